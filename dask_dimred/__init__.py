@@ -1,0 +1,48 @@
+"""Dimensionality reduction for Zarr data larger than memory, on Dask."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from dask_dimred.errors import InputError, QualityWarning, RunError
+from dask_dimred.version import __version__
+
+if _TYPE_CHECKING:
+    from dask_dimred.decomposition import PCA, StandardScaler, TruncatedSVD
+    from dask_dimred.io import open_matrix, write_embedding
+    from dask_dimred.persistence import load_model, save_model
+
+__all__ = [
+    "PCA",
+    "InputError",
+    "QualityWarning",
+    "RunError",
+    "StandardScaler",
+    "TruncatedSVD",
+    "__version__",
+    "load_model",
+    "open_matrix",
+    "save_model",
+    "write_embedding",
+]
+
+# Loaded on first use: workers import this package too, and never need scikit-learn, which
+# would cost each of them seconds and about 100 MB.
+_HOMES = {
+    "PCA": "decomposition",
+    "StandardScaler": "decomposition",
+    "TruncatedSVD": "decomposition",
+    "load_model": "persistence",
+    "open_matrix": "io",
+    "save_model": "persistence",
+    "write_embedding": "io",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,102 @@
+"""The cluster of one command: started here, or joined."""
+
+import contextlib
+import importlib.util
+import logging
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dask.system import CPU_COUNT
+from dask.utils import format_bytes, parse_bytes
+from distributed import Client, LocalCluster
+from distributed.system import MEMORY_LIMIT
+
+from dask_dimred.errors import InputError, RunError
+
+logger = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 10
+_LOOPBACK = "127.0.0.1"
+_USUAL_WORKER_BYTES = 10**9
+# Below this, an idle worker is already paused or killed.
+_LEAST_WORKER_BYTES = 300 * 10**6
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    """The address of a scheduler, or else the size of a local cluster."""
+
+    scheduler: str | None
+    workers: int
+    memory_limit: int
+
+    @classmethod
+    def check(
+        cls, scheduler: str | None, workers: int | None, memory_limit: str | None
+    ) -> "ClusterOptions":
+        if scheduler is not None and (workers or memory_limit):
+            raise InputError(
+                "--workers and --memory-limit size a local cluster. Drop them, or --scheduler."
+            )
+        try:
+            limit = None if memory_limit is None else parse_bytes(memory_limit)
+        except (ValueError, OverflowError):
+            raise InputError(
+                f"--memory-limit is {memory_limit!r}. Give a size such as 2GB."
+            ) from None
+        each = max(limit or _USUAL_WORKER_BYTES, 1)
+        workers = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // each))
+        limit = MEMORY_LIMIT // workers if limit is None else limit
+        if scheduler is None and limit < _LEAST_WORKER_BYTES:
+            raise InputError(
+                f"A memory limit of {format_bytes(limit)} leaves a worker no room for one block. "
+                "Give --memory-limit at least 300MB, or use fewer --workers."
+            )
+        return cls(scheduler, workers, limit)
+
+
+def _join(address: str) -> Client:
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS)
+    except (ValueError, IndexError) as error:
+        raise InputError(
+            f"--scheduler is {address!r}: {error}. Give an address such as tcp://127.0.0.1:8786."
+        ) from error
+    except OSError as error:
+        raise RunError(
+            f"No scheduler answered at {address} within {_CONNECT_SECONDS} s. Check the address "
+            "and that it is running, or leave out --scheduler to start a local cluster."
+        ) from error
+
+
+def _start(options: ClusterOptions) -> LocalCluster:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Port 8787 is already in use")  # a free one is taken
+        return LocalCluster(
+            n_workers=options.workers,
+            threads_per_worker=1,
+            memory_limit=options.memory_limit,
+            host=_LOOPBACK,
+            protocol="tcp",
+            dashboard_address=f"{_LOOPBACK}:8787",
+            worker_dashboard_address=f"{_LOOPBACK}:0",
+            # A failed task is reported once, by the command, and not with a traceback.
+            silence_logs=logging.CRITICAL,
+        )
+
+
+@contextlib.contextmanager
+def connected(options: ClusterOptions) -> Iterator[Client]:
+    """Make the cluster the active one, and print the address of its dashboard."""
+    with contextlib.ExitStack() as stack:
+        if options.scheduler is None:
+            client = stack.enter_context(Client(stack.enter_context(_start(options))))
+            size = format_bytes(options.memory_limit)
+            logger.info("Started %d worker(s) with %s each", options.workers, size)
+        else:
+            client = stack.enter_context(_join(options.scheduler))
+        served = options.scheduler or importlib.util.find_spec("bokeh")
+        note = "" if served else " (its pages need the extra 'dashboard')"
+        logger.info("Dashboard: %s%s", client.dashboard_link, note)
+        yield client

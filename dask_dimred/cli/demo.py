@@ -1,0 +1,67 @@
+"""`demo`: PCA of the handwritten digits that ship with scikit-learn (UCI, E. Alpaydin)."""
+
+import importlib.util
+import logging
+import shlex
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from sklearn.datasets import load_digits
+
+from dask_dimred.cli import commands
+from dask_dimred.cli.options import build_parser
+from dask_dimred.errors import InputError
+from dask_dimred.io import open_matrix
+from dask_dimred.io.publication import Publication
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.persistence import load_model
+
+logger = logging.getLogger(__name__)
+
+
+def _draw(scores: Array, digits: Array, model: Any, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 5.2), layout="constrained")
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(5, 2))[0]
+    ratios = model.explained_variance_ratio_
+
+    axes = left.subplots()
+    for digit in range(10):
+        own = scores[digits == digit, :2]
+        axes.scatter(*own.T, s=9, color=f"C{digit}", alpha=0.7, linewidths=0)
+        badge = {"boxstyle": "circle", "facecolor": "white", "edgecolor": f"C{digit}"}
+        axes.text(*np.median(own, axis=0), str(digit), weight="bold", ha="center", bbox=badge)
+    axes.set_xlabel(f"Component 1 ({ratios[0]:.1%} of the variance)")
+    axes.set_ylabel(f"Component 2 ({ratios[1]:.1%})")
+    left.suptitle(f"{len(scores):,} handwritten digits, from 64 pixels to 2 numbers")
+
+    for index, panel in enumerate(np.ravel(right.subplots(3, 2))):
+        panel.imshow(model.components_[index].reshape(8, 8), cmap="RdBu_r", vmin=-0.4, vmax=0.4)
+        panel.set_title(f"{index + 1}: {ratios[index]:.1%}", fontsize="medium")
+        panel.set(xticks=[], yticks=[])
+    right.suptitle("The leading components")
+    figure.savefig(path, dpi=100)
+
+
+def demo(arguments: Namespace) -> None:
+    if importlib.util.find_spec("matplotlib") is None:
+        raise InputError("The demo draws with matplotlib. Install this package's extra 'plot'.")
+    folder = Path(arguments.folder).expanduser().resolve()
+    images, embedding, model = (str(folder / f"{name}.zarr") for name in ("digits", "out", "pca"))
+    digits = load_digits()
+    with Publication(images, "demo", overwrite=True) as store:
+        frames = da.from_array(digits.images, chunks=(256, 8, 8))
+        store.add("images", frames, ["sample", "y", "x"])
+
+    line = ["reduce", images, embedding, "--n-components", "10", "--model", model]
+    line += ["--workers", "2", "--overwrite"]
+    logger.info("Running: dask-dimred %s", shlex.join(line))
+    commands.reduce(build_parser().parse_args(line))
+
+    picture = folder / "digits.png"
+    _draw(open_matrix(embedding).compute(), digits.target, load_model(model), picture)
+    print(f"Drew {picture}")

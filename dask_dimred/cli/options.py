@@ -1,0 +1,113 @@
+"""The command's arguments. Nothing heavy is imported, so that help and mistakes answer at once."""
+
+import argparse
+import json
+from typing import Any
+
+from dask_dimred.version import __version__
+
+# The public class behind each value of --method.
+METHODS = {"pca": "PCA", "svd": "TruncatedSVD"}
+
+
+def _components(text: str) -> int | float:
+    try:
+        return int(text) if text.lstrip("+-").isdecimal() else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is no count, nor a fraction like 0.95"
+        ) from None
+
+
+def _worker_count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
+    return int(text)
+
+
+def _parameter(text: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not name:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE, such as whiten=true")
+    try:
+        parsed = json.loads(value.lower().replace("none", "null"))
+    except ValueError:
+        try:
+            parsed = float(value)
+        except ValueError:
+            parsed = value
+    return name.replace("-", "_"), parsed
+
+
+def _add_stores(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", metavar="INPUT", help="a Zarr folder or zip")
+    parser.add_argument("output", metavar="OUTPUT", help="the Zarr group to write")
+    parser.add_argument("--key", help="the array in INPUT, if it has several")
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    parser.add_argument(
+        "--absent-chunks",
+        choices=["warn", "raise", "ignore"],
+        help="what to do if INPUT lacks chunks, which read as its fill value (default: warn)",
+    )
+
+
+def _add_cluster(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("cluster", "A local cluster starts unless one is joined.")
+    group.add_argument("--scheduler", metavar="ADDRESS", help="join the cluster at this address")
+    group.add_argument(
+        "--workers", type=_worker_count, metavar="N", help="local workers (default: one per core)"
+    )
+    group.add_argument(
+        "--memory-limit",
+        metavar="SIZE",
+        help="for each local worker, such as 2GB (default: a share)",
+    )
+    group.add_argument("--scratch", metavar="PATH", help="a folder that all workers can reach")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="dask-dimred",
+        description="Dimensionality reduction for Zarr data larger than memory.",
+        epilog="Exit status: 0 done, 2 the input or the options are wrong, 1 the run failed.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        # An abbreviation that works today could clash with a flag that is added later.
+        return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+
+    reduce = command("reduce", "Fit a method to INPUT, and write its reduced rows to OUTPUT.")
+    _add_stores(reduce)
+    reduce.add_argument("--method", choices=METHODS, default="pca", help="(default: pca)")
+    reduce.add_argument(
+        "--n-components",
+        type=_components,
+        required=True,
+        metavar="N",
+        help="a count, or a fraction of the variance such as 0.95",
+    )
+    reduce.add_argument(
+        "--param",
+        type=_parameter,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a parameter of the estimator, such as whiten=true; may be repeated",
+    )
+    reduce.add_argument("--seed", type=int, metavar="N", help="seeds the method (default: 0)")
+    reduce.add_argument("--model", metavar="PATH", help="also save the fitted model here")
+    _add_cluster(reduce)
+
+    transform = command("transform", "Reduce the rows of INPUT with a saved MODEL.")
+    transform.add_argument("model", metavar="MODEL", help="written by --model or save_model")
+    _add_stores(transform)
+    _add_cluster(transform)
+
+    demo = command("demo", "Reduce handwritten digits from Zarr to Zarr, and draw the result.")
+    demo.add_argument(
+        "folder", metavar="FOLDER", nargs="?", default="dimred-demo", help="(default: dimred-demo)"
+    )
+    return parser

@@ -1,0 +1,132 @@
+"""What PCA and truncated SVD share: from a solver's spectrum to a fitted projection."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from dask_dimred.decomposition.solvers.choice import SOLVERS, choose, solver_stages
+from dask_dimred.decomposition.solvers.problem import Problem, Spectrum, check_size
+from dask_dimred.engine import parameters
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.estimator import Estimator
+from dask_dimred.engine.maps import project_rows
+from dask_dimred.engine.matrix import Matrix, as_matrix
+from dask_dimred.engine.sampling import resolve_seed
+from dask_dimred.engine.stages import Plan, Stage
+from dask_dimred.errors import InputError, QualityWarning, warn
+from dask_dimred.numerics.blocks import Array, result_dtype
+from dask_dimred.numerics.spectrum import orient, storage_error
+
+
+class NotConvergedWarning(QualityWarning, ConvergenceWarning):
+    """An iteration stopped short of its tolerance."""
+
+
+def _tidy(problem: Problem, results: Mapping[str, Any]) -> Spectrum:
+    """Fix the signs, and zero what is only rounding, which would differ from run to run."""
+    found: Spectrum = results["confirm"]
+    moments, divisor, dtype = found.moments, found.divisor, result_dtype(problem.matrix.dtype)
+    columns = (moments.mean / divisor, moments.squares / divisor**2, moments.count)
+    noise = storage_error(found.vectors, *columns, float(np.finfo(dtype).eps))
+    real = found.values > found.error + noise
+    order = np.argsort(~real, kind="stable")
+    vectors = found.vectors[order]
+    vectors[real.sum() :] = 0
+    vectors[:, found.left_out] = 0
+    orient(vectors)
+    return replace(
+        found,
+        values=(found.values * real)[order],
+        vectors=vectors.astype(dtype, copy=False),
+        spreads=(found.spreads.clip(0) * real)[order],
+        error=found.error[order],
+    )
+
+
+class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """A projection on leading singular vectors."""
+
+    _solver_parameter: str
+    _centres: bool
+
+    @abstractmethod
+    def _attributes(self, found: Spectrum) -> dict[str, Any]:
+        """Give the fitted attributes that are the method's own."""
+
+    def _check(self, matrix: Matrix) -> None:
+        count = self.n_components
+        whole = parameters.is_whole(count) and count >= 1
+        if not (count is None or whole or parameters.is_fraction(count)):
+            raise InputError(
+                f"n_components is {count!r}. It must be a whole number from 1, a fraction of the "
+                "variance such as 0.95, or None for all."
+            )
+        name = self._solver_parameter
+        parameters.check_choice(name, getattr(self, name), ["auto", *SOLVERS])
+        parameters.check_fraction("tol", self.tol)
+        parameters.check_count("max_iter", self.max_iter)
+        parameters.check_seed(self.random_state)
+        check_size(count, matrix.n_rows, matrix.n_features)
+
+    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        scale = bool(getattr(self, "scale", False))
+        problem = Problem(
+            matrix, budget, self.n_components, self._centres, scale, self.tol, self.max_iter
+        )
+        solver = getattr(self, self._solver_parameter)
+        solver = choose(problem) if solver == "auto" else solver
+        if solver == "randomized":
+            problem = replace(problem, seed=resolve_seed(self.random_state))
+        stages = [*solver_stages(problem, solver), Stage("tidy", partial(_tidy, problem))]
+        return Plan(stages, {f"{self._solver_parameter}_": solver, "seed_": problem.seed})
+
+    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        found: Spectrum = results["tidy"]
+        self._warn_of_doubts(found)
+        return {
+            "components_": found.vectors,
+            "singular_values_": np.sqrt(found.values),
+            "explained_variance_ratio_": found.spreads / (found.total or 1),
+            "n_components_": len(found.values),
+            "n_samples_": found.moments.count,
+            "empty_features_": found.left_out,
+            "residual_": float(found.residual),
+            "n_iter_": found.iterations,
+            **self._attributes(found),
+        }
+
+    def _warn_of_doubts(self, found: Spectrum) -> None:
+        k, rank = len(found.values), np.count_nonzero(found.values)
+        finer = f"If the data are only ill-conditioned, use {self._solver_parameter}='full'."
+        if found.residual > self.tol:
+            warn(
+                f"The randomized solver did not converge: after {found.iterations} passes its "
+                f"residual is {found.residual:.2g}, above tol={self.tol:g}. Raise max_iter, or "
+                "use an exact solver.",
+                NotConvergedWarning,
+            )
+        # Centring always costs n rows one dimension, which is no news to whoever asked for all.
+        foreseen = self.n_components is None and not getattr(self, "whiten", False)
+        if rank < (min(k, found.moments.count - self._centres) if foreseen else k):
+            warn(
+                f"X has rank {rank} at this precision, so {k - rank} of the {k} components are "
+                f"null and were set to zero. Ask for fewer. {finer}"
+            )
+        elif rough := np.count_nonzero(found.values[:rank] < 100 * found.error[:rank]):
+            warn(f"{rough} of the {k} variances are near rounding, and may be 1% off. {finer}")
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.components_.shape[0])
+
+    def _from_scores(self, X: Any, **operands: Array) -> Any:
+        matrix = as_matrix(X)
+        self._check_width(matrix, self.n_components_)
+        name = f"{type(self).__name__.lower()}-inverse"
+        return project_rows(matrix, name, np.empty(0, int), **operands)

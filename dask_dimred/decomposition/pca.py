@@ -1,0 +1,170 @@
+"""Principal component analysis."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from dask_dimred.decomposition.linear import LinearReduction
+from dask_dimred.decomposition.solvers.problem import Spectrum
+from dask_dimred.engine.maps import project_rows
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.parameters import check_flag
+from dask_dimred.numerics.blocks import Array
+
+
+class PCA(LinearReduction):
+    """Principal component analysis of a matrix that need not fit in memory.
+
+    Parameters
+    ----------
+    n_components : int, float or None, default=None
+        A count, the fraction of the variance to reach (such as 0.95), or None for all.
+    svd_solver : {"auto", "covariance_eigh", "gram", "randomized", "full"}, default="auto"
+        See the notes. "auto" takes the cheapest of the first three that fits the memory budget,
+        and logs why.
+    whiten : bool, default=False
+        Scale each score to unit variance.
+    scale : bool, default=False
+        Divide each feature by its standard deviation first, as `StandardScaler` does.
+    tol : float, default=0.01
+        The randomized solver stops when `residual_` is this small. The relative error of the
+        variances is then near its square.
+    max_iter : int, default=30
+        The most passes that the randomized solver iterates for.
+    random_state : int, NumPy generator or None, default=None
+        Seeds the randomized solver.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The largest loading of each is positive. Those beyond the rank of the data are zero.
+    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray (n_components,)
+    mean_ : ndarray of shape (n_features,)
+    scale_ : ndarray of shape (n_features,), or None without `scale`
+    noise_variance_ : float
+        The mean variance of the components that were not kept.
+    n_components_, n_samples_, n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if the features have names.
+    empty_features_ : ndarray of int
+        The columns that were NaN in every row. They have zero loadings and a NaN mean.
+    svd_solver_ : str
+        The solver that ran.
+    n_passes_ : int
+        How often `fit` read the data.
+    residual_ : float
+        For the randomized solver, the worst `|C v - variance * v| / variance` in its last pass,
+        with C the covariance. It is 0 for the exact solvers.
+    n_iter_, seed_ : int
+        The iterations and the seed of the randomized solver; otherwise 1 and None.
+
+    Notes
+    -----
+    For n rows, d features and k components:
+
+    =================  ===========================  ================================
+    Solver             Passes                       Memory of a task, beside a block
+    =================  ===========================  ================================
+    "covariance_eigh"  1                            32 d^2 bytes
+    "gram"             2                            32 n^2 bytes
+    "randomized"       about 6; one more to scale   about 60 d max(k, 32) bytes
+    "full" (TSQR)      1                            56 d^2 bytes
+    =================  ===========================  ================================
+
+    Chunks that run against the solver's direction add a pass that copies the data to scratch.
+    Large float32 data are read again in float64 if that is needed to resolve a component.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from sklearn.datasets import load_iris
+    >>> X = da.from_array(load_iris().data, chunks=(50, 4))
+    >>> pca = PCA(n_components=0.95).fit(X)
+    >>> pca.explained_variance_.round(3)
+    array([4.228, 0.243])
+    >>> pca.transform(X).shape
+    (150, 2)
+    """
+
+    _solver_parameter = "svd_solver"
+    _centres = True
+
+    def __init__(
+        self,
+        n_components: int | float | None = None,
+        *,
+        svd_solver: str = "auto",
+        whiten: bool = False,
+        scale: bool = False,
+        tol: float = 0.01,
+        max_iter: int = 30,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.svd_solver = svd_solver
+        self.whiten = whiten
+        self.scale = scale
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def _check(self, matrix: Matrix) -> None:
+        check_flag("whiten", self.whiten)
+        check_flag("scale", self.scale)
+        super()._check(matrix)
+
+    def _attributes(self, found: Spectrum) -> dict[str, Any]:
+        n, mean = found.moments.count, found.moments.mean.copy()
+        mean[found.left_out] = np.nan
+        dropped = min(n, mean.size - found.left_out.size) - len(found.values)
+        rest = max(0.0, found.total - float(found.values.sum()))
+        return {
+            "explained_variance_": found.values / (n - 1),
+            "noise_variance_": rest / (n - 1) / dropped if dropped > 0 else 0.0,
+            "mean_": mean,
+            "scale_": found.divisor if self.scale else None,
+        }
+
+    def _units(self) -> tuple[Array, Array]:
+        """Give the unit of each score, as a column, and the unit of each feature."""
+        variance = self.explained_variance_
+        scores = np.sqrt(np.where((variance > 0) & self.whiten, variance, 1))
+        return scores[:, None], np.ones(self.n_features_in_) if self.scale_ is None else self.scale_
+
+    def transform(self, X: Any) -> Any:
+        """Project rows on the components, in one pass.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            A lazy dask array for dask or Zarr input, and otherwise NumPy.
+        """
+        matrix = self._new_rows(X)
+        score_units, feature_units = self._units()
+        weights = np.ascontiguousarray((self.components_ / score_units / feature_units).T)
+        centre = np.nan_to_num(self.mean_)
+        return project_rows(
+            matrix, "pca-transform", self.empty_features_, weights=weights, centre=centre
+        )
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Map scores back to the features. Those that were left out come back as NaN.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_components)
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            A lazy dask array for dask or Zarr input, and otherwise NumPy.
+        """
+        check_is_fitted(self)
+        score_units, feature_units = self._units()
+        weights = self.components_ * score_units * feature_units
+        return self._from_scores(X, weights=weights, offset=self.mean_.copy())

@@ -1,0 +1,143 @@
+"""Standardising features."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.estimator import Estimator
+from dask_dimred.engine.folding import Kernel
+from dask_dimred.engine.grid import cut
+from dask_dimred.engine.maps import rescale_columns
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.parameters import check_flag
+from dask_dimred.engine.passes import Pass, run_pass
+from dask_dimred.engine.stages import Plan, Stage
+from dask_dimred.errors import InputError
+from dask_dimred.numerics.blocks import Array, Tiling
+from dask_dimred.numerics.moments import Moments, moments, side_by_side
+
+
+class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
+    """Give each feature mean 0 and variance 1.
+
+    `fit` takes one pass in any chunking, and holds one block in each task.
+
+    Parameters
+    ----------
+    with_mean : bool, default=True
+        Subtract the mean. That would fill in sparse data, which therefore need False.
+    with_std : bool, default=True
+        Divide by the standard deviation. A constant feature is divided by 1.
+
+    Attributes
+    ----------
+    mean_ : ndarray of shape (n_features,)
+    var_, scale_ : ndarray of shape (n_features,), or None without `with_std`
+    n_samples_seen_, n_features_in_, n_passes_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if the features have names.
+    empty_features_ : ndarray of int
+        The columns that were NaN in every row. `transform` gives 0 for them.
+
+    Examples
+    --------
+    >>> StandardScaler().fit_transform([[0, 10], [2, 30]])
+    array([[-1., -1.],
+           [ 1.,  1.]])
+    """
+
+    def __init__(self, *, with_mean: bool = True, with_std: bool = True) -> None:
+        self.with_mean = with_mean
+        self.with_std = with_std
+
+    def _check(self, matrix: Matrix) -> None:
+        check_flag("with_mean", self.with_mean)
+        check_flag("with_std", self.with_std)
+        if matrix.sparse and self.with_mean:
+            raise InputError(
+                "Centring sparse data would make them dense. Pass with_mean=False, or use "
+                "PCA(scale=True), which centres implicitly."
+            )
+
+    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        grid = cut(matrix, budget, "any")
+        step = partial(moments, tiling=Tiling(np.float64, budget.tile))
+        kernel = Kernel("column-moments", step, Moments.merge, 16 * max(grid.widths))
+        stage = Stage(
+            kernel.name, lambda _: run_pass(grid, kernel, grid.stripes), (1, 1), grid.memory
+        )
+        return Plan([stage])
+
+    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        found: Pass = results["column-moments"]
+        columns = side_by_side(found.results)
+        if not np.isfinite(columns.squares).all():
+            raise InputError("The squares of the values in X overflow float64. Scale X down first.")
+        mean, variance = columns.mean.copy(), columns.squares / columns.count
+        mean[found.left_out] = variance[found.left_out] = np.nan
+        return {
+            "mean_": mean,
+            "var_": variance if self.with_std else None,
+            "scale_": columns.scale() if self.with_std else None,
+            "n_samples_seen_": columns.count,
+            "empty_features_": found.left_out,
+        }
+
+    def _prepare(self, X: Any) -> tuple[Matrix, Array, Array]:
+        """Give the checked input, and new arrays of the shift and the divisor of each feature."""
+        matrix = self._new_rows(X)
+        self._check(matrix)
+        shift = self.mean_ * self.with_mean  # keeps the NaN of the features left out
+        return matrix, shift, np.ones_like(shift) if self.scale_ is None else self.scale_.copy()
+
+    def transform(self, X: Any) -> Any:
+        """Standardise rows, in one pass.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            Lazy for dask or Zarr input, and sparse for sparse input.
+        """
+        matrix, shift, divisor = self._prepare(X)
+        return rescale_columns(
+            matrix,
+            "standardise",
+            self.empty_features_,
+            centre=np.nan_to_num(shift),
+            factor=np.isfinite(shift) / divisor,
+            offset=np.zeros_like(shift),
+        )
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Undo `transform`. In dense data, the features that were left out come back as NaN.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+        """
+        matrix, shift, divisor = self._prepare(X)
+        return rescale_columns(
+            matrix,
+            "unstandardise",
+            self.empty_features_,
+            centre=np.zeros_like(shift),
+            factor=divisor,
+            offset=shift,
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = not self.with_mean
+        return tags

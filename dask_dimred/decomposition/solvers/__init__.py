@@ -1,0 +1,1 @@
+"""Four ways to the leading singular vectors, and the choice between them."""

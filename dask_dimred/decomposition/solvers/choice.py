@@ -1,0 +1,123 @@
+"""Choosing a solver and its precision, and judging what it found."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.decomposition.solvers import covariance, gram, randomized, tsqr
+from dask_dimred.decomposition.solvers.problem import SOLVE, Overflow, Problem, Proposal, Spectrum
+from dask_dimred.engine.passes import count_rows
+from dask_dimred.engine.stages import Stage, check_stages, run_stages
+from dask_dimred.errors import BudgetError, InputError
+
+logger = logging.getLogger(__name__)
+
+SOLVERS: dict[str, Callable[[Problem], Proposal]] = {
+    "covariance_eigh": covariance.propose,
+    "gram": gram.propose,
+    "randomized": randomized.propose,
+    "full": tsqr.propose,
+}
+
+# Decoding one value takes about as long as this many operations of a matrix product.
+_FLOPS_PER_READ = 200
+# An exact solver is worth this many times the cost of an approximate one, and any cost below
+# `_NEGLIGIBLE_FLOPS`, which is a fraction of a second. Below that, float32 saves nothing either.
+_PRICE_OF_APPROXIMATION = 2
+_NEGLIGIBLE_FLOPS = 1e10
+# Up to this width, rows that have not been counted go straight to the covariance.
+_NARROW = 2000
+
+
+def _cost(problem: Problem, name: str, proposal: Proposal) -> float:
+    values = (problem.matrix.n_rows or 0) * problem.matrix.n_features
+    copies = sum(stage.name == "copy-to-scratch" for stage in proposal.stages)
+    cost = proposal.flops + _FLOPS_PER_READ * values * (proposal.passes + 2 * copies)
+    return _PRICE_OF_APPROXIMATION * cost + _NEGLIGIBLE_FLOPS if name == "randomized" else cost
+
+
+def _objection(problem: Problem, proposal: Proposal) -> BudgetError | None:
+    try:
+        check_stages(proposal.stages, problem.budget)
+    except BudgetError as error:
+        return error
+    return None
+
+
+def choose(problem: Problem) -> str:
+    """Name the cheapest solver that fits the budget, and log why."""
+    d = problem.matrix.n_features
+    uncounted = problem.matrix.n_rows is None
+    if uncounted and d <= _NARROW and not _objection(problem, covariance.propose(problem)):
+        logger.info("Solver covariance_eigh: %d features take one pass at any row count", d)
+        return "covariance_eigh"
+    n = count_rows(problem.matrix)
+    proposals = {name: SOLVERS[name](problem) for name in ("covariance_eigh", "gram", "randomized")}
+    costs = {name: _cost(problem, name, proposal) for name, proposal in proposals.items()}
+    objections = {name: _objection(problem, proposal) for name, proposal in proposals.items()}
+    fitting = [name for name in proposals if not objections[name]]
+    if not fitting:
+        leanest = min(
+            proposals, key=lambda name: max(s.task_memory for s in proposals[name].stages)
+        )
+        raise BudgetError(
+            f"No solver fits the budget. The leanest is {leanest}: {objections[leanest]}"
+        )
+    best = min(fitting, key=costs.__getitem__)
+    others = [
+        f"{name} is over the budget"
+        if objections[name]
+        else f"{name} rates {costs[name] / costs[best]:,.1f} times the cost"
+        for name in proposals
+        if name != best
+    ]
+    copy = any(stage.name == "copy-to-scratch" for stage in proposals[best].stages)
+    note = " It needs a copy in scratch, as the chunks run the other way." if copy else ""
+    logger.info("Solver %s for %s x %s: %s.%s", best, f"{n:,}", f"{d:,}", "; ".join(others), note)
+    return best
+
+
+def _attempt(solve: Callable[[Mapping[str, Any]], Spectrum], results: Any) -> Spectrum | None:
+    try:
+        return solve(results)
+    except Overflow:
+        return None
+
+
+def _confirm(problem: Problem, solver: str, results: Mapping[str, Any]) -> Spectrum:
+    """Keep a float32 result only if it resolves every component to 0.1%; else redo the work."""
+    found: Spectrum | None = results[SOLVE]
+    if problem.precision is np.float32:
+        # Near float32's smallest number, squares have already lost digits.
+        if found and np.all(found.values > 1000 * found.error + 1e-30 * found.moments.count):
+            return found
+        logger.info("float32 does not resolve these components, so the fit repeats in float64")
+        stages = _stages(replace(problem, precision=np.float64), solver)
+        return run_stages(stages, problem.budget)["confirm"]
+    if found is None:
+        raise InputError("The squares of the values in X overflow float64. Scale X down first.")
+    return found
+
+
+def _stages(problem: Problem, solver: str) -> list[Stage]:
+    *first, solve = SOLVERS[solver](problem).stages
+    again = sum(stage.passes[1] for stage in (*first, solve)) * (problem.precision is np.float32)
+    return [
+        *first,
+        replace(solve, run=partial(_attempt, solve.run)),
+        Stage("confirm", partial(_confirm, problem, solver), (0, again)),
+    ]
+
+
+def solver_stages(problem: Problem, solver: str) -> list[Stage]:
+    """Give the stages of a solver. The result of the last, "confirm", is the `Spectrum`."""
+    matrix = problem.matrix
+    if matrix.dtype == np.float32 and solver != "full":
+        flops = SOLVERS[solver](problem).flops
+        if flops > _NEGLIGIBLE_FLOPS or (matrix.n_rows is None and matrix.n_features > 100):
+            problem = replace(problem, precision=np.float32)
+    return _stages(problem, solver)

@@ -1,0 +1,49 @@
+"""One pass for the d x d scatter, then its eigenvectors."""
+
+from functools import partial
+
+import numpy as np
+
+from dask_dimred.decomposition.solvers.problem import EPS, SOLVE, Problem, Proposal, Spectrum
+from dask_dimred.engine.copying import oriented
+from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.passes import Pass, run_pass
+from dask_dimred.engine.stages import Stage
+from dask_dimred.numerics.moments import Scatter, scatter
+from dask_dimred.numerics.spectrum import leading_eigenpairs, product_error
+
+_REMEDY = "use the randomized solver or smaller chunks"
+
+
+def propose(problem: Problem) -> Proposal:
+    n, d = problem.matrix.n_rows or 0, problem.matrix.n_features
+    size = 8 * d * d
+    grid = oriented(problem.matrix, problem.budget, "rows", (PARTIALS_ALIVE + 1) * size, wish=size)
+    kernel = Kernel("covariance", partial(scatter, tiling=problem.tiling), Scatter.merge, size)
+    stages = [
+        *grid.stages,
+        Stage(kernel.name, lambda _: run_pass(grid, kernel), (1, 1), grid.memory, remedy=_REMEDY),
+        Stage(
+            SOLVE,
+            lambda results: _solve(problem, results[kernel.name]),
+            client_memory=4 * size,
+            remedy=_REMEDY,
+        ),
+    ]
+    return Proposal(stages, flops=float(n) * d * d + 4.0 * d**3, passes=1)
+
+
+def _solve(problem: Problem, found: Pass) -> Spectrum:
+    moments, centred = found.result.moments, found.result.matrix
+    divisor = problem.accept(moments)
+    matrix = centred / divisor
+    matrix /= divisor[:, None]
+    if not problem.centre:
+        matrix += np.outer(moments.count * moments.mean, moments.mean)
+    values, vectors = leading_eigenpairs(matrix, problem.count)
+    spreads = values if problem.centre else np.einsum("ij,ij->i", vectors @ centred, vectors)
+    k = problem.kept(spreads, moments, divisor)
+    values, vectors, spreads = values[:k], vectors[:k], spreads[:k]
+    error = product_error(vectors, moments.squares / divisor**2, problem.eps)
+    error += 8 * EPS * values[0]
+    return Spectrum(values, vectors, spreads, error, moments, divisor, found.left_out)

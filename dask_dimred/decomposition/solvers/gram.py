@@ -1,0 +1,70 @@
+"""For few rows: a pass for the n x n Gram matrix, and one to turn its vectors into loadings."""
+
+from functools import partial
+
+import numpy as np
+
+from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, Spectrum
+from dask_dimred.engine.copying import oriented
+from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.grid import Grid
+from dask_dimred.engine.parameters import is_fraction
+from dask_dimred.engine.passes import Pass, count_rows, run_pass
+from dask_dimred.engine.stages import Stage, check_client_memory
+from dask_dimred.numerics.gram import gram, loadings, merge_grams
+from dask_dimred.numerics.spectrum import leading_eigenpairs
+
+_REMEDY = "use the randomized solver, fewer components or smaller chunks"
+
+
+def _client_memory(n: int, d: int, k: int) -> int:
+    return 8 * (4 * n * n + 3 * k * d)
+
+
+def propose(problem: Problem) -> Proposal:
+    n, d = count_rows(problem.matrix), problem.matrix.n_features
+    size = 8 * n * n + 16 * d
+    reserve = (PARTIALS_ALIVE + 1) * size
+    grid = oriented(problem.matrix, problem.budget, "columns", reserve, wish=size)
+    step = partial(gram, tiling=problem.tiling, scale=problem.scale)
+    kernel = Kernel("gram", step, merge_grams, size)
+    k = 1 if is_fraction(problem.n_components) else problem.count or problem.rank_bound(n)
+    stages = [
+        *grid.stages,
+        Stage(kernel.name, lambda _: run_pass(grid, kernel), (1, 1), grid.memory, remedy=_REMEDY),
+        Stage(
+            SOLVE,
+            lambda results: _solve(problem, grid, results[kernel.name]),
+            (1, 1),
+            grid.memory,
+            _client_memory(n, d, k),
+            remedy=_REMEDY,
+        ),
+    ]
+    return Proposal(stages, flops=float(n) * d * (n + 2 * k) + 4.0 * n**3, passes=2)
+
+
+def _solve(problem: Problem, grid: Grid, found: Pass) -> Spectrum:
+    products, moments = found.result
+    divisor = problem.accept(moments)
+    matrix = products.matrix.copy()
+    if not problem.centre:
+        matrix += products.along_mean[:, None]
+        matrix += products.along_mean + moments.mean @ moments.mean
+    values, left = leading_eigenpairs(matrix, problem.count)
+    spreads = values if problem.centre else values * moments.count * left.var(axis=1)
+    k = problem.kept(spreads, moments, divisor)
+    values, left, spreads = values[:k], left[:k], spreads[:k]
+
+    # With a variance threshold, the size of the result is known only now.
+    memory = _client_memory(moments.count, divisor.size, len(values))
+    check_client_memory("gram-loadings", memory, problem.budget, _REMEDY)
+    step = partial(loadings, tiling=problem.tiling, scale=problem.scale)
+    kernel = Kernel("gram-loadings", step, operands={"left": left.T})
+    vectors = np.hstack(run_pass(grid, kernel, grid.stripes).results, dtype=np.float64)
+    if not problem.centre:
+        vectors += np.outer(left.sum(axis=1), moments.mean)
+    lengths = np.linalg.norm(vectors, axis=1)
+    vectors /= np.where(lengths > 0, lengths, 1)[:, None]
+    error = np.full(len(values), 8 * problem.eps * values[0])
+    return Spectrum(values, vectors, spreads, error, moments, divisor, found.left_out)

@@ -1,0 +1,142 @@
+"""What a solver is asked, and what it answers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.parameters import is_fraction, is_whole
+from dask_dimred.engine.stages import Stage
+from dask_dimred.errors import InputError
+from dask_dimred.numerics.blocks import Array, Tiling
+from dask_dimred.numerics.moments import Moments
+from dask_dimred.numerics.spectrum import count_reaching
+
+EPS = float(np.finfo(np.float64).eps)
+
+# The stage whose result is the `Spectrum`.
+SOLVE = "solve"
+
+
+class Overflow(ArithmeticError):
+    """A sum of squares is beyond the working precision."""
+
+
+def check_finite(moments: Moments) -> None:
+    if not np.isfinite(moments.squares.sum()):
+        raise Overflow
+
+
+def check_size(n_components: Any, n_rows: int | None, n_features: int) -> None:
+    """Refuse too few rows, or more components than the shape allows."""
+    if n_rows == 1:
+        raise InputError("X has 1 sample, which shows no variance. Give at least 2 rows.")
+    most = min(n_rows or n_features, n_features)
+    if is_whole(n_components) and n_components > most:
+        rows = f"{n_rows:,} rows and " if n_rows else ""
+        raise InputError(
+            f"n_components={n_components} is too many for {rows}{n_features:,} feature(s). Ask "
+            f"for at most {most:,}."
+        )
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The leading right singular vectors of a matrix, perhaps centred and standardised first.
+
+    Attributes
+    ----------
+    n_components : int, float or None
+        A count, a fraction of the variance to reach, or None for all.
+    precision : type
+        Of the products inside a tile. Sums over tiles are always float64.
+    """
+
+    matrix: Matrix
+    budget: Budget
+    n_components: Any
+    centre: bool
+    scale: bool
+    tol: float
+    max_iter: int
+    seed: int | None = None
+    precision: type[np.floating[Any]] = np.float64
+
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling(self.precision, self.budget.tile)
+
+    @property
+    def eps(self) -> float:
+        return float(np.finfo(self.precision).eps)
+
+    @property
+    def count(self) -> int | None:
+        """The number of components, if that was given."""
+        return int(self.n_components) if is_whole(self.n_components) else None
+
+    def rank_bound(self, n_rows: int | None) -> int:
+        return min(n_rows or self.matrix.n_features, self.matrix.n_features)
+
+    def accept(self, moments: Moments) -> Array:
+        """Check what the first pass found, and give the number that divides each column."""
+        check_size(self.n_components, moments.count, self.matrix.n_features)
+        check_finite(moments)
+        return moments.scale() if self.scale else np.ones_like(moments.mean)
+
+    def kept(self, spreads: Array, moments: Moments, divisor: Array) -> int | None:
+        """Count the components to keep, given the scores' centred sums of squares.
+
+        None means that `spreads` do not reach the wanted fraction.
+        """
+        most = self.rank_bound(moments.count)
+        if not is_fraction(self.n_components):
+            return self.count or most
+        total = float(np.sum(moments.squares / divisor**2))
+        reached = count_reaching(spreads[:most], total, self.n_components)
+        return most if reached is None and len(spreads) >= most else reached
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The kept components.
+
+    Attributes
+    ----------
+    values, vectors : ndarray of shapes (k,) and (k, d)
+        The squared singular values, largest first, and the right singular vectors.
+    spreads : ndarray of shape (k,)
+        The centred sum of squares of each score. For centred data these are the `values`.
+    error : ndarray of shape (k,)
+        How far rounding in the solver may have moved each value.
+    moments, divisor
+        The raw columns, and what each was divided by.
+    residual, iterations
+        Of an iterative solver.
+    """
+
+    values: Array
+    vectors: Array
+    spreads: Array
+    error: Array
+    moments: Moments
+    divisor: Array
+    left_out: Array
+    residual: float = 0.0
+    iterations: int = 1
+
+    @property
+    def total(self) -> float:
+        """The centred sum of squares of all the data."""
+        return float(np.sum(self.moments.squares / self.divisor**2))
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A solver's stages, of which the last is `SOLVE`, and the arithmetic that it expects to do."""
+
+    stages: list[Stage]
+    flops: float
+    passes: int

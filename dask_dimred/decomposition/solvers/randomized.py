@@ -1,0 +1,103 @@
+"""Block Krylov iteration from a random start: one pass for each product with the scatter."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, Spectrum
+from dask_dimred.engine.copying import oriented
+from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.grid import Grid
+from dask_dimred.engine.passes import Pass, run_pass
+from dask_dimred.engine.stages import Stage, run_stages
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.krylov import MAX_BLOCKS, BlockKrylov
+from dask_dimred.numerics.moments import Moments, ProbedScatter, moments, probe_scatter
+
+_REMEDY = "ask for fewer components, or use smaller chunks"
+_USUAL_PASSES = 6
+# A narrower block would save little, since reading then costs more than the products.
+_NARROWEST = 32
+_SPARE_VECTORS = 14
+
+
+def _width(problem: Problem, k: int) -> int:
+    return min(problem.matrix.n_features, max(_NARROWEST, k + max(_SPARE_VECTORS, k // 4)))
+
+
+def _first_width(problem: Problem) -> int:
+    if problem.n_components is None:
+        return _width(problem, problem.rank_bound(problem.matrix.n_rows))
+    return _width(problem, problem.count or 1)
+
+
+def _blocks(problem: Problem, width: int) -> Grid:
+    size = 8 * problem.matrix.n_features * width
+    # Besides the partial results: the probe, a product, and a tile of `width` rows.
+    return oriented(problem.matrix, problem.budget, "rows", (PARTIALS_ALIVE + 3) * size, wish=size)
+
+
+def _client_memory(problem: Problem, width: int) -> int:
+    d = problem.matrix.n_features
+    # The basis, its image, and the three arrays of their size in the closing SVD.
+    return 5 * 8 * d * min(d, width * min(MAX_BLOCKS, problem.max_iter))
+
+
+def propose(problem: Problem) -> Proposal:
+    width = _first_width(problem)
+    grid = _blocks(problem, width)
+    stages = list(grid.stages)
+    if problem.scale:
+        kernel = Kernel("column-moments", partial(moments, tiling=problem.tiling), Moments.merge)
+        stages.append(Stage(kernel.name, lambda _: run_pass(grid, kernel), (1, 1), grid.memory))
+    passes, memory = (1, problem.max_iter), _client_memory(problem, width)
+    stages.append(Stage(SOLVE, partial(_solve, problem), passes, grid.memory, memory, 0, _REMEDY))
+    n, d = problem.matrix.n_rows or 0, problem.matrix.n_features
+    flops = _USUAL_PASSES * width * d * (4.0 * n + 60.0 * _USUAL_PASSES * width)
+    return Proposal(stages, flops, _USUAL_PASSES + problem.scale)
+
+
+def _multiply(problem: Problem, width: int, probe: Array) -> Pass:
+    """Apply the scatter in one pass, which is budgeted anew because the block may have grown."""
+    grid = _blocks(problem, width)
+    # Sparse products are float64 throughout, since their centring is a subtraction.
+    probe = probe if problem.matrix.sparse else probe.astype(problem.precision)
+    step = partial(probe_scatter, tiling=problem.tiling)
+    kernel = Kernel("krylov", step, ProbedScatter.merge, 8 * probe.size, {"probe": probe})
+    stage = Stage(kernel.name, lambda _: run_pass(grid, kernel), (1, 1), grid.memory)
+    stage = replace(stage, client_memory=_client_memory(problem, width), remedy=_REMEDY)
+    return run_stages([*grid.stages, stage], problem.budget)[kernel.name]
+
+
+def _solve(problem: Problem, results: Mapping[str, Any]) -> Spectrum:
+    d = problem.matrix.n_features
+    divisor = problem.accept(results["column-moments"].result) if problem.scale else np.ones(d)
+    krylov = BlockKrylov(d, problem.eps, np.random.default_rng(problem.seed))
+    width = _first_width(problem)
+    for iteration in range(1, problem.max_iter + 1):  # noqa: B007
+        block = krylov.propose(width)
+        found = _multiply(problem, width, block / divisor[:, None])
+        columns: Moments = found.result.moments
+        problem.accept(columns)
+        # Without centring, the matrix is the scatter plus the outer product of this.
+        mean = (not problem.centre) * np.sqrt(columns.count) * columns.mean
+        krylov.accept(block, found.result.image / divisor[:, None] + np.outer(mean, mean @ block))
+
+        ritz = krylov.ritz
+        spreads = ritz.values - (mean @ krylov.basis @ ritz.coordinates) ** 2
+        k = problem.kept(spreads, columns, divisor)
+        residual = np.inf if k is None else krylov.residual(k)
+        if krylov.complete or residual <= problem.tol:
+            break
+        # Early Ritz values are too small and overstate the count, so the block at most doubles.
+        width = min(2 * width, max(width, _width(problem, k or d)))
+
+    values, vectors = krylov.estimate(k or len(spreads))
+    spreads = (values - (vectors @ mean) ** 2).clip(0)
+    k = problem.kept(spreads, columns, divisor)
+    error = np.full(len(values[:k]), krylov.noise)
+    kept = (values[:k], vectors[:k], spreads[:k], error)
+    return Spectrum(*kept, columns, divisor, found.left_out, residual, iteration)

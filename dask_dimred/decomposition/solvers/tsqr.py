@@ -1,0 +1,55 @@
+"""One pass of QR factorisations merged in a tree, then the SVD of the triangle.
+
+The data are never squared, so singular values are resolved down to 1e-15 of the largest, where
+the other solvers stop at 1e-7.
+"""
+
+from functools import partial
+
+import numpy as np
+import scipy.linalg
+
+from dask_dimred.decomposition.solvers.problem import EPS, SOLVE, Problem, Proposal, Spectrum
+from dask_dimred.engine.copying import oriented
+from dask_dimred.engine.folding import Kernel
+from dask_dimred.engine.passes import Pass, run_pass
+from dask_dimred.engine.stages import Stage
+from dask_dimred.numerics.moments import ScatterFactor, column_squares, factor_scatter
+
+_REMEDY = "use another solver or smaller chunks"
+# Two factors, their stack, LAPACK's copy of the stack, and the result.
+_FACTORS_ALIVE = 7
+
+
+def propose(problem: Problem) -> Proposal:
+    n, d = problem.matrix.n_rows, problem.matrix.n_features
+    size = 8 * d * (d if n is None else min(d, 2 * n))
+    grid = oriented(problem.matrix, problem.budget, "rows", _FACTORS_ALIVE * size, wish=size)
+    step = partial(factor_scatter, tiling=problem.tiling)
+    kernel = Kernel("tsqr", step, ScatterFactor.merge, 2 * size)
+    stages = [
+        *grid.stages,
+        Stage(kernel.name, lambda _: run_pass(grid, kernel), (1, 1), grid.memory, remedy=_REMEDY),
+        Stage(
+            SOLVE,
+            lambda results: _solve(problem, results[kernel.name]),
+            client_memory=8 * size,
+            remedy=_REMEDY,
+        ),
+    ]
+    return Proposal(stages, flops=4.0 * (n or 0) * d * d + 20.0 * d**3, passes=1)
+
+
+def _solve(problem: Problem, found: Pass) -> Spectrum:
+    moments = found.result.moments
+    divisor = problem.accept(moments)
+    centred = found.result.factor / divisor
+    mean_row = np.sqrt(moments.count) * moments.mean
+    factor = centred if problem.centre else np.vstack([centred, mean_row])
+    _, singular, vectors = scipy.linalg.svd(factor, full_matrices=False, check_finite=False)
+    values = singular**2
+    spreads = values if problem.centre else column_squares(centred @ vectors.T)
+    k = problem.kept(spreads, moments, divisor)
+    drift = 8 * EPS * singular[0]
+    error = drift * (2 * singular[:k] + drift)
+    return Spectrum(values[:k], vectors[:k], spreads[:k], error, moments, divisor, found.left_out)

@@ -1,0 +1,1 @@
+"""Running block kernels over a matrix on Dask, within a memory budget."""

@@ -1,0 +1,64 @@
+"""How much memory a task may use."""
+
+from dataclasses import dataclass
+
+import dask
+from dask.system import CPU_COUNT
+from dask.utils import format_bytes
+
+from dask_dimred.engine import settings
+from dask_dimred.engine.workers import active_client, workers_of
+
+# Dask pauses a worker at 80% of its limit, and an idle one holds this much of it.
+_USABLE_FRACTION = 0.75
+_IDLE_WORKER_BYTES = 200_000_000
+
+_TILE_BYTES = 16 * 2**20
+_TILES_ALIVE = 5
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The bytes for one task and for the client, and how many tasks run at once."""
+
+    task: int
+    client: int
+    threads: int
+    origin: str
+
+    @property
+    def tile(self) -> int:
+        """The most bytes in a tile, the piece of a block that a kernel works on."""
+        return max(1, min(_TILE_BYTES, self.task // (4 * _TILES_ALIVE)))
+
+    @property
+    def temporaries(self) -> int:
+        """The bytes that a kernel may hold in tiles."""
+        return _TILES_ALIVE * self.tile
+
+
+def current_budget(*, lazy: bool) -> Budget:
+    """Take the budget from the smallest worker, or from the settings where there is none.
+
+    Data that are not `lazy` are processed in the calling thread.
+    """
+    own = settings.memory_limit()
+    client = active_client() if lazy else None
+    workers = list(workers_of(client).values()) if client else []
+    if not workers:
+        threads = (dask.config.get("num_workers", None) or CPU_COUNT) if lazy else 1
+        origin = f"the setting dimred.memory-limit, {format_bytes(own)}, over {threads} thread(s)"
+        return Budget(own // threads, own, threads, origin)
+
+    shares = []
+    for worker in workers:
+        limit, threads = worker["memory_limit"], worker["nthreads"]
+        if limit:
+            usable = max(0, int(_USABLE_FRACTION * limit) - _IDLE_WORKER_BYTES)
+            origin = f"a worker's memory limit, {format_bytes(limit)}, less its own needs"
+        else:
+            usable = settings.memory_limit(sharing=len(workers))
+            origin = f"the setting dimred.memory-limit, {format_bytes(usable)}"
+        shares.append((usable // threads, f"{origin}, over {threads} thread(s)"))
+    task, origin = min(shares)
+    return Budget(task, own, sum(worker["nthreads"] for worker in workers), origin)

@@ -1,0 +1,184 @@
+"""Blocks that run across the stored chunks, by way of a copy in scratch storage.
+
+The copy has one uncompressed file for each tile of the input, laid out so that any run of the
+wanted direction is one range of bytes. So it is written in one pass, whatever the chunking.
+"""
+
+import bisect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
+
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.execution import compute
+from dask_dimred.engine.grid import Direction, Grid, block_shape, cut, ranges, regular, target_bytes
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.scratch import Scratch
+from dask_dimred.engine.stages import Stage
+from dask_dimred.engine.supplies import Cell, fetch_from, task_name, with_layer
+from dask_dimred.engine.workers import Place, check_cluster, check_here
+from dask_dimred.numerics.blocks import Block, dense, join
+
+_OFFSET = np.dtype(np.int64)
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """The files of a copy. A "line" is a row if it is cut into rows, and otherwise a column."""
+
+    scratch: Scratch
+    name: str
+    transposed: bool
+    lines: list[slice]
+    widths: tuple[int, ...]
+    dtype: np.dtype[Any]
+    sparse: bool
+
+    @property
+    def _entry(self) -> np.dtype[Any]:
+        return np.dtype([("index", np.int32), ("value", self.dtype)])
+
+    def write(self, block: Block, cell: Cell) -> None:
+        along, across = (cell.stripe, cell.band) if self.transposed else (cell.band, cell.stripe)
+        tile = block.T if self.transposed else block
+        if self.sparse:
+            tile = sp.csr_array(tile)
+            entries = np.empty(tile.nnz, self._entry)
+            entries["index"], entries["value"] = tile.indices, tile.data
+            data = memoryview(tile.indptr.astype(_OFFSET).tobytes() + entries.tobytes())
+        else:
+            data = np.ascontiguousarray(dense(tile), self.dtype).reshape(-1).view(np.uint8).data
+        self.scratch.write(f"{self.name}.{along}.{across}", data)
+
+    def _values(self, file: str, dtype: np.dtype[Any], start: int, stop: int, skip: int = 0) -> Any:
+        size = dtype.itemsize
+        data = (
+            self.scratch.read(file, skip + start * size, skip + stop * size)
+            if stop > start
+            else b""
+        )
+        return np.frombuffer(data, dtype)
+
+    def _read_tile(self, along: int, across: int, wanted: slice) -> Block:
+        file, held, width = f"{self.name}.{along}.{across}", self.lines[along], self.widths[across]
+        start = max(wanted.start, held.start) - held.start
+        stop = min(wanted.stop, held.stop) - held.start
+        if not self.sparse:
+            values = self._values(file, self.dtype, start * width, stop * width)
+            return values.reshape(stop - start, width)
+        offsets = self._values(file, _OFFSET, start, stop + 1)
+        header = (held.stop - held.start + 1) * _OFFSET.itemsize
+        entries = self._values(file, self._entry, int(offsets[0]), int(offsets[-1]), header)
+        parts = (entries["value"].copy(), entries["index"].copy(), offsets - offsets[0])
+        return sp.csr_array(parts, shape=(stop - start, width))
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        wanted = columns if self.transposed else rows
+        first = bisect.bisect_right(self.lines, wanted.start, key=lambda lines: lines.stop)
+        last = bisect.bisect_left(self.lines, wanted.stop, key=lambda lines: lines.start)
+        runs = [
+            join([self._read_tile(along, across, wanted) for across in range(len(self.widths))], 1)
+            for along in range(first, last)
+        ]
+        block = join(runs, axis=0)
+        if not self.transposed:
+            return block
+        return sp.csr_array(block.T) if self.sparse else block.T
+
+
+def _write_tile(copy: _Copy, inputs: Sequence[Place], cell: Cell, blocks: Iterator[Block]) -> None:
+    copy.write(next(blocks), cell)
+    check_here(inputs)
+
+
+def _when_written(copy: _Copy, writes: Sequence[None]) -> _Copy:
+    return copy
+
+
+@dataclass(eq=False)
+class _CopySupply:
+    """Blocks from a copy. Until `write` has run, the graph holds the tasks that make it."""
+
+    tiles: Grid
+    transposed: bool
+    written: bool = False
+    name: str = field(default_factory=lambda: task_name("open-copy"))
+    writers: str = field(default_factory=lambda: task_name("copy-to-scratch"))
+    streams = True
+    fresh = False
+
+    def graph(self) -> HighLevelGraph:
+        tiles, matrix = self.tiles, self.tiles.matrix
+        lines, widths = (tiles.heights, tiles.widths)[:: -1 if self.transposed else 1]
+        layout = (self.transposed, ranges(lines), widths, matrix.dtype, matrix.sparse)
+        copy = _Copy(matrix.scratch, self.name, *layout)
+        if self.written:
+            return with_layer(self.name, [DataNode(self.name, copy)])
+        shared = DataNode(task_name("copy-layout"), copy)
+        inputs = DataNode(None, matrix.source.inputs)
+        writes = [
+            Task(
+                (self.writers, index),
+                _write_tile,
+                shared.ref(),
+                inputs,
+                DataNode(None, cell),
+                tiles.supply.fetch([cell]),
+            )
+            for index, cell in enumerate(tiles.cells)
+        ]
+        done = List(*(TaskRef(task.key) for task in writes))
+        opened = Task(self.name, _when_written, shared.ref(), done)
+        return with_layer(self.name, [shared, *writes, opened], tiles.supply.graph())
+
+    def fetch(self, cells: Sequence[Cell]) -> GraphNode:
+        return fetch_from(self.name, cells)
+
+    def write(self, _: object) -> None:
+        if self.written:
+            return
+        matrix = self.tiles.matrix
+        check_cluster([matrix.scratch])
+        matrix.passes += 1
+        title = f"copy-to-scratch (pass {matrix.passes})"
+        compute(self.graph(), [self.name], title, self.writers, len(self.tiles.cells), lazy=True)
+        self.written = True
+
+
+def through_copy(
+    matrix: Matrix, budget: Budget, direction: Direction, reserve: int, nbytes: float
+) -> Grid:
+    """Cut a lazy matrix of known shape into blocks of about `nbytes`, whatever its chunks."""
+    if direction not in matrix.copies:
+        matrix.copies[direction] = _CopySupply(cut(matrix, budget, "any"), direction == "columns")
+    supply: _CopySupply = matrix.copies[direction]
+    shape, itemsize = matrix.data.shape, matrix.dtype.itemsize
+    height, width = block_shape(shape, (1, 1), direction, nbytes / itemsize)
+    stage = Stage(
+        "copy-to-scratch",
+        supply.write,
+        passes=(1, 1),
+        task_memory=supply.tiles.memory,
+        scratch=0 if matrix.sparse or supply.written else shape[0] * shape[1] * itemsize,
+    )
+    memory = reserve + budget.temporaries + 2 * height * width * itemsize
+    heights, widths = regular(shape[0], height), regular(shape[1], width)
+    return Grid(matrix, budget, heights, widths, supply, memory, (stage,))
+
+
+def oriented(
+    matrix: Matrix, budget: Budget, direction: Direction, reserve: int = 0, *, wish: float = 0
+) -> Grid:
+    """Cut a matrix as `cut` does, but through a copy where only that fits the budget."""
+    direct = cut(matrix, budget, direction, reserve, wish=wish)
+    if direct.fits or not matrix.lazy or matrix.n_rows is None:
+        return direct
+    nbytes = target_bytes(matrix, budget, reserve, wish)
+    copied = through_copy(matrix, budget, direction, reserve, nbytes)
+    peak = max(copied.memory, copied.stages[0].task_memory)
+    return copied if peak < direct.memory else direct

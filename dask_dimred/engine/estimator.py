@@ -1,0 +1,114 @@
+"""The base of every estimator: check, plan, run the stages, keep the results."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from dask_dimred.engine.budget import Budget, current_budget
+from dask_dimred.engine.matrix import Matrix, as_matrix
+from dask_dimred.engine.stages import Plan, run_stages
+from dask_dimred.engine.workers import check_cluster
+from dask_dimred.errors import InputError, warn
+
+
+def is_fitted_name(name: str) -> bool:
+    """Tell whether an attribute is a result of `fit`, by scikit-learn's convention."""
+    return name.endswith("_") and not name.startswith("_")
+
+
+class Estimator(BaseEstimator, ABC):
+    """A method supplies `_check`, `_plan` and `_conclude`, and gets `fit`."""
+
+    @abstractmethod
+    def _check(self, matrix: Matrix) -> None:
+        """Refuse wrong parameters, and a shape that they do not suit, without reading data."""
+
+    @abstractmethod
+    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        """Make the choices, and declare the stages."""
+
+    @abstractmethod
+    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        """Turn the stages' results into fitted attributes, `empty_features_` among them."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the model now, on the active Dask scheduler.
+
+        Parameters
+        ----------
+        X : dask array, zarr.Array, NumPy array, SciPy sparse or data frame
+            Of shape (n_samples, n_features), in any chunking.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            A fit that fails leaves the estimator as it was.
+        """
+        with contextlib.closing(as_matrix(X)) as matrix:
+            self._check(matrix)
+            if matrix.lazy:
+                check_cluster(matrix.source.inputs)
+            budget = current_budget(lazy=matrix.lazy)
+            plan = self._plan(matrix, budget)
+            fitted = {**plan.choices, **self._conclude(run_stages(plan.stages, budget))}
+        fitted |= {"n_features_in_": matrix.n_features, "n_passes_": matrix.passes}
+        if matrix.source.features.names is not None:
+            fitted["feature_names_in_"] = matrix.source.features.names
+        if (empty := fitted["empty_features_"]).size:
+            warn(
+                f"{empty.size:,} column(s) are NaN in every row, and were left out: "
+                f"{np.array2string(empty, threshold=10, separator=', ')}. See empty_features_."
+            )
+        for name in list(filter(is_fitted_name, vars(self))):
+            delattr(self, name)
+        for name, value in fitted.items():
+            setattr(self, name, value)
+        return self
+
+    def _new_rows(self, X: Any) -> Matrix:
+        """Wrap the input of a fitted model, which must have the training features."""
+        check_is_fitted(self)
+        matrix = as_matrix(X)
+        self._check_width(matrix, self.n_features_in_)
+        names, known = matrix.source.features.names, getattr(self, "feature_names_in_", None)
+        if names is not None and known is not None and (names != known).any():
+            first = int(np.argmax(names != known))
+            raise InputError(
+                f"The feature names should match those that were passed during fit: column {first} "
+                f"is {names[first]!r}, and was {known[first]!r}. Select the columns in the order "
+                "of feature_names_in_."
+            )
+        return matrix
+
+    def _check_width(self, matrix: Matrix, expected: int) -> None:
+        if matrix.n_features != expected:
+            raise InputError(
+                f"X has {matrix.n_features} features, but {type(self).__name__} is expecting "
+                f"{expected} features as input. Check that the data and the model belong together."
+            )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        if tags.transformer_tags:
+            tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def check_before_fit(estimator: Estimator, X: Any) -> None:
+    """Raise now what `fit` would raise before it reads anything."""
+    estimator._check(as_matrix(X))
+
+
+def check_before_transform(model: Any, X: Any) -> None:
+    """Raise now if a fitted estimator, or the first of a pipeline, does not suit the features."""
+    while hasattr(model, "steps"):
+        model = model[0]
+    model._new_rows(X)

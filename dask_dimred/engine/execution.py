@@ -1,0 +1,97 @@
+"""Running a graph on whichever scheduler is active, and the setting in which its tasks run."""
+
+import contextlib
+import functools
+import io
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import dask.array as da
+import dask.local
+import numpy as np
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the thread pools are listed)
+from dask.base import get_scheduler
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, GraphNode, Task
+from distributed import KilledWorker
+from threadpoolctl import ThreadpoolController
+
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.progress import progress
+from dask_dimred.engine.scratch import Scratch
+from dask_dimred.engine.workers import active_client
+from dask_dimred.errors import RunError
+from dask_dimred.numerics.blocks import Array
+
+# Dask warns of a graph over 10 MB.
+_LARGEST_INLINE_OPERAND = 8_000_000
+
+
+class _BlasLimit:
+    """Holds BLAS to one thread while any task runs in this process: Dask supplies the threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._tasks = 0
+        self._limiter: Any = None
+
+    @functools.cached_property
+    def _controller(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if self._tasks == 0:
+                self._limiter = self._controller.limit(limits=1, user_api="blas")
+            self._tasks += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._tasks -= 1
+                if self._tasks == 0:
+                    self._limiter.restore_original_limits()
+
+
+one_blas_thread = _BlasLimit()
+
+
+def _load_operands(scratch: Scratch, name: str, size: int) -> dict[str, Array]:
+    with np.load(io.BytesIO(scratch.read(name, 0, size)), allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
+def ship(key: str, operands: Mapping[str, Array], matrix: Matrix) -> GraphNode:
+    """Put arrays into a graph once. Large ones go through scratch storage, not the scheduler.
+
+    Either way they are a task's result, which Dask can make again after losing a worker.
+    """
+    small = sum(array.nbytes for array in operands.values()) <= _LARGEST_INLINE_OPERAND
+    if small or not matrix.lazy or active_client() is None:
+        return DataNode(key, dict(operands))
+    packed = io.BytesIO()
+    np.savez(packed, allow_pickle=False, **operands)
+    matrix.scratch.write(key, packed.getbuffer())
+    return Task(key, _load_operands, matrix.scratch, key, packed.tell())
+
+
+def compute(
+    graph: HighLevelGraph, keys: Sequence[Any], title: str, watched: str, total: int, *, lazy: bool
+) -> list[Any]:
+    """Compute `keys` as a computation of their own, showing the progress of the tasks `watched`.
+
+    Data that are not `lazy` are already here, and are processed in this thread.
+    """
+    if not lazy:
+        return list(dask.local.get_sync(graph, list(keys)))
+    get = get_scheduler(cls=da.Array)
+    try:
+        with progress(title, watched, total, active_client()):
+            return list(get(da.optimize(graph, list(keys)), list(keys)))
+    except KilledWorker as error:
+        raise RunError(
+            f"Workers kept dying during '{title}', the last at {error.last_worker.address}. They "
+            "most likely ran out of memory: allow them more, or lower dimred.block-size."
+        ) from error

@@ -1,0 +1,213 @@
+"""Cutting a matrix into blocks that follow its chunks and fit the budget."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import dask.array as da
+
+from dask_dimred.engine import settings
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.stages import Stage
+from dask_dimred.engine.stored import StoredMatrix
+from dask_dimred.engine.supplies import Cell, ChunkSupply, MemoryReader, ReaderSupply, Supply
+
+# "rows" are blocks with every column, "columns" blocks with every row, and "any" the cheapest.
+Direction: TypeAlias = Literal["rows", "columns", "any"]
+
+# A small matrix is still cut into many blocks, so that all threads have work.
+_BLOCKS_WANTED = 64
+_SMALLEST_BLOCK = 4 * 2**20
+_MAX_CHUNKS_IN_BLOCK = 2048
+
+# A chunk of a dask array, its copy in the joined block, and the next one that Dask has ready.
+_COPIES_OF_A_CHUNK = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A matrix cut into bands of rows and stripes of columns.
+
+    Attributes
+    ----------
+    heights, widths : tuple
+        The sizes of the bands and stripes. Unknown heights are NaN, as in Dask.
+    memory : int
+        The peak bytes of a task that holds one block, with its `reserve`.
+    stages : tuple of Stage
+        What must run before the first pass.
+    """
+
+    matrix: Matrix
+    budget: Budget
+    heights: tuple[Any, ...]
+    widths: tuple[int, ...]
+    supply: Supply
+    memory: int
+    stages: tuple[Stage, ...] = ()
+
+    @property
+    def fits(self) -> bool:
+        return self.memory <= self.budget.task
+
+    @cached_property
+    def bands(self) -> list[list[Cell]]:
+        """The cells, band by band."""
+        known = self.matrix.n_rows is not None
+        rows = ranges(self.heights) if known else [None] * len(self.heights)
+        columns = ranges(self.widths)
+        return [[Cell(i, j, r, c) for j, c in enumerate(columns)] for i, r in enumerate(rows)]
+
+    @property
+    def stripes(self) -> list[list[Cell]]:
+        """The cells, stripe by stripe."""
+        return [list(stripe) for stripe in zip(*self.bands, strict=True)]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return list(itertools.chain.from_iterable(self.bands))
+
+
+def ranges(sizes: Sequence[int]) -> list[slice]:
+    edges = itertools.accumulate(sizes, initial=0)
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def regular(length: int, step: int) -> tuple[int, ...]:
+    whole, rest = divmod(length, step)
+    return (step,) * whole + ((rest,) if rest else ())
+
+
+def usual_block_bytes(total: float) -> float:
+    """Give the size of a block, of a matrix of `total` bytes, where memory is no concern."""
+    return min(settings.block_size(), max(_SMALLEST_BLOCK, total / _BLOCKS_WANTED))
+
+
+def target_bytes(matrix: Matrix, budget: Budget, reserve: int, wish: float) -> float:
+    """Give the size up to which blocks grow: the usual or the wished one, if there is room."""
+    total = (matrix.n_rows or 0) * matrix.n_features * matrix.dtype.itemsize
+    room = budget.task - budget.temporaries - reserve
+    return min(max(usual_block_bytes(total), wish), room / _COPIES_OF_A_CHUNK)
+
+
+def block_shape(
+    shape: tuple[int, ...], unit: tuple[int, int], direction: Direction, values: float
+) -> tuple[int, int]:
+    """Grow `unit` to a block of about `values` entries, and in any case to span `direction`."""
+
+    def grown(axis: int, other_side: int) -> int:
+        times = max(1, int(values // (other_side * unit[axis])))
+        return min(shape[axis], unit[axis] * times)
+
+    if direction == "columns":
+        return shape[0], grown(1, shape[0])
+    width = shape[1] if direction == "rows" else grown(1, unit[0])
+    return grown(0, width), width
+
+
+def stored_block_shape(
+    stored: StoredMatrix, unit: tuple[int, int], direction: Direction, nbytes: float
+) -> tuple[int, int]:
+    most = _MAX_CHUNKS_IN_BLOCK * math.prod(stored.units[-1])
+    return block_shape(stored.shape, unit, direction, min(nbytes / stored.dtype.itemsize, most))
+
+
+def cut(
+    matrix: Matrix,
+    budget: Budget,
+    direction: Direction,
+    reserve: int = 0,
+    *,
+    wish: float = 0,
+    keep_rows: bool = False,
+) -> Grid:
+    """Cut a matrix along its own chunks. The result may not fit; see `Grid.fits`.
+
+    Parameters
+    ----------
+    reserve : int
+        The bytes that a task needs besides its block and its tiles.
+    wish : float
+        The block size in bytes that would suit the work, if larger than the usual.
+    keep_rows : bool
+        Keep the row chunks of a dask array, so that a lazy result lines up with it.
+    """
+    nbytes = target_bytes(matrix, budget, reserve, wish)
+    reserve += budget.temporaries
+    if isinstance(matrix.data, StoredMatrix):
+        return _cut_stored(matrix, budget, direction, reserve, nbytes)
+    if isinstance(matrix.data, da.Array):
+        return _cut_dask(matrix, budget, direction, reserve, nbytes, keep_rows)
+    return _cut_in_memory(matrix, budget, direction, reserve, nbytes)
+
+
+def _cut_stored(
+    matrix: Matrix, budget: Budget, direction: Direction, reserve: int, nbytes: float
+) -> Grid:
+    stored: StoredMatrix = matrix.data
+    for unit in stored.units:
+        height, width = stored_block_shape(stored, unit, direction, nbytes)
+        memory = reserve + int(stored.footprint(height * width * stored.dtype.itemsize))
+        if memory <= budget.task:
+            break
+    heights, widths = regular(stored.shape[0], height), regular(stored.shape[1], width)
+    return Grid(matrix, budget, heights, widths, ReaderSupply(stored, fresh=True), memory)
+
+
+def _cut_in_memory(
+    matrix: Matrix, budget: Budget, direction: Direction, reserve: int, nbytes: float
+) -> Grid:
+    values = matrix.data
+    each = values.dtype.itemsize
+    if matrix.sparse:
+        each = (each + values.indices.itemsize) * max(1, values.nnz) / math.prod(values.shape)
+    direction = "rows" if direction == "any" else direction
+    height, width = block_shape(values.shape, (1, 1), direction, nbytes / each)
+    heights, widths = regular(values.shape[0], height), regular(values.shape[1], width)
+    supply = ReaderSupply(MemoryReader(values), fresh=False)
+    return Grid(matrix, budget, heights, widths, supply, reserve + int(2 * height * width * each))
+
+
+def _runs(sizes: Sequence[Any], limit: float) -> list[range]:
+    """Group neighbouring chunks up to `limit`. Those of unknown size stay alone."""
+    starts, filled = [0], sizes[0]
+    for index in range(1, len(sizes)):
+        filled += sizes[index]
+        if not filled <= limit or (index - starts[-1] >= _MAX_CHUNKS_IN_BLOCK and limit < math.inf):
+            starts.append(index)
+            filled = sizes[index]
+    return [range(start, stop) for start, stop in itertools.pairwise([*starts, len(sizes)])]
+
+
+def _cut_dask(
+    matrix: Matrix,
+    budget: Budget,
+    direction: Direction,
+    reserve: int,
+    nbytes: float,
+    keep_rows: bool,
+) -> Grid:
+    array: da.Array = matrix.data
+    rows, columns = array.chunks
+    values = nbytes / array.dtype.itemsize
+    tallest = math.inf if matrix.n_rows is None else max(1, *rows)
+    if direction == "columns":
+        bands, stripes = _runs(rows, math.inf), _runs(columns, values / array.shape[0])
+    else:
+        stripes = _runs(columns, math.inf if direction == "rows" else values / tallest)
+        widest = max(sum(columns[j] for j in stripe) for stripe in stripes)
+        bands = _runs(rows, -1 if keep_rows else values / widest)
+    heights = tuple(sum(rows[i] for i in band) for band in bands)
+    widths = tuple(sum(columns[j] for j in stripe) for stripe in stripes)
+
+    # The size of a sparse chunk, or of one with uncounted rows, is unknown before it is computed,
+    # so it is taken on trust. Sparse chunks that are joined are charged as if they were dense.
+    joined = len(bands) * len(stripes) < array.npartitions
+    charged = matrix.n_rows is not None and (joined or not matrix.sparse)
+    block = max(heights) * max(widths) * array.dtype.itemsize if charged else 0
+    supply = ChunkSupply(array, bands, stripes)
+    return Grid(matrix, budget, heights, widths, supply, reserve + _COPIES_OF_A_CHUNK * block)

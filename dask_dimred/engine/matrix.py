@@ -1,0 +1,122 @@
+"""One handle for every kind of input that an estimator accepts."""
+
+import math
+import os
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import scipy.sparse as sp
+import zarr
+
+from dask_dimred.engine.scratch import Scratch
+from dask_dimred.engine.source import Source, features_of, source_of
+from dask_dimred.engine.stored import StoredMatrix, check_matrix
+from dask_dimred.errors import InputError
+from dask_dimred.numerics.blocks import Block, as_block
+
+
+@dataclass(eq=False)
+class Matrix:
+    """The input of one `fit` or `transform`, and what has been spent on it so far.
+
+    Attributes
+    ----------
+    data : StoredMatrix, dask array, NumPy array or CSR array
+    sparse_matrix : bool
+        Whether it came as SciPy's older matrix class, in which sparse results then go back.
+    passes : int
+        How often the data have been read.
+    copies : dict
+        Copies in scratch storage, by the direction in which they are cut.
+    """
+
+    data: Any
+    source: Source
+    sparse_matrix: bool = False
+    passes: int = 0
+    copies: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def n_rows(self) -> int | None:
+        """The number of rows; None until they are counted, as after `X[mask]`."""
+        return None if math.isnan(self.data.shape[0]) else int(self.data.shape[0])
+
+    @property
+    def n_features(self) -> int:
+        return int(self.data.shape[1])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.data.dtype
+
+    @property
+    def lazy(self) -> bool:
+        return isinstance(self.data, StoredMatrix | da.Array)
+
+    @property
+    def sparse(self) -> bool:
+        return bool(sp.issparse(getattr(self.data, "_meta", self.data)))
+
+    @cached_property
+    def scratch(self) -> Scratch:
+        """A scratch folder, made on first use."""
+        return Scratch()
+
+    def close(self) -> None:
+        """Remove the scratch files of a finished fit."""
+        if "scratch" in vars(self):
+            self.scratch.close()
+
+
+def as_matrix(X: Any) -> Matrix:
+    """Check what can be checked of an input without reading it, and wrap it."""
+    if isinstance(X, str | os.PathLike | zarr.Group):
+        raise InputError(f"X is a {type(X).__name__}, not an array. Open a store with open_matrix.")
+    if isinstance(X, zarr.Array):
+        source = Source.of_zarr(X)
+        return Matrix(source.stored, source)
+    features = features_of(X)
+    if hasattr(X, "to_dask_array"):
+        X = X.to_dask_array()
+    elif hasattr(X, "dims") and dask.is_dask_collection(X):
+        X = getattr(X, "data", X)
+    if not dask.is_dask_collection(X):
+        return Matrix(_in_memory(X), Source(features=features), isinstance(X, sp.spmatrix))
+    _check_lazy(X)
+    source = source_of(X)
+    if features.names is not None:
+        source = replace(source, features=features)
+    return Matrix(source.stored or X, source, isinstance(X._meta, sp.spmatrix))
+
+
+def _check_lazy(X: Any) -> None:
+    if not isinstance(X, da.Array):
+        raise InputError(f"X is a lazy {type(X).__name__}. Pass a 2-D dask array.")
+    check_matrix("X", X.shape, X.dtype)
+    if X.ndim > 2:
+        raise InputError(f"X is {X.ndim}-D. Make it 2-D, as with X.reshape(len(X), -1).")
+    if math.isnan(X.shape[1]):
+        raise InputError("X has an unknown number of columns. Call X.compute_chunk_sizes() first.")
+    if not isinstance(X._meta, np.ndarray) and not sp.issparse(X._meta):
+        raise InputError(
+            f"The blocks of X are of type {type(X._meta).__name__}. Convert them to NumPy or "
+            "SciPy sparse with X.map_blocks."
+        )
+
+
+def _in_memory(X: Any) -> Block:
+    # Imported here because workers load this module, and need not pay for scikit-learn.
+    from sklearn.utils import check_array
+
+    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
+        X = as_block(X)  # `check_array` would drop a mask
+    try:
+        return as_block(
+            check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from error

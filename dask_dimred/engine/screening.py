@@ -1,0 +1,105 @@
+"""Counting rows and refusing NaN, inside the passes that read the data anyway.
+
+A column that is NaN in every row is left out. No single block can tell that, so each blanks
+the columns that are all NaN within it, and the blocks' lists are compared at the end.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dask_dimred.engine.supplies import Cell
+from dask_dimred.errors import InputError
+from dask_dimred.numerics import missing
+from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.numerics.missing import Fault
+
+
+def _refusal(row: object, column: int, value: float) -> InputError:
+    return InputError(
+        f"X has {'NaN' if np.isnan(value) else 'an infinity'} at row {row}, column {column} "
+        "(counting from 0). Fill in or drop such values first; only a column that is NaN in every "
+        "training row is left out by itself."
+    )
+
+
+def _located(fault: Fault, cell: Cell) -> InputError:
+    row = cell.rows.start + fault.row if cell.rows else f"{fault.row} of row block {cell.band}"
+    return _refusal(row, cell.columns.start + fault.column, fault.value)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What some blocks have shown.
+
+    Attributes
+    ----------
+    heights : dict
+        The rows in each band.
+    blanked : dict
+        For each stripe, the first band with each list of all-NaN columns. Two lists disagree,
+        so no more are kept.
+    faults : list
+        The first band with a bad value, if that could not be refused for lack of a row number.
+    """
+
+    heights: dict[int, int] = field(default_factory=dict)
+    blanked: dict[int, dict[bytes, int]] = field(default_factory=dict)
+    faults: list[tuple[int, Fault]] = field(default_factory=list)
+
+    def merge(self, later: "Survey") -> "Survey":
+        blanked = dict(self.blanked)
+        for stripe, lists in later.blanked.items():
+            known = blanked.get(stripe, {})
+            new = [entry for entry in lists.items() if entry[0] not in known]
+            blanked[stripe] = dict([*known.items(), *new][:2])
+        return Survey(self.heights | later.heights, blanked, self.faults or later.faults)
+
+    def _first_row(self, band: int) -> int:
+        return sum(height for other, height in self.heights.items() if other < band)
+
+    def conclude(self, n_features: int) -> tuple[int, Array]:
+        """Give the number of rows and the columns left out, once every block is in."""
+        for band, fault in self.faults:
+            raise _refusal(self._first_row(band) + fault.row, fault.column, fault.value)
+        n_rows = sum(self.heights.values())
+        if n_rows == 0:
+            raise InputError("X has no rows. Check the selection that made it.")
+        left_out = []
+        for lists in self.blanked.values():
+            found = [(np.frombuffer(key, np.int64), band) for key, band in lists.items()]
+            for columns, band in found:
+                partial = np.setdiff1d(columns, np.intersect1d(found[0][0], found[-1][0]))
+                if partial.size:
+                    raise _refusal(self._first_row(band), int(partial[0]), np.nan)
+            left_out.append(found[0][0])
+        columns = np.sort(np.concatenate(left_out))
+        if columns.size == n_features:
+            raise InputError("X is NaN everywhere. Check the step that made it.")
+        return n_rows, columns
+
+
+def survey(block: Block, cell: Cell, *, in_place: bool) -> tuple[Block | None, Survey]:
+    """Screen a training block. Give it with its all-NaN columns blanked, or None if unusable."""
+    heights = {cell.band: block.shape[0]}
+    if block.shape[0] == 0:
+        return None, Survey(heights)
+    suspects = missing.suspect_columns(block)
+    empty = missing.all_nan(block, suspects)
+    fault = missing.first_fault(block, np.setdiff1d(suspects, empty))
+    if fault and cell.rows:
+        raise _located(fault, cell)
+    if fault:
+        fault = fault._replace(column=cell.columns.start + fault.column)
+        return None, Survey(heights, faults=[(cell.band, fault)])
+    blanked = {cell.stripe: {(cell.columns.start + empty).astype(np.int64).tobytes(): cell.band}}
+    return missing.blank(block, empty, in_place=in_place), Survey(heights, blanked)
+
+
+def admit(block: Block, cell: Cell, left_out: Array, *, in_place: bool) -> Block:
+    """Screen a block for a fitted model, which ignores the columns `left_out`."""
+    suspects = missing.suspect_columns(block)
+    ignored = np.isin(cell.columns.start + suspects, left_out)
+    if fault := missing.first_fault(block, suspects[~ignored]):
+        raise _located(fault, cell)
+    return missing.blank(block, suspects[ignored], in_place=in_place)

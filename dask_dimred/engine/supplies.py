@@ -1,0 +1,120 @@
+"""How a task comes by its blocks: by reading them itself, or from a dask array's chunks."""
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import dask.array as da
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
+
+from dask_dimred.numerics.blocks import Block, as_block, join
+
+
+class Cell(NamedTuple):
+    """The place of a block: its band of rows, its stripe of columns, and their ranges.
+
+    `rows` is None while the sizes of the bands are unknown.
+    """
+
+    band: int
+    stripe: int
+    rows: slice | None
+    columns: slice
+
+
+class Reader(Protocol):
+    def read(self, rows: slice, columns: slice) -> Block: ...
+
+
+class Supply(Protocol):
+    @property
+    def streams(self) -> bool:
+        """Whether a task can take many blocks and hold only one at a time."""
+
+    @property
+    def fresh(self) -> bool:
+        """Whether a block belongs to its task, which may then change it."""
+
+    def graph(self) -> HighLevelGraph:
+        """Give the tasks that `fetch` depends on."""
+
+    def fetch(self, cells: Sequence[Cell]) -> GraphNode:
+        """Give a task argument that evaluates to an iterator over the blocks."""
+
+
+def task_name(label: str) -> str:
+    """Make a new name, which the dashboard shows as `label`."""
+    return f"{label}-{uuid.uuid4().hex}"
+
+
+def with_layer(name: str, tasks: Iterable[GraphNode], *below: HighLevelGraph) -> HighLevelGraph:
+    """Put a layer of tasks on top of other graphs."""
+    base = HighLevelGraph.merge(*below)
+    layers = {**base.layers, name: {task.key: task for task in tasks}}
+    # Naming the inner layers too would stop Dask from fusing them.
+    tops = {layer for layer, users in base.dependents.items() if not users}
+    return HighLevelGraph(layers, {**base.dependencies, name: tops})
+
+
+def read_cells(reader: Reader, cells: Sequence[Cell]) -> Iterator[Block]:
+    for cell in cells:
+        assert cell.rows is not None
+        yield reader.read(cell.rows, cell.columns)
+
+
+def fetch_from(reader_key: str, cells: Sequence[Cell]) -> GraphNode:
+    return Task(None, read_cells, TaskRef(reader_key), DataNode(None, cells))
+
+
+@dataclass(frozen=True)
+class ReaderSupply:
+    """Each task reads its own blocks, so that none of them ever waits in a worker's memory."""
+
+    reader: Reader
+    fresh: bool
+    name: str = field(default_factory=lambda: task_name("open-input"))
+    streams = True
+
+    def graph(self) -> HighLevelGraph:
+        return with_layer(self.name, [DataNode(self.name, self.reader)])
+
+    def fetch(self, cells: Sequence[Cell]) -> GraphNode:
+        return fetch_from(self.name, cells)
+
+
+@dataclass(frozen=True)
+class MemoryReader:
+    values: Block
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        whole = (rows.stop - rows.start, columns.stop - columns.start) == self.values.shape
+        return self.values if whole else self.values[rows, columns]
+
+
+def _assemble(blocks: list[list[list[Any]]]) -> Iterator[Block]:
+    for block in blocks:
+        yield join([join([as_block(chunk) for chunk in row], axis=1) for row in block], axis=0)
+
+
+@dataclass(frozen=True)
+class ChunkSupply:
+    """Blocks are joined from chunks here: Dask's `rechunk` may pick P2P, which fails on sparse."""
+
+    array: da.Array
+    bands: list[range]
+    stripes: list[range]
+    streams = False
+    fresh = False
+
+    def graph(self) -> HighLevelGraph:
+        return self.array.dask
+
+    def fetch(self, cells: Sequence[Cell]) -> GraphNode:
+        def chunks(cell: Cell) -> GraphNode:
+            name, stripe = self.array.name, self.stripes[cell.stripe]
+            rows = ([TaskRef((name, i, j)) for j in stripe] for i in self.bands[cell.band])
+            return List(*(List(*row) for row in rows))
+
+        return Task(None, _assemble, List(*map(chunks, cells)))

@@ -1,0 +1,38 @@
+"""The errors and warnings that the library raises on purpose."""
+
+import sys
+import warnings
+from types import FrameType
+
+
+class InputError(ValueError):
+    """The data, an argument or a setting is wrong. The command exits with status 2."""
+
+
+class RunError(RuntimeError):
+    """A worker, a disk or a stored chunk failed. The command exits with status 1."""
+
+
+class QualityWarning(UserWarning):
+    """The run finished, but its result may not be what was asked for."""
+
+
+class MissingStoreError(InputError, FileNotFoundError):
+    """Nothing is stored at the given location."""
+
+
+class OutputExistsError(InputError, FileExistsError):
+    """Writing would destroy something."""
+
+
+class BudgetError(InputError):
+    """The work does not fit in the memory or the disk space at hand."""
+
+
+def warn(message: str, category: type[Warning] = QualityWarning) -> None:
+    """Issue a warning that points at the user's own line, however deep the call is."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("dask_dimred", "sklearn")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,100 @@
+"""Finding the arrays in a store from its raw metadata.
+
+Zarr's own listing parses every node, and fails for a whole group if one has a type it does not
+know. Only the array that is wanted is opened here, and never through consolidated metadata.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import zarr
+from zarr.abc.store import Store
+
+from dask_dimred.engine import stores
+from dask_dimred.errors import InputError
+
+# A store may lack its upper metadata, but a folder that is no store must not be searched for long.
+_LEVELS_WITHOUT_METADATA = 2
+_NUMERIC = re.compile(r"[<>|][biuf]\d+|bool|u?int\d+|float\d+")
+
+
+@dataclass(frozen=True)
+class Node:
+    """An array or a group. A sparse matrix is a group that has a shape."""
+
+    path: str
+    zarr_format: int
+    metadata: dict[str, Any]
+    attributes: dict[str, Any]
+
+    @property
+    def is_array(self) -> bool:
+        return "shape" in self.metadata
+
+    @property
+    def is_sparse(self) -> bool:
+        encoding = self.attributes.get("encoding-type")
+        return encoding in ("csr_matrix", "csc_matrix") or "h5sparse_format" in self.attributes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.metadata["shape"] if self.is_array else self.attributes.get("shape", ()))
+
+    @property
+    def is_matrix(self) -> bool:
+        dtype = str(self.metadata.get("data_type") or self.metadata.get("dtype"))
+        return self.is_sparse or (len(self.shape) >= 2 and bool(_NUMERIC.fullmatch(dtype)))
+
+    @property
+    def dimensions(self) -> list[str | None]:
+        return self.metadata.get("dimension_names") or self.attributes.get("_ARRAY_DIMENSIONS", [])
+
+
+def read_json(store: Store, key: str) -> dict[str, Any] | None:
+    """Read a metadata document; None if it is absent."""
+    text = stores.get(store, key)
+    try:
+        return None if text is None else dict(json.loads(text))
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"The metadata {key} in {stores.address(store)} is damaged: {error}. Restore that file."
+        ) from error
+
+
+def read_node(store: Store, path: str) -> Node | None:
+    if (metadata := read_json(store, stores.join_keys(path, "zarr.json"))) is not None:
+        return Node(path, 3, metadata, metadata.get("attributes") or {})
+    for name in (".zarray", ".zgroup"):
+        if (metadata := read_json(store, stores.join_keys(path, name))) is not None:
+            return Node(
+                path, 2, metadata, read_json(store, stores.join_keys(path, ".zattrs")) or {}
+            )
+    return None
+
+
+def find_arrays(store: Store, path: str, bare: int = _LEVELS_WITHOUT_METADATA) -> Iterator[Node]:
+    """Yield the arrays and sparse matrices at or below `path`."""
+    node = read_node(store, path)
+    if node and (node.is_array or node.is_sparse):
+        yield node
+    elif store.supports_listing and (node or bare):
+        for name in stores.children(store, path):
+            if not name.startswith((".", "zarr.json")):
+                yield from find_arrays(store, stores.join_keys(path, name), bare - (node is None))
+
+
+def open_array(store: Store, node: Node) -> zarr.Array[Any]:
+    where = stores.join_keys(stores.address(store), node.path)
+    codecs = [node.metadata.get(name) for name in ("codecs", "filters", "compressor")]
+    if "pickle" in json.dumps(codecs):
+        raise InputError(f"{where} is stored by pickle, which can run code. Use another codec.")
+    try:
+        return zarr.open_array(store, path=node.path, mode="r", zarr_format=node.zarr_format)  # type: ignore[arg-type]
+    except (ValueError, TypeError, KeyError, ImportError) as error:
+        raise InputError(
+            f"Zarr cannot open {where}: {error}. Install the codec if one is missing, or store "
+            "the array with a standard type and codec."
+        ) from error

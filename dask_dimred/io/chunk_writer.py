@@ -1,0 +1,86 @@
+"""Writing an array's chunks so that no two tasks ever touch the same one."""
+
+import math
+import operator
+from typing import Any, TypeAlias
+
+import dask.array as da
+import numpy as np
+import zarr
+from dask.task_spec import DataNode, Task, TaskRef
+
+from dask_dimred.engine import settings, stores
+from dask_dimred.engine.execution import compute
+from dask_dimred.engine.grid import regular
+from dask_dimred.engine.supplies import task_name, with_layer
+from dask_dimred.engine.workers import Place, check_here
+from dask_dimred.errors import RunError
+from dask_dimred.numerics.blocks import Array, as_block, dense, spans
+from dask_dimred.version import __version__
+
+Values: TypeAlias = Array | da.Array | zarr.Array[Any]
+
+_SMALLEST_CHUNK = 2**16
+_LARGEST_CHUNK = 2**25
+
+
+def chunk_rows(values: Values) -> int:
+    """Choose the height of a stored chunk: that of the blocks, if they are of a useful size."""
+    row_bytes = max(1, math.prod(values.shape[1:]) * values.dtype.itemsize)
+    most = max(1, min(_LARGEST_CHUNK, settings.block_size()) // row_bytes)
+    rows = max(1, *values.chunks[0]) if isinstance(values, da.Array) else most
+    # A whole fraction or multiple of a block, so that no chunk draws on two blocks needlessly.
+    rows = math.ceil(rows / math.ceil(rows / most))
+    rows *= max(1, min(_SMALLEST_CHUNK // (rows * row_bytes), most // rows))
+    return max(1, min(rows, values.shape[0]))
+
+
+def _store_rows(target: zarr.Array[Any], rows: slice, values: Any) -> None:
+    try:
+        target[rows] = values.astype(target.dtype, copy=False)
+    except OSError as error:
+        raise RunError(
+            f"Cannot write in {stores.address(target.store)}: {error}. Check the free space and "
+            "the permissions there."
+        ) from error
+
+
+def _write_task(shared: tuple[zarr.Array[Any], list[Place], str], rows: slice, block: Any) -> None:
+    target, places, version = shared
+    values = dense(as_block(block))
+    expected = (rows.stop - rows.start, *target.shape[1:])
+    if values.shape != expected:  # Zarr would broadcast some of these
+        raise RunError(
+            f"The block at row {rows.start} has shape {values.shape}, and its array declares "
+            f"{expected}. Correct the chunks of the dask array."
+        )
+    check_here(places, version)
+    _store_rows(target, rows, values)
+
+
+def write_chunks(target: zarr.Array[Any], values: Values, places: list[Place]) -> None:
+    """Fill `target`, whose chunks span every axis but the first. Workers must see `places`."""
+    height = target.chunks[0]
+    pieces = list(spans(values.shape[0], height))
+    if isinstance(values, np.ndarray):
+        for rows in pieces:
+            _store_rows(target, rows, values[rows])
+        return
+    name = task_name(f"write-{target.basename}")
+    shared = DataNode(task_name("open-output"), (target, places, __version__))
+    if isinstance(values, da.Array):
+        chunks = (regular(values.shape[0], height), *((size,) for size in values.shape[1:]))
+        aligned = values.rechunk(chunks, method="tasks")
+        rest = (0,) * (values.ndim - 1)
+        below = aligned.dask
+        blocks: list[Any] = [TaskRef((aligned.name, i, *rest)) for i in range(len(pieces))]
+    else:
+        origin = DataNode(task_name("open-input"), values)
+        below = with_layer(str(origin.key), [origin])
+        blocks = [Task(None, operator.getitem, origin.ref(), rows) for rows in pieces]
+    writes = [
+        Task((name, index), _write_task, shared.ref(), rows, block)
+        for index, (rows, block) in enumerate(zip(pieces, blocks, strict=True))
+    ]
+    graph, keys = with_layer(name, [shared, *writes], below), [task.key for task in writes]
+    compute(graph, keys, f"write-{target.basename}", name, len(writes), lazy=True)

@@ -1,0 +1,89 @@
+"""From a path, a URL or a store object to a store, and whether two of them overlap."""
+
+import os
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from zarr.abc.store import Store
+from zarr.storage import FsspecStore, LocalStore, ZipStore
+
+from dask_dimred.engine import stores
+from dask_dimred.errors import InputError, MissingStoreError, OutputExistsError
+
+Location: TypeAlias = str | os.PathLike[str] | Store
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+
+def _resolve(location: Location, options: StorageOptions, *, read_only: bool) -> Store | Path:
+    """Give an absolute path for a local place, since workers have other working folders."""
+    if isinstance(location, Store):
+        return stores.folder_of(location) or location
+    if not isinstance(location, str | os.PathLike) or not os.fspath(location):
+        raise InputError(f"{location!r:.60} is no store. Give a path, a URL or a Zarr store.")
+    text = os.fspath(location).removeprefix("file://")
+    if "://" not in text:
+        return Path(text).expanduser().resolve()
+    try:
+        return FsspecStore.from_url(text, storage_options=dict(options or {}), read_only=read_only)
+    except (ImportError, ValueError) as error:
+        protocol = text.partition("://")[0]
+        raise InputError(f"Cannot open a {protocol}:// URL: {error}") from error
+
+
+def open_input(location: Location, options: StorageOptions = None) -> tuple[Store, str]:
+    """Open a store for reading, and give the path of its root."""
+    found = _resolve(location, options, read_only=True)
+    if isinstance(found, Store):
+        return found, ""
+    if found.is_dir():
+        return LocalStore(found, read_only=True), ""
+    if not found.exists():
+        raise MissingStoreError(f"There is no store at {found}. Check the path.")
+    if not zipfile.is_zipfile(found):
+        raise InputError(
+            f"{found} is a file, and not a whole zip. Give the folder or the zip of a Zarr store."
+        )
+    store = ZipStore(found, mode="r")
+    store._sync_open()  # listing, unlike reading, does not open a zip by itself
+    # Zipping a folder, as people do, puts the store one level down.
+    top = [name for name in stores.children(store, "") if name != "__MACOSX"]
+    return store, top[0] if len(top) == 1 and stores.children(store, top[0]) else ""
+
+
+def open_output(location: Location, options: StorageOptions = None) -> Store:
+    """Name a store for writing. Nothing is created yet."""
+    found = _resolve(location, options, read_only=False)
+    if isinstance(found, Path):
+        if found.is_file():
+            raise OutputExistsError(f"{found} is a file, and stays. Choose another output path.")
+        zipped, store = found.suffix == ".zip", LocalStore(found)
+    else:
+        zipped, store = isinstance(stores.unwrap(found), ZipStore), found  # type: ignore[assignment]
+    if zipped:
+        raise InputError("Workers cannot write one zip together. Write a folder, and zip it after.")
+    if getattr(location, "read_only", False):
+        raise InputError(f"The store {stores.address(store)} is read-only. Open it for writing.")
+    return store
+
+
+def _lies_within(inner: str, outer: str) -> bool:
+    if f"{inner}/".startswith(f"{outer.rstrip('/')}/"):
+        return True
+    # Names differ for one folder on a disk that ignores case, or that is mounted twice.
+    local = Path(outer).is_absolute() and Path(outer).exists()
+    lineage = (Path(inner), *Path(inner).parents)
+    return local and any(folder.exists() and folder.samefile(outer) for folder in lineage)
+
+
+def check_apart(role: str, address: str, others: Iterable[tuple[str, str]]) -> None:
+    """Refuse a place to write that is, holds or lies inside any of the (role, address) pairs."""
+    for other_role, other in others:
+        inside, around = _lies_within(address, other), _lies_within(other, address)
+        if inside or around:
+            relation = "is" if inside and around else "lies inside" if inside else "holds"
+            raise InputError(
+                f"The {role} {address} {relation} the {other_role} {other}. Choose a place that "
+                "does not overlap it."
+            )

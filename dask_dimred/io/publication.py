@@ -1,0 +1,303 @@
+"""Writing a Zarr group so that readers find the old one, the new one or an error.
+
+It needs only that a single key is written atomically, and no rename. Zarr can spell a chunk's
+key `c/0/0` or `c.0.0`. New chunks go beside the old ones under the other spelling, where no
+metadata points to them. When all are there, the root is made unreadable, the arrays' metadata is
+exchanged, and the new root is written. Only then are the old chunks removed.
+"""
+
+import contextlib
+import json
+import math
+import re
+import time
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+import zarr
+from zarr.abc.store import Store
+from zarr.codecs import ZstdCodec
+from zarr.storage import MemoryStore, StorePath
+
+from dask_dimred.engine import stores
+from dask_dimred.engine.workers import Place, Witness
+from dask_dimred.errors import InputError, OutputExistsError, RunError
+from dask_dimred.io.catalog import read_json
+from dask_dimred.io.chunk_writer import Values, chunk_rows, write_chunks
+from dask_dimred.io.locations import Location, StorageOptions, check_apart, open_output
+from dask_dimred.version import __version__
+
+FORMAT_VERSION = 1
+
+_METADATA = "zarr.json"
+_CLAIM = ".dimred-writing"
+# Zarr refuses this root. With none at all, `zarr.open` would make an empty group and return it.
+_UNFINISHED = {
+    "zarr_format": 3,
+    "node_type": "group",
+    "dimred_unfinished": {"must_understand": True},
+}
+_BARE_GROUP_KEYS = {"zarr_format", "node_type"}
+# Long enough for a task that has just seen the claim to finish its one write.
+_STRAGGLER_SECONDS = 0.3
+
+
+def is_array_name(name: object) -> bool:
+    """Tell whether a name is safe as one part of a key."""
+    return isinstance(name, str) and re.fullmatch(r"(?!__)\w[\w -]*", name) is not None
+
+
+def check_finished(store: Store, root: str) -> None:
+    """Refuse to read an output that was never completed."""
+    if read_json(store, stores.join_keys(root, _METADATA)) == _UNFINISHED:
+        raise InputError(
+            f"{stores.address(store)} is unfinished: its run was killed, or is still going. Run "
+            "it again, or wait for it."
+        )
+
+
+def check_version(attributes: Mapping[str, Any], where: str) -> None:
+    version = attributes.get("dimred_format_version")
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{where} has format version {version}, and dask_dimred {__version__} knows version "
+            f"{FORMAT_VERSION}. Upgrade to the release that wrote it, "
+            f"{attributes.get('dimred_version')}, or a later one."
+        )
+
+
+def _encode(document: Mapping[str, Any]) -> bytes:
+    return json.dumps(document, indent=2, allow_nan=False).encode()
+
+
+def _listed_arrays(document: Mapping[str, Any] | None) -> list[str]:
+    attributes = (document or {}).get("attributes") or {}
+    return list(filter(is_array_name, attributes.get("dimred_arrays", ())))
+
+
+class Publication:
+    """A context in which arrays are added to a group, which appears if the context succeeds.
+
+    Parameters
+    ----------
+    kind : str
+        What the group is. Only a group of the same kind is ever replaced.
+    apart_from : (role, address) pairs
+        Places that the group must not overlap.
+    """
+
+    def __init__(
+        self,
+        location: Location,
+        kind: str,
+        *,
+        overwrite: bool,
+        storage_options: StorageOptions = None,
+        apart_from: Iterable[tuple[str, str]] = (),
+    ) -> None:
+        self._store = open_output(location, storage_options)
+        self.address = stores.address(self._store)
+        check_apart("output", self.address, apart_from)
+        self.attributes: dict[str, Any] = {}
+        self._kind, self._overwrite = kind, overwrite
+        self._token = uuid.uuid4().hex
+        self._added: dict[str, dict[str, Any]] = {}
+        self._tasks_ran = False
+        folder = stores.folder_of(stores.unwrap(self._store))
+        lineage = (folder, *folder.parents) if folder else ()
+        self._new_folders = [path for path in lineage if not path.exists()]
+
+    def __enter__(self) -> Self:
+        try:
+            self._old_root = stores.get(self._store, _METADATA)
+            root, dead_claim = read_json(self._store, _METADATA), read_json(self._store, _CLAIM)
+            self._check_replaceable(root, abandoned=dead_claim is not None)
+            self._touched = {*_listed_arrays(root), *_listed_arrays(dead_claim)}
+            self._claim(self._token)
+            if not _listed_arrays(root):
+                stores.put(self._store, _METADATA, _encode(_UNFINISHED))
+            self._sweep()
+        except OutputExistsError:
+            raise
+        except OSError as error:
+            self._remove_new_folders()
+            raise InputError(
+                f"Cannot write at {self.address}: {error}. Choose a place that you can write to."
+            ) from error
+        self.witness = Witness.of("output", self._store, _CLAIM)
+        return self
+
+    def _check_replaceable(self, root: dict[str, Any] | None, *, abandoned: bool) -> None:
+        attributes = (root or {}).get("attributes") or {}
+        if attributes.get("dimred_format") == self._kind:
+            if not self._overwrite:
+                raise OutputExistsError(
+                    f"{self.address} exists. Choose another path, or pass overwrite=True "
+                    "(--overwrite) to replace it."
+                )
+            check_version(attributes, self.address)
+            return
+        blank = root == _UNFINISHED or {k for k, v in (root or {}).items() if v} <= _BARE_GROUP_KEYS
+        # The temporary file of a first write that was killed ends in ".partial".
+        others = [name for name in stores.children(self._store, "") if name != _METADATA]
+        if not blank or not (abandoned or all(name.endswith(".partial") for name in others)):
+            raise OutputExistsError(
+                f"{self.address} exists, and is no {self._kind} that dask_dimred wrote, so it is "
+                "never replaced. Choose another path, or remove it yourself."
+            )
+
+    def _claim(self, token: str) -> None:
+        """Record who is writing, and which arrays the next run must clear if this one is killed."""
+        claim = {"run": token, "attributes": {"dimred_arrays": sorted(self._touched)}}
+        stores.put(self._store, _CLAIM, _encode(claim))
+
+    def _separator(self, name: str) -> str | None:
+        """Give the separator in the chunk keys of a published array; None for any other."""
+        if name not in _listed_arrays(read_json(self._store, _METADATA)):
+            return None
+        metadata = read_json(self._store, f"{name}/{_METADATA}") or {}
+        return metadata.get("chunk_key_encoding", {}).get("configuration", {}).get("separator", "/")
+
+    def _sweep(self) -> None:
+        """Remove whatever was written here that the present root does not point to."""
+        for name in self._touched:
+            separator = self._separator(name)
+            if separator is None:
+                stores.delete(self._store, f"{name}/{_METADATA}")
+                stores.delete_tree(self._store, name)
+            elif separator == ".":
+                stores.delete_tree(self._store, f"{name}/c")
+            else:
+                for child in stores.children(self._store, name):
+                    if child.startswith("c."):
+                        stores.delete(self._store, f"{name}/{child}")
+
+    def add(
+        self,
+        name: str,
+        values: Values,
+        dimensions: Sequence[str],
+        attributes: Mapping[str, Any] | None = None,
+        inputs: Sequence[Place] = (),
+    ) -> None:
+        """Write an array's chunks. Add the main array last: its metadata then appears last."""
+        if name not in self._touched and stores.children(self._store, name):
+            raise OutputExistsError(
+                f"{self.address} holds {name!r}, which dask_dimred did not write. Move it away, or "
+                "choose another path."
+            )
+        self._check_claim()
+        self._touched.add(name)
+        self._claim(self._token)
+        separator = "." if self._separator(name) == "/" else "/"
+        scratch_metadata = MemoryStore()
+        draft = zarr.create_array(
+            scratch_metadata,
+            shape=values.shape,
+            dtype=str if values.dtype.kind in "OSTU" else values.dtype.newbyteorder("="),
+            chunks=(chunk_rows(values), *values.shape[1:]),
+            compressors=ZstdCodec(checksum=True),
+            # A reader that holds on to replaced metadata then gets NaN, and not plausible zeros.
+            fill_value=np.nan if values.dtype.kind == "f" else None,
+            chunk_key_encoding={"name": "default", "separator": separator},  # type: ignore[arg-type]
+            dimension_names=dimensions,
+            attributes=dict(attributes or {}),
+            zarr_format=3,
+        )
+        at, config = StorePath(self._store, name), {"write_empty_chunks": True}
+        target = zarr.Array(zarr.AsyncArray(draft.metadata, at, config))  # type: ignore[call-overload]
+        self._tasks_ran |= not isinstance(values, np.ndarray)
+        write_chunks(target, values, [self.witness, *inputs])
+
+        indices = range(math.ceil(values.shape[0] / target.chunks[0]))
+        keys = {target.metadata.encode_chunk_key((i,) + (0,) * (values.ndim - 1)) for i in indices}
+        if lost := keys.difference(stores.keys_under(self._store, name)):
+            raise RunError(
+                f"{len(lost)} of the {len(keys)} chunks that the workers wrote are not in "
+                f"{self.address}. Write to storage that the workers share with this process."
+            )
+        self._added[name] = read_json(scratch_metadata, _METADATA) or {}
+
+    def _check_claim(self) -> None:
+        if not self.witness.is_visible():
+            raise RunError(f"Another run has taken over {self.address}. Give each its own output.")
+
+    def _install(self, arrays: Mapping[str, bytes | None], root: bytes, out: Sequence[str]) -> None:
+        stores.put(self._store, _METADATA, _encode(_UNFINISHED))
+        for name in reversed(out):
+            stores.delete(self._store, f"{name}/{_METADATA}")
+        for name, metadata in arrays.items():
+            if metadata is not None:
+                stores.put(self._store, f"{name}/{_METADATA}", metadata)
+        stores.put(self._store, _METADATA, root)
+
+    def _publish(self) -> None:
+        self._check_claim()
+        root = {
+            "zarr_format": 3,
+            "node_type": "group",
+            "attributes": {
+                "dimred_format": self._kind,
+                "dimred_format_version": FORMAT_VERSION,
+                "dimred_version": __version__,
+                "dimred_arrays": list(self._added),
+                **self.attributes,
+            },
+            "consolidated_metadata": {
+                "kind": "inline",
+                "must_understand": False,
+                "metadata": self._added,
+            },
+        }
+        new = {name: _encode(metadata) for name, metadata in self._added.items()}
+        old_names = _listed_arrays(read_json(self._store, _METADATA))
+        old = {name: stores.get(self._store, f"{name}/{_METADATA}") for name in old_names}
+        try:
+            self._install(new, _encode(root), out=old_names)
+        except BaseException:
+            if self._old_root and old_names:
+                self._install(old, self._old_root, out=list(new))
+            raise
+
+    def _abandon(self) -> None:
+        if not self.witness.is_visible():
+            return
+        self._claim("abandoned")  # from here on, tasks that are still running refuse to write
+        if self._tasks_ran:
+            time.sleep(_STRAGGLER_SECONDS)
+        self._sweep()
+        if not _listed_arrays(read_json(self._store, _METADATA)):
+            if self._old_root is None:
+                stores.delete(self._store, _METADATA)
+            else:
+                stores.put(self._store, _METADATA, self._old_root)
+        stores.delete(self._store, _CLAIM)
+        self._remove_new_folders()
+
+    def _remove_new_folders(self) -> None:
+        for folder in self._new_folders:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        published = False
+        try:
+            if error is None:
+                self._publish()
+                published = True
+        finally:
+            # A failure here must not hide the outcome. The claim tells the next run what is left.
+            with contextlib.suppress(OSError):
+                if published:
+                    self._sweep()
+                    stores.delete(self._store, _CLAIM)
+                else:
+                    self._abandon()

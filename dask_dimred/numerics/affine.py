@@ -1,0 +1,56 @@
+"""Fitted maps that are applied to one block at a time."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from dask_dimred.numerics.blocks import Array, Block, Tiling, result_dtype, spans, sparse_spans
+
+
+def project(
+    block: Block,
+    columns: slice,
+    tile_bytes: int,
+    weights: Array,
+    centre: Array | None = None,
+    offset: Array | None = None,
+) -> Array:
+    """Give the share of `(X - centre) @ weights + offset` from a block that holds `columns`."""
+    dtype = result_dtype(block.dtype)
+    # Without centring, float32 products of data far from the origin lose their detail.
+    tiling = Tiling(np.float64 if centre is None else dtype, tile_bytes)
+    weights = weights[columns]
+    centre = np.zeros(weights.shape[0]) if centre is None else centre[columns]
+    width = weights.shape[1]
+    out = np.empty((block.shape[0], width), dtype)
+    if sp.issparse(block):
+        shift = centre @ weights
+        for rows in sparse_spans(block, tile_bytes, width):
+            out[rows] = block[rows].astype(np.float64) @ weights - shift
+    else:
+        near = centre.astype(tiling.dtype)
+        shift = (centre - near) @ weights
+        weights = weights.astype(tiling.dtype, copy=False)
+        for rows in spans(block.shape[0], tiling.rows(max(weights.shape))):
+            out[rows] = np.subtract(block[rows], near, dtype=tiling.dtype) @ weights - shift
+    if offset is not None and columns.start == 0:
+        out += offset
+    return out
+
+
+def rescale(
+    block: Block, columns: slice, tile_bytes: int, centre: Array, factor: Array, offset: Array
+) -> Block:
+    """Give `(X - centre) * factor + offset` for a block that holds `columns`.
+
+    A sparse block is only multiplied by `factor`.
+    """
+    dtype = result_dtype(block.dtype)
+    centre, factor, offset = centre[columns], factor[columns], offset[columns]
+    if sp.issparse(block):
+        scaled = block.astype(dtype, copy=True)
+        scaled.data *= factor[scaled.indices]
+        return scaled
+    out = np.empty(block.shape, dtype)
+    for rows in spans(block.shape[0], Tiling(np.float64, tile_bytes).rows(block.shape[1])):
+        out[rows] = (block[rows] - centre) * factor + offset
+    return out

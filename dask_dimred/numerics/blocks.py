@@ -1,0 +1,84 @@
+"""Blocks, dense or sparse, and the small tiles in which they are processed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Block: TypeAlias = Any  # a 2-D NumPy array or a SciPy CSR array
+
+# Sums inside a tile run in the working precision, so their length bounds the rounding error.
+_MAX_TILE_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The precision of the arithmetic on a tile, and the most bytes that a tile takes."""
+
+    dtype: type[np.floating[Any]]
+    nbytes: int
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    def rows(self, width: int) -> int:
+        """Count the rows of `width` values that make one tile."""
+        return int(np.clip(self.nbytes // (width * self.itemsize), 1, _MAX_TILE_ROWS))
+
+
+def result_dtype(dtype: DTypeLike) -> type[np.floating[Any]]:
+    """Give the type of results: float32 stays float32, and all else becomes float64."""
+    return np.float32 if np.dtype(dtype).type is np.float32 else np.float64
+
+
+def as_block(values: Any) -> Block:
+    """Bring a chunk into one of the two forms that the kernels take, leaving it unchanged."""
+    if not sp.issparse(values):
+        if np.ma.is_masked(values):
+            return values.astype(result_dtype(values.dtype)).filled(np.nan)
+        return np.asarray(values)
+    block = sp.csr_array(values)
+    if not block.has_canonical_format:
+        block = block.copy()
+        block.sum_duplicates()
+    return block
+
+
+def dense(block: Block) -> Array:
+    """Give the values of a block that is known to be small."""
+    return block.toarray() if sp.issparse(block) else block
+
+
+def join(pieces: Sequence[Block], axis: int) -> Block:
+    """Concatenate blocks, keeping sparse ones sparse."""
+    if len(pieces) == 1:
+        return pieces[0]
+    if any(sp.issparse(piece) for piece in pieces):
+        stack = sp.hstack if axis else sp.vstack
+        return stack([sp.csr_array(piece) for piece in pieces], format="csr")
+    return np.concatenate(pieces, axis=axis)
+
+
+def spans(length: int, step: int) -> Iterator[slice]:
+    """Cut `range(length)` into slices of `step`."""
+    for start in range(0, length, step):
+        yield slice(start, min(start + step, length))
+
+
+def sparse_spans(block: Block, nbytes: int, width: int) -> Iterator[slice]:
+    """Cut the rows of a CSR block into runs of about `nbytes`.
+
+    A run is charged, in float64, for its stored values and for `width` results in each row.
+    """
+    n_rows = block.shape[0]
+    cost = 8 * (block.indptr.astype(np.int64) + width * np.arange(n_rows + 1))
+    start = 0
+    while start < n_rows:
+        stop = max(start + 1, int(np.searchsorted(cost, cost[start] + nbytes, side="right")) - 1)
+        yield slice(start, stop)
+        start = stop

@@ -1,0 +1,59 @@
+"""Inner products between rows, summed over blocks of columns that each hold every row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from dask_dimred.numerics.blocks import Array, Block, Tiling, dense, spans
+from dask_dimred.numerics.moments import Moments, centre, column_squares, side_by_side
+
+
+def _centred_tiles(block: Block, tiling: Tiling, scale: bool) -> Iterator[tuple[Array, Moments]]:
+    """Yield runs of columns, centred and perhaps standardised, with their raw moments."""
+    n_rows, width = block.shape
+    block = block.tocsc() if sp.issparse(block) else block
+    for columns in spans(width, tiling.rows(n_rows)):
+        values = dense(block[:, columns])
+        tile = np.empty(values.shape, tiling.dtype)
+        mean = centre(values, tile)
+        moments = Moments(n_rows, mean, column_squares(tile).astype(np.float64))
+        if scale:
+            tile /= moments.scale().astype(tiling.dtype)
+        yield tile, moments
+
+
+@dataclass(frozen=True)
+class Gram:
+    """`Xc @ Xc.T` and `Xc @ mean` for the centred columns `Xc`."""
+
+    matrix: Array
+    along_mean: Array
+
+    def merge(self, other: "Gram") -> "Gram":
+        return Gram(self.matrix + other.matrix, self.along_mean + other.along_mean)
+
+
+def gram(block: Block, tiling: Tiling, scale: bool) -> tuple[Gram, Moments]:
+    """Form a block's share of the Gram matrix, and measure its columns."""
+    n_rows = block.shape[0]
+    matrix, along_mean = np.zeros((n_rows, n_rows)), np.zeros(n_rows)
+    product = np.empty((n_rows, n_rows), tiling.dtype)
+    parts = []
+    for tile, moments in _centred_tiles(block, tiling, scale):
+        matrix += np.matmul(tile, tile.T, out=product)
+        along_mean += tile @ moments.mean.astype(tiling.dtype)
+        parts.append(moments)
+    return Gram(matrix, along_mean), side_by_side(parts)
+
+
+def merge_grams(first: tuple[Gram, Moments], second: tuple[Gram, Moments]) -> tuple[Gram, Moments]:
+    """Merge the results of `gram` for two neighbouring blocks."""
+    return first[0].merge(second[0]), side_by_side([first[1], second[1]])
+
+
+def loadings(block: Block, tiling: Tiling, scale: bool, left: Array) -> Array:
+    """Give `left.T @ Xc` for a block of columns and n x k left singular vectors."""
+    left = left.astype(tiling.dtype)
+    return np.hstack([left.T @ tile for tile, _ in _centred_tiles(block, tiling, scale)])

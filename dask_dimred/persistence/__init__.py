@@ -1,0 +1,5 @@
+"""Saving and loading fitted models."""
+
+from dask_dimred.persistence.models import load_model, save_model
+
+__all__ = ["load_model", "save_model"]

@@ -1,0 +1,108 @@
+"""Models as Zarr groups."""
+
+import json
+import zlib
+from functools import partial
+from typing import Any
+
+import numpy as np
+from zarr.abc.store import Store
+
+from dask_dimred.engine import stores
+from dask_dimred.errors import InputError
+from dask_dimred.io.catalog import open_array, read_node
+from dask_dimred.io.locations import Location, StorageOptions, open_input
+from dask_dimred.io.publication import Publication, check_finished, check_version, is_array_name
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.persistence.records import from_record, to_record
+
+KIND = "model"
+
+
+def _checksum(values: Array) -> int:
+    """Sum the values and not their chunks: an absent chunk would read as the fill value."""
+    if values.dtype.kind == "O":
+        return zlib.crc32(json.dumps(values.tolist()).encode())
+    return zlib.crc32(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+
+
+def add_model(output: Publication, model: Any) -> None:
+    """Put a fitted model into an open publication."""
+    arrays: dict[str, Array] = {}
+    output.attributes["dimred_model"] = to_record(model, arrays)
+    for name, values in arrays.items():
+        dimensions = [f"{name}axis{axis}" for axis in range(values.ndim)]
+        output.add(name, values, dimensions, {"crc32": _checksum(values)})
+
+
+def save_model(
+    model: Any, store: Location, *, overwrite: bool = False, storage_options: StorageOptions = None
+) -> None:
+    """Save a fitted model as a versioned Zarr group, without pickle.
+
+    Parameters
+    ----------
+    model : estimator
+        One of this library's, or a scikit-learn `Pipeline` of them.
+    store : path, URL or Zarr store
+    overwrite : bool, default=False
+        Replace an earlier model. Nothing else is ever replaced.
+    storage_options : dict, optional
+        Passed to fsspec for a URL.
+
+    Examples
+    --------
+    >>> import zarr
+    >>> from dask_dimred import PCA
+    >>> store = zarr.storage.MemoryStore()
+    >>> save_model(PCA(n_components=1).fit([[0, 0], [3, 4]]), store)
+    >>> load_model(store).components_.round(6)
+    array([[0.6, 0.8]])
+    """
+    with Publication(store, KIND, overwrite=overwrite, storage_options=storage_options) as output:
+        add_model(output, model)
+
+
+def _load_array(store: Store, root: str, name: str) -> Array:
+    node = read_node(store, stores.join_keys(root, name)) if is_array_name(name) else None
+    if node is None:
+        raise ValueError(f"the array {name!r} is missing")
+    values = np.asarray(open_array(store, node)[...])
+    values = values.astype(object) if values.dtype.kind == "T" else values
+    if _checksum(values) != node.attributes["crc32"]:
+        raise ValueError(f"the array {name!r} does not match its checksum")
+    return values
+
+
+def load_model(store: Location, *, storage_options: StorageOptions = None) -> Any:
+    """Load a model that `save_model` wrote. No code from the store is run.
+
+    Parameters
+    ----------
+    store : path, URL or Zarr store
+        A folder, or a zip of one.
+    storage_options : dict, optional
+        Passed to fsspec for a URL.
+
+    Returns
+    -------
+    estimator
+        Fitted, and independent of the store from here on.
+    """
+    opened, root = open_input(store, storage_options)
+    where = stores.address(opened)
+    check_finished(opened, root)
+    node = read_node(opened, root)
+    if node is None or node.attributes.get("dimred_format") != KIND:
+        raise InputError(
+            f"{where} is not a saved model. Give a store that save_model or --model wrote."
+        )
+    check_version(node.attributes, where)
+    try:
+        return from_record(node.attributes["dimred_model"], partial(_load_array, opened, root))
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"The model in {where} is damaged: {error}. Restore it, or fit and save it again."
+        ) from error
