@@ -173,13 +173,16 @@ def _cut_in_memory(
 
 
 def _runs(sizes: Sequence[Any], limit: float) -> list[range]:
-    """Group neighbouring chunks up to `limit`. Those of unknown size stay alone."""
-    starts, filled = [0], sizes[0]
-    for index in range(1, len(sizes)):
-        filled += sizes[index]
-        if not filled <= limit or (index - starts[-1] >= _MAX_CHUNKS_IN_BLOCK and limit < math.inf):
+    """Group neighbouring chunks up to `limit`, with empty ones in a neighbour's group."""
+    if limit == math.inf:
+        return [range(len(sizes))]
+    starts, filled = [0], 0
+    for index, size in enumerate(sizes):
+        full = filled + size > limit or index - starts[-1] >= _MAX_CHUNKS_IN_BLOCK
+        if full and filled and size:
             starts.append(index)
-            filled = sizes[index]
+            filled = 0
+        filled += size
     return [range(start, stop) for start, stop in itertools.pairwise([*starts, len(sizes)])]
 
 
@@ -200,7 +203,9 @@ def _cut_dask(
     else:
         stripes = _runs(columns, math.inf if direction == "rows" else values / tallest)
         widest = max(sum(columns[j] for j in stripe) for stripe in stripes)
-        bands = _runs(rows, -1 if keep_rows else values / widest)
+        bands = [range(i, i + 1) for i in range(len(rows))]
+        if not keep_rows and matrix.n_rows is not None:
+            bands = _runs(rows, values / widest)
     heights = tuple(sum(rows[i] for i in band) for band in bands)
     widths = tuple(sum(columns[j] for j in stripe) for stripe in stripes)
 

@@ -10,10 +10,9 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode
 
 from dask_dimred.engine.stored import StoredMatrix, witness_of
+from dask_dimred.engine.supplies import DESCRIPTION
 from dask_dimred.engine.workers import Witness
 from dask_dimred.numerics.blocks import Array
-
-_LAYER = "source-"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +60,7 @@ def describe(array: da.Array, source: Source) -> da.Array:
     or a pickle, is dropped before anything runs, and no longer applies once an operation has
     made another array of this one.
     """
-    name = _LAYER + array.name
+    name = DESCRIPTION + array.name
     layers = {name: MaterializedLayer({name: DataNode(name, source)}), **array.dask.layers}
     graph = HighLevelGraph(layers, {name: set(), **array.dask.dependencies})
     return da.Array(graph, array.name, array.chunks, meta=array._meta)
@@ -76,7 +75,7 @@ def _held_by(graph: HighLevelGraph, name: str) -> object:
 
 def source_of(array: da.Array) -> Source:
     """Give the description of an array. That of a plain one only lists the stores it reads."""
-    own = _held_by(array.dask, _LAYER + array.name)
+    own = _held_by(array.dask, DESCRIPTION + array.name)
     if isinstance(own, Source):
         return own
     origin = _held_by(array.dask, f"original-{array.name}")  # of `da.from_zarr`, untouched

@@ -11,6 +11,9 @@ from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 
 from dask_dimred.numerics.blocks import Block, as_block, join
 
+# Starts the name of a layer that describes an array, and that no task needs.
+DESCRIPTION = "source-"
+
 
 class Cell(NamedTuple):
     """The place of a block: its band of rows, its stripe of columns, and their ranges.
@@ -55,6 +58,7 @@ def with_layer(name: str, tasks: Iterable[GraphNode], *below: HighLevelGraph) ->
     layers = {**base.layers, name: {task.key: task for task in tasks}}
     # Naming the inner layers too would stop Dask from fusing them.
     tops = {layer for layer, users in base.dependents.items() if not users}
+    tops = {layer for layer in tops if not layer.startswith(DESCRIPTION)}
     return HighLevelGraph(layers, {**base.dependencies, name: tops})
 
 

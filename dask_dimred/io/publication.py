@@ -116,9 +116,9 @@ class Publication:
             root, dead_claim = read_json(self._store, _METADATA), read_json(self._store, _CLAIM)
             self._check_replaceable(root, abandoned=dead_claim is not None)
             self._touched = {*_listed_arrays(root), *_listed_arrays(dead_claim)}
-            self._claim(self._token)
             if not _listed_arrays(root):
                 stores.put(self._store, _METADATA, _encode(_UNFINISHED))
+            self._claim(self._token)
             self._sweep()
         except OutputExistsError:
             raise
@@ -269,12 +269,12 @@ class Publication:
         if self._tasks_ran:
             time.sleep(_STRAGGLER_SECONDS)
         self._sweep()
+        stores.delete(self._store, _CLAIM)
         if not _listed_arrays(read_json(self._store, _METADATA)):
             if self._old_root is None:
                 stores.delete(self._store, _METADATA)
             else:
                 stores.put(self._store, _METADATA, self._old_root)
-        stores.delete(self._store, _CLAIM)
         self._remove_new_folders()
 
     def _remove_new_folders(self) -> None:

@@ -26,9 +26,11 @@ SOLVERS: dict[str, Callable[[Problem], Proposal]] = {
 # Decoding one value takes about as long as this many operations of a matrix product.
 _FLOPS_PER_READ = 200
 # An exact solver is worth this many times the cost of an approximate one, and any cost below
-# `_NEGLIGIBLE_FLOPS`, which is a fraction of a second. Below that, float32 saves nothing either.
+# `_NEGLIGIBLE_FLOPS`, which is a fraction of a second.
 _PRICE_OF_APPROXIMATION = 2
 _NEGLIGIBLE_FLOPS = 1e10
+# Float32 products are twice as fast, which is worth their rounding only in work of this size.
+_FLOAT32_FLOPS = 5e10
 # Up to this width, rows that have not been counted go straight to the covariance.
 _NARROW = 2000
 
@@ -118,6 +120,6 @@ def solver_stages(problem: Problem, solver: str) -> list[Stage]:
     matrix = problem.matrix
     if matrix.dtype == np.float32 and solver != "full":
         flops = SOLVERS[solver](problem).flops
-        if flops > _NEGLIGIBLE_FLOPS or (matrix.n_rows is None and matrix.n_features > 100):
+        if flops > _FLOAT32_FLOPS or (matrix.n_rows is None and matrix.n_features > 100):
             problem = replace(problem, precision=np.float32)
     return _stages(problem, solver)

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BENCH_VENV ?= .venv-benchmarks
+
+.PHONY: demo test lint benchmarks
+
+demo: $(VENV)/.ready
+	$(VENV)/bin/dask-dimred demo
+
+test: $(VENV)/.ready
+	$(VENV)/bin/python -m pytest $(ARGS)
+
+lint: $(VENV)/.ready
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+benchmarks: $(BENCH_VENV)/.ready
+	$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
+
+# The peers get an environment of their own, because they hold some packages back.
+$(VENV)/.ready: EXTRA = dev
+$(BENCH_VENV)/.ready: EXTRA = benchmarks
+%/.ready: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet --editable ".[$(EXTRA)]"
+	touch $@

@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+
+import dask
+import pytest
+from distributed import Client
+from hypothesis import settings
+
+from tests.support.clusters import local_cluster
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path_factory):
+    """The folder that holds this test's scratch files."""
+    folder = tmp_path_factory.mktemp("scratch")
+    with dask.config.set({"dimred.scratch": str(folder)}):
+        yield folder
+
+
+@pytest.fixture
+def small_blocks():
+    """Keep small chunks from being merged into one block, so that tests cross block borders."""
+    with dask.config.set({"dimred.block-size": 1000}):
+        yield
+
+
+@pytest.fixture
+def budget():
+    """Call this with the bytes that one task may use."""
+    with dask.config.set({"num_workers": 2, "dimred.memory-limit": None}):
+        yield lambda nbytes: dask.config.set({"dimred.memory-limit": 2 * nbytes})
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with local_cluster(2) as running:
+        yield running
+
+
+@pytest.fixture
+def client(cluster):
+    """An active client of two worker processes."""
+    with Client(cluster.scheduler_address) as active:
+        yield active
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("DIMRED_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("DIMRED_TEST_DATA does not name a folder with the real stores")
+    return Path(folder)

@@ -1,0 +1,104 @@
+"""The randomized solver, on data large enough that it must iterate."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
+
+import dask_dimred as ddr
+from tests.support.data import power_law
+
+
+@pytest.fixture(scope="module")
+def values():
+    return power_law(1500, 700) + 3
+
+
+@pytest.fixture(scope="module")
+def covariance(values):
+    return np.cov(values.T)
+
+
+@pytest.fixture(scope="module")
+def exact(covariance):
+    return np.linalg.eigvalsh(covariance)[::-1]
+
+
+def fit(X, n_components=20, **options):
+    return ddr.PCA(n_components, svd_solver="randomized", random_state=0, **options).fit(X)
+
+
+def true_residual(model, covariance):
+    vectors, variances = model.components_, model.explained_variance_
+    misfit = vectors @ covariance - variances[:, None] * vectors
+    return np.max(np.linalg.norm(misfit, axis=1) / variances)
+
+
+@pytest.mark.parametrize(("tol", "most_passes"), [(1e-2, 6), (1e-5, 10), (1e-11, 20)])
+def test_the_reported_residual_meets_tol_and_bounds_the_true_one(
+    values, covariance, exact, tol, most_passes
+):
+    model = fit(values, tol=tol)
+    assert true_residual(model, covariance) <= model.residual_ <= tol
+    assert_allclose(model.explained_variance_, exact[:20], rtol=max(tol**2, 1e-12))
+    assert model.n_passes_ == model.n_iter_ <= most_passes
+
+
+def test_stopping_short_warns_and_reports_how_short(values, covariance, exact):
+    with pytest.warns(ddr.QualityWarning, match="did not converge: after 2 passes") as caught:
+        model = fit(values, max_iter=2)
+    assert issubclass(caught[0].category, ConvergenceWarning)
+    assert caught[0].filename == __file__
+    assert 0.01 < true_residual(model, covariance) <= model.residual_
+    assert np.abs(model.explained_variance_ / exact[:20] - 1).max() > 0.01
+
+
+def test_a_threshold_grows_the_block_until_it_is_reached(values, exact):
+    expected = np.searchsorted(np.cumsum(exact) / exact.sum(), 0.7) + 1
+    assert expected > 64
+    assert fit(values, 0.7).n_components_ == expected
+
+
+def test_a_threshold_out_of_reach_warns(values):
+    with pytest.warns(ddr.QualityWarning, match="did not converge"):
+        model = fit(values, 0.9, max_iter=2)
+    assert model.explained_variance_ratio_.sum() < 0.9
+
+
+def test_one_seed_gives_one_answer_to_rounding_and_another_seed_does_not(values):
+    expected = fit(values).components_
+    with dask.config.set({"dimred.block-size": "300kB"}):
+        for X in (da.from_array(values, (130, 300)), sp.csr_array(values)):
+            assert_allclose(fit(X).components_, expected, atol=1e-9)
+    other = ddr.PCA(20, svd_solver="randomized", random_state=1).fit(values)
+    assert 1e-9 < np.abs(other.components_ - expected).max() < 1e-2
+
+
+def test_the_seed_that_was_drawn_is_recorded(values):
+    drawn = ddr.PCA(3, svd_solver="randomized").fit(values)
+    again = ddr.PCA(3, svd_solver="randomized", random_state=drawn.seed_).fit(values)
+    assert_allclose(again.components_, drawn.components_, atol=1e-13)
+
+
+def test_a_flat_spectrum_converges_through_restarts():
+    noise = np.random.default_rng(0).normal(size=(900, 600))
+    model = fit(noise, 10, tol=1e-4)
+    assert model.n_iter_ > 8
+    assert_allclose(model.explained_variance_, np.linalg.eigvalsh(np.cov(noise.T))[:-11:-1], 1e-6)
+
+
+def test_one_huge_direction_does_not_hide_the_rest(values):
+    lopsided = values.copy()
+    lopsided[:, 0] *= 1e5
+    exact = np.linalg.svd(lopsided - lopsided.mean(axis=0), compute_uv=False)[:20]
+    assert_allclose(fit(lopsided).singular_values_, exact, rtol=1e-3)
+
+
+def test_scaling_takes_one_more_pass(values):
+    model = fit(values, scale=True)
+    assert model.n_passes_ == model.n_iter_ + 1
+    exact = np.linalg.eigvalsh(np.corrcoef(values.T))[:-21:-1] * 1500 / 1499
+    assert_allclose(model.explained_variance_, exact, rtol=1e-4)

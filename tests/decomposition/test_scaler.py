@@ -1,0 +1,46 @@
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from sklearn import decomposition, preprocessing
+from sklearn.pipeline import make_pipeline
+
+import dask_dimred as ddr
+from tests.support.data import counts, decaying, sparse_blocks
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("with_mean", [True, False])
+@pytest.mark.parametrize("with_std", [True, False])
+def test_every_option_matches_scikit_learn_and_can_be_undone(with_mean, with_std):
+    values, options = decaying(), {"with_mean": with_mean, "with_std": with_std}
+    ours = ddr.StandardScaler(**options).fit(da.from_array(values, (35, 5)))
+    theirs = preprocessing.StandardScaler(**options).fit(values)
+    assert_allclose(ours.transform(values), theirs.transform(values), atol=1e-12)
+    assert_allclose(ours.inverse_transform(ours.transform(values)), values, atol=1e-12)
+    assert ours.n_samples_seen_ == 120
+    if with_std:
+        assert_allclose(ours.var_, theirs.var_)
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csr_matrix])
+def test_sparse_data_stay_sparse_in_their_own_class(kind):
+    scaler = ddr.StandardScaler(with_mean=False)
+    lazy = scaler.fit_transform(sparse_blocks(counts(), (35, 12), kind))
+    for result in (scaler.transform(kind(counts())), lazy.blocks[0].compute()):
+        assert type(result) is kind
+    assert lazy.compute().nnz == np.count_nonzero(counts())
+
+
+def test_centring_sparse_data_is_refused_in_fit_and_in_transform():
+    for call in (ddr.StandardScaler().fit, ddr.StandardScaler().fit(counts()).transform):
+        with pytest.raises(ddr.InputError, match="with_mean=False"):
+            call(sp.csr_array(counts()))
+
+
+def test_a_pipeline_with_pca_stays_lazy():
+    Z = make_pipeline(ddr.StandardScaler(), ddr.PCA(3)).fit_transform(da.from_array(decaying(), 35))
+    theirs = make_pipeline(preprocessing.StandardScaler(), decomposition.PCA(3))
+    assert isinstance(Z, da.Array)
+    assert_allclose(Z.compute(), theirs.fit_transform(decaying()), atol=1e-9)

@@ -1,0 +1,166 @@
+"""Cutting matrices into blocks, within a budget."""
+
+import gc
+import math
+import tracemalloc
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import threadpoolctl
+import zarr
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from zarr.storage import LocalStore
+
+import dask_dimred as ddr
+from dask_dimred.engine.budget import Budget, current_budget
+from dask_dimred.engine.copying import through_copy
+from dask_dimred.engine.folding import Kernel
+from dask_dimred.engine.grid import cut
+from dask_dimred.engine.matrix import as_matrix
+from dask_dimred.engine.passes import run_pass
+from dask_dimred.engine.sampling import sample_indices, take_rows
+from dask_dimred.engine.stages import run_stages
+from dask_dimred.numerics.blocks import dense
+from tests.support.data import counts, decaying, masked, sparse_blocks, stored
+from tests.support.stores import WatchedStore
+
+ROOMY = Budget(10**9, 10**9, 2, "a test")
+
+
+@given(
+    chunks=st.tuples(st.integers(1, 30), st.integers(1, 9)),
+    direction=st.sampled_from(["rows", "columns"]),
+    sparse=st.booleans(),
+    copied=st.booleans(),
+    nbytes=st.integers(1, 3000),
+)
+def test_blocks_cover_the_matrix_in_order(chunks, direction, sparse, copied, nbytes):
+    values = counts(30, 9)
+    matrix = as_matrix(sparse_blocks(values, chunks) if sparse else stored(values, {}, chunks))
+    with dask.config.set({"dimred.block-size": nbytes}):
+        grid = cut(matrix, ROOMY, direction)
+        if copied:
+            grid = through_copy(matrix, ROOMY, direction, 0, nbytes)
+        run_stages(grid.stages, ROOMY)
+    blocks = run_pass(grid, Kernel("list", lambda block: [dense(block)], list.__add__)).result
+    assert_array_equal(np.concatenate(blocks, axis=int(direction == "columns")), values)
+
+
+@pytest.mark.parametrize(
+    ("solver", "shape", "chunks", "passes"),
+    [("covariance_eigh", (4000, 30), (4000, 1), 2), ("gram", (30, 4000), (1, 4000), 3)],
+)
+def test_chunks_that_run_the_other_way_are_read_once_into_scratch(
+    solver, shape, chunks, passes, budget, scratch, tmp_path
+):
+    values = decaying(*shape)
+    expected = ddr.PCA(3).fit_transform(values)
+    stored(values, tmp_path / "x.zarr", chunks)
+    watched = WatchedStore(LocalStore(tmp_path / "x.zarr", read_only=True))
+    budget(800_000)
+    model = ddr.PCA(3, svd_solver=solver).fit(zarr.open_array(watched, mode="r"))
+    assert model.n_passes_ == passes
+    assert set(watched.reads.values()) == {1}
+    assert not list(scratch.iterdir())
+    assert_allclose(model.transform(ddr.open_matrix(watched)).compute(), expected, atol=1e-9)
+
+
+def test_a_lazy_result_keeps_its_scratch_copy_for_as_long_as_it_lives(budget, scratch):
+    values = decaying(4000, 30, ratio=0.9)
+    expected = ddr.PCA(20).fit_transform(values)
+    budget(800_000)
+    Z = ddr.PCA(20).fit_transform(stored(values, {}, (4000, 1)))[::2]
+    gc.collect()
+    assert_allclose(Z.compute(), expected[::2], atol=1e-9)
+    assert list(scratch.iterdir())
+    del Z
+    gc.collect()
+    assert not list(scratch.iterdir())
+
+
+def test_inverse_transform_splits_blocks_that_would_grow_too_large():
+    model = ddr.PCA(2).fit(decaying(50, 400))
+    scores = np.random.default_rng(0).normal(size=(1000, 2))
+    with dask.config.set({"dimred.block-size": 320_000}):
+        for Z in (da.from_array(scores, -1), stored(scores, {}, (1000, 2))):
+            X = model.inverse_transform(Z)
+            assert X.chunksize == (100, 400)
+            assert_allclose(X.compute(), model.inverse_transform(scores))
+
+
+def test_a_shard_too_large_for_the_budget_is_read_in_parts(budget):
+    values = decaying(4000, 30)
+    expected = ddr.PCA(3).fit(values).components_
+    budget(500_000)
+    model = ddr.PCA(3).fit(stored(values, {}, (100, 30), shards=(4000, 30)))
+    assert model.n_passes_ == 1
+    assert_allclose(model.components_, expected, atol=1e-9)
+
+
+def test_a_store_of_100_000_tiny_chunks_makes_a_small_graph(tmp_path):
+    array = zarr.create_array(tmp_path, shape=(100_000, 4), chunks=(1, 4), dtype="f8")
+    array[:50] = decaying(50, 4)
+    sizes = []
+
+    def counting(graph, keys, **options):
+        sizes.append(len(graph))
+        return dask.get(graph, keys, **options)
+
+    with dask.config.set({"dimred.absent-chunks": "ignore"}):
+        X = ddr.open_matrix(tmp_path)
+    with dask.config.set(scheduler=counting):
+        model = ddr.PCA(2).fit(X)
+    assert model.n_samples_ == 100_000
+    assert max(*sizes, len(X.dask), len(model.transform(X).dask)) < 100
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "randomized", "full", "gram"])
+def test_a_sparse_block_is_never_dense(solver, budget):
+    shape = (100, 60_000) if solver == "gram" else (60_000, 100)
+    block = sp.random_array(shape, density=0.01, format="csr", rng=0)
+    X = da.from_array(block, chunks=-1, asarray=False)
+    budget(20e6)
+    tracemalloc.start()
+    try:
+        ddr.PCA(2, svd_solver=solver, random_state=0).fit_transform(X).compute()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * math.prod(shape) / 4
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_one_seed_gives_one_sample_under_any_chunking():
+    values, indices = counts(), sample_indices(120, 17, seed=3)
+    assert len(set(indices)) == 17
+    assert set(indices) != set(sample_indices(120, 17, seed=4))
+    forms = [values, da.from_array(values, (7, 5)), masked(values), stored(values, {}, (120, 1))]
+    for X in [*forms, sparse_blocks(values, (35, 5))]:
+        stage = take_rows(as_matrix(X), ROOMY, indices, np.empty(0, int))
+        assert_array_equal(dense(run_stages([stage], ROOMY)[stage.name]), values[indices])
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_a_sample_reads_only_the_blocks_that_it_needs(tmp_path):
+    stored(decaying(), tmp_path, (10, 12))
+    watched = WatchedStore(LocalStore(tmp_path, read_only=True))
+    matrix = as_matrix(ddr.open_matrix(watched))
+    take_rows(matrix, ROOMY, np.array([9, 10, 11, 119]), np.empty(0, int)).run({})
+    assert sorted(watched.reads) == ["c/0/0", "c/1/0", "c/11/0"]
+
+
+def test_tasks_get_one_blas_thread_and_the_caller_gets_its_own_back():
+    def threads(*_):
+        pools = threadpoolctl.threadpool_info()
+        return max(pool["num_threads"] for pool in pools if pool["user_api"] == "blas")
+
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = threads()
+        grid = cut(as_matrix(da.ones((4, 2))), current_budget(lazy=True), "rows")
+        assert run_pass(grid, Kernel("threads", threads, max)).result == 1
+        assert threads() == before

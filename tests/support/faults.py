@@ -1,0 +1,33 @@
+"""Ways to make one worker differ from the client. They run on the worker."""
+
+import os
+
+from dask_dimred import version
+from dask_dimred.engine import stores, workers
+from dask_dimred.engine.scratch import Scratch
+
+_ORIGINALS = (version.__version__, stores.get, Scratch.is_visible)
+
+
+def pretend_version(number):
+    version.__version__ = workers.__version__ = number
+
+
+def hide(folder):
+    """Act as a machine on which `folder` is not mounted."""
+    _, get, is_visible = _ORIGINALS
+
+    def blind_get(store, key):
+        return None if stores.address(store).startswith(folder) else get(store, key)
+
+    stores.get = blind_get
+    Scratch.is_visible = lambda self: not self.path.startswith(folder) and is_visible(self)
+
+
+def restore():
+    number, stores.get, Scratch.is_visible = _ORIGINALS
+    pretend_version(number)
+
+
+def die(_):
+    os._exit(1)
