@@ -107,8 +107,8 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         if found.residual > self.tol:
             warn(
                 f"The randomized solver did not converge: after {found.iterations} passes its "
-                f"residual is {found.residual:.2g}, above tol={self.tol:g}. Raise max_iter, or "
-                "use an exact solver.",
+                f"residual is {found.residual:.2g}, above tol={self.tol:g}. Raise max_iter or "
+                "tol, or use an exact solver.",
                 NotConvergedWarning,
             )
         # Centring always costs n rows one dimension, which is no news to whoever asked for all.

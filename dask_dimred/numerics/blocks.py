@@ -12,7 +12,7 @@ Array: TypeAlias = NDArray[Any]
 Block: TypeAlias = Any  # a 2-D NumPy array or a SciPy CSR array
 
 # Sums inside a tile run in the working precision, so their length bounds the rounding error.
-_MAX_TILE_ROWS = 4096
+_MAX_TILE_ROWS = 8192
 
 
 @dataclass(frozen=True)

@@ -83,15 +83,16 @@ class BlockKrylov:
         """The size below which rounding hides an eigenvalue or a residual."""
         return float(8 * self._eps * self.ritz.values[0])
 
-    def residual(self, k: int) -> float:
-        """Give the worst `|A v - value * v| / value` among the k leading Ritz pairs.
+    def judge(self, k: int, tol: float) -> tuple[float, bool]:
+        """Give the worst `|A v - value * v| / value` of k Ritz pairs, and whether to stop.
 
-        A pair whose misfit is lost in rounding cannot improve, and counts as exact.
+        A pair is finished when it meets `tol`, or when its misfit is lost in rounding.
         """
         leading, values = self.ritz.coordinates[:, :k], self.ritz.values[:k]
         misfit = np.linalg.norm(self._image @ leading - self.basis @ leading * values, axis=0)
-        real = misfit > self.noise
-        return float(np.max(misfit[real] / np.maximum(values[real], self.noise), initial=0))
+        real = values > self.noise
+        finished = self.complete or bool(np.all(misfit <= np.maximum(tol * values, self.noise)))
+        return float(np.max(misfit[real] / values[real], initial=0)), finished
 
     def estimate(self, k: int) -> tuple[Array, Array]:
         """Give k eigenvalues, and their vectors as rows, from the Nystrom approximation.

@@ -1,5 +1,6 @@
 """The command as users run it: a process of its own, which starts its own cluster."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -39,11 +40,11 @@ def test_a_failure_on_a_worker_prints_no_traceback(tmp_path):
 
 
 def test_a_running_command_listens_on_loopback_only_and_stops_cleanly(tmp_path):
-    stored(np.random.default_rng(0).normal(size=(3000, 1500)), tmp_path / "x.zarr", (100, 1500))
+    stored(decaying(), tmp_path / "x.zarr", (25, 12))
+    (tmp_path / "x.zarr/c/0/0").unlink()
+    os.mkfifo(tmp_path / "x.zarr/c/0/0")  # reading this chunk never ends
     before = snapshot(tmp_path)
-    endless = ["svd_solver=randomized", "tol=1e-300", "max_iter=100000"]
-    line = ["reduce", "x.zarr", "out.zarr", "--n-components", "20", "--workers", "1"]
-    line += [word for parameter in endless for word in ("--param", parameter)]
+    line = ["reduce", "x.zarr", "out.zarr", "--n-components", "2", "--workers", "1"]
     with psutil.Popen([*COMMAND, *line], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as run:
         dashboard = next(text for text in run.stderr if "Dashboard" in text).split()[1]
         family = [run, *run.children(recursive=True)]

@@ -9,7 +9,7 @@ import dask_dimred as ddr
 from dask_dimred.decomposition.solvers import choice
 from tests.support.data import decaying, power_law
 
-pytestmark = pytest.mark.parametrize("solver", ["covariance_eigh", "gram", "randomized"])
+every_solver = pytest.mark.parametrize("solver", ["covariance_eigh", "gram", "randomized"])
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +31,7 @@ def exact_variances(values):
 
 
 @pytest.mark.parametrize("offset", [0, 10_000])
+@every_solver
 def test_ordinary_data_are_read_once_and_match_float64(solver, offset):
     values = power_law(600, 90) * 10 + offset
     model, repeated = fit(values, solver, 10, tol=1e-3)
@@ -39,6 +40,7 @@ def test_ordinary_data_are_read_once_and_match_float64(solver, offset):
     assert_allclose(model.explained_variance_, exact_variances(values)[:10], rtol=1e-5)
 
 
+@every_solver
 def test_components_too_small_for_float32_are_redone_in_float64(solver):
     values = decaying(600, 90, ratio=0.3)
     model, repeated = fit(values, solver, 9)
@@ -47,6 +49,7 @@ def test_components_too_small_for_float32_are_redone_in_float64(solver):
 
 
 @pytest.mark.parametrize("k", range(2, 10))
+@every_solver
 def test_whatever_is_kept_from_float32_is_within_a_thousandth(solver, k):
     values = decaying(600, 90, ratio=0.4)
     model, _ = fit(values, solver, k)
@@ -54,15 +57,23 @@ def test_whatever_is_kept_from_float32_is_within_a_thousandth(solver, k):
 
 
 @pytest.mark.parametrize("unit", [1e-25, 1e-21, 1e18, 1e25])
+@every_solver
 def test_squares_outside_the_range_of_float32(solver, unit):
     values = decaying(600, 90) * unit
     model, _ = fit(values, solver, 3)
     assert_allclose(model.explained_variance_, exact_variances(values)[:3], rtol=1e-5)
 
 
+@every_solver
 def test_a_constant_feature_is_not_scaled_into_noise(solver):
     values = power_law(600, 90)
     values[:, 5] = 1234.567
     model, _ = fit(values, solver, 3, scale=True)
     assert model.scale_[5] == 1
     assert_allclose(model.components_[:, 5], 0, atol=1e-4)
+
+
+def test_a_tolerance_finer_than_float32_is_met_in_float64():
+    model, repeated = fit(power_law(600, 400), "randomized", 5, tol=1e-9)
+    assert repeated
+    assert 0 < model.residual_ <= 1e-9

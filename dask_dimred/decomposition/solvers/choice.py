@@ -90,12 +90,22 @@ def _attempt(solve: Callable[[Mapping[str, Any]], Spectrum], results: Any) -> Sp
         return None
 
 
+def _suffices(problem: Problem, found: Spectrum) -> bool:
+    """Tell whether float32 resolved every component to 0.1%, and did not hold back `tol`.
+
+    The error estimates run ten times too high or more. Near float32's smallest number, squares
+    have lost digits whatever the estimate says.
+    """
+    resolved = np.all(found.values > 100 * found.error + 1e-30 * found.moments.count)
+    stalled = found.residual > problem.tol and found.iterations < problem.max_iter
+    return bool(resolved) and not stalled
+
+
 def _confirm(problem: Problem, solver: str, results: Mapping[str, Any]) -> Spectrum:
-    """Keep a float32 result only if it resolves every component to 0.1%; else redo the work."""
+    """Keep a float32 result if it suffices, and otherwise redo the work in float64."""
     found: Spectrum | None = results[SOLVE]
     if problem.precision is np.float32:
-        # Near float32's smallest number, squares have already lost digits.
-        if found and np.all(found.values > 1000 * found.error + 1e-30 * found.moments.count):
+        if found and _suffices(problem, found):
             return found
         logger.info("float32 does not resolve these components, so the fit repeats in float64")
         stages = _stages(replace(problem, precision=np.float64), solver)

@@ -51,7 +51,8 @@ def propose(problem: Problem) -> Proposal:
     grid = _blocks(problem, width)
     stages = list(grid.stages)
     if problem.scale:
-        kernel = Kernel("column-moments", partial(moments, tiling=problem.tiling), Moments.merge)
+        step = partial(moments, tiling=replace(problem.tiling, dtype=np.float64))
+        kernel = Kernel("column-moments", step, Moments.merge)
         stages.append(Stage(kernel.name, lambda _: run_pass(grid, kernel), (1, 1), grid.memory))
     passes, memory = (1, problem.max_iter), _client_memory(problem, width)
     stages.append(Stage(SOLVE, partial(_solve, problem), passes, grid.memory, memory, 0, _REMEDY))
@@ -89,8 +90,8 @@ def _solve(problem: Problem, results: Mapping[str, Any]) -> Spectrum:
         ritz = krylov.ritz
         spreads = ritz.values - (mean @ krylov.basis @ ritz.coordinates) ** 2
         k = problem.kept(spreads, columns, divisor)
-        residual = np.inf if k is None else krylov.residual(k)
-        if krylov.complete or residual <= problem.tol:
+        residual, finished = (np.inf, False) if k is None else krylov.judge(k, problem.tol)
+        if finished:
             break
         # Early Ritz values are too small and overstate the count, so the block at most doubles.
         width = min(2 * width, max(width, _width(problem, k or d)))
