@@ -46,6 +46,7 @@ def _tidy(problem: Problem, results: Mapping[str, Any]) -> Spectrum:
         vectors=vectors.astype(dtype, copy=False),
         spreads=(found.spreads.clip(0) * real)[order],
         error=found.error[order],
+        residuals=np.broadcast_to(found.residuals, order.shape)[order],
     )
 
 
@@ -96,7 +97,7 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
             "n_components_": len(found.values),
             "n_samples_": found.moments.count,
             "empty_features_": found.left_out,
-            "residual_": float(found.residual),
+            "residual_": found.residual,
             "n_iter_": found.iterations,
             **self._attributes(found),
         }

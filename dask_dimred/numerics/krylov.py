@@ -83,16 +83,15 @@ class BlockKrylov:
         """The size below which rounding hides an eigenvalue or a residual."""
         return float(8 * self._eps * self.ritz.values[0])
 
-    def judge(self, k: int, tol: float) -> tuple[float, bool]:
-        """Give the worst `|A v - value * v| / value` of k Ritz pairs, and whether to stop.
+    def judge(self, k: int, tol: float) -> tuple[Array, bool]:
+        """Give `|A v - value * v| / value` for k Ritz pairs, and whether to stop.
 
         A pair is finished when it meets `tol`, or when its misfit is lost in rounding.
         """
         leading, values = self.ritz.coordinates[:, :k], self.ritz.values[:k]
         misfit = np.linalg.norm(self._image @ leading - self.basis @ leading * values, axis=0)
-        real = values > self.noise
         finished = self.complete or bool(np.all(misfit <= np.maximum(tol * values, self.noise)))
-        return float(np.max(misfit[real] / values[real], initial=0)), finished
+        return np.divide(misfit, values, out=np.zeros_like(values), where=values > self.noise), finished
 
     def estimate(self, k: int) -> tuple[Array, Array]:
         """Give k eigenvalues, and their vectors as rows, from the Nystrom approximation.

@@ -113,8 +113,8 @@ class Spectrum:
         How far rounding in the solver may have moved each value.
     moments, divisor
         The raw columns, and what each was divided by.
-    residual, iterations
-        Of an iterative solver.
+    residuals, iterations
+        Of an iterative solver: one residual for each component, and its number of passes.
     """
 
     values: Array
@@ -124,8 +124,13 @@ class Spectrum:
     moments: Moments
     divisor: Array
     left_out: Array
-    residual: float = 0.0
+    residuals: Array | float = 0.0
     iterations: int = 1
+
+    @property
+    def residual(self) -> float:
+        """The worst residual among the components that are not null."""
+        return float(np.max(np.where(self.values > 0, self.residuals, 0)))
 
     @property
     def total(self) -> float:

@@ -90,15 +90,16 @@ def _solve(problem: Problem, results: Mapping[str, Any]) -> Spectrum:
         ritz = krylov.ritz
         spreads = ritz.values - (mean @ krylov.basis @ ritz.coordinates) ** 2
         k = problem.kept(spreads, columns, divisor)
-        residual, finished = (np.inf, False) if k is None else krylov.judge(k, problem.tol)
+        unreached = np.full(len(spreads), np.inf)
+        residuals, finished = (unreached, False) if k is None else krylov.judge(k, problem.tol)
         if finished:
             break
         # Early Ritz values are too small and overstate the count, so the block at most doubles.
         width = min(2 * width, max(width, _width(problem, k or d)))
 
-    values, vectors = krylov.estimate(k or len(spreads))
+    values, vectors = krylov.estimate(len(residuals))
     spreads = (values - (vectors @ mean) ** 2).clip(0)
     k = problem.kept(spreads, columns, divisor)
     error = np.full(len(values[:k]), krylov.noise)
     kept = (values[:k], vectors[:k], spreads[:k], error)
-    return Spectrum(*kept, columns, divisor, found.left_out, residual, iteration)
+    return Spectrum(*kept, columns, divisor, found.left_out, residuals[:k], iteration)

@@ -1,0 +1,84 @@
+"""The code in the manual, the examples and the benchmarks all run."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import zarr
+
+from dask_dimred.cli import commands, main
+from tests.support.data import decaying, stored
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def samples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def command_lines(page):
+    lines = [line for sample in samples(page, "sh") for line in sample.splitlines()]
+    return [shlex.split(line)[1:] for line in lines if line.startswith("dask-dimred ")]
+
+
+def run_python(*arguments):
+    done = subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def _stores(tmp_path, monkeypatch):
+    """The stores that the manual speaks of."""
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["cells.zarr", "new-cells.zarr"]):
+        stored(decaying(300, 60, ratio=0.9, seed=seed), name, (100, 60), name="X")
+
+
+@pytest.mark.usefixtures("_stores")
+@pytest.mark.parametrize("page", [p for p in PAGES if samples(p, "python")], ids=lambda p: p.name)
+def test_python_samples(page):
+    names = {}
+    for sample in samples(page, "python"):
+        exec(sample, names)
+    assert "ddr" in names
+
+
+@pytest.mark.usefixtures("_stores")
+@pytest.mark.parametrize("page", [p for p in PAGES if command_lines(p)], ids=lambda p: p.name)
+def test_command_samples(page, client, monkeypatch):
+    monkeypatch.setattr(commands, "connected", lambda _: client.as_current())
+    for words in command_lines(page):
+        assert main(words) == 0
+        output = words[2 if words[0] == "reduce" else 3]
+        assert zarr.open(output, mode="r")["embedding"].shape[0] == 300
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
+        assert (page.parent / target).exists()
+        if anchor:
+            assert anchor.replace("-", " ") in (page.parent / target).read_text().lower()
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"),
+    [("pca_on_a_cluster", "'sample': 297"), ("sparse_counts", "Solver randomized")],
+)
+def test_examples(example, expected):
+    assert expected in run_python(f"examples/{example}.py")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read counters of Linux")
+def test_the_benchmarks_on_small_data(tmp_path):
+    options = ["--only", "tall", "--shrink", "200", "--repeats", "1", "--no-peers"]
+    table = run_python("-m", "benchmarks", "--data", str(tmp_path), *options)
+    row = next(line for line in table.splitlines() if line.startswith("| dask_dimred |"))
+    passes, error = row.strip("| ").split(" | ")[-2:]
+    assert float(passes) == pytest.approx(1, abs=0.1)
+    assert float(error) < 1e-5
