@@ -6,9 +6,7 @@ import os
 import shutil
 import uuid
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from dask.utils import format_bytes
 from fsspec import AbstractFileSystem
@@ -39,19 +37,18 @@ class Scratch:
             self._filesystem.pipe_file(f"{self.path}/{_MARKER}", b"")
         except OSError as error:
             raise InputError(f"Cannot write scratch files in {root}: {error}. {_REMEDY}") from error
-        self._remove: Callable[[], None] | None = partial(
-            _remove, self._filesystem, self.path, os.getpid()
-        )
-        self._finalizer = weakref.finalize(self, _release, self._remove, _held_results())
+        folder = _Folder(self._filesystem, self.path, os.getpid())
+        _folders.add(folder)
+        weakref.finalize(self, _release, folder, _held_results()).atexit = False
+        self._folder: _Folder | None = folder
 
     def __getstate__(self) -> dict[str, object]:
-        return {"_filesystem": self._filesystem, "path": self.path, "_remove": None}
+        return {**vars(self), "_folder": None}
 
     def close(self) -> None:
         """Remove the folder now, if this is the object that made it."""
-        if self._remove:
-            self._finalizer.detach()
-            self._remove()
+        if self._folder:
+            self._folder.remove()
 
     @property
     def label(self) -> str:
@@ -96,21 +93,25 @@ def check_space(needed: int) -> None:
         )
 
 
-def _remove(filesystem: AbstractFileSystem, path: str, owner: int) -> None:
-    if os.getpid() == owner:
-        # After a failure, a task that is still running may add one more file meanwhile.
-        for target in (f"{path}/{_MARKER}", path, path):
-            with contextlib.suppress(OSError):
-                filesystem.rm(target, recursive=True)
+@dataclass(eq=False)
+class _Folder:
+    """A folder that this process must remove, and the futures that it must wait for first."""
+
+    filesystem: AbstractFileSystem
+    path: str
+    owner: int
+    awaited: frozenset[object] | None = None  # None while its `Scratch` is alive
+
+    def remove(self) -> None:
+        _folders.discard(self)
+        if os.getpid() == self.owner:
+            # After a failure, a task that is still running may add one more file meanwhile.
+            for target in (f"{self.path}/{_MARKER}", self.path, self.path):
+                with contextlib.suppress(OSError):
+                    self.filesystem.rm(target, recursive=True)
 
 
-@dataclass(frozen=True, eq=False)
-class _Pending:
-    remove: Callable[[], None]
-    keys: frozenset[object]
-
-
-_pending: list[_Pending] = []
+_folders: set[_Folder] = set()
 
 
 def _held_results() -> frozenset[object]:
@@ -118,22 +119,23 @@ def _held_results() -> frozenset[object]:
     return frozenset(list(client.futures) if client else ())
 
 
-def _release(remove: Callable[[], None], held_before: frozenset[object]) -> None:
-    """Remove a collected folder, or wait for the futures that may still read it.
+def _release(folder: _Folder, held_before: frozenset[object]) -> None:
+    """Remove the folder of a collected `Scratch`, once no future may still read it.
 
     `Z.persist()` hands its graph to the cluster and returns, and nothing here holds it then.
     """
-    _pending.append(_Pending(remove, _held_results() - held_before))
+    folder.awaited = _held_results() - held_before
     _sweep()
 
 
-def _sweep(*, everything: bool = False) -> None:
-    held = frozenset() if everything or not _pending else _held_results()
-    for entry in list(_pending):
-        if held.isdisjoint(entry.keys):
-            with contextlib.suppress(ValueError):  # the collector may run a sweep inside this one
-                _pending.remove(entry)
-            entry.remove()
+def _sweep() -> None:
+    held = _held_results()
+    for folder in list(_folders):
+        if folder.awaited is not None and held.isdisjoint(folder.awaited):
+            folder.remove()
 
 
-atexit.register(_sweep, everything=True)
+@atexit.register
+def _remove_all() -> None:
+    for folder in list(_folders):
+        folder.remove()

@@ -160,7 +160,7 @@ class ProbedScatter:
     def merge(self, other: "ProbedScatter") -> "ProbedScatter":
         first, second = self.moments, other.moments
         step = other.probed_mean - self.probed_mean
-        image = np.outer(first.bridge(second), _bridge_weight(first.count, second.count) * step)
+        image = np.outer(_bridge_weight(first.count, second.count) * step, first.bridge(second)).T
         image += self.image
         image += other.image
         merged = first.merge(second)
@@ -183,16 +183,17 @@ def probe_scatter(block: Block, tiling: Tiling, probe: Array) -> ProbedScatter:
         runs = sparse_spans(block, tiling.nbytes, n_vectors)
         parts = (_probe_sparse(block[rows].astype(np.float64), probe) for rows in runs)
         return reduce(ProbedScatter.merge, parts)
-    image = np.zeros(probe.shape)
+    # Summed as its transpose, the form of the product that OpenBLAS runs faster.
+    image = np.zeros((n_vectors, width))
     squares = np.zeros(width)
 
     def consume(tile: Array) -> None:
         squares[:] += column_squares(tile)
-        image[:] += tile.T @ (tile @ probe)
+        image[:] += (tile @ probe).T @ tile
 
     # With fewer rows than vectors, adding to `image` would cost more than the products.
     mean = _feed(block, tiling, max(tiling.rows(width), n_vectors), consume)
-    return ProbedScatter(Moments(block.shape[0], mean, squares), image, mean @ probe)
+    return ProbedScatter(Moments(block.shape[0], mean, squares), image.T, mean @ probe)
 
 
 def _triangle(matrix: Array) -> Array:
