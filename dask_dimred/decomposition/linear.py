@@ -34,7 +34,8 @@ def _tidy(problem: Problem, results: Mapping[str, Any]) -> Spectrum:
     moments, divisor, dtype = found.moments, found.divisor, result_dtype(problem.matrix.dtype)
     columns = (moments.mean / divisor, moments.squares / divisor**2, moments.count)
     noise = storage_error(found.vectors, *columns, float(np.finfo(dtype).eps))
-    real = found.values > found.error + noise
+    # A component that matters beside the first is kept, however coarsely the data were stored.
+    real = found.values > found.error + np.minimum(noise, 1e-5 * found.values[0])
     order = np.argsort(~real, kind="stable")
     vectors = found.vectors[order]
     vectors[real.sum() :] = 0
@@ -112,9 +113,12 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
                 "tol, or use an exact solver.",
                 NotConvergedWarning,
             )
-        # Centring always costs n rows one dimension, which is no news to whoever asked for all.
+        # Centring and empty columns cost dimensions, which is no news to whoever asked for all.
+        possible = min(
+            found.moments.count - self._centres, found.divisor.size - found.left_out.size
+        )
         foreseen = self.n_components is None and not getattr(self, "whiten", False)
-        if rank < (min(k, found.moments.count - self._centres) if foreseen else k):
+        if rank < (min(k, possible) if foreseen else k):
             warn(
                 f"X has rank {rank} at this precision, so {k - rank} of the {k} components are "
                 f"null and were set to zero. Ask for fewer. {finer}"

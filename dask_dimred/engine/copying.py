@@ -18,6 +18,7 @@ from dask_dimred.engine.budget import Budget
 from dask_dimred.engine.execution import compute
 from dask_dimred.engine.grid import Direction, Grid, block_shape, cut, ranges, regular, target_bytes
 from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.passes import count_rows
 from dask_dimred.engine.scratch import Scratch
 from dask_dimred.engine.stages import Stage
 from dask_dimred.engine.supplies import Cell, fetch_from, task_name, with_layer
@@ -175,6 +176,8 @@ def oriented(
     matrix: Matrix, budget: Budget, direction: Direction, reserve: int = 0, *, wish: float = 0
 ) -> Grid:
     """Cut a matrix as `cut` does, but through a copy where only that fits the budget."""
+    if matrix.n_rows is None and matrix.data.numblocks[1] > 1:
+        count_rows(matrix)  # chunks that are to be joined cannot be taken on trust
     direct = cut(matrix, budget, direction, reserve, wish=wish)
     if direct.fits or not matrix.lazy or matrix.n_rows is None:
         return direct

@@ -186,6 +186,12 @@ def _runs(sizes: Sequence[Any], limit: float) -> list[range]:
     return [range(start, stop) for start, stop in itertools.pairwise([*starts, len(sizes)])]
 
 
+def _joined(sizes: Sequence[int], runs: list[range]) -> int:
+    """Give the largest total among the runs that join several chunks with something in them."""
+    groups = ([sizes[index] for index in run if sizes[index]] for run in runs)
+    return max((sum(group) for group in groups if len(group) > 1), default=0)
+
+
 def _cut_dask(
     matrix: Matrix,
     budget: Budget,
@@ -211,8 +217,9 @@ def _cut_dask(
 
     # The size of a sparse chunk, or of one with uncounted rows, is unknown before it is computed,
     # so it is taken on trust. Sparse chunks that are joined are charged as if they were dense.
-    joined = len(bands) * len(stripes) < array.npartitions
-    charged = matrix.n_rows is not None and (joined or not matrix.sparse)
-    block = max(heights) * max(widths) * array.dtype.itemsize if charged else 0
+    values = 0 if matrix.n_rows is None else max(heights) * max(widths)
+    if values and matrix.sparse:
+        values = max(_joined(rows, bands) * max(widths), max(heights) * _joined(columns, stripes))
+    block = int(values) * array.dtype.itemsize
     supply = ChunkSupply(array, bands, stripes)
     return Grid(matrix, budget, heights, widths, supply, reserve + _COPIES_OF_A_CHUNK * block)

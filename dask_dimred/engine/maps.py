@@ -46,7 +46,10 @@ def _result(
         meta = _csr_class(matrix)(meta)
     graph = fold(grid, kernel, keyed, left_out).graph
     source = Source(None, matrix.source.inputs, Features(), matrix.source.samples)
-    return describe(da.Array(graph, name, (grid.heights, widths), meta=meta), source)
+    result = da.Array(graph, name, (grid.heights, widths), meta=meta)
+    if matrix.source.stored and matrix.row_chunks and max(matrix.row_chunks) <= max(grid.heights):
+        result = result.rechunk({0: matrix.row_chunks}, method="tasks")
+    return describe(result, source)
 
 
 def _grid_for_results(matrix: Matrix, budget: Budget, reserve: int, row_bytes: int) -> Grid:

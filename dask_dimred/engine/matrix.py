@@ -28,6 +28,8 @@ class Matrix:
     data : StoredMatrix, dask array, NumPy array or CSR array
     sparse_matrix : bool
         Whether it came as SciPy's older matrix class, in which sparse results then go back.
+    row_chunks : tuple or None
+        Those of the dask array that was given, with which a lazy result lines up.
     passes : int
         How often the data have been read.
     copies : dict
@@ -37,6 +39,7 @@ class Matrix:
     data: Any
     source: Source
     sparse_matrix: bool = False
+    row_chunks: tuple[int, ...] | None = None
     passes: int = 0
     copies: dict[str, Any] = field(default_factory=dict)
 
@@ -81,7 +84,14 @@ def as_matrix(X: Any) -> Matrix:
         return Matrix(source.stored, source)
     features = features_of(X)
     if hasattr(X, "to_dask_array"):
-        X = X.to_dask_array()
+        # Columns of different numeric types would otherwise meet as Python objects.
+        kinds = {dtype.kind for dtype in np.ravel(X.dtypes)}
+        array = X.to_dask_array()
+        X = (
+            X.astype(float).to_dask_array()
+            if array.dtype == object and kinds <= {*"biuf"}
+            else array
+        )
     elif hasattr(X, "dims") and dask.is_dask_collection(X):
         X = getattr(X, "data", X)
     if not dask.is_dask_collection(X):
@@ -90,7 +100,7 @@ def as_matrix(X: Any) -> Matrix:
     source = source_of(X)
     if features.names is not None:
         source = replace(source, features=features)
-    return Matrix(source.stored or X, source, isinstance(X._meta, sp.spmatrix))
+    return Matrix(source.stored or X, source, isinstance(X._meta, sp.spmatrix), X.chunks[0])
 
 
 def _check_lazy(X: Any) -> None:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Protocol
 import dask.array as da
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
+from numpy.typing import DTypeLike
 
-from dask_dimred.numerics.blocks import Block, as_block, join
+from dask_dimred.numerics.blocks import Block, as_block, check_declared, join
 
 # Starts the name of a layer that describes an array, and that no task needs.
 DESCRIPTION = "source-"
@@ -97,9 +98,10 @@ class MemoryReader:
         return self.values if whole else self.values[rows, columns]
 
 
-def _assemble(blocks: list[list[list[Any]]]) -> Iterator[Block]:
+def _assemble(blocks: list[list[list[Any]]], dtype: DTypeLike) -> Iterator[Block]:
     for block in blocks:
-        yield join([join([as_block(chunk) for chunk in row], axis=1) for row in block], axis=0)
+        rows = (join([as_block(chunk) for chunk in row], axis=1) for row in block)
+        yield check_declared(join(list(rows), axis=0), dtype)
 
 
 @dataclass(frozen=True)
@@ -121,4 +123,4 @@ class ChunkSupply:
             rows = ([TaskRef((name, i, j)) for j in stripe] for i in self.bands[cell.band])
             return List(*(List(*row) for row in rows))
 
-        return Task(None, _assemble, List(*map(chunks, cells)))
+        return Task(None, _assemble, List(*map(chunks, cells)), self.array.dtype)

@@ -15,7 +15,7 @@ from dask_dimred.engine.grid import regular
 from dask_dimred.engine.supplies import task_name, with_layer
 from dask_dimred.engine.workers import Place, check_here
 from dask_dimred.errors import RunError
-from dask_dimred.numerics.blocks import Array, as_block, dense, spans
+from dask_dimred.numerics.blocks import Array, as_block, check_declared, dense, spans
 from dask_dimred.version import __version__
 
 Values: TypeAlias = Array | da.Array | zarr.Array[Any]
@@ -47,7 +47,7 @@ def _store_rows(target: zarr.Array[Any], rows: slice, values: Any) -> None:
 
 def _write_task(shared: tuple[zarr.Array[Any], list[Place], str], rows: slice, block: Any) -> None:
     target, places, version = shared
-    values = dense(as_block(block))
+    values = dense(check_declared(as_block(block), target.dtype))
     expected = (rows.stop - rows.start, *target.shape[1:])
     if values.shape != expected:  # Zarr would broadcast some of these
         raise RunError(

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
+from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block, Tiling, result_dtype, spans, sparse_spans
 
 
@@ -42,11 +43,16 @@ def rescale(
 ) -> Block:
     """Give `(X - centre) * factor + offset` for a block that holds `columns`.
 
-    A sparse block is only multiplied by `factor`.
+    A sparse block can only be multiplied.
     """
     dtype = result_dtype(block.dtype)
     centre, factor, offset = centre[columns], factor[columns], offset[columns]
     if sp.issparse(block):
+        if centre.any() or np.nan_to_num(offset).any():
+            raise InputError(
+                "X declares dense blocks but has sparse ones, which centring would fill in. Pass "
+                "with_mean=False, and give the dask array its true meta."
+            )
         scaled = block.astype(dtype, copy=True)
         scaled.data *= factor[scaled.indices]
         return scaled

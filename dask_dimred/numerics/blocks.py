@@ -8,6 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike, NDArray
 
+from dask_dimred.errors import InputError
+
 Array: TypeAlias = NDArray[Any]
 Block: TypeAlias = Any  # a 2-D NumPy array or a SciPy CSR array
 
@@ -46,6 +48,16 @@ def as_block(values: Any) -> Block:
     if not block.has_canonical_format:
         block = block.copy()
         block.sum_duplicates()
+    return block
+
+
+def check_declared(block: Block, dtype: DTypeLike) -> Block:
+    """Refuse a block that the whole-number type which its array declares would cut short."""
+    if np.dtype(dtype).kind in "biu" and not np.can_cast(block.dtype, dtype):
+        raise InputError(
+            f"A dask array declares {np.dtype(dtype)}, but has blocks of {block.dtype}. Give the "
+            "true dtype where it is made, as in map_blocks or from_delayed."
+        )
     return block
 
 

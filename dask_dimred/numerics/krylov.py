@@ -86,12 +86,17 @@ class BlockKrylov:
     def judge(self, k: int, tol: float) -> tuple[Array, bool]:
         """Give `|A v - value * v| / value` for k Ritz pairs, and whether to stop.
 
-        A pair is finished when it meets `tol`, or when its misfit is lost in rounding.
+        A pair is finished when it meets `tol`, or when its misfit is lost in rounding. `tol` is
+        held against the height of a value above the lowest: in a nearly flat spectrum any vector
+        has a small misfit, while a larger eigenvalue may still be unseen.
         """
         leading, values = self.ritz.coordinates[:, :k], self.ritz.values[:k]
         misfit = np.linalg.norm(self._image @ leading - self.basis @ leading * values, axis=0)
-        finished = self.complete or bool(np.all(misfit <= np.maximum(tol * values, self.noise)))
-        return np.divide(misfit, values, out=np.zeros_like(values), where=values > self.noise), finished
+        allowed = np.maximum(tol * (values - self.ritz.values[-1]), self.noise)
+        finished = self.complete or bool(np.all(misfit <= allowed))
+        return np.divide(
+            misfit, values, out=np.zeros_like(values), where=values > self.noise
+        ), finished
 
     def estimate(self, k: int) -> tuple[Array, Array]:
         """Give k eigenvalues, and their vectors as rows, from the Nystrom approximation.

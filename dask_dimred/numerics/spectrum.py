@@ -7,6 +7,9 @@ from dask_dimred.numerics.blocks import Array
 
 _EPS = float(np.finfo(np.float64).eps)
 
+# How far `leading_eigenpairs` may be off, as a fraction of the largest eigenvalue.
+EIGH_ERROR = 64 * _EPS
+
 
 def leading_eigenpairs(matrix: Array, k: int | None) -> tuple[Array, Array]:
     """Give the k largest eigenvalues (all for None) and their vectors as rows.

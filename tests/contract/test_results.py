@@ -1,6 +1,7 @@
 """One answer, scikit-learn's, whatever form the data come in."""
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -148,6 +149,16 @@ def test_in_a_pipeline_after_clone(case):
     target = case.expected(values)[:, 0]
     pipeline = clone(make_pipeline(case.estimator, LinearRegression()))
     assert pipeline.fit(da.from_array(values, 50), target).score(values, target) > 1 - 1e-9
+
+
+@every_case
+def test_a_dask_frame_of_mixed_numeric_types(case):
+    frame = pd.DataFrame(decaying(), columns=list("abcdefghijkl"))
+    frame = frame.assign(a=frame["a"] > 0).astype({"b": "Float64"})
+    model = case.new()
+    Z = model.fit_transform(dd.from_pandas(frame, npartitions=3))
+    assert_allclose(Z.compute(), case.expected(frame.to_numpy(float)), atol=1e-9)
+    assert list(model.feature_names_in_) == list(frame)
 
 
 @every_case

@@ -1,5 +1,6 @@
 """What PCA and truncated SVD promise beyond the contract, with every solver."""
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -168,3 +169,29 @@ def test_scores_are_uncorrelated_and_leave_the_least_error(n, d, chunks, solver,
     assert_allclose(np.cov(Z.T), np.diag(model.explained_variance_), atol=1e-10)
     least = np.sum(np.linalg.svd(values - values.mean(axis=0), compute_uv=False)[2:] ** 2)
     assert_allclose(np.sum((model.inverse_transform(Z) - values) ** 2), least, atol=1e-9)
+
+
+@every_solver
+@pytest.mark.parametrize(("shape", "rank"), [((5, 60), 4), ((10, 200), 3), ((40, 5), 3)])
+def test_no_rounding_error_passes_for_a_component(solver, shape, rank):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        values = rng.normal(size=(shape[0], rank)) @ rng.normal(size=(rank, shape[1]))
+        with dask.config.set({"dimred.block-size": None}), pytest.warns(match=f"rank {rank} "):
+            model = ddr.PCA(whiten=True, svd_solver=solver, random_state=0).fit(values)
+        assert np.count_nonzero(model.explained_variance_) == rank
+
+
+def test_a_leading_component_near_the_resolution_of_float32_is_kept():
+    values = np.random.default_rng(0).normal(size=(1000, 3)).astype(np.float32)
+    values[:, 0] = np.linspace(1.7e9, 1.7e9 + 300, 1000)
+    expected = decomposition.PCA(2, svd_solver="full").fit(values.astype(np.float64))
+    assert_allclose(ddr.PCA(2).fit(values).explained_variance_, expected.explained_variance_)
+
+
+def test_all_components_beside_an_empty_column_give_one_warning():
+    values = decaying()
+    values[:, 0] = np.nan
+    with pytest.warns(ddr.QualityWarning, match="NaN in every row") as caught:
+        ddr.PCA().fit(values)
+    assert len(caught) == 1

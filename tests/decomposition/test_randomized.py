@@ -102,3 +102,12 @@ def test_scaling_takes_one_more_pass(values):
     assert model.n_passes_ == model.n_iter_ + 1
     exact = np.linalg.eigvalsh(np.corrcoef(values.T))[:-21:-1] * 1500 / 1499
     assert_allclose(model.explained_variance_, exact, rtol=1e-4)
+
+
+def test_a_nearly_flat_spectrum_does_not_hide_its_one_larger_value():
+    sizes = np.full(20_000, 10)
+    sizes[7] = 12
+    columns = np.repeat(np.arange(20_000), sizes)
+    one_hot = sp.csr_array((np.ones(columns.size), (np.arange(columns.size), columns)))
+    model = ddr.TruncatedSVD(2, random_state=0).fit(one_hot)
+    assert_allclose(model.singular_values_**2, [12, 10])

@@ -44,3 +44,9 @@ def test_a_pipeline_with_pca_stays_lazy():
     theirs = make_pipeline(preprocessing.StandardScaler(), decomposition.PCA(3))
     assert isinstance(Z, da.Array)
     assert_allclose(Z.compute(), theirs.fit_transform(decaying()), atol=1e-9)
+
+
+def test_sparse_blocks_that_pose_as_dense_are_not_left_uncentred():
+    X = da.from_array(counts(), (35, 12)).map_blocks(sp.csr_array, meta=np.empty((0, 0)))
+    with pytest.raises(ddr.InputError, match="declares dense blocks"):
+        ddr.StandardScaler().fit_transform(X).compute()

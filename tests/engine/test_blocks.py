@@ -164,3 +164,32 @@ def test_tasks_get_one_blas_thread_and_the_caller_gets_its_own_back():
         grid = cut(as_matrix(da.ones((4, 2))), current_budget(lazy=True), "rows")
         assert run_pass(grid, Kernel("threads", threads, max)).result == 1
         assert threads() == before
+
+
+@pytest.mark.parametrize("rows", [(2000, 0, 2000), (2000, 1980, 10, 10)])
+def test_small_sparse_chunks_do_not_make_the_large_ones_count_as_dense(rows, budget):
+    block = sp.random_array((4000, 4000), density=1e-3, format="csr", rng=0)
+    budget(20e6)
+    X = da.from_array(block, (rows, -1), asarray=False)
+    assert_allclose(ddr.StandardScaler(with_mean=False).fit(X).mean_, block.mean(axis=0))
+
+
+def test_uncounted_chunks_are_counted_before_they_are_joined(budget):
+    values = decaying(4000, 30)
+    expected = ddr.PCA(3).fit(values).components_
+    budget(800_000)
+    model = ddr.PCA(3).fit(da.from_array(values, (4000, 1))[da.ones(4000, dtype=bool)])
+    assert model.n_passes_ == 3  # count, copy, covariance
+    assert_allclose(model.components_, expected, atol=1e-9)
+
+
+def test_blocks_are_never_cut_down_to_a_wrongly_declared_type(tmp_path):
+    X = da.from_array(counts().astype(int), 40).map_blocks(np.log1p, dtype=int)
+    for use in (ddr.PCA(2).fit, lambda Z: ddr.write_embedding(Z, tmp_path)):
+        with pytest.raises(ddr.InputError, match="declares int64, but has blocks of float64"):
+            use(X)
+
+
+def test_a_result_lines_up_with_the_rows_of_from_zarr():
+    X = da.from_zarr(stored(decaying(), {}, (20, 12)))
+    assert ddr.PCA(2).fit_transform(X).chunks[0] == X.chunks[0]

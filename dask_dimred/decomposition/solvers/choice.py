@@ -31,6 +31,8 @@ _PRICE_OF_APPROXIMATION = 2
 _NEGLIGIBLE_FLOPS = 1e10
 # Float32 products are twice as fast, which is worth their rounding only in work of this size.
 _FLOAT32_FLOPS = 5e10
+# Where the rows are uncounted, the width alone must tell.
+_FLOAT32_WIDTH = 200
 # Up to this width, rows that have not been counted go straight to the covariance.
 _NARROW = 2000
 
@@ -130,6 +132,6 @@ def solver_stages(problem: Problem, solver: str) -> list[Stage]:
     matrix = problem.matrix
     if matrix.dtype == np.float32 and solver != "full":
         flops = SOLVERS[solver](problem).flops
-        if flops > _FLOAT32_FLOPS or (matrix.n_rows is None and matrix.n_features > 100):
+        if flops > _FLOAT32_FLOPS or (matrix.n_rows is None and matrix.n_features > _FLOAT32_WIDTH):
             problem = replace(problem, precision=np.float32)
     return _stages(problem, solver)

@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from dask_dimred.decomposition.solvers.problem import EPS, SOLVE, Problem, Proposal, Spectrum
+from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, Spectrum
 from dask_dimred.engine.copying import oriented
 from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel
 from dask_dimred.engine.passes import Pass, run_pass
 from dask_dimred.engine.stages import Stage
 from dask_dimred.numerics.moments import Scatter, scatter
-from dask_dimred.numerics.spectrum import leading_eigenpairs, product_error
+from dask_dimred.numerics.spectrum import EIGH_ERROR, leading_eigenpairs, product_error
 
 _REMEDY = "use the randomized solver or smaller chunks"
 
@@ -45,5 +45,5 @@ def _solve(problem: Problem, found: Pass) -> Spectrum:
     k = problem.kept(spreads, moments, divisor)
     values, vectors, spreads = values[:k], vectors[:k], spreads[:k]
     error = product_error(vectors, moments.squares / divisor**2, problem.eps)
-    error += 8 * EPS * values[0]
+    error += EIGH_ERROR * values[0]
     return Spectrum(values, vectors, spreads, error, moments, divisor, found.left_out)

@@ -12,7 +12,7 @@ from dask_dimred.engine.parameters import is_fraction
 from dask_dimred.engine.passes import Pass, count_rows, run_pass
 from dask_dimred.engine.stages import Stage, check_client_memory
 from dask_dimred.numerics.gram import gram, loadings, merge_grams
-from dask_dimred.numerics.spectrum import leading_eigenpairs
+from dask_dimred.numerics.spectrum import EIGH_ERROR, leading_eigenpairs
 
 _REMEDY = "use the randomized solver, fewer components or smaller chunks"
 
@@ -66,5 +66,6 @@ def _solve(problem: Problem, grid: Grid, found: Pass) -> Spectrum:
         vectors += np.outer(left.sum(axis=1), moments.mean)
     lengths = np.linalg.norm(vectors, axis=1)
     vectors /= np.where(lengths > 0, lengths, 1)[:, None]
-    error = np.full(len(values), 8 * problem.eps * values[0])
+    # The squared lengths measure the values a second time, and expose those that are only noise.
+    error = max(8 * problem.eps, EIGH_ERROR) * values[0] + 2 * np.abs(values - lengths**2)
     return Spectrum(values, vectors, spreads, error, moments, divisor, found.left_out)
