@@ -3,6 +3,8 @@
 import contextlib
 import importlib.util
 import logging
+import signal
+import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -81,17 +83,39 @@ def _start(options: ClusterOptions) -> LocalCluster:
             protocol="tcp",
             dashboard_address=f"{_LOOPBACK}:8787",
             worker_dashboard_address=f"{_LOOPBACK}:0",
-            # A failed task is reported once, by the command, and not with a traceback.
             silence_logs=logging.CRITICAL,
         )
+
+
+def _hush() -> None:
+    """Drop the tracebacks that Dask logs, some at exit. The command reports a failure itself."""
+    for name in ("distributed", "asyncio", "tornado"):
+        noisy = logging.getLogger(name)
+        noisy.handlers, noisy.propagate = [logging.NullHandler()], False
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """Put off Ctrl-C and SIGTERM. A cluster that is half started cannot be closed."""
+    received: list[int] = []
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                before = signal.signal(number, lambda number, _: received.append(number))
+                stack.callback(signal.signal, number, before)
+        yield
+    if received:
+        signal.raise_signal(received[0])
 
 
 @contextlib.contextmanager
 def connected(options: ClusterOptions) -> Iterator[Client]:
     """Make the cluster the active one, and print the address of its dashboard."""
+    _hush()
     with contextlib.ExitStack() as stack:
         if options.scheduler is None:
-            client = stack.enter_context(Client(stack.enter_context(_start(options))))
+            with _signals_held():
+                client = stack.enter_context(Client(stack.enter_context(_start(options))))
             size = format_bytes(options.memory_limit)
             logger.info("Started %d worker(s) with %s each", options.workers, size)
         else:

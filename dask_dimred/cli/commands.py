@@ -15,11 +15,10 @@ from dask_dimred.cli.options import METHODS
 from dask_dimred.engine import stores
 from dask_dimred.engine.estimator import check_before_fit, check_before_transform
 from dask_dimred.engine.source import source_of
-from dask_dimred.engine.workers import check_cluster
 from dask_dimred.errors import InputError
 from dask_dimred.io import embedding, open_matrix
 from dask_dimred.io.locations import check_apart, open_input
-from dask_dimred.io.publication import Publication
+from dask_dimred.io.publication import Publication, publish_together
 from dask_dimred.persistence import load_model, models
 
 _HAVE_FLAGS = {"n_components": "--n-components", "random_state": "--seed"}
@@ -78,15 +77,15 @@ def reduce(arguments: Namespace) -> None:
         if arguments.model is not None:
             apart = [*apart, ("embedding", output.address)]
             saved = Publication(arguments.model, models.KIND, apart_from=apart, **how)
-        for publication in filter(None, [output, saved]):
-            stack.enter_context(publication)
+        publications = [stack.enter_context(each) for each in (output, saved) if each]
 
-        stack.enter_context(connected(options))
-        check_cluster([output.witness])
-        Z = estimator.fit_transform(X)
-        embedding.add_embedding(output, Z, source_of(Z))
+        with connected(options):
+            embedding.add_samples(output, source_of(X))
+            Z = estimator.fit_transform(X)
+            embedding.add_embedding(output, Z, source_of(Z))
         if saved:
             models.add_model(saved, estimator)
+        publish_together(publications)
     _report(Z, output, f" ({estimator.explained_variance_ratio_.sum():.1%} of the variance)")
     if saved:
         print(f"Saved the model to {saved.address}")
@@ -105,7 +104,7 @@ def transform(arguments: Namespace) -> None:
             arguments.output, embedding.KIND, overwrite=arguments.overwrite, apart_from=apart
         )
         with output, connected(options):
-            check_cluster([output.witness])  # the blocks are sized for the workers, once they exist
+            embedding.add_samples(output, source_of(X))
             Z = model.transform(X)
             embedding.add_embedding(output, Z, source_of(Z))
     _report(Z, output)

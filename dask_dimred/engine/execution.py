@@ -15,6 +15,8 @@ from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, GraphNode, Task
 from distributed import KilledWorker
+from distributed.client import FutureCancelledError
+from distributed.comm import CommClosedError
 from threadpoolctl import ThreadpoolController
 
 from dask_dimred.engine.matrix import Matrix
@@ -90,6 +92,11 @@ def compute(
     try:
         with progress(title, watched, total, active_client()):
             return list(get(da.optimize(graph, list(keys)), list(keys)))
+    except (FutureCancelledError, CommClosedError) as error:
+        raise RunError(
+            f"The scheduler was lost, or cancelled the work, during '{title}'. Check that the "
+            "cluster is up, and run again."
+        ) from error
     except KilledWorker as error:
         raise RunError(
             f"Workers kept dying during '{title}', the last at {error.last_worker.address}. They "

@@ -1,13 +1,18 @@
 """The description that travels with a dask array: where it is from, and what it holds."""
 
+import contextlib
+import pickle
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
+import cloudpickle
 import dask.array as da
 import numpy as np
 import zarr
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode
+from distributed import Future
 
 from dask_dimred.engine.stored import StoredMatrix, witness_of
 from dask_dimred.engine.supplies import DESCRIPTION
@@ -81,14 +86,37 @@ def source_of(array: da.Array) -> Source:
     origin = _held_by(array.dask, f"original-{array.name}")  # of `da.from_zarr`, untouched
     if isinstance(origin, zarr.Array) and origin.ndim == 2 and 0 not in origin.shape:
         return Source.of_zarr(origin)
-    inputs: dict[tuple[int, str], Witness] = {}
-    for name in array.dask.layers:
-        held = _held_by(array.dask, name)
-        if isinstance(held, zarr.Array):
-            held = Source(inputs=(witness_of(held),))
-        if isinstance(held, Source):
-            inputs.update({(id(found.store), found.key): found for found in held.inputs})
-    return Source(inputs=tuple(inputs.values()))
+    return Source(inputs=_stores_behind(array.dask))
+
+
+class _Finder(cloudpickle.Pickler):
+    """Walks objects as a pickle would, to find the Zarr nodes that they hold at any depth."""
+
+    def __init__(self) -> None:
+        super().__init__(SimpleNamespace(write=len))
+        self.found: dict[tuple[int, str], Witness] = {}
+
+    def persistent_id(self, value: object) -> int | None:
+        if isinstance(value, zarr.Array | zarr.Group):
+            value = witness_of(value)
+        if isinstance(value, Witness):
+            self.found[id(value.store), value.key] = value
+        elif isinstance(value, Source):
+            self.found |= {(id(known.store), known.key): known for known in value.inputs}
+        elif not isinstance(value, np.ndarray | StoredMatrix | Future):
+            return None
+        return 0  # look no deeper
+
+
+def _stores_behind(graph: HighLevelGraph) -> tuple[Witness, ...]:
+    """Find the stores that a graph reads, also inside the wrappers of xarray and anndata."""
+    finder = _Finder()
+    for name, layer in graph.layers.items():
+        if not graph.dependencies[name]:
+            # Threads can run what cannot be pickled, such as a function that holds a lock.
+            with contextlib.suppress(TypeError, pickle.PicklingError):
+                finder.dump(layer)
+    return tuple(finder.found.values())
 
 
 def features_of(frame: Any) -> Features:

@@ -6,16 +6,15 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import zarr
-from zarr.storage import LocalStore, StorePath, ZipStore
+from zarr.storage import StorePath, ZipStore
 
-from dask_dimred.engine import settings, stores
+from dask_dimred.engine import stores
+from dask_dimred.engine.absence import label_of, report_absent_chunks
 from dask_dimred.engine.chunks import DamagedChunk, DirectReader, overlapping_chunks
 from dask_dimred.engine.supplies import task_name
 from dask_dimred.engine.workers import Witness, check_here
-from dask_dimred.errors import InputError, RunError, warn
+from dask_dimred.errors import InputError, RunError
 from dask_dimred.numerics.blocks import Array
-
-_METADATA_KEYS = {"zarr.json", ".zarray", ".zattrs"}
 
 
 def check_matrix(what: str, shape: tuple[Any, ...], dtype: np.dtype[Any]) -> None:
@@ -35,25 +34,17 @@ def check_matrix(what: str, shape: tuple[Any, ...], dtype: np.dtype[Any]) -> Non
         )
 
 
-def witness_of(array: zarr.Array[Any]) -> Witness:
-    """Give the document by which workers recognise an input array."""
-    store = stores.unwrap(array.store)
+def witness_of(node: zarr.Array[Any] | zarr.Group) -> Witness:
+    """Give the document by which workers recognise an input."""
+    store = stores.unwrap(node.store)
     if isinstance(store, ZipStore) and not store.read_only:
         raise InputError(
             f"The zip {store.path} is open for writing, and sending it to a worker would empty "
             "it. Close it, and pass its path to open_matrix."
         )
-    name = "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
-    return Witness.of("input", array.store, stores.join_keys(array.path, name))
-
-
-def _anchored(array: zarr.Array[Any]) -> zarr.Array[Any]:
-    """Reopen a local array by its absolute path, since workers have other working folders."""
-    folder = stores.folder_of(array.store)
-    if folder is None:
-        return array
-    at = StorePath(LocalStore(folder, read_only=True), array.path)
-    return zarr.Array(zarr.AsyncArray(array.metadata, at))
+    in_format_2 = ".zgroup" if isinstance(node, zarr.Group) else ".zarray"
+    name = "zarr.json" if node.metadata.zarr_format == 3 else in_format_2
+    return Witness.of("input", node.store, stores.join_keys(node.path, name))
 
 
 class StoredMatrix:
@@ -62,8 +53,9 @@ class StoredMatrix:
     ndim = 2
 
     def __init__(self, array: zarr.Array[Any]) -> None:
-        self.array = _anchored(array)
-        self.label = stores.join_keys(stores.address(array.store), array.path)
+        at = StorePath(stores.anchored(array.store), array.path)
+        self.array = zarr.Array(zarr.AsyncArray(array.metadata, at))  # type: ignore[type-var]
+        self.label = label_of(array)
         check_matrix(f"The array {self.label}", array.shape, array.dtype)
         self._refuse_encoded_values()
         self.witness = witness_of(self.array)
@@ -71,7 +63,7 @@ class StoredMatrix:
         self._trailing = math.prod(array.shape[2:])
         self.shape = (array.shape[0], array.shape[1] * self._trailing)
         self._direct = DirectReader.of(self.array)
-        self._report_absent_chunks()
+        report_absent_chunks(self.array)
 
     def _refuse_encoded_values(self) -> None:
         """Stop at CF packing and missing-value markers, which would pass for measurements."""
@@ -88,39 +80,6 @@ class StoredMatrix:
                 f"The values in {self.label} are encoded ({', '.join(marks)}). Decode them with "
                 "xarray.open_zarr, and pass the variable's data as a 2-D dask array."
             )
-
-    def _report_absent_chunks(self) -> None:
-        policy = settings.absent_chunks()
-        if policy == "ignore" or not self.array.store.supports_listing:
-            return
-        keys = set(stores.keys_under(self.array.store, self.array.path))
-        if keys.isdisjoint(_METADATA_KEYS):
-            return  # a listing without the metadata says nothing about the chunks either
-        unit = self.array.shards or self.array.chunks
-        counts = [math.ceil(n / size) for n, size in zip(self.array.shape, unit, strict=True)]
-        expected = math.prod(counts)
-        present = sum(self._is_chunk_key(key, counts) for key in keys)
-        if present == expected:
-            return
-        finding = f"{expected - present:,} of the {expected:,} chunks of {self.label} are absent"
-        if policy == "raise":
-            raise InputError(
-                f"{finding}. Copy the store again, or set dimred.absent-chunks to 'warn' if they "
-                "are meant to hold the fill value."
-            )
-        warn(
-            f"{finding}, and read as {self.array.fill_value or 0}. Zarr omits chunks that hold "
-            "only that value, but so does an unfinished copy. Set dimred.absent-chunks to "
-            "'ignore' or 'raise' to say which it is."
-        )
-
-    def _is_chunk_key(self, key: str, counts: list[int]) -> bool:
-        parts = key.removeprefix("c").replace("/", ".").strip(".").split(".")
-        if len(parts) != len(counts) or not all(part.isdecimal() for part in parts):
-            return False
-        index = tuple(map(int, parts))
-        inside = all(i < count for i, count in zip(index, counts, strict=True))
-        return inside and self.array.metadata.encode_chunk_key(index) == key
 
     @property
     def units(self) -> list[tuple[int, int]]:
@@ -156,10 +115,25 @@ class StoredMatrix:
 
     def _read_by_zarr(self, region: tuple[slice, ...]) -> Array:
         try:
-            return np.asarray(self.array[region], self.dtype)
+            values = np.asarray(self.array[region], self.dtype)
         except Exception:  # codecs and stores share no narrower type
             self._blame_a_chunk(region)
             raise
+        if self.array.shards:
+            self._refuse_empty_shards(region, values, self.array.shards)
+        return values
+
+    def _refuse_empty_shards(
+        self, region: tuple[slice, ...], values: Array, shards: tuple[int, ...]
+    ) -> None:
+        """Zarr takes a shard of zero bytes for an absent one, and reads it as the fill value."""
+        for index, _, outside in overlapping_chunks(region, shards):
+            part, key = values[outside], self.array.metadata.encode_chunk_key(index)
+            uniform = part[0].tobytes() == part[-1].tobytes() and not part.max() > part.min()
+            if uniform and stores.is_empty(
+                self.array.store, stores.join_keys(self.array.path, key)
+            ):
+                raise DamagedChunk(key) from ValueError("the file is empty")
 
     def _blame_a_chunk(self, region: tuple[slice, ...]) -> None:
         unit = self.array.shards or self.array.chunks

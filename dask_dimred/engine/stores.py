@@ -1,10 +1,11 @@
 """Blocking access to the keys of a Zarr store, and where a store really is."""
 
+import os
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 from fsspec.implementations.local import LocalFileSystem
-from zarr.abc.store import Store
+from zarr.abc.store import RangeByteRequest, Store
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
@@ -22,6 +23,12 @@ def get(store: Store, key: str) -> bytes | None:
     except FileNotFoundError:
         return None
     return None if value is None else value.to_bytes()
+
+
+def is_empty(store: Store, key: str) -> bool:
+    """Tell whether a key is there and has no bytes."""
+    first = sync(store.get(key, default_buffer_prototype(), RangeByteRequest(0, 1)))
+    return first is not None and len(first) == 0
 
 
 def put(store: Store, key: str, value: bytes) -> None:
@@ -50,6 +57,12 @@ def children(store: Store, path: str) -> list[str]:
 
 def keys_under(store: Store, path: str) -> list[str]:
     """List every key under `path`, relative to it."""
+    if folder := folder_of(store):  # Zarr's own listing does not follow links to folders
+        top = folder / path
+        files = (
+            Path(at, name) for at, _, names in os.walk(top, followlinks=True) for name in names
+        )
+        return [file.relative_to(top).as_posix() for file in files if file.exists()]
     prefix = f"{path}/" if path else ""
     keys = sync(_drain(store.list_prefix(prefix)))
     return [key[len(prefix) :] for key in keys if key.startswith(prefix) and key[-1:] != "/"]
@@ -64,6 +77,16 @@ def folder_of(store: Store) -> Path | None:
         if isinstance(filesystem, LocalFileSystem):
             return Path(store.path).resolve()
     return None
+
+
+def anchored(store: Store) -> Store:
+    """Reopen a local input by its absolute path, since workers have other working folders."""
+    if folder := folder_of(store):
+        return LocalStore(folder, read_only=True)
+    if type(store) is ZipStore and store.read_only:
+        store = ZipStore(store.path.resolve(), mode="r")
+        sync(store._open())  # listing, unlike reading, does not open a zip by itself
+    return store
 
 
 def unwrap(store: Store) -> Store:

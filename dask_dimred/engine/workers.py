@@ -59,7 +59,8 @@ def _testimony(store: Store, key: str) -> str | None:
     if text is None:
         return None
     document = json.loads(text)
-    document.pop("attributes", None)  # users may edit these while an array is open
+    for editable in ("attributes", "consolidated_metadata"):  # harmless while an array is open
+        document.pop(editable, None)
     return json.dumps(document, sort_keys=True)
 
 

@@ -1,7 +1,6 @@
 """Writing an array's chunks so that no two tasks ever touch the same one."""
 
 import math
-import operator
 from typing import Any, TypeAlias
 
 import dask.array as da
@@ -15,6 +14,7 @@ from dask_dimred.engine.grid import regular
 from dask_dimred.engine.supplies import task_name, with_layer
 from dask_dimred.engine.workers import Place, check_here
 from dask_dimred.errors import RunError
+from dask_dimred.io.labels import read_labels
 from dask_dimred.numerics.blocks import Array, as_block, check_declared, dense, spans
 from dask_dimred.version import __version__
 
@@ -77,7 +77,7 @@ def write_chunks(target: zarr.Array[Any], values: Values, places: list[Place]) -
     else:
         origin = DataNode(task_name("open-input"), values)
         below = with_layer(str(origin.key), [origin])
-        blocks = [Task(None, operator.getitem, origin.ref(), rows) for rows in pieces]
+        blocks = [Task(None, read_labels, origin.ref(), rows) for rows in pieces]
     writes = [
         Task((name, index), _write_task, shared.ref(), rows, block)
         for index, (rows, block) in enumerate(zip(pieces, blocks, strict=True))

@@ -14,6 +14,7 @@ from dask_dimred.engine.source import Samples, Source, source_of
 from dask_dimred.engine.stored import check_matrix
 from dask_dimred.engine.workers import check_cluster
 from dask_dimred.errors import InputError
+from dask_dimred.io.labels import portable_attributes
 from dask_dimred.io.locations import Location, StorageOptions
 from dask_dimred.io.publication import Publication
 from dask_dimred.numerics.blocks import as_block
@@ -42,31 +43,24 @@ def _as_array(Z: Any) -> Any:
     return Z
 
 
-def _add_samples(output: Publication, samples: Samples) -> str:
-    """Copy the rows' coordinate as it is stored, undecoded, and give its dimension's name."""
-    dimension = (
-        Samples().dimension if samples.dimension in (KIND, _COMPONENT) else samples.dimension
-    )
-    if samples.coordinate is not None:
-        attributes = {
-            name: value
-            for name, value in samples.coordinate.attrs.items()
-            if name not in ("_ARRAY_DIMENSIONS", "bounds")  # the bounds are not copied
-            and not (isinstance(value, float) and not math.isfinite(value))  # JSON has no NaN
-        }
-        output.add(dimension, samples.coordinate, [dimension], attributes)
-    return dimension
+def _dimension(samples: Samples) -> str:
+    return Samples().dimension if samples.dimension in (KIND, _COMPONENT) else samples.dimension
+
+
+def add_samples(output: Publication, source: Source) -> None:
+    """Check the workers, and copy the rows' coordinate undecoded. This comes before the work."""
+    check_cluster([*source.inputs, output.witness])
+    if (coordinate := source.samples.coordinate) is not None:
+        name = _dimension(source.samples)
+        output.add(name, coordinate, [name], portable_attributes(coordinate))
 
 
 def add_embedding(output: Publication, Z: Any, source: Source) -> None:
     """Put a 2-D NumPy or dask array into an open publication."""
-    if isinstance(Z, da.Array):
-        check_cluster([*source.inputs, output.witness])
-        if math.isnan(Z.size):
-            Z = Z.copy().compute_chunk_sizes()
-            check_matrix("Z", Z.shape, Z.dtype)
-    dimension = _add_samples(output, source.samples)
-    output.add(KIND, Z, [dimension, _COMPONENT], inputs=source.inputs)
+    if math.isnan(Z.size):
+        Z = Z.copy().compute_chunk_sizes()
+        check_matrix("Z", Z.shape, Z.dtype)
+    output.add(KIND, Z, [_dimension(source.samples), _COMPONENT], inputs=source.inputs)
 
 
 def write_embedding(
@@ -104,4 +98,6 @@ def write_embedding(
         storage_options=storage_options,
         apart_from=input_addresses(source),
     ) as output:
+        if isinstance(Z, da.Array):
+            add_samples(output, source)
         add_embedding(output, Z, source)

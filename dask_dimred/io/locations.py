@@ -19,6 +19,8 @@ StorageOptions: TypeAlias = Mapping[str, Any] | None
 def _resolve(location: Location, options: StorageOptions, *, read_only: bool) -> Store | Path:
     """Give an absolute path for a local place, since workers have other working folders."""
     if isinstance(location, Store):
+        if read_only and type(location) is ZipStore and location.read_only:
+            return location.path.resolve()
         return stores.folder_of(location) or location
     if not isinstance(location, str | os.PathLike) or not os.fspath(location):
         raise InputError(f"{location!r:.60} is no store. Give a path, a URL or a Zarr store.")
@@ -45,8 +47,7 @@ def open_input(location: Location, options: StorageOptions = None) -> tuple[Stor
         raise InputError(
             f"{found} is a file, and not a whole zip. Give the folder or the zip of a Zarr store."
         )
-    store = ZipStore(found, mode="r")
-    store._sync_open()  # listing, unlike reading, does not open a zip by itself
+    store = stores.anchored(ZipStore(found, mode="r"))
     # Zipping a folder, as people do, puts the store one level down.
     top = [name for name in stores.children(store, "") if name != "__MACOSX"]
     return store, top[0] if len(top) == 1 and stores.children(store, top[0]) else ""

@@ -47,7 +47,7 @@ _STRAGGLER_SECONDS = 0.3
 
 def is_array_name(name: object) -> bool:
     """Tell whether a name is safe as one part of a key."""
-    return isinstance(name, str) and re.fullmatch(r"(?!__)\w[\w -]*", name) is not None
+    return isinstance(name, str) and re.fullmatch(r"(?!__|zarr\.json)\w[\w .-]*", name) is not None
 
 
 def check_finished(store: Store, root: str) -> None:
@@ -105,7 +105,7 @@ class Publication:
         self._kind, self._overwrite = kind, overwrite
         self._token = uuid.uuid4().hex
         self._added: dict[str, dict[str, Any]] = {}
-        self._tasks_ran = False
+        self._tasks_ran = self._published = False
         folder = stores.folder_of(stores.unwrap(self._store))
         lineage = (folder, *folder.parents) if folder else ()
         self._new_folders = [path for path in lineage if not path.exists()]
@@ -172,7 +172,7 @@ class Publication:
                 stores.delete_tree(self._store, f"{name}/c")
             else:
                 for child in stores.children(self._store, name):
-                    if child.startswith("c."):
+                    if re.fullmatch(r"c(\.\d+)+(\.\w+\.partial)?", child):
                         stores.delete(self._store, f"{name}/{child}")
 
     def add(
@@ -210,7 +210,11 @@ class Publication:
         at, config = StorePath(self._store, name), {"write_empty_chunks": True}
         target = zarr.Array(zarr.AsyncArray(draft.metadata, at, config))  # type: ignore[call-overload]
         self._tasks_ran |= not isinstance(values, np.ndarray)
-        write_chunks(target, values, [self.witness, *inputs])
+        try:
+            write_chunks(target, values, [self.witness, *inputs])
+        except RunError:
+            self._check_claim()  # a lost claim would explain it better
+            raise
 
         indices = range(math.ceil(values.shape[0] / target.chunks[0]))
         keys = {target.metadata.encode_chunk_key((i,) + (0,) * (values.ndim - 1)) for i in indices}
@@ -234,7 +238,7 @@ class Publication:
                 stores.put(self._store, f"{name}/{_METADATA}", metadata)
         stores.put(self._store, _METADATA, root)
 
-    def _publish(self) -> None:
+    def _publish(self, undo: contextlib.ExitStack) -> None:
         self._check_claim()
         root = {
             "zarr_format": 3,
@@ -255,12 +259,9 @@ class Publication:
         new = {name: _encode(metadata) for name, metadata in self._added.items()}
         old_names = _listed_arrays(read_json(self._store, _METADATA))
         old = {name: stores.get(self._store, f"{name}/{_METADATA}") for name in old_names}
-        try:
-            self._install(new, _encode(root), out=old_names)
-        except BaseException:
-            if self._old_root and old_names:
-                self._install(old, self._old_root, out=list(new))
-            raise
+        old_root = self._old_root if old_names and self._old_root else _encode(_UNFINISHED)
+        undo.callback(self._install, old, old_root, out=list(new))
+        self._install(new, _encode(root), out=old_names)
 
     def _abandon(self) -> None:
         if not self.witness.is_visible():
@@ -288,16 +289,24 @@ class Publication:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        published = False
         try:
-            if error is None:
-                self._publish()
-                published = True
+            if error is None and not self._published:
+                publish_together([self])
         finally:
             # A failure here must not hide the outcome. The claim tells the next run what is left.
             with contextlib.suppress(OSError):
-                if published:
+                if self._published:
                     self._sweep()
                     stores.delete(self._store, _CLAIM)
                 else:
                     self._abandon()
+
+
+def publish_together(publications: Sequence[Publication]) -> None:
+    """Make several open groups appear. If one fails, the others go back to what they were."""
+    with contextlib.ExitStack() as undo:
+        for publication in publications:
+            publication._publish(undo)
+        undo.pop_all()
+    for publication in publications:
+        publication._published = True

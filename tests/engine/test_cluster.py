@@ -1,6 +1,8 @@
 """Real worker processes: their budget, their absence, and their faults."""
 
 import os
+import subprocess
+import sys
 import threading
 import zipfile
 
@@ -134,3 +136,24 @@ def test_workers_that_keep_dying_end_the_run_with_advice():
         pytest.raises(ddr.RunError, match="ran out of memory"),
     ):
         ddr.PCA(1).fit(fatal)
+
+
+CLUSTER_OF_ITS_OWN = """
+from tests.support.clusters import local_cluster
+
+with local_cluster(1) as cluster:
+    input(cluster.scheduler_address + "\\n")
+"""
+
+
+def test_a_scheduler_that_dies_during_a_pass_is_reported(request):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command = [sys.executable, "-c", CLUSTER_OF_ITS_OWN]
+    with subprocess.Popen(command, cwd=request.config.rootpath, **pipes) as host:
+        fatal = da.ones((4, 2)).map_blocks(faults.kill, host.pid, meta=np.empty((0, 0)))
+        with (
+            dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+            Client(host.stdout.readline().strip()),
+            pytest.raises(ddr.RunError, match="scheduler was lost"),
+        ):
+            ddr.PCA(1).fit(fatal)

@@ -196,3 +196,33 @@ def test_the_description_survives_copies_and_ends_with_a_change(tmp_path):
         assert source_of(changed).stored is None
         assert len(source_of(changed).inputs) == 1
     assert ddr.StandardScaler().fit(edited).mean_[0] > 10
+
+
+def test_a_zip_store_object_that_is_not_open_yet(tmp_path, monkeypatch):
+    stored(VALUES, tmp_path / "x", (16, 5))
+    shutil.make_archive(tmp_path / "x", "zip", tmp_path / "x")
+    monkeypatch.chdir(tmp_path)
+    X = ddr.open_matrix(ZipStore("x.zip", mode="r"))
+    monkeypatch.chdir(tmp_path / "x")
+    assert_array_equal(pickle.loads(pickle.dumps(X)), VALUES)
+
+
+def test_chunks_behind_a_link_are_present_and_a_dangling_link_is_absent(tmp_path):
+    stored(VALUES, tmp_path / "x", (16, 12))
+    (tmp_path / "x/c").symlink_to((tmp_path / "x/c").rename(tmp_path / "elsewhere"))
+    assert_array_equal(ddr.open_matrix(tmp_path / "x"), VALUES)
+    (tmp_path / "x/c/0/0").unlink()
+    (tmp_path / "x/c/0/0").symlink_to(tmp_path / "nowhere")
+    with pytest.warns(ddr.QualityWarning, match="1 of the 4 chunks"):
+        ddr.open_matrix(tmp_path / "x")
+
+
+@pytest.mark.parametrize("fill", [0, np.nan])
+def test_a_shard_of_zero_bytes_is_damaged_and_one_of_fill_values_is_not(tmp_path, fill):
+    values = VALUES.copy()
+    values[:16] = fill
+    stored(values, tmp_path, (8, 12), shards=(16, 12), fill_value=fill)
+    assert_array_equal(ddr.open_matrix(tmp_path), values)
+    (tmp_path / "c/1/0").write_bytes(b"")
+    with pytest.raises(ddr.RunError, match="chunk c/1/0"):
+        ddr.open_matrix(tmp_path).compute()

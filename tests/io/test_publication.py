@@ -12,7 +12,7 @@ import zarr
 from zarr.storage import LocalStore
 
 import dask_dimred as ddr
-from dask_dimred.io.publication import Publication
+from dask_dimred.io.publication import Publication, publish_together
 from tests.support.data import snapshot
 from tests.support.stores import StepStore
 
@@ -118,3 +118,29 @@ def test_of_two_runs_at_one_output_the_earlier_yields(tmp_path):
     with pytest.raises(ddr.RunError, match="Another run has taken over"):
         first.__exit__(None, None, None)
     assert outcome("xarray", tmp_path) == "2"
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+def test_groups_published_together_go_back_together(tmp_path, earlier):
+    paths = [tmp_path / "first", tmp_path / "second"]
+    for path in paths * earlier:
+        publish(path, 1, 70)
+    before = {path: data for path, data in snapshot(tmp_path).items() if data}
+    armed = []
+
+    def interrupt(_):
+        if armed:
+            raise armed.pop()
+
+    def write_both():
+        places = [paths[0], StepStore(LocalStore(paths[1]), interrupt)]
+        first, second = (Publication(place, "embedding", overwrite=True) for place in places)
+        with first, second:
+            for output in (first, second):
+                output.add("embedding", np.full((9, 4), 2.0), ["sample", "component"])
+            armed.append(KeyboardInterrupt())
+            publish_together([first, second])
+
+    with pytest.raises(KeyboardInterrupt):
+        write_both()
+    assert {path: data for path, data in snapshot(tmp_path).items() if data} == before

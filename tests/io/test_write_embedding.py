@@ -1,3 +1,6 @@
+import threading
+
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -156,3 +159,57 @@ def test_urls_go_through_fsspec(tmp_path):
     assert_array_equal(ddr.open_matrix(url, storage_options={}), -VALUES)
     with pytest.raises(ddr.InputError, match="is the input"):
         ddr.write_embedding(ddr.open_matrix(url), url, overwrite=True)
+
+
+def labelled(path, zarr_format=3, encoding=None, **coordinates):
+    data = xr.Dataset({"x": (tuple(coordinates), VALUES[:3])}, coordinates)
+    data.to_zarr(path, zarr_format=zarr_format, encoding=encoding, consolidated=False)
+    return ddr.open_matrix(path)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("packing", [{"dtype": "i2", "scale_factor": 0.5}, {}])
+def test_missing_row_labels_stay_missing(tmp_path, zarr_format, packing):
+    depth = ("depth.m", [0.5, np.nan, 2], {"valid_range": [0, np.inf], "units": "m"})
+    encoding = {"depth.m": {"_FillValue": -999, **packing}}
+    X = labelled(tmp_path / "x", zarr_format, encoding, **{"depth.m": depth, "f": [1, 2, 3]})
+    ddr.write_embedding(X, tmp_path / "out")
+    assert_array_equal(read(tmp_path / "out")["depth.m"], [0.5, np.nan, 2])
+    assert read(tmp_path / "out")["depth.m"].units == "m"
+
+
+def test_labels_stored_as_bytes_are_text(tmp_path):
+    names = np.array([b"a", "é".encode(), b"c"])
+    X = labelled(tmp_path / "x", 2, obs=names, gene=names)
+    assert list(ddr.PCA(1).fit(X).feature_names_in_) == ["a", "é", "c"]
+    ddr.write_embedding(X, tmp_path / "out")
+    assert list(read(tmp_path / "out")["obs"]) == ["a", "é", "c"]
+
+
+def test_damaged_or_absent_row_labels_are_named(tmp_path):
+    X = labelled(tmp_path / "x", obs=[1, 2, 3], f=[1, 2, 3])
+    (tmp_path / "x/obs/c/0").write_bytes(b"junk")
+    with pytest.raises(ddr.RunError, match=r"labels in .*x/obs"):
+        ddr.write_embedding(X, tmp_path / "out")
+    (tmp_path / "x/obs/c/0").unlink()
+    with pytest.warns(ddr.QualityWarning, match=r"chunks of .*x/obs are absent"):
+        ddr.open_matrix(tmp_path / "x")
+
+
+def test_stores_inside_other_libraries_wrappers_are_guarded_too(tmp_path):
+    labelled(tmp_path / "x", obs=[1, 2, 3], f=[1, 2, 3])
+    group = zarr.open_group(tmp_path / "x", mode="r")
+    by_xarray = xr.open_zarr(tmp_path / "x", consolidated=False)["x"].data
+    by_hand = da.from_delayed(dask.delayed(lambda: group["x"][:])(), (3, 3), float)
+    results = [ddr.PCA(1).fit_transform(X * 2) for X in (by_xarray, by_hand)]
+    for Z in results:
+        with pytest.raises(ddr.InputError, match="lies inside the input"):
+            ddr.write_embedding(Z, tmp_path / "x" / "out")
+    (tmp_path / "x").rename(tmp_path / "moved")
+    with pytest.raises(ddr.RunError, match="cannot see the input"):
+        results[0].compute()
+
+
+def test_a_graph_that_cannot_be_pickled_still_runs_on_threads():
+    X = da.from_array(VALUES, 100, name=False, lock=threading.Lock())
+    assert ddr.PCA(1).fit(X).n_samples_ == 1000

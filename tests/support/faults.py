@@ -1,6 +1,7 @@
 """Ways to make one worker differ from the client. They run on the worker."""
 
 import os
+import signal
 
 from dask_dimred import version
 from dask_dimred.engine import stores, workers
@@ -30,4 +31,9 @@ def restore():
 
 
 def die(_):
+    os._exit(1)
+
+
+def kill(_, pid):
+    os.kill(pid, signal.SIGKILL)
     os._exit(1)
