@@ -120,6 +120,10 @@ def test_of_two_runs_at_one_output_the_earlier_yields(tmp_path):
     assert outcome("xarray", tmp_path) == "2"
 
 
+class Interrupt(BaseException):
+    """Stands for KeyboardInterrupt, which would stop Zarr's event loop if a store raised it."""
+
+
 @pytest.mark.parametrize("earlier", [False, True])
 def test_groups_published_together_go_back_together(tmp_path, earlier):
     paths = [tmp_path / "first", tmp_path / "second"]
@@ -138,9 +142,9 @@ def test_groups_published_together_go_back_together(tmp_path, earlier):
         with first, second:
             for output in (first, second):
                 output.add("embedding", np.full((9, 4), 2.0), ["sample", "component"])
-            armed.append(KeyboardInterrupt())
+            armed.append(Interrupt())
             publish_together([first, second])
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(Interrupt):
         write_both()
     assert {path: data for path, data in snapshot(tmp_path).items() if data} == before
