@@ -7,19 +7,28 @@ from dask_dimred.errors import InputError, QualityWarning, RunError
 from dask_dimred.version import __version__
 
 if _TYPE_CHECKING:
+    from dask_dimred import metrics
     from dask_dimred.decomposition import PCA, StandardScaler, TruncatedSVD
-    from dask_dimred.io import open_matrix, write_embedding
+    from dask_dimred.io import open_labels, open_matrix, write_embedding
+    from dask_dimred.neighbors.classifier import KNeighborsClassifier
+    from dask_dimred.neighbors.nearest import NearestNeighbors
+    from dask_dimred.neighbors.regressor import KNeighborsRegressor
     from dask_dimred.persistence import load_model, save_model
 
 __all__ = [
     "PCA",
     "InputError",
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "NearestNeighbors",
     "QualityWarning",
     "RunError",
     "StandardScaler",
     "TruncatedSVD",
     "__version__",
     "load_model",
+    "metrics",
+    "open_labels",
     "open_matrix",
     "save_model",
     "write_embedding",
@@ -28,10 +37,14 @@ __all__ = [
 # Loaded on first use: workers import this package too, and never need scikit-learn, which
 # would cost each of them seconds and about 100 MB.
 _HOMES = {
+    "KNeighborsClassifier": "neighbors.classifier",
+    "KNeighborsRegressor": "neighbors.regressor",
+    "NearestNeighbors": "neighbors.nearest",
     "PCA": "decomposition",
     "StandardScaler": "decomposition",
     "TruncatedSVD": "decomposition",
     "load_model": "persistence",
+    "open_labels": "io",
     "open_matrix": "io",
     "save_model": "persistence",
     "write_embedding": "io",
@@ -39,6 +52,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "metrics":
+        return _import_module(f"{__name__}.metrics")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,4 +1,4 @@
-"""`reduce` and `transform`. All that can be refused is refused before the cluster starts."""
+"""The commands on stores. All that can be refused is refused before the cluster starts."""
 
 import contextlib
 import difflib
@@ -13,32 +13,41 @@ import dask_dimred
 from dask_dimred.cli.cluster import ClusterOptions, connected
 from dask_dimred.cli.options import METHODS
 from dask_dimred.engine import stores
-from dask_dimred.engine.estimator import check_before_fit, check_before_transform
+from dask_dimred.engine.estimator import (
+    check_before_fit,
+    check_before_transform,
+    check_same_features,
+)
 from dask_dimred.engine.source import source_of
 from dask_dimred.errors import InputError
-from dask_dimred.io import embedding, open_matrix
+from dask_dimred.io import embedding, graph, open_matrix
 from dask_dimred.io.locations import check_apart, open_input
 from dask_dimred.io.publication import Publication, publish_together
+from dask_dimred.neighbors.base import check_neighbour_count
 from dask_dimred.persistence import load_model, models
 
-_HAVE_FLAGS = {"n_components": "--n-components", "random_state": "--seed"}
+_HAVE_FLAGS = {
+    "metric": "--metric",
+    "n_components": "--n-components",
+    "n_neighbors": "-k",
+    "random_state": "--seed",
+}
 
 
-def _estimator(arguments: Namespace) -> Any:
-    kind = getattr(dask_dimred, METHODS[arguments.method])
-    known = sorted(kind().get_params().keys() - _HAVE_FLAGS.keys())
+def _estimator(kind: Any, label: str, arguments: Namespace, **from_flags: Any) -> Any:
+    # A scheduled job should give the same answer each time, so the command always has a seed.
+    from_flags["random_state"] = arguments.seed or 0
+    known = sorted(kind().get_params().keys() - from_flags.keys() - {"radius"})
     for name, _ in arguments.param:
-        if name in _HAVE_FLAGS:
+        if name in from_flags:
             raise InputError(f"Set {name} with {_HAVE_FLAGS[name]}, and not with --param.")
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"Did you mean {close[0]}? " if close else ""
             raise InputError(
-                f"{arguments.method} has no parameter {name!r}. {hint}It takes {', '.join(known)}."
+                f"{label} has no parameter {name!r}. {hint}It takes {', '.join(known)}."
             )
-    # A scheduled job should give the same answer each time, so the command always has a seed.
-    seed = arguments.seed or 0
-    return kind(n_components=arguments.n_components, random_state=seed, **dict(arguments.param))
+    return kind(**from_flags, **dict(arguments.param))
 
 
 @contextlib.contextmanager
@@ -66,7 +75,10 @@ def reduce(arguments: Namespace) -> None:
     with contextlib.ExitStack() as stack:
         options = stack.enter_context(_configured(arguments))
         X = open_matrix(arguments.input, arguments.key)
-        estimator = _estimator(arguments)
+        kind = getattr(dask_dimred, METHODS[arguments.method])
+        estimator = _estimator(
+            kind, arguments.method, arguments, n_components=arguments.n_components
+        )
         check_before_fit(estimator, X)
 
         # Both are written in full before either appears, so that a failure changes neither.
@@ -94,6 +106,11 @@ def reduce(arguments: Namespace) -> None:
 def transform(arguments: Namespace) -> None:
     with _configured(arguments) as options:
         model = load_model(arguments.model)
+        if not hasattr(model, "transform"):
+            raise InputError(
+                f"{arguments.model} holds a {type(model).__name__} that reduces no rows. Load it "
+                "in Python, or give a model that `reduce --model` saved."
+            )
         X = open_matrix(arguments.input, arguments.key)
         check_before_transform(model, X)
         apart = [
@@ -108,3 +125,32 @@ def transform(arguments: Namespace) -> None:
             Z = model.transform(X)
             embedding.add_embedding(output, Z, source_of(Z))
     _report(Z, output)
+
+
+def neighbors(arguments: Namespace) -> None:
+    with _configured(arguments) as options:
+        X, k, queries = open_matrix(arguments.input, arguments.key), arguments.n_neighbors, None
+        flags = {"n_neighbors": k, "metric": arguments.metric}
+        search = _estimator(dask_dimred.NearestNeighbors, "neighbors", arguments, **flags)
+        check_before_fit(search, X)
+        apart = _reserved(arguments, X)
+        if arguments.query is not None:
+            key = arguments.key if arguments.query_key is None else arguments.query_key
+            queries = open_matrix(arguments.query, key)
+            check_same_features(X, queries, "--query")
+            apart += _reserved(arguments, queries)
+        elif arguments.query_key is not None:
+            raise InputError("--query-key names an array in the store of --query. Give that too.")
+        check_neighbour_count(k, len(X), own_left_out=queries is None)
+
+        how = {"overwrite": arguments.overwrite, "apart_from": apart}
+        source = source_of(X if queries is None else queries)
+        with Publication(arguments.output, graph.KIND, **how) as output, connected(options):
+            graph.add_rows(output, source)
+            search.fit(X)
+            if queries is not None:
+                search.calibrate(queries)
+            distances, indices = search.kneighbors(queries)
+            graph.add_neighbors(output, distances, indices, source, search)
+    quality = f"recall {search.recall_:.3f}" if search.n_probes_ else "exact"
+    print(f"Wrote {k:,} neighbours of {len(indices):,} rows ({quality}) to {output.address}")

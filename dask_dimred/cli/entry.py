@@ -47,8 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with _console():
             from dask_dimred.cli import commands, demo
 
-            run = {"reduce": commands.reduce, "transform": commands.transform, "demo": demo.demo}
-            run[arguments.command](arguments)
+            home = demo if arguments.command == "demo" else commands
+            getattr(home, arguments.command)(arguments)
     except (InputError, RunError) as error:
         _say("error", error)
         return 2 if isinstance(error, InputError) else 1

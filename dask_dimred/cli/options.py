@@ -19,7 +19,7 @@ def _components(text: str) -> int | float:
         ) from None
 
 
-def _worker_count(text: str) -> int:
+def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
     return int(text)
@@ -51,11 +51,23 @@ def _add_stores(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_parameters(parser: argparse.ArgumentParser, example: str) -> None:
+    parser.add_argument(
+        "--param",
+        type=_parameter,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help=f"a parameter of the estimator, such as {example}; may be repeated",
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="seeds the method (default: 0)")
+
+
 def _add_cluster(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("cluster", "A local cluster starts unless one is joined.")
     group.add_argument("--scheduler", metavar="ADDRESS", help="join the cluster at this address")
     group.add_argument(
-        "--workers", type=_worker_count, metavar="N", help="local workers (default: one per core)"
+        "--workers", type=_count, metavar="N", help="local workers (default: one per core)"
     )
     group.add_argument(
         "--memory-limit",
@@ -89,15 +101,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="N",
         help="a count, or a fraction of the variance such as 0.95",
     )
-    reduce.add_argument(
-        "--param",
-        type=_parameter,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="a parameter of the estimator, such as whiten=true; may be repeated",
-    )
-    reduce.add_argument("--seed", type=int, metavar="N", help="seeds the method (default: 0)")
+    _add_parameters(reduce, "whiten=true")
     reduce.add_argument("--model", metavar="PATH", help="also save the fitted model here")
     _add_cluster(reduce)
 
@@ -105,6 +109,22 @@ def build_parser() -> argparse.ArgumentParser:
     transform.add_argument("model", metavar="MODEL", help="written by --model or save_model")
     _add_stores(transform)
     _add_cluster(transform)
+
+    neighbors = command("neighbors", "Write the nearest rows of INPUT, for each row, to OUTPUT.")
+    _add_stores(neighbors)
+    neighbors.add_argument(
+        "-k", "--n-neighbors", type=_count, default=15, metavar="N", help="(default: 15)"
+    )
+    neighbors.add_argument(
+        "--metric",
+        default="minkowski",
+        metavar="NAME",
+        help="manhattan, cosine, correlation and others (default: Euclidean)",
+    )
+    neighbors.add_argument("--query", metavar="STORE", help="search for these rows instead")
+    neighbors.add_argument("--query-key", metavar="KEY", help="the array in STORE (default: --key)")
+    _add_parameters(neighbors, "target_recall=0.95")
+    _add_cluster(neighbors)
 
     demo = command("demo", "Reduce handwritten digits from Zarr to Zarr, and draw the result.")
     demo.add_argument(

@@ -37,16 +37,17 @@ class Budget:
         return _TILES_ALIVE * self.tile
 
 
-def current_budget(*, lazy: bool) -> Budget:
+def current_budget(*, lazy: bool, threaded: bool = False) -> Budget:
     """Take the budget from the smallest worker, or from the settings where there is none.
 
-    Data that are not `lazy` are processed in the calling thread.
+    Data that are not `lazy` are processed in the calling process: by one thread, whose BLAS has
+    every core, or by Dask's threads if the work is `threaded`.
     """
     own = settings.memory_limit()
     client = active_client() if lazy else None
     workers = list(workers_of(client).values()) if client else []
     if not workers:
-        threads = (dask.config.get("num_workers", None) or CPU_COUNT) if lazy else 1
+        threads = (dask.config.get("num_workers", None) or CPU_COUNT) if lazy or threaded else 1
         origin = f"the setting dimred.memory-limit, {format_bytes(own)}, over {threads} thread(s)"
         return Budget(own // threads, own, threads, origin)
 

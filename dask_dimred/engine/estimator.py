@@ -1,6 +1,5 @@
 """The base of every estimator: check, plan, run the stages, keep the results."""
 
-import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Self
@@ -14,6 +13,7 @@ from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.stages import Plan, run_stages
 from dask_dimred.engine.workers import check_cluster
 from dask_dimred.errors import InputError, warn
+from dask_dimred.numerics.blocks import Array
 
 
 def is_fitted_name(name: str) -> bool:
@@ -21,8 +21,25 @@ def is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
+def _check_names(names: Array | None, known: Array | None) -> None:
+    if names is not None and known is not None and (names != known).any():
+        first = int(np.argmax(names != known))
+        raise InputError(
+            f"The feature names should match those that were passed during fit: column {first} "
+            f"is {names[first]!r}, and was {known[first]!r}. Select the columns in the order "
+            "of the training data."
+        )
+
+
 class Estimator(BaseEstimator, ABC):
     """A method supplies `_check`, `_plan` and `_conclude`, and gets `fit`."""
+
+    # Whether data in memory are shared among threads. Otherwise BLAS alone uses the cores.
+    _threaded = False
+
+    def _training_data(self, X: Any, y: Any) -> Matrix:
+        """Wrap the arguments of `fit`. A supervised method adds the targets."""
+        return as_matrix(X)
 
     @abstractmethod
     def _check(self, matrix: Matrix) -> None:
@@ -43,19 +60,19 @@ class Estimator(BaseEstimator, ABC):
         ----------
         X : dask array, zarr.Array, NumPy array, SciPy sparse or data frame
             Of shape (n_samples, n_features), in any chunking.
-        y : None
-            Ignored.
+        y : array of shape (n_samples,) or (n_samples, n_targets), optional
+            The labels or values for a supervised method, chunked in any way. Others ignore it.
 
         Returns
         -------
         self
             A fit that fails leaves the estimator as it was.
         """
-        with contextlib.closing(as_matrix(X)) as matrix:
+        with self._training_data(X, y) as matrix:
             self._check(matrix)
             if matrix.lazy:
                 check_cluster(matrix.source.inputs)
-            budget = current_budget(lazy=matrix.lazy)
+            budget = current_budget(lazy=matrix.lazy, threaded=self._threaded)
             plan = self._plan(matrix, budget)
             fitted = {**plan.choices, **self._conclude(run_stages(plan.stages, budget))}
         fitted |= {"n_features_in_": matrix.n_features, "n_passes_": matrix.passes}
@@ -77,14 +94,7 @@ class Estimator(BaseEstimator, ABC):
         check_is_fitted(self)
         matrix = as_matrix(X)
         self._check_width(matrix, self.n_features_in_)
-        names, known = matrix.source.features.names, getattr(self, "feature_names_in_", None)
-        if names is not None and known is not None and (names != known).any():
-            first = int(np.argmax(names != known))
-            raise InputError(
-                f"The feature names should match those that were passed during fit: column {first} "
-                f"is {names[first]!r}, and was {known[first]!r}. Select the columns in the order "
-                "of feature_names_in_."
-            )
+        _check_names(matrix.source.features.names, getattr(self, "feature_names_in_", None))
         return matrix
 
     def _check_width(self, matrix: Matrix, expected: int) -> None:
@@ -105,6 +115,17 @@ class Estimator(BaseEstimator, ABC):
 def check_before_fit(estimator: Estimator, X: Any) -> None:
     """Raise now what `fit` would raise before it reads anything."""
     estimator._check(as_matrix(X))
+
+
+def check_same_features(X: Any, new_rows: Any, label: str) -> None:
+    """Raise now what a model of X would raise on `new_rows`, after its fit."""
+    known, matrix = as_matrix(X), as_matrix(new_rows)
+    if matrix.n_features != known.n_features:
+        raise InputError(
+            f"{label} has {matrix.n_features} features, and the training data have "
+            f"{known.n_features}. Check that they belong together."
+        )
+    _check_names(matrix.source.features.names, known.source.features.names)
 
 
 def check_before_transform(model: Any, X: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import dask.array as da
 import dask.local
+import dask.threaded
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the thread pools are listed)
 from dask.base import get_scheduler
@@ -27,7 +28,7 @@ from dask_dimred.errors import RunError
 from dask_dimred.numerics.blocks import Array
 
 # Dask warns of a graph over 10 MB.
-_LARGEST_INLINE_OPERAND = 8_000_000
+LARGEST_INLINE_OPERAND = 8_000_000
 
 
 class _BlasLimit:
@@ -70,7 +71,7 @@ def ship(key: str, operands: Mapping[str, Array], matrix: Matrix) -> GraphNode:
 
     Either way they are a task's result, which Dask can make again after losing a worker.
     """
-    small = sum(array.nbytes for array in operands.values()) <= _LARGEST_INLINE_OPERAND
+    small = sum(array.nbytes for array in operands.values()) <= LARGEST_INLINE_OPERAND
     if small or not matrix.lazy or active_client() is None:
         return DataNode(key, dict(operands))
     packed = io.BytesIO()
@@ -80,14 +81,23 @@ def ship(key: str, operands: Mapping[str, Array], matrix: Matrix) -> GraphNode:
 
 
 def compute(
-    graph: HighLevelGraph, keys: Sequence[Any], title: str, watched: str, total: int, *, lazy: bool
+    graph: HighLevelGraph,
+    keys: Sequence[Any],
+    title: str,
+    watched: str,
+    total: int,
+    *,
+    lazy: bool,
+    threaded: bool = False,
 ) -> list[Any]:
     """Compute `keys` as a computation of their own, showing the progress of the tasks `watched`.
 
-    Data that are not `lazy` are already here, and are processed in this thread.
+    Data that are not `lazy` are already here, and are processed in this process: by this thread,
+    or by several if the work is `threaded`.
     """
     if not lazy:
-        return list(dask.local.get_sync(graph, list(keys)))
+        here: Any = dask.threaded.get if threaded and total > 1 else dask.local.get_sync
+        return list(here(graph, list(keys)))
     get = get_scheduler(cls=da.Array)
     try:
         with progress(title, watched, total, active_client()):

@@ -69,12 +69,12 @@ class _Job:
     left_out: Array | None
     inputs: Sequence[Place]
     fresh: bool
-    lazy: bool
+    in_parallel: bool
     version: str = __version__
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        threads = one_blas_thread() if self.lazy else contextlib.nullcontext()
+        threads = one_blas_thread() if self.in_parallel else contextlib.nullcontext()
         # A sum that overflows is found in the result, where it can be redone or refused.
         with threads, np.errstate(over="ignore", invalid="ignore"):
             yield
@@ -148,7 +148,7 @@ def fold(
         left_out,
         matrix.source.inputs,
         grid.supply.fresh,
-        matrix.lazy,
+        matrix.lazy or grid.budget.threads > 1,
     )
     job_key, operands_key = task_name("kernel"), task_name("operands")
     tasks: list[GraphNode] = [DataNode(job_key, job), ship(operands_key, kernel.operands, matrix)]

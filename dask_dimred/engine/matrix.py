@@ -4,7 +4,7 @@ import math
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import dask
 import dask.array as da
@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 import zarr
 
-from dask_dimred.engine.scratch import Scratch
+from dask_dimred.engine.scratch import Files, Scratch, new_files
 from dask_dimred.engine.source import Source, features_of, source_of
 from dask_dimred.engine.stored import StoredMatrix, check_matrix
 from dask_dimred.errors import InputError
@@ -32,6 +32,8 @@ class Matrix:
         Those of the dask array that was given, with which a lazy result lines up.
     passes : int
         How often the data have been read.
+    targets : array or None
+        The `y` of a supervised fit.
     copies : dict
         Copies in scratch storage, by the direction in which they are cut.
     """
@@ -41,6 +43,7 @@ class Matrix:
     sparse_matrix: bool = False
     row_chunks: tuple[int, ...] | None = None
     passes: int = 0
+    targets: Any = None
     copies: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -69,10 +72,19 @@ class Matrix:
         """A scratch folder, made on first use."""
         return Scratch()
 
-    def close(self) -> None:
-        """Remove the scratch files of a finished fit."""
-        if "scratch" in vars(self):
-            self.scratch.close()
+    @cached_property
+    def kept(self) -> Files:
+        """The files of results that outlive the fit, made on first use."""
+        return new_files(lazy=self.lazy)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        """Remove the scratch files of a finished fit, and after a failure its results too."""
+        for name in ("scratch", "kept") if failure else ("scratch",):
+            if name in vars(self):
+                vars(self)[name].close()
 
 
 def as_matrix(X: Any) -> Matrix:

@@ -39,9 +39,8 @@ def compute_groups(
     folding = fold(grid, kernel, keyed, left_out)
     grid.matrix.passes += 1
     title = f"{kernel.name} (pass {grid.matrix.passes})"
-    return compute(
-        folding.graph, list(keyed), title, folding.readers, folding.n_readers, lazy=grid.matrix.lazy
-    )
+    where = {"lazy": grid.matrix.lazy, "threaded": grid.budget.threads > 1}
+    return compute(folding.graph, list(keyed), title, folding.readers, folding.n_readers, **where)
 
 
 def run_pass(grid: Grid, kernel: Kernel, groups: Sequence[Sequence[Cell]] | None = None) -> Pass:

@@ -1,14 +1,14 @@
 """Picking rows by their global numbers, so that a seed gives one sample under any chunking."""
 
+import operator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.budget import Budget
 from dask_dimred.engine.folding import Kernel
-from dask_dimred.engine.grid import cut
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.passes import compute_groups, count_rows
+from dask_dimred.engine.grid import Grid
+from dask_dimred.engine.passes import compute_groups, run_pass
 from dask_dimred.engine.stages import Stage
 from dask_dimred.numerics.blocks import Array, Block, join
 
@@ -24,30 +24,51 @@ def resolve_seed(random_state: Any) -> int:
     return int(random_state)
 
 
-def sample_indices(n_rows: int, size: int, seed: int) -> Array:
+def sample_indices(n_rows: int, size: int, seed: Any) -> Array:
     """Draw up to `size` different row numbers, in ascending order."""
     return np.sort(np.random.default_rng(seed).choice(n_rows, min(size, n_rows), replace=False))
 
 
-def _pick(block: Block, rows: slice, indices: Array) -> Block:
-    start, stop = np.searchsorted(indices, [rows.start, rows.stop])
-    return block[indices[start:stop] - rows.start]
+@dataclass(frozen=True)
+class Sample:
+    """Some rows and their numbers, and what the pass that took them learnt of all rows.
 
-
-def take_rows(matrix: Matrix, budget: Budget, indices: Array, left_out: Array) -> Stage:
-    """Make the stage that brings the rows with the ascending `indices` to the client.
-
-    It reads only the blocks that hold one of them. Columns `left_out` may be NaN, and become 0.
+    Attributes
+    ----------
+    left_out : ndarray of int
+        The columns that are NaN in every row, and 0 in `rows`.
+    entries : float
+        The mean number of stored values in a row.
     """
-    count_rows(matrix)
-    grid = cut(matrix, budget, "any")
-    wanted = np.unique(np.searchsorted(np.cumsum(grid.heights), indices, side="right"))
-    kernel = Kernel("sample-rows", _pick, operands={"indices": indices}, position="rows")
 
-    def run(_: object) -> Block:
-        groups = [[cell] for band in wanted for cell in grid.bands[band]]
-        pieces = iter(compute_groups(grid, kernel, groups, left_out))
-        return join([join([next(pieces) for _ in grid.widths], axis=1) for _ in wanted], axis=0)
+    rows: Block
+    numbers: Array
+    left_out: Array
+    entries: float
+
+
+def _pick(block: Block, rows: slice, indices: Array) -> list[tuple[Block, int]]:
+    start, stop = np.searchsorted(indices, [rows.start, rows.stop])
+    return [(block[indices[start:stop] - rows.start], block.size)]
+
+
+def take_rows(grid: Grid, indices: Array, left_out: Array | None = None) -> Stage:
+    """Make the stage that screens all rows, and brings those at ascending `indices` to the client.
+
+    The blocks of `grid` must be counted, and hold whole rows. For a fitted model, give the
+    columns that it `left_out`.
+    """
+    matrix = grid.matrix
+    kernel = Kernel("sample-rows", _pick, operator.add, 0, {"indices": indices}, "rows")
+
+    def run(_: object) -> Sample:
+        if left_out is None:
+            found = run_pass(grid, kernel)
+            parts, blank = found.result, found.left_out
+        else:
+            parts, blank = compute_groups(grid, kernel, [grid.cells], left_out)[0], left_out
+        pieces, sizes = zip(*parts, strict=True)
+        return Sample(join(pieces, axis=0), indices, blank, sum(sizes) / sum(grid.heights))
 
     nbytes = 0 if matrix.sparse else indices.size * matrix.n_features * matrix.dtype.itemsize
-    return Stage(kernel.name, run, (0, 1), grid.memory, 3 * nbytes, remedy="take fewer rows")
+    return Stage(kernel.name, run, (1, 1), grid.memory, 3 * nbytes)

@@ -1,23 +1,23 @@
 """Temporary files that the client and all workers share."""
 
 import atexit
-import contextlib
 import os
 import shutil
 import uuid
 import weakref
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeAlias
 
 from dask.utils import format_bytes
-from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from dask_dimred.engine import settings
+from dask_dimred.engine.leases import NOTE, PREFIX, Lease, clear_abandoned
 from dask_dimred.engine.workers import active_client, check_here
 from dask_dimred.errors import BudgetError, InputError, RunError
 
-_MARKER = "in-use"
 _REMEDY = "Choose another place with the setting dimred.scratch, or --scratch."
 
 
@@ -31,19 +31,22 @@ class Scratch:
     def __init__(self) -> None:
         _sweep()
         self._filesystem, root = url_to_fs(settings.scratch())
-        self.path = f"{root.rstrip('/')}/dask-dimred-{uuid.uuid4().hex}"
+        clear_abandoned(self._filesystem, root)
+        self.path = f"{root.rstrip('/')}/{PREFIX}{uuid.uuid4().hex}"
         try:
             self._filesystem.makedirs(self.path)
-            self._filesystem.pipe_file(f"{self.path}/{_MARKER}", b"")
+            folder = _Folder(Lease(self._filesystem, self.path))
         except OSError as error:
             raise InputError(f"Cannot write scratch files in {root}: {error}. {_REMEDY}") from error
-        folder = _Folder(self._filesystem, self.path, os.getpid())
         _folders.add(folder)
         weakref.finalize(self, _release, folder, _held_results()).atexit = False
         self._folder: _Folder | None = folder
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_folder": None}
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self  # so that the copy of an estimator keeps the files alive too
 
     def close(self) -> None:
         """Remove the folder now, if this is the object that made it."""
@@ -55,16 +58,28 @@ class Scratch:
         return f"the scratch folder {self.path} (set by dimred.scratch, or --scratch)"
 
     def is_visible(self) -> bool:
-        return bool(self._filesystem.exists(f"{self.path}/{_MARKER}"))
+        return self.has(NOTE)
+
+    def has(self, name: str) -> bool:
+        return bool(self._filesystem.exists(f"{self.path}/{name}"))
 
     def write(self, name: str, data: bytes | memoryview) -> None:
+        """Write a file so that it is whole or absent, also if Dask runs a task twice."""
         check_here([self])
+        path = f"{self.path}/{name}"
         try:
-            self._filesystem.pipe_file(f"{self.path}/{name}", data)
+            if isinstance(self._filesystem, LocalFileSystem):
+                draft = Path(f"{path}.{uuid.uuid4().hex}")
+                draft.write_bytes(data)
+                draft.replace(path)
+            else:
+                self._filesystem.pipe_file(path, bytes(data))
         except OSError as error:
             raise RunError(f"Cannot write in {self.path}: {error}. {_REMEDY}") from error
 
     def read(self, name: str, start: int, stop: int) -> bytes:
+        if start == stop:
+            return b""
         try:
             data = self._filesystem.cat_file(f"{self.path}/{name}", start, stop)
         except FileNotFoundError:
@@ -78,18 +93,69 @@ class Scratch:
         return data
 
 
-def check_space(needed: int) -> None:
+class MemoryFiles:
+    """What stands in for scratch storage when the data are in memory anyway."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, bytes] = {}
+        self._spilled: Scratch | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_spilled": None}
+
+    def close(self) -> None:
+        self._files.clear()
+
+    def has(self, name: str) -> bool:
+        return name in self._files
+
+    def write(self, name: str, data: bytes | memoryview) -> None:
+        self._files[name] = bytes(data)
+
+    def read(self, name: str, start: int, stop: int) -> memoryview:
+        return memoryview(self._files[name])[start:stop]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self._files.values()))
+
+    def spilled(self) -> Scratch:
+        """Give a copy in scratch storage, for workers. It is made once."""
+        if self._spilled is None:
+            check_space(self.nbytes)
+            scratch = Scratch()
+            for name, data in self._files.items():
+                scratch.write(name, data)
+            self._spilled = scratch
+        return self._spilled
+
+
+Files: TypeAlias = Scratch | MemoryFiles
+
+
+def new_files(*, lazy: bool) -> Files:
+    return Scratch() if lazy else MemoryFiles()
+
+
+def places_of(*files: Files) -> list[Scratch]:
+    """List those of `files` that workers must be able to see."""
+    return [each for each in files if isinstance(each, Scratch)]
+
+
+def check_space(needed: int, remedy: str = _REMEDY) -> None:
     """Refuse work whose scratch files would not fit on their disk."""
     filesystem, root = url_to_fs(settings.scratch())
     if not needed or not isinstance(filesystem, LocalFileSystem):
         return
+    _sweep()
+    clear_abandoned(filesystem, root)
     while not filesystem.exists(root):
         root = os.path.dirname(root)  # noqa: PTH120
     free = shutil.disk_usage(root).free
     if needed > free:
         raise BudgetError(
             f"The run needs {format_bytes(needed)} of scratch space, and {root} has "
-            f"{format_bytes(free)} free. {_REMEDY}"
+            f"{format_bytes(free)} free. {remedy}"
         )
 
 
@@ -97,18 +163,12 @@ def check_space(needed: int) -> None:
 class _Folder:
     """A folder that this process must remove, and the futures that it must wait for first."""
 
-    filesystem: AbstractFileSystem
-    path: str
-    owner: int
+    lease: Lease
     awaited: frozenset[object] | None = None  # None while its `Scratch` is alive
 
     def remove(self) -> None:
         _folders.discard(self)
-        if os.getpid() == self.owner:
-            # After a failure, a task that is still running may add one more file meanwhile.
-            for target in (f"{self.path}/{_MARKER}", self.path, self.path):
-                with contextlib.suppress(OSError):
-                    self.filesystem.rm(target, recursive=True)
+        self.lease.end()
 
 
 _folders: set[_Folder] = set()
@@ -124,8 +184,9 @@ def _release(folder: _Folder, held_before: frozenset[object]) -> None:
 
     `Z.persist()` hands its graph to the cluster and returns, and nothing here holds it then.
     """
-    folder.awaited = _held_results() - held_before
-    _sweep()
+    if folder in _folders:
+        folder.awaited = _held_results() - held_before
+        _sweep()
 
 
 def _sweep() -> None:

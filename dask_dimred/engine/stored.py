@@ -47,6 +47,18 @@ def witness_of(node: zarr.Array[Any] | zarr.Group) -> Witness:
     return Witness.of("input", node.store, stores.join_keys(node.path, name))
 
 
+def encoding_marks(array: zarr.Array[Any]) -> list[str]:
+    """Name any CF packing and missing-value markers, which would pass for measurements."""
+    attributes: dict[str, Any] = dict(array.attrs)
+    marks: list[str] = [name for name in ("scale_factor", "add_offset") if name in attributes]
+    markers = {name: attributes.get(name) for name in ("_FillValue", "missing_value")}
+    if "_ARRAY_DIMENSIONS" in attributes and array.fill_value:
+        markers["fill_value"] = array.fill_value
+    nan_in_base64 = "AAAAAAAA+H8="  # as xarray writes it in format 3
+    harmless = ("None", "nan", "NaN", nan_in_base64)
+    return marks + [name for name, marker in markers.items() if str(marker) not in harmless]
+
+
 class StoredMatrix:
     """Reads blocks from a Zarr array of two or more dimensions."""
 
@@ -57,29 +69,17 @@ class StoredMatrix:
         self.array = zarr.Array(zarr.AsyncArray(array.metadata, at))  # type: ignore[type-var]
         self.label = label_of(array)
         check_matrix(f"The array {self.label}", array.shape, array.dtype)
-        self._refuse_encoded_values()
+        if marks := encoding_marks(array):
+            raise InputError(
+                f"The values in {self.label} are encoded ({', '.join(marks)}). Decode them with "
+                "xarray.open_zarr, and pass the variable's data as a 2-D dask array."
+            )
         self.witness = witness_of(self.array)
         self.dtype = array.dtype.newbyteorder("=")
         self._trailing = math.prod(array.shape[2:])
         self.shape = (array.shape[0], array.shape[1] * self._trailing)
         self._direct = DirectReader.of(self.array)
         report_absent_chunks(self.array)
-
-    def _refuse_encoded_values(self) -> None:
-        """Stop at CF packing and missing-value markers, which would pass for measurements."""
-        attributes: dict[str, Any] = dict(self.array.attrs)
-        marks: list[str] = [name for name in ("scale_factor", "add_offset") if name in attributes]
-        markers = {name: attributes.get(name) for name in ("_FillValue", "missing_value")}
-        if "_ARRAY_DIMENSIONS" in attributes and self.array.fill_value:
-            markers["fill_value"] = self.array.fill_value
-        nan_in_base64 = "AAAAAAAA+H8="  # as xarray writes it in format 3
-        harmless = ("None", "nan", "NaN", nan_in_base64)
-        marks += [name for name, marker in markers.items() if str(marker) not in harmless]
-        if marks:
-            raise InputError(
-                f"The values in {self.label} are encoded ({', '.join(marks)}). Decode them with "
-                "xarray.open_zarr, and pass the variable's data as a 2-D dask array."
-            )
 
     @property
     def units(self) -> list[tuple[int, int]]:

@@ -18,6 +18,7 @@ from dask_dimred.errors import InputError
 
 # A store may lack its upper metadata, but a folder that is no store must not be searched for long.
 _LEVELS_WITHOUT_METADATA = 2
+_MOST_LISTED = 20
 _NUMERIC = re.compile(r"[<>|][biuf]\d+|bool|u?int\d+|float\d+")
 
 
@@ -84,6 +85,23 @@ def find_arrays(store: Store, path: str, bare: int = _LEVELS_WITHOUT_METADATA) -
         for name in stores.children(store, path):
             if not name.startswith((".", "zarr.json")):
                 yield from find_arrays(store, stores.join_keys(path, name), bare - (node is None))
+
+
+def path_of(root: str, key: str | None) -> str:
+    """Give the path in a store of a key as users type it."""
+    parts = [part for part in (key or "").split("/") if part]
+    if {".", ".."} & set(parts):
+        raise InputError(f"The key {key!r} leaves its group. Name an array inside the store.")
+    return stores.join_keys(root, *parts)
+
+
+def listing(nodes: list[Node], root: str) -> str:
+    """Name the first of some arrays, for an error."""
+    entries = [
+        f"{node.path.removeprefix(root).strip('/') or '(the root)'} {node.shape}" for node in nodes
+    ]
+    more = f", and {len(entries) - _MOST_LISTED} more" if len(entries) > _MOST_LISTED else ""
+    return f"Arrays found: {', '.join(entries[:_MOST_LISTED]) or 'none'}{more}."
 
 
 def open_array(store: Store, node: Node) -> zarr.Array[Any]:

@@ -1,12 +1,14 @@
 """Writing an array's chunks so that no two tasks ever touch the same one."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
 import zarr
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 from dask_dimred.engine import settings, stores
 from dask_dimred.engine.execution import compute
@@ -58,15 +60,12 @@ def _write_task(shared: tuple[zarr.Array[Any], list[Place], str], rows: slice, b
     _store_rows(target, rows, values)
 
 
-def write_chunks(target: zarr.Array[Any], values: Values, places: list[Place]) -> None:
-    """Fill `target`, whose chunks span every axis but the first. Workers must see `places`."""
+def _write_tasks(
+    name: str, target: zarr.Array[Any], values: da.Array | zarr.Array[Any], places: list[Place]
+) -> tuple[list[GraphNode], HighLevelGraph]:
+    """Give an opening task, then one for each chunk, and the graph that they stand on."""
     height = target.chunks[0]
     pieces = list(spans(values.shape[0], height))
-    if isinstance(values, np.ndarray):
-        for rows in pieces:
-            _store_rows(target, rows, values[rows])
-        return
-    name = task_name(f"write-{target.basename}")
     shared = DataNode(task_name("open-output"), (target, places, __version__))
     if isinstance(values, da.Array):
         chunks = (regular(values.shape[0], height), *((size,) for size in values.shape[1:]))
@@ -79,8 +78,27 @@ def write_chunks(target: zarr.Array[Any], values: Values, places: list[Place]) -
         below = with_layer(str(origin.key), [origin])
         blocks = [Task(None, read_labels, origin.ref(), rows) for rows in pieces]
     writes = [
-        Task((name, index), _write_task, shared.ref(), rows, block)
+        Task((name, target.basename, index), _write_task, shared.ref(), rows, block)
         for index, (rows, block) in enumerate(zip(pieces, blocks, strict=True))
     ]
-    graph, keys = with_layer(name, [shared, *writes], below), [task.key for task in writes]
-    compute(graph, keys, f"write-{target.basename}", name, len(writes), lazy=True)
+    return [shared, *writes], below
+
+
+def write_chunks(jobs: Sequence[tuple[zarr.Array[Any], Values]], places: list[Place]) -> None:
+    """Fill each target, whose chunks span every axis but the first. Workers must see `places`.
+
+    Lazy values are computed together, so that what they share is computed once.
+    """
+    label = f"write-{jobs[-1][0].basename}"
+    name, tasks, keys, below = task_name(label), [], [], []
+    for target, values in jobs:
+        if isinstance(values, np.ndarray):
+            for rows in spans(values.shape[0], target.chunks[0]):
+                _store_rows(target, rows, values[rows])
+        else:
+            own, graph = _write_tasks(name, target, values, places)
+            tasks += own
+            keys += [task.key for task in own[1:]]
+            below.append(graph)
+    if keys:
+        compute(with_layer(name, tasks, *below), keys, label, name, len(keys), lazy=True)

@@ -1,6 +1,7 @@
 """Writing the reduced rows."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import dask
@@ -43,15 +44,16 @@ def _as_array(Z: Any) -> Any:
     return Z
 
 
-def _dimension(samples: Samples) -> str:
-    return Samples().dimension if samples.dimension in (KIND, _COMPONENT) else samples.dimension
+def sample_dimension(samples: Samples, taken: Collection[str] = (KIND, _COMPONENT)) -> str:
+    """Name the rows as their source does, unless the output has another use for that name."""
+    return Samples().dimension if samples.dimension in taken else samples.dimension
 
 
-def add_samples(output: Publication, source: Source) -> None:
+def add_samples(output: Publication, source: Source, name: str | None = None) -> None:
     """Check the workers, and copy the rows' coordinate undecoded. This comes before the work."""
     check_cluster([*source.inputs, output.witness])
     if (coordinate := source.samples.coordinate) is not None:
-        name = _dimension(source.samples)
+        name = name or sample_dimension(source.samples)
         output.add(name, coordinate, [name], portable_attributes(coordinate))
 
 
@@ -60,7 +62,7 @@ def add_embedding(output: Publication, Z: Any, source: Source) -> None:
     if math.isnan(Z.size):
         Z = Z.copy().compute_chunk_sizes()
         check_matrix("Z", Z.shape, Z.dtype)
-    output.add(KIND, Z, [_dimension(source.samples), _COMPONENT], inputs=source.inputs)
+    output.add(KIND, Z, [sample_dimension(source.samples), _COMPONENT], inputs=source.inputs)
 
 
 def write_embedding(

@@ -13,7 +13,7 @@ from dask_dimred.errors import RunError
 from dask_dimred.numerics.blocks import Array
 
 
-def read_labels(array: zarr.Array[Any], rows: slice = slice(None)) -> Array:
+def read_labels(array: zarr.Array[Any], rows: Any = slice(None)) -> Array:
     """Read labels as they are stored, except that bytes become text."""
     try:
         values = np.asarray(array[rows])

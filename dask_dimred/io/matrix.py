@@ -11,28 +11,14 @@ from dask_dimred.engine import stores
 from dask_dimred.engine.grid import stored_block_shape, usual_block_bytes
 from dask_dimred.engine.source import describe
 from dask_dimred.errors import InputError, MissingStoreError
-from dask_dimred.io.catalog import Node, find_arrays, read_node
+from dask_dimred.io.catalog import Node, find_arrays, listing, path_of, read_node
 from dask_dimred.io.locations import Location, StorageOptions, open_input
 from dask_dimred.io.plain import describe_array
 from dask_dimred.io.publication import check_finished
 
-_MOST_LISTED = 20
-
-
-def _listing(nodes: list[Node], root: str) -> str:
-    entries = [
-        f"{node.path.removeprefix(root).strip('/') or '(the root)'} {node.shape}"
-        for node in sorted(nodes, key=lambda node: not node.is_matrix)
-    ]
-    more = f", and {len(entries) - _MOST_LISTED} more" if len(entries) > _MOST_LISTED else ""
-    return f"Arrays found: {', '.join(entries[:_MOST_LISTED])}{more}."
-
 
 def _locate(store: Store, root: str, key: str | None) -> Node:
-    parts = [part for part in (key or "").split("/") if part]
-    if {".", ".."} & set(parts):
-        raise InputError(f"The key {key!r} leaves its group. Name an array inside the store.")
-    path = stores.join_keys(root, *parts)
+    path = path_of(root, key)
     node = read_node(store, path)
     if node and (node.is_array or node.is_sparse):
         return node
@@ -48,7 +34,8 @@ def _locate(store: Store, root: str, key: str | None) -> Node:
         fault = f"There is no array {key!r} in {where}"
     else:
         fault = f"{where} has {len(matrices) or 'no'} numeric arrays of 2 or more dimensions"
-    raise InputError(f"{fault}. Choose one by key (--key). {_listing(found, root)}")
+    found.sort(key=lambda node: not node.is_matrix)
+    raise InputError(f"{fault}. Choose one by key (--key). {listing(found, root)}")
 
 
 def open_matrix(

@@ -184,6 +184,41 @@ class Publication:
         inputs: Sequence[Place] = (),
     ) -> None:
         """Write an array's chunks. Add the main array last: its metadata then appears last."""
+        self.add_together({name: values}, dimensions, attributes, inputs)
+
+    def add_together(
+        self,
+        arrays: Mapping[str, Values],
+        dimensions: Sequence[str],
+        attributes: Mapping[str, Any] | None = None,
+        inputs: Sequence[Place] = (),
+    ) -> None:
+        """Write the chunks of several arrays with the same dimensions, in one computation."""
+        drafts = {name: self._draft(name, arrays[name], dimensions, attributes) for name in arrays}
+        try:
+            jobs = [(target, arrays[name]) for name, (target, _) in drafts.items()]
+            write_chunks(jobs, [self.witness, *inputs])
+        except RunError:
+            self._check_claim()  # a lost claim would explain it better
+            raise
+        for name, (target, metadata) in drafts.items():
+            indices, rest = range(math.ceil(target.shape[0] / target.chunks[0])), target.ndim - 1
+            keys = {target.metadata.encode_chunk_key((i,) + (0,) * rest) for i in indices}
+            if lost := keys.difference(stores.keys_under(self._store, name)):
+                raise RunError(
+                    f"{len(lost)} of the {len(keys)} chunks that the workers wrote are not in "
+                    f"{self.address}. Write to storage that the workers share with this process."
+                )
+            self._added[name] = metadata
+
+    def _draft(
+        self,
+        name: str,
+        values: Values,
+        dimensions: Sequence[str],
+        attributes: Mapping[str, Any] | None,
+    ) -> tuple[zarr.Array[Any], dict[str, Any]]:
+        """Claim a name. Give an array that writes chunks there, and its unpublished metadata."""
         if name not in self._touched and stores.children(self._store, name):
             raise OutputExistsError(
                 f"{self.address} holds {name!r}, which dask_dimred did not write. Move it away, or "
@@ -210,20 +245,7 @@ class Publication:
         at, config = StorePath(self._store, name), {"write_empty_chunks": True}
         target = zarr.Array(zarr.AsyncArray(draft.metadata, at, config))  # type: ignore[call-overload]
         self._tasks_ran |= not isinstance(values, np.ndarray)
-        try:
-            write_chunks(target, values, [self.witness, *inputs])
-        except RunError:
-            self._check_claim()  # a lost claim would explain it better
-            raise
-
-        indices = range(math.ceil(values.shape[0] / target.chunks[0]))
-        keys = {target.metadata.encode_chunk_key((i,) + (0,) * (values.ndim - 1)) for i in indices}
-        if lost := keys.difference(stores.keys_under(self._store, name)):
-            raise RunError(
-                f"{len(lost)} of the {len(keys)} chunks that the workers wrote are not in "
-                f"{self.address}. Write to storage that the workers share with this process."
-            )
-        self._added[name] = read_json(scratch_metadata, _METADATA) or {}
+        return target, read_json(scratch_metadata, _METADATA) or {}
 
     def _check_claim(self) -> None:
         if not self.witness.is_visible():

@@ -76,6 +76,17 @@ def join(pieces: Sequence[Block], axis: int) -> Block:
     return np.concatenate(pieces, axis=axis)
 
 
+def to_arrays(block: Block) -> list[Array]:
+    """Take a block apart, for a place that holds only plain arrays."""
+    if not sp.issparse(block):
+        return [block]
+    return [block.data, block.indices, block.indptr, np.array(block.shape)]
+
+
+def from_arrays(arrays: Sequence[Array]) -> Block:
+    return arrays[0] if len(arrays) == 1 else sp.csr_array(tuple(arrays[:3]), tuple(arrays[3]))
+
+
 def spans(length: int, step: int) -> Iterator[slice]:
     """Cut `range(length)` into slices of `step`."""
     for start in range(0, length, step):

@@ -2,19 +2,22 @@
 
 import json
 import zlib
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import zarr
 from zarr.abc.store import Store
 
 from dask_dimred.engine import stores
-from dask_dimred.errors import InputError
+from dask_dimred.engine.tables import Table
+from dask_dimred.errors import InputError, RunError
 from dask_dimred.io.catalog import open_array, read_node
 from dask_dimred.io.locations import Location, StorageOptions, open_input
 from dask_dimred.io.publication import Publication, check_finished, check_version, is_array_name
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.persistence.records import from_record, to_record
+from dask_dimred.persistence.records import Contents, from_record, to_record
+from dask_dimred.persistence.tables import add_table, checksum, load_table
 
 KIND = "model"
 
@@ -23,14 +26,16 @@ def _checksum(values: Array) -> int:
     """Sum the values and not their chunks: an absent chunk would read as the fill value."""
     if values.dtype.kind == "O":
         return zlib.crc32(json.dumps(values.tolist()).encode())
-    return zlib.crc32(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+    return checksum(values)
 
 
 def add_model(output: Publication, model: Any) -> None:
     """Put a fitted model into an open publication."""
-    arrays: dict[str, Array] = {}
-    output.attributes["dimred_model"] = to_record(model, arrays)
-    for name, values in arrays.items():
+    contents = Contents()
+    output.attributes["dimred_model"] = to_record(model, contents)
+    for name, (table, record) in contents.tables.items():
+        record.update(add_table(output, name, table))
+    for name, values in contents.arrays.items():
         dimensions = [f"{name}axis{axis}" for axis in range(values.ndim)]
         output.add(name, values, dimensions, {"crc32": _checksum(values)})
 
@@ -52,7 +57,6 @@ def save_model(
 
     Examples
     --------
-    >>> import zarr
     >>> from dask_dimred import PCA
     >>> store = zarr.storage.MemoryStore()
     >>> save_model(PCA(n_components=1).fit([[0, 0], [3, 4]]), store)
@@ -63,15 +67,28 @@ def save_model(
         add_model(output, model)
 
 
-def _load_array(store: Store, root: str, name: str) -> Array:
-    node = read_node(store, stores.join_keys(root, name)) if is_array_name(name) else None
-    if node is None:
-        raise ValueError(f"the array {name!r} is missing")
-    values = np.asarray(open_array(store, node)[...])
-    values = values.astype(object) if values.dtype.kind == "T" else values
-    if _checksum(values) != node.attributes["crc32"]:
-        raise ValueError(f"the array {name!r} does not match its checksum")
-    return values
+@dataclass(frozen=True)
+class _Loader:
+    store: Store
+    root: str
+
+    def _open(self, name: str) -> zarr.Array[Any]:
+        path = stores.join_keys(self.root, name)
+        node = read_node(self.store, path) if is_array_name(name) else None
+        if node is None:
+            raise ValueError(f"the array {name!r} is missing")
+        return open_array(self.store, node)
+
+    def array(self, name: str) -> Array:
+        stored = self._open(name)
+        values = np.asarray(stored[...])
+        values = values.astype(object) if values.dtype.kind == "T" else values
+        if _checksum(values) != stored.attrs["crc32"]:
+            raise ValueError(f"the array {name!r} does not match its checksum")
+        return values
+
+    def table(self, record: dict[str, Any]) -> Table:
+        return load_table(record, self._open)
 
 
 def load_model(store: Location, *, storage_options: StorageOptions = None) -> Any:
@@ -87,7 +104,8 @@ def load_model(store: Location, *, storage_options: StorageOptions = None) -> An
     Returns
     -------
     estimator
-        Fitted, and independent of the store from here on.
+        Fitted, and independent of the store from here on. For that, a neighbour index that was
+        in scratch storage is copied there again.
     """
     opened, root = open_input(store, storage_options)
     where = stores.address(opened)
@@ -99,8 +117,8 @@ def load_model(store: Location, *, storage_options: StorageOptions = None) -> An
         )
     check_version(node.attributes, where)
     try:
-        return from_record(node.attributes["dimred_model"], partial(_load_array, opened, root))
-    except InputError:
+        return from_record(node.attributes["dimred_model"], _Loader(opened, root))
+    except (InputError, RunError):
         raise
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(

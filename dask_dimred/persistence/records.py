@@ -1,30 +1,67 @@
 """A fitted estimator as a JSON record and some named arrays, and back."""
 
+import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 
-from dask_dimred.decomposition import PCA, StandardScaler, TruncatedSVD
+import dask_dimred
 from dask_dimred.engine.estimator import is_fitted_name
+from dask_dimred.engine.tables import Table
 from dask_dimred.errors import InputError
+from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.search.metric import Metric
 
-# A record names a class only through this table, so loading one imports and runs nothing.
-CLASSES = {kind.__name__: kind for kind in (PCA, StandardScaler, TruncatedSVD)}
+# A record names a class only through these tables, so loading one runs nothing of its choice.
+CLASSES = (
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "NearestNeighbors",
+    "PCA",
+    "StandardScaler",
+    "TruncatedSVD",
+)
+_PARTS = {"index": Index, "metric": Metric}
 
 
 class UnfittedError(InputError, NotFittedError):
     """There is nothing to save yet."""
 
 
-def _to_json(name: str, value: Any, arrays: dict[str, Array]) -> Any:
+class Loader(Protocol):
+    def array(self, name: str) -> Array: ...
+
+    def table(self, record: dict[str, Any]) -> Table: ...
+
+
+@dataclasses.dataclass
+class Contents:
+    """What a record leaves to be stored. Each table's record is filled in once it is."""
+
+    arrays: dict[str, Array] = dataclasses.field(default_factory=dict)
+    tables: dict[str, tuple[Table, dict[str, Any]]] = dataclasses.field(default_factory=dict)
+
+
+def _to_json(name: str, value: Any, contents: Contents) -> Any:
     if isinstance(value, np.ndarray):
-        arrays[name] = value
-        return {"array": name}
+        text = value.dtype.kind == "U"
+        contents.arrays[name] = value.astype(object) if text else value
+        return {"text" if text else "array": name}
+    if isinstance(value, Table):
+        contents.tables[name] = value, {}
+        return {"table": contents.tables[name][1]}
+    for tag, kind in _PARTS.items():
+        if isinstance(value, kind):
+            fields = [field.name for field in dataclasses.fields(kind) if field.init]
+            return {
+                tag: {at: _to_json(f"{name}{at}_", getattr(value, at), contents) for at in fields}
+            }
+    if isinstance(value, list):
+        return [_to_json(f"{name}{at}_", each, contents) for at, each in enumerate(value)]
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None  # what was drawn from it is kept as `seed_`
     value = value.item() if isinstance(value, np.generic) else value
@@ -35,16 +72,30 @@ def _to_json(name: str, value: Any, arrays: dict[str, Array]) -> Any:
     raise InputError(f"{name} is a {type(value).__name__}, which cannot be saved. Unset it first.")
 
 
-def to_record(model: Any, arrays: dict[str, Array], prefix: str = "") -> dict[str, Any]:
-    """Describe a model, and put its arrays into `arrays`."""
+def _from_json(value: Any, load: Loader) -> Any:
+    if isinstance(value, list):
+        return [_from_json(each, load) for each in value]
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    if tag in _PARTS:
+        return _PARTS[tag](**{at: _from_json(each, load) for at, each in dict(content).items()})
+    if tag == "text":
+        return load.array(content).astype(str)
+    readers: dict[str, Any] = {"array": load.array, "table": load.table, "float": float}
+    return readers[tag](content)
+
+
+def to_record(model: Any, contents: Contents, prefix: str = "") -> dict[str, Any]:
+    """Describe a model, and put its arrays and tables into `contents`."""
     if type(model) is Pipeline:
         steps = [
-            [name, to_record(step, arrays, f"{prefix}step{index}_")]
+            [name, to_record(step, contents, f"{prefix}step{index}_")]
             for index, (name, step) in enumerate(model.steps)
         ]
         return {"class": "Pipeline", "steps": steps}
     name = type(model).__name__
-    if CLASSES.get(name) is not type(model):
+    if name not in CLASSES or getattr(dask_dimred, name) is not type(model):
         raise InputError(
             f"Cannot save a {type(model).__module__}.{name}. Only dask_dimred's own estimators, "
             "and Pipelines of them, are stored without pickle."
@@ -54,29 +105,23 @@ def to_record(model: Any, arrays: dict[str, Array], prefix: str = "") -> dict[st
         raise UnfittedError(f"This {name} is not fitted. Call fit before saving it.")
 
     def convert(values: dict[str, Any]) -> dict[str, Any]:
-        return {key: _to_json(prefix + key, value, arrays) for key, value in values.items()}
+        return {key: _to_json(prefix + key, value, contents) for key, value in values.items()}
 
     return {"class": name, "parameters": convert(model.get_params()), "fitted": convert(fitted)}
 
 
-def from_record(record: dict[str, Any], load_array: Callable[[str], Array]) -> Any:
+def from_record(record: dict[str, Any], load: Loader) -> Any:
     """Rebuild a model. A malformed record raises KeyError, TypeError or ValueError."""
     if record["class"] == "Pipeline":
-        return Pipeline([(name, from_record(step, load_array)) for name, step in record["steps"]])
+        return Pipeline([(name, from_record(step, load)) for name, step in record["steps"]])
     if record["class"] not in CLASSES:
         raise InputError(
             f"The model is a {record['class']!r}, which this release lacks. Upgrade dask_dimred."
         )
-
-    def restore(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        return load_array(value["array"]) if "array" in value else float(value["float"])
-
-    parameters = {key: restore(value) for key, value in dict(record["parameters"]).items()}
-    model = CLASSES[record["class"]](**parameters)
+    parameters = {key: _from_json(value, load) for key, value in dict(record["parameters"]).items()}
+    model = getattr(dask_dimred, record["class"])(**parameters)
     for key, value in dict(record["fitted"]).items():
         if not is_fitted_name(key):
             raise ValueError(f"{key!r} is no fitted attribute")
-        setattr(model, key, restore(value))
+        setattr(model, key, _from_json(value, load))
     return model

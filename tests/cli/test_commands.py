@@ -12,26 +12,10 @@ from sklearn import decomposition
 
 import dask_dimred as ddr
 from dask_dimred.cli import cluster as cli_cluster
-from dask_dimred.cli import commands, main
+from dask_dimred.cli import commands
 from tests.support.data import decaying, snapshot, stored
 
 VALUES = decaying()
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys, cluster):
-    """Run a command line in a folder that holds `x.zarr`. Give its status, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-    stored(VALUES, "x.zarr", (25, 12))
-
-    def call(line, joined=True):
-        try:
-            status = main(line.split() + ["--scheduler", cluster.scheduler_address] * joined)
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return call
 
 
 def embedding(path):

@@ -1,5 +1,6 @@
 """The estimators under contract. A new one joins with a line in `CASES`."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,31 +8,64 @@ import pytest
 from sklearn import decomposition, preprocessing
 from sklearn.base import clone
 
+import dask_dimred as ddr
 from dask_dimred import PCA, StandardScaler, TruncatedSVD
+from tests.support import exact
+
+
+def labels(X):
+    """Give a target for each row. Selections of unknown length are of the usual 120 rows."""
+    n = X.shape[0] if hasattr(X, "shape") else len(X)
+    return np.arange(n if isinstance(n, int) and not math.isnan(n) else 120) % 3
+
+
+def _transform(model, X):
+    return model.transform(X)
 
 
 @dataclass(frozen=True)
 class Case:
-    """An estimator, the scikit-learn one that it must equal, and its documented passes.
+    """An estimator, what it must equal, and its documented passes.
 
-    `passes` is a number, or a function of the fitted model. `exceptions` gives the reason for
-    each of scikit-learn's checks that it must fail.
+    `reference` is scikit-learn's transformer, or a function of the training rows. `passes` is a
+    number, or a function of the fitted model. `apply(model, X)` is its main use, with a 2-D result.
+    `exceptions` gives the reason for each of scikit-learn's checks that it must fail.
     """
 
     estimator: object
     reference: object
     passes: object
     sparse: bool = True
+    apply: object = _transform
     exceptions: dict = field(default_factory=dict)
+
+    @property
+    def transforms(self):
+        return hasattr(self.estimator, "transform")
+
+    @property
+    def inverts(self):
+        return hasattr(self.estimator, "inverse_transform")
+
+    @property
+    def predicts(self):
+        return hasattr(self.estimator, "predict")
 
     def new(self):
         return clone(self.estimator)
 
-    def fit(self, X):
-        return self.new().fit(X)
+    def fit(self, X, model=None):
+        return (model or self.new()).fit(X, labels(X) if self.predicts else None)
+
+    def fit_apply(self, X, model=None):
+        model = model or self.new()
+        return model.fit_transform(X) if self.transforms else self.apply(self.fit(X, model), X)
 
     def expected(self, values):
-        return clone(self.reference).fit(values.astype(np.float64)).transform(values.astype(float))
+        values = values.astype(np.float64)
+        if not hasattr(self.reference, "fit"):
+            return self.reference(values)
+        return clone(self.reference).fit(values).transform(values)
 
 
 def _pca(**options):
@@ -40,6 +74,20 @@ def _pca(**options):
 
 def _iterations(model):
     return model.n_iter_
+
+
+def _search(algorithm):
+    """All rows are in the trial, so at this target none of their neighbours may be missed."""
+    search = ddr.NearestNeighbors(3, algorithm=algorithm, target_recall=0.9999, random_state=0)
+
+    def apply(model, X):
+        return model.kneighbors(X)[0]
+
+    return Case(search, lambda values: exact.nearest(values, 3, values)[0], 2, apply=apply)
+
+
+def _neighbours_labels(values):
+    return labels(values)[exact.nearest(values, 3, values)[1]]
 
 
 _SVD = decomposition.TruncatedSVD(2, algorithm="arpack")
@@ -57,6 +105,27 @@ CASES = {
     "svd-full": Case(TruncatedSVD(algorithm="full"), _SVD, 1),
     "scaler": Case(StandardScaler(), _SCALER(), 1, sparse=False),
     "scaler-uncentred": Case(StandardScaler(with_mean=False), _SCALER(with_mean=False), 1),
+    "search": _search("partition"),
+    "classifier": Case(
+        ddr.KNeighborsClassifier(3),
+        lambda values: np.eye(3)[_neighbours_labels(values)].mean(axis=1),
+        2,
+        apply=lambda model, X: model.predict_proba(X),
+    ),
+    "regressor": Case(
+        ddr.KNeighborsRegressor(3),
+        lambda values: _neighbours_labels(values).mean(axis=1, keepdims=True),
+        2,
+        apply=lambda model, X: model.predict(X)[:, None],
+    ),
 }
 
-every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+
+def cases_that(holds):
+    chosen = {name: case for name, case in CASES.items() if holds(case)}
+    return pytest.mark.parametrize("case", chosen.values(), ids=chosen)
+
+
+every_case = cases_that(lambda _: True)
+sparse_cases = cases_that(lambda case: case.sparse)
+transformers = cases_that(lambda case: case.transforms)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 import dask_dimred as ddr
-from tests.contract.cases import CASES, every_case
+from tests.contract.cases import every_case, sparse_cases
 from tests.support.data import counts, decaying, masked, sparse_blocks, stored, values_of
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -47,15 +47,15 @@ def test_transform_refuses_nan_and_masked_values(case):
     hidden = np.ma.masked_array(decaying(), np.isnan(values))
     for X in (values, da.from_array(values, (35, 5)), hidden, da.from_array(hidden, (35, 5))):
         with pytest.raises(ddr.InputError, match="NaN at row 100, column 6 "):
-            values_of(model.transform(X))
+            values_of(case.apply(model, X))
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.sparse])
-def test_nan_in_a_sparse_block_is_named(name):
+@sparse_cases
+def test_nan_in_a_sparse_block_is_named(case):
     values = counts()
     values[110, 9] = np.nan
     with pytest.raises(ddr.InputError, match="NaN at row 110, column 9 "):
-        CASES[name].fit(sparse_blocks(values, (35, 5)))
+        case.fit(sparse_blocks(values, (35, 5)))
 
 
 @every_case
@@ -70,10 +70,11 @@ def test_a_column_of_nan_is_left_out_and_reported(case, form):
         model = case.fit(X)
     assert_array_equal(model.empty_features_, [2, 11])
     assert not getattr(model, "components_", np.zeros((1, 12)))[:, [2, 11]].any()
-    Z = values_of(model.transform(X))
+    Z = values_of(case.apply(model, X))
     assert_allclose(Z, case.expected(np.nan_to_num(values)), atol=1e-9)
-    assert_array_equal(np.isnan(model.inverse_transform(Z)), np.isnan(values))
-    assert_allclose(model.transform(decaying()), Z, atol=1e-9)
+    if case.inverts:
+        assert_array_equal(np.isnan(model.inverse_transform(Z)), np.isnan(values))
+    assert_allclose(case.apply(model, decaying()), Z, atol=1e-9)
     assert_array_equal(values, before)
 
 
@@ -103,13 +104,13 @@ def test_what_is_no_matrix_is_refused(case, X, message):
 def test_a_failed_fit_leaves_the_model_as_it_was(case):
     model = case.new()
     with pytest.raises(ddr.InputError):
-        model.fit(np.full((9, 3), np.inf))
+        case.fit(np.full((9, 3), np.inf), model)
     with pytest.raises(NotFittedError):
-        model.transform(decaying())
-    model.fit(decaying())
+        case.apply(model, decaying())
+    case.fit(decaying(), model)
     with pytest.raises(ddr.InputError):
-        model.fit(np.full((9, 3), np.inf))
-    assert_allclose(model.transform(decaying()), case.expected(decaying()), atol=1e-9)
+        case.fit(np.full((9, 3), np.inf), model)
+    assert_allclose(case.apply(model, decaying()), case.expected(decaying()), atol=1e-9)
 
 
 @every_case

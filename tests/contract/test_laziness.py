@@ -40,7 +40,7 @@ def test_fit_and_transform_read_each_chunk_as_often_as_documented(case, watched,
     assert model.n_passes_ == passes
     assert len(watched.reads) == 15
     assert set(watched.reads.values()) == {passes}
-    model.transform(X).compute()
+    case.apply(model, X).compute()
     assert set(watched.reads.values()) == {passes + 1}
 
 
@@ -53,8 +53,8 @@ def test_a_fitted_model_never_returns_to_its_training_store(case, watched, tmp_p
         X.compute()
     ddr.save_model(model, tmp_path / "model.zarr")
     loaded = ddr.load_model(tmp_path / "model.zarr")
-    assert_allclose(loaded.transform(decaying()), case.expected(decaying()), atol=1e-9)
-    assert_eq(loaded.transform(da.from_array(decaying(), 50)), model.transform(decaying()))
+    assert_allclose(case.apply(loaded, decaying()), case.expected(decaying()), atol=1e-9)
+    assert_eq(case.apply(loaded, da.from_array(decaying(), 50)), case.apply(model, decaying()))
 
 
 @every_case
@@ -65,7 +65,8 @@ def test_building_a_transform_computes_nothing(case, watched):
     model = case.fit(decaying())
     with dask.config.set(scheduler=refuse):
         for X in (ddr.open_matrix(watched), zarr.open_array(watched, mode="r"), masked(decaying())):
-            assert isinstance(model.inverse_transform(model.transform(X)), da.Array)
+            Z = case.apply(model, X)
+            assert isinstance(model.inverse_transform(Z) if case.inverts else Z, da.Array)
         with pytest.raises(AssertionError, match="something was computed"):
             case.fit(X)
     assert not watched.reads
@@ -78,17 +79,18 @@ def test_a_lazy_result_declares_its_true_type_and_chunks(case, dtype, chunks):
     values = (decaying() * 100).astype(dtype)
     model = case.fit(values)
     X = da.from_array(values, chunks)
-    Z = model.transform(X)
-    assert Z.chunks[0] == X.chunks[0]
-    assert_eq(Z, model.transform(values), atol=1e-3)
-    assert_eq(model.inverse_transform(Z), model.inverse_transform(Z.compute()), atol=1e-3)
+    Z = case.apply(model, X)
+    assert_eq(Z, case.apply(model, values), atol=1e-3)
+    if case.inverts:
+        assert Z.chunks[0] == X.chunks[0]
+        assert_eq(model.inverse_transform(Z), model.inverse_transform(Z.compute()), atol=1e-3)
 
 
 @every_case
 def test_on_worker_processes(case, client, tmp_path):
     values = decaying()
     stored(values, tmp_path / "x.zarr", (25, 5))
-    Z = case.new().fit_transform(ddr.open_matrix(tmp_path / "x.zarr"))
+    Z = case.fit_apply(ddr.open_matrix(tmp_path / "x.zarr"))
     ddr.write_embedding(Z, tmp_path / "out.zarr")
     assert_allclose(zarr.open(tmp_path / "out.zarr")["embedding"], case.expected(values), atol=1e-9)
     groups = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))

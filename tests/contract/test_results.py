@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import dask_dimred as ddr
-from tests.contract.cases import CASES, every_case
+from tests.contract.cases import cases_that, every_case, sparse_cases, transformers
 from tests.support.data import counts, decaying, masked, sparse_blocks, stored, values_of
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -62,26 +62,26 @@ SPARSE_FORMS = {
 @pytest.mark.parametrize("form", [*LAZY_FORMS, *MEMORY_FORMS])
 def test_any_chunking_gives_the_result_of_scikit_learn_with_its_signs(case, form):
     values = decaying()
-    Z = case.new().fit_transform((LAZY_FORMS | MEMORY_FORMS)[form](values))
+    Z = case.fit_apply((LAZY_FORMS | MEMORY_FORMS)[form](values))
     assert isinstance(Z, da.Array if form in LAZY_FORMS else np.ndarray)
     assert_allclose(values_of(Z), case.expected(values), atol=1e-9)
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.sparse])
+@sparse_cases
 @pytest.mark.parametrize("form", SPARSE_FORMS)
-def test_sparse_data_give_the_dense_result(name, form):
-    Z = CASES[name].new().fit_transform(SPARSE_FORMS[form](counts()))
-    assert_allclose(values_of(Z), CASES[name].expected(counts()), atol=1e-9)
+def test_sparse_data_give_the_dense_result(case, form):
+    Z = case.fit_apply(SPARSE_FORMS[form](counts()))
+    assert_allclose(values_of(Z), case.expected(counts()), atol=1e-9)
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.sparse])
-def test_repeated_and_unsorted_sparse_entries_add_up(name):
+@sparse_cases
+def test_repeated_and_unsorted_sparse_entries_add_up(case):
     tidy = sp.csr_array(counts())
     starts = zip(tidy.indptr[:-1], tidy.indptr[1:], strict=True)
     order = np.concatenate([np.tile(np.arange(a, b)[::-1], 2) for a, b in starts])
     X = sp.csr_array((tidy.data[order] / 2, tidy.indices[order], 2 * tidy.indptr), tidy.shape)
-    Z = CASES[name].new().fit_transform(X)
-    assert_allclose(values_of(Z), CASES[name].expected(counts()), atol=1e-9)
+    Z = case.fit_apply(X)
+    assert_allclose(values_of(Z), case.expected(counts()), atol=1e-9)
     assert X.nnz == 2 * tidy.nnz
 
 
@@ -100,9 +100,9 @@ def test_repeated_and_unsorted_sparse_entries_add_up(name):
 def test_narrow_types_give_the_float64_result_and_stay_unchanged(case, values):
     before = values.copy()
     values.flags.writeable = False
-    Z = case.new().fit_transform(da.from_array(values, (50, 12))).compute()
+    Z = case.fit_apply(da.from_array(values, (50, 12))).compute()
     single = values.dtype == np.float32
-    assert Z.dtype == (np.float32 if single else np.float64)
+    assert Z.dtype == (np.float32 if single and not case.predicts else np.float64)
     expected = case.expected(values)
     assert_allclose(Z, expected, atol=(1e-6 if single else 1e-9) * np.abs(expected).max())
     assert_array_equal(values, before)
@@ -111,39 +111,39 @@ def test_narrow_types_give_the_float64_result_and_stay_unchanged(case, values):
 @every_case
 def test_float32_far_from_the_origin_keeps_its_detail(case):
     values = (decaying() + 10_000).astype(np.float32)
-    Z = case.new().fit_transform(da.from_array(values, (50, 12))).compute()
+    Z = case.fit_apply(da.from_array(values, (50, 12))).compute()
     expected = case.expected(values)
     assert_allclose(Z - Z[0], expected - expected[0], atol=1e-5 + 2e-7 * np.abs(expected).max())
-    assert_allclose(Z[:, 1].std(), expected[:, 1].std(), rtol=1e-3)
+    assert_allclose(Z[:, -1].std(), expected[:, -1].std(), rtol=1e-3)
 
 
 @every_case
 def test_a_row_does_not_depend_on_its_neighbours_or_on_fit_transform(case):
     values = decaying()
     model = case.new()
-    together = model.fit_transform(values)
-    assert_allclose(model.transform(values[::-1])[::-1], together, atol=1e-12)
-    assert_allclose(model.transform(values[7:8]), together[7:8], atol=1e-12)
+    together = case.fit_apply(values, model)
+    assert_allclose(case.apply(model, values[::-1])[::-1], together, atol=1e-12)
+    assert_allclose(case.apply(model, values[7:8]), together[7:8], atol=1e-12)
 
 
-@every_case
+@cases_that(lambda case: not case.predicts)
 def test_rows_sorted_by_cluster_give_the_shuffled_result(case):
     values = decaying()
     values[60:] += 1000 * np.arange(12)
     order = np.random.default_rng(0).permutation(120)
     in_order, shuffled = (case.fit(da.from_array(X, (20, 12))) for X in (values, values[order]))
-    assert_allclose(in_order.transform(values), shuffled.transform(values), atol=1e-5)
+    assert_allclose(case.apply(in_order, values), case.apply(shuffled, values), atol=1e-5)
 
 
 @every_case
 def test_a_constant_feature_changes_nothing_else(case):
     values = decaying()
     values[:, 4] = 0.1
-    Z = case.new().fit_transform(da.from_array(values, (35, 5)))
+    Z = case.fit_apply(da.from_array(values, (35, 5)))
     assert_allclose(Z.compute(), case.expected(values), atol=1e-9)
 
 
-@every_case
+@transformers
 def test_in_a_pipeline_after_clone(case):
     values = decaying()
     target = case.expected(values)[:, 0]
@@ -156,7 +156,7 @@ def test_a_dask_frame_of_mixed_numeric_types(case):
     frame = pd.DataFrame(decaying(), columns=list("abcdefghijkl"))
     frame = frame.assign(a=frame["a"] > 0).astype({"b": "Float64"})
     model = case.new()
-    Z = model.fit_transform(dd.from_pandas(frame, npartitions=3))
+    Z = case.fit_apply(dd.from_pandas(frame, npartitions=3), model)
     assert_allclose(Z.compute(), case.expected(frame.to_numpy(float)), atol=1e-9)
     assert list(model.feature_names_in_) == list(frame)
 
@@ -166,7 +166,8 @@ def test_feature_names_are_kept_and_compared(case):
     frame = pd.DataFrame(decaying(), columns=[f"gene{i}" for i in range(12)])
     model = case.fit(frame)
     assert list(model.feature_names_in_) == list(frame)
-    assert len(model.get_feature_names_out()) == model.transform(frame).shape[1]
+    if case.transforms:
+        assert len(model.get_feature_names_out()) == case.apply(model, frame).shape[1]
     with pytest.raises(ddr.InputError, match="column 0 is 'gene11', and was 'gene0'"):
-        model.transform(frame.iloc[:, ::-1])
-    assert not hasattr(model.fit(decaying()), "feature_names_in_")
+        case.apply(model, frame.iloc[:, ::-1])
+    assert not hasattr(case.fit(decaying(), model), "feature_names_in_")

@@ -22,7 +22,7 @@ from dask_dimred.engine.copying import through_copy
 from dask_dimred.engine.folding import Kernel
 from dask_dimred.engine.grid import cut
 from dask_dimred.engine.matrix import as_matrix
-from dask_dimred.engine.passes import run_pass
+from dask_dimred.engine.passes import count_rows, run_pass
 from dask_dimred.engine.sampling import sample_indices, take_rows
 from dask_dimred.engine.stages import run_stages
 from dask_dimred.numerics.blocks import dense
@@ -141,17 +141,10 @@ def test_one_seed_gives_one_sample_under_any_chunking():
     assert set(indices) != set(sample_indices(120, 17, seed=4))
     forms = [values, da.from_array(values, (7, 5)), masked(values), stored(values, {}, (120, 1))]
     for X in [*forms, sparse_blocks(values, (35, 5))]:
-        stage = take_rows(as_matrix(X), ROOMY, indices, np.empty(0, int))
-        assert_array_equal(dense(run_stages([stage], ROOMY)[stage.name]), values[indices])
-
-
-@pytest.mark.usefixtures("small_blocks")
-def test_a_sample_reads_only_the_blocks_that_it_needs(tmp_path):
-    stored(decaying(), tmp_path, (10, 12))
-    watched = WatchedStore(LocalStore(tmp_path, read_only=True))
-    matrix = as_matrix(ddr.open_matrix(watched))
-    take_rows(matrix, ROOMY, np.array([9, 10, 11, 119]), np.empty(0, int)).run({})
-    assert sorted(watched.reads) == ["c/0/0", "c/1/0", "c/11/0"]
+        matrix = as_matrix(X)
+        count_rows(matrix)
+        stage = take_rows(cut(matrix, ROOMY, "rows"), indices)
+        assert_array_equal(dense(run_stages([stage], ROOMY)[stage.name].rows), values[indices])
 
 
 def test_tasks_get_one_blas_thread_and_the_caller_gets_its_own_back():

@@ -59,3 +59,18 @@ def values_of(result):
 def snapshot(folder):
     """Every folder and file below `folder`, with its content."""
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def sheet(n=3000, d=12, *, seed=0, dtype=np.float64):
+    """Rows on a curved surface of three dimensions, in which near rows can be found cheaply."""
+    places = np.random.default_rng(seed).uniform(-1, 1, (n, 3))
+    return np.sin(places @ np.random.default_rng(99).normal(size=(3, d)) + np.arange(d)).astype(
+        dtype
+    )
+
+
+def topics(n=3000, d=300, *, seed=0):
+    """Sparse counts, of which each row uses a run of columns."""
+    rng = np.random.default_rng(seed)
+    gaps = np.arange(d) - rng.uniform(0, d, (n, 1))
+    return sp.csr_array(rng.poisson(20 * np.exp(-((gaps / 6) ** 2))) * rng.uniform(0.9, 1, (n, d)))

@@ -1,0 +1,109 @@
+"""Work that is heavy for each row, on batches of whole rows, with several arrays as its result."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from dask.task_spec import TaskRef
+
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.copying import through_copy
+from dask_dimred.engine.folding import Kernel, fold
+from dask_dimred.engine.grid import Grid, cut, regular, target_bytes
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.source import Source, describe
+from dask_dimred.engine.stages import check_stages, check_task_memory
+from dask_dimred.engine.supplies import task_name
+from dask_dimred.engine.tasks import Tasks, for_each
+from dask_dimred.numerics.blocks import Array, Block, join
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Tasks that each give a tuple of blocks, for one run of rows after another."""
+
+    tasks: Tasks
+    heights: tuple[Any, ...]
+    source: Source
+    lazy: bool
+
+    def arrays(self, empties: Sequence[Block]) -> list[Any]:
+        """Give an array for each place in the tuples: lazy, or computed now.
+
+        `empties` are the blocks that no rows would give.
+        """
+        if not self.lazy:
+            return [
+                join(blocks, axis=0) for blocks in zip(*self.tasks.run(lazy=False), strict=True)
+            ]
+        return [
+            describe(self.tasks.as_array(self.heights, empty, itemgetter(place)), self.source)
+            for place, empty in enumerate(empties)
+        ]
+
+
+def even(length: int, most: int) -> tuple[int, ...]:
+    """Cut a length into the fewest parts of at most `most`, all about alike."""
+    return regular(length, math.ceil(length / math.ceil(length / most))) if length else (0,)
+
+
+def _unchanged(block: Block) -> Block:
+    return block
+
+
+def _on_batch(step: Callable[..., Any], block: Block, rows: slice, first: int | None) -> Any:
+    batch = block if rows == slice(None) else block[rows]
+    return step(batch, None if first is None else range(first, first + batch.shape[0]))
+
+
+def _whole_rows(matrix: Matrix, budget: Budget, reserve: int, height: int) -> Grid:
+    wish = height * matrix.n_features * matrix.dtype.itemsize
+    grid = cut(matrix, budget, "rows", reserve, wish=wish)
+    if grid.fits or not matrix.lazy or matrix.n_rows is None:
+        return grid
+    nbytes = target_bytes(matrix, budget, reserve, wish)
+    copied = through_copy(matrix, budget, "rows", reserve, nbytes)
+    return copied if max(copied.memory, copied.stages[0].task_memory) < grid.memory else grid
+
+
+def map_batches(
+    matrix: Matrix,
+    budget: Budget,
+    label: str,
+    step: Callable[[Block, range | None], tuple[Block, ...]],
+    left_out: Array,
+    *,
+    height: int,
+    reserve: int,
+) -> Batches:
+    """Call `step(batch, row_numbers)` on screened batches of up to `height` rows.
+
+    `reserve` is what it needs beside the batch. Chunks of unknown length are not cut, and have no
+    row numbers.
+    """
+    grid = _whole_rows(matrix, budget, reserve, height)
+    check_stages(grid.stages, budget)
+    check_task_memory(label, grid.memory, budget)
+    read = task_name("read-rows")
+    groups = {(read, band): cells for band, cells in enumerate(grid.bands)}
+    below = fold(grid, Kernel("read-rows", _unchanged), groups, left_out).graph
+
+    arguments: list[tuple[Any, ...]] = []
+    heights: list[Any] = []
+    for key, (cell,) in groups.items():
+        if cell.rows is None:
+            arguments.append((TaskRef(key), slice(None), None))
+            heights.append(np.nan)
+            continue
+        start = 0
+        for size in even(cell.rows.stop - cell.rows.start, height):
+            arguments.append((TaskRef(key), slice(start, start + size), cell.rows.start + start))
+            heights.append(size)
+            start += size
+    tasks = for_each(label, partial(_on_batch, step), arguments, below)
+    source = Source(inputs=matrix.source.inputs, samples=matrix.source.samples)
+    return Batches(tasks, tuple(heights), source, matrix.lazy)

@@ -1,0 +1,156 @@
+"""The `y` of a supervised method: checked, and stored by row number without being gathered."""
+
+import math
+import numbers
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import scipy.sparse as sp
+import zarr
+from dask.task_spec import TaskRef
+
+from dask_dimred.engine import settings
+from dask_dimred.engine.grid import ranges, regular
+from dask_dimred.engine.scratch import Files, Scratch
+from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
+from dask_dimred.engine.tasks import for_each
+from dask_dimred.errors import InputError
+from dask_dimred.numerics.blocks import Array
+
+TARGETS = "targets"
+
+# A text label is a Python object.
+BYTES_PER_LABEL = 64
+
+
+def as_targets(y: Any, name: str = "y") -> Array | da.Array:
+    """Give labels or values as a NumPy or dask array of one or two dimensions."""
+    if isinstance(y, str | os.PathLike | zarr.Group) or sp.issparse(y):
+        raise InputError(
+            f"{name} is a {type(y).__name__}. Pass a dense array, such as open_labels gives."
+        )
+    if isinstance(y, zarr.Array):
+        y = da.from_zarr(y)
+    elif hasattr(y, "to_dask_array"):
+        y = y.to_dask_array()
+    elif hasattr(y, "dims"):
+        y = y.data
+    if not dask.is_dask_collection(y):
+        y = np.where(y.mask, None, y.data) if np.ma.is_masked(y) else np.asarray(y)
+    if y.ndim not in (1, 2) or 0 in y.shape[1:]:
+        raise InputError(
+            f"{name} has shape {y.shape}. Give one value or one row for each row of X."
+        )
+    if y.dtype.kind not in "biufOSTU":
+        kind = "Complex data" if y.dtype.kind == "c" else f"The type {y.dtype} is"
+        raise InputError(f"{kind} not supported: {name} must hold real numbers or text.")
+    return y
+
+
+def counted(y: Any) -> Any:
+    return y.copy().compute_chunk_sizes() if math.isnan(y.size) else y
+
+
+def check_length(y: Any, n_rows: int | None, name: str = "y") -> None:
+    if n_rows is not None and not math.isnan(y.shape[0]) and y.shape[0] != n_rows:
+        raise InputError(
+            f"X has {n_rows:,} rows and {name} has {y.shape[0]:,}: inconsistent numbers of "
+            "samples. Check that they come from the same store and selection."
+        )
+
+
+def _refuse_missing(missing: Array, first: int) -> None:
+    if missing.any():
+        raise InputError(
+            f"y is missing, NaN or infinite at row {first + int(missing.argmax())} (counting from "
+            "0). Drop such rows from X and y, or fill them in."
+        )
+
+
+def _is_present(value: object) -> bool:
+    if isinstance(value, numbers.Real):
+        return math.isfinite(value)
+    return isinstance(value, str | bytes | np.bool_)
+
+
+def plain_labels(column: Array, first: int = 0) -> Array:
+    """Bring one column of labels to a type that sorts quickly, and refuse what is no label."""
+    if column.dtype.kind in "OT":
+        values = column.tolist()
+        _refuse_missing(np.array([not _is_present(value) for value in values], bool), first)
+        if len({isinstance(value, str | bytes) for value in values}) > 1:
+            raise InputError("Unknown label type: y mixes text and numbers. Make it all text.")
+        column = np.array(values)
+    if column.dtype.kind == "f":
+        _refuse_missing(~np.isfinite(column), first)
+        if (column != np.round(column)).any():
+            raise InputError(
+                "Unknown label type: continuous. A classifier needs whole numbers or text as "
+                "labels. For other values use a regressor."
+            )
+    return np.char.decode(column, "utf-8") if column.dtype.kind == "S" else column
+
+
+def plain_values(block: Array, first: int = 0) -> Array:
+    """Bring a 2-D block of regression targets to float64, and refuse what is no number."""
+    try:
+        values = block.astype(np.float64)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"y must hold numbers for a regressor: {error}. For labels use a classifier."
+        ) from error
+    _refuse_missing(np.asarray(~np.isfinite(values).all(axis=1)), first)
+    return values
+
+
+def _classes_in(block: Array, first: int) -> list[Array]:
+    return [np.unique(plain_labels(column, first)) for column in block.T]
+
+
+def _store(
+    files: Files, classes: Sequence[Array] | None, segment: int, block: Array, first: int
+) -> dict[str, Layout]:
+    if classes is None:
+        return write_segment(files, segment, {TARGETS: plain_values(block, first)})
+    columns = zip(classes, block.T, strict=True)
+    codes = [np.searchsorted(known, plain_labels(column)) for known, column in columns]
+    return write_segment(files, segment, {TARGETS: np.stack(codes, axis=1).astype(np.int32)})
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A table with the 2-D array `TARGETS`: values, or positions in each column's `classes`."""
+
+    table: Table
+    classes: list[Array] | None
+
+
+def store_targets(y: Any, files: Files, *, classes: bool) -> Targets:
+    """Write `y`, of known length, to `files`. Classes take one more pass over it."""
+    lazy = isinstance(files, Scratch) and isinstance(y, da.Array)
+    y = (y if lazy else np.asarray(y)).reshape(len(y), -1)
+    height = max(1, settings.block_size() // (BYTES_PER_LABEL * y.shape[1]))
+    spans = ranges(regular(len(y), height))
+    if lazy:
+        y = y.rechunk((height, -1), method="tasks")
+    blocks = [TaskRef((y.name, i, 0)) if lazy else y[rows] for i, rows in enumerate(spans)]
+    below = [y.dask] if lazy else []
+    arguments = [(block, rows.start) for block, rows in zip(blocks, spans, strict=True)]
+
+    known = None
+    if classes:
+        found = for_each("find-classes", _classes_in, arguments, *below).run(lazy=lazy)
+        if any(
+            len({part.dtype.kind == "U" for part in each}) > 1 for each in zip(*found, strict=True)
+        ):
+            raise InputError("Unknown label type: y mixes text and numbers. Make it all text.")
+        known = [reduce(np.union1d, each) for each in zip(*found, strict=True)]
+    numbered = [(segment, *own) for segment, own in enumerate(arguments)]
+    written = for_each("store-targets", partial(_store, files, known), numbered, *below)
+    return Targets(Table(files, end_to_end(written.run(lazy=lazy))), known)

@@ -1,0 +1,84 @@
+"""Tasks that are no fold over the input: one function, called for each of some arguments."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias, DataNode, GraphNode, Task, TaskRef
+
+from dask_dimred.engine.execution import compute, one_blas_thread
+from dask_dimred.engine.supplies import task_name, with_layer
+from dask_dimred.engine.workers import check_here
+from dask_dimred.numerics.blocks import Block
+from dask_dimred.version import __version__
+
+
+@dataclass(frozen=True)
+class _Work:
+    function: Callable[..., Any]
+    version: str = __version__
+
+
+def _call(work: _Work, *arguments: Any) -> Any:
+    check_here([], work.version)
+    with one_blas_thread():
+        return work.function(*arguments)
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """A graph, whose last tasks are called `name`."""
+
+    graph: HighLevelGraph
+    name: str
+    count: int
+
+    @property
+    def label(self) -> str:
+        return self.name.rpartition("-")[0]
+
+    @property
+    def keys(self) -> list[tuple[str, int]]:
+        return [(self.name, index) for index in range(self.count)]
+
+    def as_array(self, heights: tuple[Any, ...], meta: Block, pick: Any = None) -> da.Array:
+        """Stack the results, or what `pick` takes of each, as blocks like `meta` but taller."""
+        name, rest = task_name(self.label), (0,) * (meta.ndim - 1)
+        blocks = [
+            Task((name, index, *rest), pick, TaskRef(key))
+            if pick
+            else Alias((name, index, *rest), key)
+            for index, key in enumerate(self.keys)
+        ]
+        chunks = (heights, *((size,) for size in meta.shape[1:]))
+        return da.Array(with_layer(name, blocks, self.graph), name, chunks, meta=meta)
+
+    def run(self, *, lazy: bool) -> list[Any]:
+        """Compute the results: on the active scheduler if `lazy`, or else on threads here."""
+        return compute(
+            self.graph, self.keys, self.label, self.name, self.count, lazy=lazy, threaded=True
+        )
+
+
+def for_each(
+    label: str,
+    function: Callable[..., Any],
+    arguments: Sequence[Sequence[Any]],
+    *below: HighLevelGraph,
+) -> Tasks:
+    """Make a task for each list of arguments, which may refer to tasks `below`.
+
+    The function enters the graph once, with whatever it holds.
+    """
+    name, work = task_name(label), DataNode(task_name("kernel"), _Work(function))
+
+    def node(value: Any) -> Any:
+        return value if isinstance(value, GraphNode | TaskRef) else DataNode(None, value)
+
+    tasks = [
+        Task((name, index), _call, work.ref(), *map(node, own))
+        for index, own in enumerate(arguments)
+    ]
+    return Tasks(with_layer(name, [work, *tasks], *below), name, len(tasks))

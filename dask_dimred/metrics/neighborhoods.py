@@ -1,0 +1,175 @@
+"""Measures of whether near rows stay near."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine.parameters import check_count
+from dask_dimred.engine.passes import count_rows
+from dask_dimred.engine.scratch import new_files
+from dask_dimred.engine.targets import TARGETS, as_targets, check_length, counted, store_targets
+from dask_dimred.errors import InputError
+from dask_dimred.metrics.score import Score, mean_score
+from dask_dimred.metrics.space import Space, choose_rows, opened
+from dask_dimred.neighbors.answers import winners
+
+
+def _check_neighbours(k: int, most: int, n_rows: int) -> None:
+    check_count("n_neighbors", k)
+    if k > most:
+        raise InputError(f"n_neighbors is {k:,}. With {n_rows:,} rows it can be at most {most:,}.")
+
+
+@contextlib.contextmanager
+def _spaces(
+    X: Any, X_embedded: Any, metric: str, k: int, sample_size: int, random_state: Any, *, part: int
+) -> Iterator[list[Space]]:
+    """Sample both matrices. `k` must be below one `part`-th of the rows."""
+    with opened((X, metric), (X_embedded, "euclidean")) as both:
+        n = count_rows(both[0][0])
+        _check_neighbours(k, (n - 1) // part, n)
+        chosen = choose_rows(n, sample_size, random_state)
+        yield [Space(*each, chosen, k) for each in both]
+
+
+def _rank_score(near_in: Space, ranked_in: Space, k: int) -> Score:
+    excess = np.maximum(ranked_in.ranks(near_in.nearest(k)) - k, 0).sum(axis=1)
+    return mean_score(1 - 2 * excess / (k * (2 * near_in.n_rows - 3 * k - 1)), near_in.n_rows)
+
+
+def trustworthiness(
+    X: Any,
+    X_embedded: Any,
+    *,
+    n_neighbors: int = 5,
+    metric: str = "euclidean",
+    sample_size: int = 2000,
+    random_state: Any = 0,
+) -> Score:
+    """Measure whether rows that are neighbours in the embedding are near in the data.
+
+    Each such neighbour costs by how far down it ranks in X, as in scikit-learn. 1 is the best, and
+    a random embedding scores 0.5. It takes three passes over X and two over the embedding.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+    X_embedded : array of shape (n_samples, n_components)
+        Compared by Euclidean distance. A lazy one is computed anew in each pass.
+    n_neighbors : int, default=5
+        Fewer than half of the rows.
+    metric : str, default="euclidean"
+        For X; any of `NearestNeighbors`.
+    sample_size : int, default=2000
+        The rows to measure, which every task holds. With no more rows, the result is exact.
+    random_state : int, NumPy generator or None, default=0
+
+    Returns
+    -------
+    Score
+
+    Examples
+    --------
+    >>> X = np.arange(20.0)[:, None] ** 2
+    >>> trustworthiness(X, -X, n_neighbors=2)
+    Score(1, standard_error=0, n_samples=20)
+    """
+    with _spaces(X, X_embedded, metric, n_neighbors, sample_size, random_state, part=2) as spaces:
+        return _rank_score(spaces[1], spaces[0], n_neighbors)
+
+
+def continuity(
+    X: Any,
+    X_embedded: Any,
+    *,
+    n_neighbors: int = 5,
+    metric: str = "euclidean",
+    sample_size: int = 2000,
+    random_state: Any = 0,
+) -> Score:
+    """Measure whether rows that are neighbours in the data are near in the embedding.
+
+    It is `trustworthiness` with the two roles exchanged, and has the same parameters. It takes two
+    passes over X and three over the embedding.
+
+    Examples
+    --------
+    >>> X = np.arange(20.0)[:, None]
+    >>> continuity(X, X % 10, n_neighbors=2) < 1  # the line is cut in two
+    True
+    """
+    with _spaces(X, X_embedded, metric, n_neighbors, sample_size, random_state, part=2) as spaces:
+        return _rank_score(spaces[0], spaces[1], n_neighbors)
+
+
+def neighborhood_preservation(
+    X: Any,
+    X_embedded: Any,
+    *,
+    n_neighbors: int = 5,
+    metric: str = "euclidean",
+    sample_size: int = 2000,
+    random_state: Any = 0,
+) -> Score:
+    """Measure the share of a row's neighbours in the data that it also has in the embedding.
+
+    It has the parameters of `trustworthiness`, and takes two passes over each matrix.
+
+    Examples
+    --------
+    >>> X = np.arange(20.0)[:, None] ** 2
+    >>> float(neighborhood_preservation(X, 3 * X))
+    1.0
+    """
+    with _spaces(X, X_embedded, metric, n_neighbors, sample_size, random_state, part=1) as spaces:
+        both = np.sort(np.hstack([space.nearest(n_neighbors) for space in spaces]), axis=1)
+        return mean_score((np.diff(both) == 0).sum(axis=1) / n_neighbors, spaces[0].n_rows)
+
+
+def knn_accuracy(
+    X_embedded: Any,
+    y: Any,
+    *,
+    n_neighbors: int = 5,
+    metric: str = "euclidean",
+    sample_size: int = 2000,
+    random_state: Any = 0,
+) -> Score:
+    """Measure the share of rows whose label wins the vote of their nearest other rows.
+
+    It takes two passes over the embedding and two over y. Ties go to the first class in order.
+
+    Parameters
+    ----------
+    X_embedded : array of shape (n_samples, n_components)
+    y : array of shape (n_samples,) or (n_samples, n_targets)
+        Whole numbers or text. With several columns, a row counts if all are right.
+    n_neighbors : int, default=5
+    metric : str, default="euclidean"
+        For the embedding.
+    sample_size, random_state
+        As for `trustworthiness`.
+
+    Returns
+    -------
+    Score
+
+    Examples
+    --------
+    >>> float(knn_accuracy([[0], [1], [8], [9], [11]], list("aabba"), n_neighbors=1))
+    0.8
+    """
+    y = counted(as_targets(y))
+    with opened((X_embedded, metric)) as [(matrix, resolved)]:
+        n = count_rows(matrix)
+        check_length(y, n)
+        _check_neighbours(n_neighbors, n - 1, n)
+        chosen = choose_rows(n, sample_size, random_state)
+        files = matrix.scratch if matrix.lazy else new_files(lazy=False)
+        targets = store_targets(y, files, classes=True)
+        ids = Space(matrix, resolved, chosen, n_neighbors).nearest(n_neighbors)
+        codes = targets.table.take(TARGETS, np.column_stack([chosen, ids]))
+    voted = winners(codes[:, 1:], np.ones(ids.shape))
+    return mean_score((voted == codes[:, 0]).all(axis=1), n)

@@ -1,0 +1,200 @@
+"""What the neighbour estimators share: building the index, and asking it for k neighbours."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils.validation import check_is_fitted
+
+from dask_dimred.engine.budget import Budget, current_budget
+from dask_dimred.engine.copying import oriented
+from dask_dimred.engine.estimator import Estimator
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.parameters import check_choice, check_count, check_seed
+from dask_dimred.engine.passes import count_rows
+from dask_dimred.engine.sampling import resolve_seed, sample_indices, take_rows
+from dask_dimred.engine.scratch import new_files
+from dask_dimred.engine.stages import Plan, Stage, run_stages
+from dask_dimred.engine.tables import Table, row_arrays
+from dask_dimred.errors import InputError
+from dask_dimred.neighbors import answers, queries
+from dask_dimred.neighbors.building import BUILT, Request, build_stages
+from dask_dimred.neighbors.choice import ALGORITHMS, choose_algorithm
+from dask_dimred.neighbors.index import Effort, Index, Question
+from dask_dimred.neighbors.queries import Finish, distance_type
+from dask_dimred.neighbors.recall import Trial, calibrate, trial_size
+from dask_dimred.numerics.blocks import Block
+from dask_dimred.numerics.search.metric import Metric, resolve_metric
+
+_MEASURED = "measure-recall"
+
+
+def check_neighbour_count(k: Any, n_rows: int | None, *, own_left_out: bool = False) -> None:
+    check_count("n_neighbors", k)
+    if n_rows is not None and k > n_rows - own_left_out:
+        others = ", and a row is not its own neighbour" * own_left_out
+        raise InputError(
+            f"n_neighbors is {k:,}, but the training data have {n_rows:,} sample(s){others}. Ask "
+            "for fewer neighbours."
+        )
+
+
+def _with_effort(index: Index, effort: Effort) -> dict[str, Any]:
+    built = "nndescent" if "links" in index.table else "partition"
+    return {
+        "index_": replace(index, probes=effort.probes),
+        "algorithm_": built if effort.probes else "brute",
+        "n_probes_": effort.probes,
+        "recall_": effort.recall,
+        "recall_standard_error_": effort.standard_error,
+    }
+
+
+class NeighborsEstimator(Estimator):
+    """A subclass stores the parameters below, and adds its own uses of the index."""
+
+    n_neighbors: int
+    metric: str
+    p: float
+    algorithm: str
+    target_recall: float
+    random_state: Any
+    index_: Index
+
+    _threaded = True
+
+    def _metric(self, matrix: Matrix) -> Metric:
+        shape = matrix.dtype, matrix.n_features
+        return resolve_metric(self.metric, self.p, *shape, sparse=matrix.sparse)
+
+    def _check(self, matrix: Matrix) -> None:
+        check_neighbour_count(self.n_neighbors, matrix.n_rows)
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        check_seed(self.random_state)
+        self._metric(matrix)
+        target = self.target_recall
+        if isinstance(target, bool) or not (isinstance(target, numbers.Real) and 0 < target <= 1):
+            raise InputError(f"target_recall is {target!r}. It must be above 0 and at most 1.")
+
+    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        n, metric, target = count_rows(matrix), self._metric(matrix), float(self.target_recall)
+        check_neighbour_count(self.n_neighbors, n)
+        algorithm = choose_algorithm(self.algorithm, n, matrix.n_features, metric, target)
+        k, seed = int(self.n_neighbors), resolve_seed(self.random_state)
+        stages = build_stages(matrix, budget, Request(algorithm, metric, k, target, seed))
+        question = Question(min(k, n - 1))
+        measure = Stage(_MEASURED, lambda done: calibrate(done[BUILT], question, budget))
+        choices = {"seed_": seed, "effective_metric_": metric.name, "n_samples_fit_": n}
+        return Plan([*stages, measure], choices)
+
+    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        index = replace(results[BUILT], k=int(self.n_neighbors))
+        return {**_with_effort(index, results[_MEASURED]), "empty_features_": index.metric.left_out}
+
+    def calibrate(self, X: Any) -> Self:
+        """Measure the recall on a sample of new rows, and search harder if it is below the target.
+
+        `fit` measures it on training rows. Call this for queries of another kind, such as a new
+        batch or instrument. It takes one pass over X and one over the index, and updates
+        `recall_` and `n_probes_`.
+
+        Parameters
+        ----------
+        X : array of shape (n_queries, n_features)
+
+        Returns
+        -------
+        self
+        """
+        with self._new_rows(X) as matrix:
+            index = self.index_
+            if not index.probes:
+                return self
+            budget = current_budget(lazy=matrix.lazy, threaded=True)
+            size = trial_size(index.k, index.target_recall, 8 * index.width, budget)
+            chosen = sample_indices(count_rows(matrix), size, [self.seed_, 5])
+            grid = oriented(matrix, budget, "rows")
+            stage = take_rows(grid, chosen, index.metric.left_out)
+            rows = run_stages([*grid.stages, stage], budget)[stage.name].rows
+        arrays = row_arrays("trial", index.metric.prepare(rows, chosen))
+        trial = Trial(Table(new_files(lazy=index.table.lazy), {}).extended(arrays), index.width)
+        budget = queries.index_budget(index)
+        effort = calibrate(index, Question(index.k), budget, trial, least=index.probes)
+        for name, value in _with_effort(index, effort).items():
+            setattr(self, name, value)
+        return self
+
+    def _queries(self, X: Any) -> Matrix | None:
+        """Wrap new rows. None stands for the training rows."""
+        check_is_fitted(self)
+        return None if X is None else self._new_rows(X)
+
+    def _question(self, matrix: Matrix | None, n_neighbors: int | None = None) -> Question:
+        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        check_neighbour_count(k, self.n_samples_fit_, own_left_out=matrix is None)
+        return Question(int(k))
+
+    def _ask(
+        self, matrix: Matrix | None, question: Question, finish: Finish, empties: Sequence[Block]
+    ) -> list[Any]:
+        if matrix is None:
+            return queries.for_training_rows(self.index_, question, finish).arrays(empties)
+        return queries.for_new_rows(self.index_, question, finish, matrix).arrays(empties)
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find the nearest training rows, nearest first. Ties go to the lower row number.
+
+        New rows take one pass, and a search each time that a lazy result is computed, so compute
+        the two together: `dask.compute(distances, indices)`.
+
+        Parameters
+        ----------
+        X : array of shape (n_queries, n_features), optional
+            By default the training rows, each without itself.
+        n_neighbors : int, optional
+            By default that of the estimator. For more, recall is first measured anew.
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances, indices : arrays of shape (n_queries, n_neighbors)
+            Lazy if the queries are. Only `indices` without `return_distance`.
+        """
+        matrix = self._queries(X)
+        question, real = self._question(matrix, n_neighbors), distance_type(self.index_, matrix)
+        empties = [np.empty((0, question.k), dtype) for dtype in (real, np.int64)]
+        distances, indices = self._ask(matrix, question, Finish(answers.as_arrays), empties)
+        return (distances, indices) if return_distance else indices
+
+    def _graph(self, matrix: Matrix | None, question: Question, mode: str) -> Any:
+        check_choice("mode", mode, ("connectivity", "distance"))
+        n, real = self.n_samples_fit_, distance_type(self.index_, matrix)
+        finish = Finish(partial(answers.as_graph, n, mode))
+        (graph,) = self._ask(matrix, question, finish, [sp.csr_matrix((0, n), dtype=real)])
+        return sp.csr_matrix(graph) if sp.issparse(graph) else graph
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """Give the result of `kneighbors` as a sparse graph.
+
+        Parameters
+        ----------
+        X, n_neighbors
+            As for `kneighbors`.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Ones, or the distances. A distance of zero is a stored entry.
+
+        Returns
+        -------
+        CSR matrix of shape (n_queries, n_samples_fit_)
+            A dask array of CSR blocks if the queries are lazy.
+        """
+        matrix = self._queries(X)
+        return self._graph(matrix, self._question(matrix, n_neighbors), mode)

@@ -1,0 +1,87 @@
+"""Choosing the back end, and the sizes of shards and cells."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dask_dimred.engine import settings
+from dask_dimred.engine.budget import Budget
+from dask_dimred.numerics.search.metric import Metric
+from dask_dimred.numerics.search.pairs import ABSOLUTE, GIVEN
+from dask_dimred.numerics.search.sketch import SKETCH_WIDTH
+
+logger = logging.getLogger(__name__)
+
+ALGORITHMS = ("auto", "brute", "partition", "nndescent")
+
+# Core-seconds of exact search below which building cells, or compiling pynndescent, gains little.
+_NOT_WORTH = {"partition": 2, "nndescent": 60}
+# Sparse rows are not counted before the choice is made.
+USUAL_ENTRIES = 200
+
+_LEAST_SHARDS = 8
+_SHARD_ROWS = (4096, 2**17)
+_CELL_ROWS = (16, 512)
+# A shard's rows are alive as pieces, joined, centred and sorted.
+_COPIES_OF_A_SHARD = 4
+_WORK_PER_ROW = {"brute": 64, "partition": 96, "nndescent": 2000}
+
+
+def exact_seconds(n_queries: int, n_rows: int, metric: Metric, width: int, entries: float) -> float:
+    """Estimate the core-seconds of an exact search, from rates seen on a 2 GHz core.
+
+    It is a formula and no measurement, so that the same data always lead to the same choice.
+    """
+    if metric.kind == GIVEN:
+        nanoseconds = 10 + (8 * entries if metric.sparse else width)
+    elif metric.sparse:
+        nanoseconds = 4 + 3 * entries * entries / width
+    else:
+        nanoseconds = 0.5 + width / (10 if metric.kind == ABSOLUTE else 40)
+    return n_queries * n_rows * nanoseconds / 1e9
+
+
+def choose_algorithm(asked: str, n: int, width: int, metric: Metric, target_recall: float) -> str:
+    if target_recall == 1:
+        chosen, why = "brute", "target_recall is 1"
+    elif asked != "auto":
+        return asked
+    else:
+        chosen, why = "partition", "dense rows under this metric are compared fastest in cells"
+        if metric.sparse or metric.kind == GIVEN:
+            subject = "the rows are sparse" if metric.sparse else f"the metric is {metric.name}"
+            chosen, why = "nndescent", f"{subject}, and a graph needs the fewest comparisons"
+        entries = min(width, USUAL_ENTRIES)
+        if exact_seconds(n, n, metric, width, entries) <= _NOT_WORTH[chosen]:
+            chosen, why = "brute", f"exact search of {n:,} rows is quick"
+    logger.info("Neighbours by %s: %s", chosen, why)
+    return chosen
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Rows in a usual shard, in the largest one, and in a usual cell; and a task's peak bytes."""
+
+    shard: int
+    largest_shard: int
+    cell: int
+    centre_bytes: int
+    memory: int
+
+
+def choose_sizes(algorithm: str, n: int, metric: Metric, row_bytes: int, budget: Budget) -> Sizes:
+    """Follow the data and `dimred.block-size`. Only a tight budget changes the outcome."""
+    point_bytes = 8 * SKETCH_WIDTH if metric.sparse else row_bytes
+    work = _COPIES_OF_A_SHARD * (row_bytes + metric.sparse * point_bytes) + _WORK_PER_ROW[algorithm]
+    fitting = max(1, (budget.task - budget.temporaries) // work)
+    wanted = min(np.clip(n // _LEAST_SHARDS, *_SHARD_ROWS), settings.block_size() // row_bytes)
+    shard = int(max(1, min(wanted, fitting * 2 // 3)))
+    largest = min(n, fitting, 3 * shard)
+    if algorithm == "brute":
+        return Sizes(shard, min(shard, largest), 2 * _CELL_ROWS[1], 0, shard * work)
+    # Every searching task holds all the centres.
+    cell = max(np.clip(math.isqrt(n), *_CELL_ROWS), math.ceil(8 * n * point_bytes / budget.task))
+    cell = int(min(cell, shard))
+    return Sizes(shard, largest, cell, math.ceil(n / cell) * point_bytes, largest * work)

@@ -1,0 +1,105 @@
+"""Classifying by the vote of the nearest training rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from dask_dimred.neighbors import answers, scoring
+from dask_dimred.neighbors.predictor import STORED, Predictor
+from dask_dimred.numerics.blocks import Array
+
+
+class KNeighborsClassifier(ClassifierMixin, Predictor):
+    """Classify by the vote of the nearest training rows, in data larger than memory.
+
+    `fit` takes two passes over X and two over y, and keeps both in scratch storage if X is lazy.
+    Labels are whole numbers or text, in one column or several.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        Equal votes, or votes by inverse distance. A function gets an array of distances and gives
+        weights of the same shape; a model with one cannot be saved.
+    algorithm, metric, p, target_recall, random_state
+        As for `NearestNeighbors`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,), or a list of them for several targets
+    outputs_2d_ : bool
+        Whether there are several targets.
+    targets_ : object
+        Opaque, like `index_`.
+    recall_, and the other attributes of `NearestNeighbors`
+
+    Examples
+    --------
+    >>> model = KNeighborsClassifier(3).fit([[0], [1], [2], [9]], ["B", "B", "T", "T"])
+    >>> model.predict([[0.5]]), model.predict_proba([[0.5]]).round(2)
+    (array(['B'], dtype='<U1'), array([[0.67, 0.33]]))
+    """
+
+    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        classes = results[STORED].classes
+        return {**super()._conclude(results), "classes_": classes if classes[1:] else classes[0]}
+
+    def _classes(self) -> list[Array]:
+        check_is_fitted(self)
+        return self.classes_ if self.outputs_2d_ else [self.classes_]
+
+    def predict(self, X: Any) -> Any:
+        """Give the class with the most votes; of equals, the first in `classes_`.
+
+        Parameters
+        ----------
+        X : array of shape (n_queries, n_features), or None
+            None stands for the training rows, each predicted without itself.
+
+        Returns
+        -------
+        array of shape (n_queries,) or (n_queries, n_targets)
+            Lazy if the queries are.
+        """
+        classes = self._classes()
+        tail = (len(classes),) if self.outputs_2d_ else ()
+        empty = np.empty((0, *tail), np.result_type(*classes))
+        return self._predict(X, answers.as_labels, classes, [empty])[0]
+
+    def predict_proba(self, X: Any) -> Any:
+        """Give each class's share of the votes.
+
+        Parameters
+        ----------
+        X : array of shape (n_queries, n_features), or None
+            As for `predict`.
+
+        Returns
+        -------
+        array of shape (n_queries, n_classes), or a list of them for several targets
+            Lazy if the queries are.
+        """
+        classes = self._classes()
+        empties = [np.empty((0, known.size)) for known in classes]
+        shares = self._predict(X, answers.as_probabilities, classes, empties)
+        return shares if self.outputs_2d_ else shares[0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Compute the share of rows whose labels are all predicted, in one pass.
+
+        Parameters
+        ----------
+        X : array of shape (n_queries, n_features), or None
+            None gives the leave-one-out accuracy of the training rows.
+        y : array of shape (n_queries,) or (n_queries, n_targets)
+        sample_weight : array of shape (n_queries,), optional
+        """
+        return self._score(scoring.accuracy, X, y, sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

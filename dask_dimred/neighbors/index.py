@@ -1,0 +1,119 @@
+"""The index: the training rows, sorted into cells, and how hard to search them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from dask_dimred.engine.tables import Table
+from dask_dimred.numerics.blocks import Array, Block, spans
+from dask_dimred.numerics.search.metric import Metric
+
+# A cell is scanned, or holds one row many times, or is reached along its shard's graph.
+PLAIN, REPEATED, LINKED = range(3)
+
+# Skipping fewer bytes than this costs more than reading them.
+_READ_THROUGH = 2**17
+
+
+class Question(NamedTuple):
+    """What is asked of each query: its `k` nearest rows, or those within `radius`."""
+
+    k: int = 0
+    radius: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.k} neighbours" if self.radius is None else f"a radius of {self.radius:g}"
+
+
+class Effort(NamedTuple):
+    """The cells that a query probes, and the recall measured for that. 0 cells is exact search."""
+
+    probes: int = 0
+    recall: float = 1.0
+    standard_error: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """A small handle on a table, whose arrays docs/stored-formats.md lists.
+
+    Attributes
+    ----------
+    width : int
+        The columns of a prepared row.
+    result_type : str
+        The type of the distances that users get.
+    k, probes : int
+        The neighbours for which recall was measured, and the effort that met `target_recall`.
+    efforts : dict
+        What was found since for other questions.
+    """
+
+    table: Table
+    metric: Metric
+    width: int
+    result_type: str
+    target_recall: float
+    k: int = 0
+    probes: int = 0
+    efforts: dict[Question, Effort] = field(default_factory=dict, init=False, repr=False)
+
+    def __repr__(self) -> str:
+        return f"<index of {self.n_rows:,} rows in {self.n_shards:,} shard(s)>"
+
+    @property
+    def n_rows(self) -> int:
+        return self.table.layouts["ids"].shape[0]
+
+    @property
+    def shard_edges(self) -> Array:
+        return self.table.layouts["ids"].edges
+
+    @property
+    def n_shards(self) -> int:
+        return len(self.shard_edges) - 1
+
+    @property
+    def n_cells(self) -> int:
+        return self.table.layouts["cell_kinds"].shape[0]
+
+    @property
+    def entries(self) -> float:
+        """The mean number of stored values in a row."""
+        if self.metric.sparse:
+            return self.table.layouts["rows_values"].shape[0] / self.n_rows
+        return self.width
+
+    @property
+    def row_bytes(self) -> int:
+        return self.metric.row_bytes(self.width, self.entries)
+
+    def for_workers(self) -> "Index":
+        return replace(self, table=self.table.for_workers())
+
+    def read(self, start: int, stop: int) -> tuple[Block, Array]:
+        """Give the rows at some positions, and their row numbers in the training data."""
+        rows = self.table.read_rows("rows", self.width, start, stop)
+        return rows, self.table.read("ids", start, stop)
+
+    def read_cells(
+        self, cells: Iterable[tuple[int, int, int]], nbytes: int
+    ) -> Iterator[tuple[int, Block, Array]]:
+        """Yield the rows and row numbers of ascending (cell, start, stop), in few reads.
+
+        A cell larger than `nbytes` comes in parts.
+        """
+        most, gap = max(1, nbytes // self.row_bytes), _READ_THROUGH // self.row_bytes
+        runs: list[list[tuple[int, int, int]]] = []
+        for cell, first, last in cells:
+            for part in spans(last - first, most):
+                start, stop = first + part.start, first + part.stop
+                if not runs or start - runs[-1][-1][2] > gap or stop - runs[-1][0][1] > most:
+                    runs.append([])
+                runs[-1].append((cell, start, stop))
+        for run in runs:
+            first = run[0][1]
+            rows, ids = self.read(first, run[-1][2])
+            for cell, start, stop in run:
+                own = slice(start - first, stop - first)
+                yield cell, rows[own], ids[own]

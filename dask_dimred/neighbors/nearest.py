@@ -1,0 +1,156 @@
+"""Neighbour search on its own."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.errors import InputError
+from dask_dimred.neighbors import answers
+from dask_dimred.neighbors.base import NeighborsEstimator
+from dask_dimred.neighbors.index import Question
+from dask_dimred.neighbors.queries import Finish
+
+# Two small NumPy arrays for each row.
+_LIST_BYTES = 256
+
+
+def _check_radius(radius: Any) -> None:
+    if not isinstance(radius, numbers.Real) or not 0 <= float(radius) < math.inf:
+        raise InputError(f"radius is {radius!r}. It must be a finite number from 0.")
+
+
+class NearestNeighbors(NeighborsEstimator):
+    """Find the nearest rows in data larger than memory, with a measured recall.
+
+    `fit` takes two passes, and writes an index of about the data's uncompressed size to scratch
+    storage. From then on the input is not read. A task holds one shard or one batch of queries.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+    radius : float, default=1.0
+        The default of `radius_neighbors`.
+    algorithm : {"auto", "brute", "partition", "nndescent"}, default="auto"
+        Exact search; exact search within the nearest k-means cells; or a walk along the graph
+        that pynndescent builds in each shard. "auto" chooses, and logs why.
+    metric : str, default="minkowski"
+        "euclidean", "manhattan", "cosine", "correlation", or one of pynndescent's that the manual
+        lists, such as "chebyshev", "jaccard" or "hellinger".
+    p : float, default=2
+        The power of "minkowski": 2 is Euclidean, and 1 Manhattan.
+    target_recall : float, default=0.99
+        The share of the true neighbours that an approximate search must find. 1 is exact search.
+    random_state : int, NumPy generator or None, default=None
+
+    Attributes
+    ----------
+    recall_, recall_standard_error_ : float
+        Measured against exact search, on a sample of the training rows. 1 and 0 if it is exact.
+    algorithm_ : str
+        The search in use. It is "brute" too if approximating would not have paid.
+    n_probes_ : int
+        The cells searched for each row; 0 for exact search.
+    effective_metric_ : str
+    index_ : object
+        Opaque. Its files go when the estimator and its lazy results do; `save_model` keeps them.
+    n_samples_fit_, n_features_in_, n_passes_, seed_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if the features have names.
+    empty_features_ : ndarray of int
+        The columns that were NaN in every row. Distances leave them out.
+
+    Examples
+    --------
+    >>> search = NearestNeighbors(n_neighbors=1).fit([[0, 0], [3, 4], [3, 5]])
+    >>> distances, indices = search.kneighbors()
+    >>> distances.ravel(), indices.ravel()
+    (array([5., 1., 1.]), array([1, 2, 1]))
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        metric: str = "minkowski",
+        p: float = 2,
+        target_recall: float = 0.99,
+        random_state: Any = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.algorithm = algorithm
+        self.metric = metric
+        self.p = p
+        self.target_recall = target_recall
+        self.random_state = random_state
+
+    def _check(self, matrix: Matrix) -> None:
+        super()._check(matrix)
+        _check_radius(self.radius)
+
+    def _within(self, radius: float | None) -> Question:
+        radius = self.radius if radius is None else radius
+        _check_radius(radius)
+        return Question(radius=float(radius))
+
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        radius: float | None = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
+        """Find the training rows within a distance, that distance included.
+
+        The call itself tries the radius on a sample of the training rows, which reads the index
+        but not X. That refuses a radius with too many neighbours, and sets the effort that meets
+        `target_recall`.
+
+        Parameters
+        ----------
+        X : array of shape (n_queries, n_features), optional
+            By default the training rows, each without itself.
+        radius : float, optional
+            By default that of the estimator.
+        return_distance : bool, default=True
+        sort_results : bool, default=False
+            Accepted as in scikit-learn. The nearest come first either way.
+
+        Returns
+        -------
+        distances, indices : object arrays of shape (n_queries,)
+            Each entry is an array. Lazy if the queries are. Only `indices` without
+            `return_distance`.
+        """
+        empties = [np.empty(0, object)] * 2
+        finish = Finish(answers.as_lists, _LIST_BYTES)
+        distances, indices = self._ask(self._queries(X), self._within(radius), finish, empties)
+        return (distances, indices) if return_distance else indices
+
+    def radius_neighbors_graph(
+        self,
+        X: Any = None,
+        radius: float | None = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
+    ) -> Any:
+        """Give the result of `radius_neighbors` as a sparse graph.
+
+        Parameters
+        ----------
+        X, radius, sort_results
+            As for `radius_neighbors`.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Ones, or the distances. A distance of zero is a stored entry.
+
+        Returns
+        -------
+        CSR matrix of shape (n_queries, n_samples_fit_)
+            A dask array of CSR blocks if the queries are lazy.
+        """
+        return self._graph(self._queries(X), self._within(radius), mode)

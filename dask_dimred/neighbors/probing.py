@@ -1,0 +1,67 @@
+"""Choosing the cells that a query searches: those with the nearest centres.
+
+Many centres are themselves sorted into groups, and a query looks only in the nearest groups. So
+the cost for one row grows far slower than the number of cells.
+"""
+
+import math
+
+import numpy as np
+
+from dask_dimred.engine.tables import Table
+from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.numerics.search import cells, kmeans
+from dask_dimred.numerics.search.pairs import packed
+from dask_dimred.numerics.search.scan import EUCLIDEAN, Nearest, Scanner, in_rounds, nearest
+from dask_dimred.numerics.search.sketch import sketch
+
+_MOST_UNGROUPED = 3000
+_LEAST_GROUPS_PROBED = 6
+# For each cell that a query probes, it compares about this many centres.
+_CENTRES_PER_PROBE = 96
+
+
+def group_arrays(centres: Array, rng: np.random.Generator, tile_bytes: int) -> dict[str, Array]:
+    """Give the arrays that sort the centres into groups; none if there are few."""
+    if len(centres) <= _MOST_UNGROUPED:
+        return {}
+    size = math.isqrt(len(centres))
+    groups = cells.by_kmeans(centres, np.arange(len(centres)), size, rng, tile_bytes)
+    members, sizes = np.concatenate(groups), [group.size for group in groups]
+    labels = np.repeat(np.arange(len(groups)), sizes)
+    return {
+        "group_centres": kmeans.means(centres[members], labels, len(groups)),
+        "group_members": members,
+        "group_edges": np.cumsum([0, *sizes]),
+    }
+
+
+def prober_bytes(table: Table) -> int:
+    layouts = [table.layouts[name] for name in ("centres", "basis") if name in table]
+    return sum(2 * layout.shape[0] * layout.row_bytes for layout in layouts)
+
+
+class Prober:
+    """The centres of an index, in memory."""
+
+    def __init__(self, table: Table, tile_bytes: int) -> None:
+        self._centres, self._tile_bytes = table.read("centres"), tile_bytes
+        self._basis = table.read("basis") if "basis" in table else None
+        names = ("group_centres", "group_members", "group_edges")
+        self._groups = [table.read(name) for name in names if name in table]
+
+    def choose(self, queries: Block, probes: int) -> Array:
+        """Give each query's cells, nearest first. `NO_ROW` pads them."""
+        points = sketch(queries, self._basis)
+        if not self._groups:
+            return nearest(points, self._centres, probes, self._tile_bytes).ids
+        centres, members, edges = self._groups
+        wanted = math.ceil(_CENTRES_PER_PROBE * probes * len(centres) / len(members))
+        count = min(len(centres), max(_LEAST_GROUPS_PROBED, wanted))
+        found = Nearest(len(points), probes)
+        scanner = Scanner(EUCLIDEAN, packed(points), found, self._tile_bytes)
+        for groups in in_rounds(nearest(points, centres, count, self._tile_bytes).ids):
+            for group, who in groups.items():
+                own = members[edges[group] : edges[group + 1]]
+                scanner.scan(who, self._centres[own], own)
+        return found.ids

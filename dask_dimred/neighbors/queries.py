@@ -1,0 +1,186 @@
+"""Searches as task graphs: for new rows batch by batch, and for the training rows cell by cell."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.task_spec import List, TaskRef
+
+from dask_dimred.engine import settings
+from dask_dimred.engine.batches import Batches, even, map_batches
+from dask_dimred.engine.budget import Budget, current_budget
+from dask_dimred.engine.grid import ranges, regular
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.scratch import Files, check_space, new_files
+from dask_dimred.engine.shuffle import read_piece, write_piece
+from dask_dimred.engine.source import Source
+from dask_dimred.engine.stages import check_client_memory, check_task_memory
+from dask_dimred.engine.tasks import for_each
+from dask_dimred.neighbors.index import Index, Question
+from dask_dimred.neighbors.recall import calibrate, count_within
+from dask_dimred.neighbors.search import Search
+from dask_dimred.numerics.blocks import Block, join, result_dtype, spans
+
+_TALLEST_BATCH = 2**17
+# A batch reads the cells that it probes, which only pays with some rows to share that.
+_SHORTEST_BATCH = 256
+_STORED_EDGE_BYTES = 16
+# Denser places than a sample saw are allowed for by this factor.
+_UNSEEN_DENSITY = 2
+
+
+@dataclass(frozen=True)
+class Finish:
+    """What turns the answer for some rows into the blocks that users get.
+
+    It gives `row_bytes` for each row, beside any neighbours that it hands on.
+    """
+
+    step: Callable[..., tuple[Block, ...]]
+    row_bytes: int = 0
+
+
+def index_budget(index: Index) -> Budget:
+    return current_budget(lazy=index.table.lazy, threaded=True)
+
+
+def distance_type(index: Index, matrix: Matrix | None) -> np.dtype[Any]:
+    return np.promote_types(index.result_type, result_dtype(matrix.dtype) if matrix else np.float32)
+
+
+def _remedy(question: Question) -> str:
+    return "ask for fewer neighbours" if question.radius is None else "use a smaller radius"
+
+
+def _plan(index: Index, question: Question, budget: Budget) -> tuple[Search, float]:
+    """Settle the effort for a question, and give the mean number of neighbours with it.
+
+    A radius, and more neighbours than were fitted for, are first tried on a sample.
+    """
+    search, mean = Search(index, question, index.probes, budget), float(question.k)
+    if question.radius is not None:
+        counts = count_within(index, question.radius, index_budget(index))
+        most, mean = min(index.n_rows, _UNSEEN_DENSITY * int(counts.max())), float(counts.mean())
+        search = replace(search, edges_per_row=most)
+        check_task_memory(
+            f"{question}, with up to {counts.max():,} neighbours for a row",
+            budget.temporaries + min(index.n_rows, _SHORTEST_BATCH) * search.bytes_per_query,
+            budget,
+            _remedy(question),
+        )
+    if index.probes and (question.radius is not None or question.k > index.k):
+        if question not in index.efforts:
+            index.efforts[question] = calibrate(
+                index, question, index_budget(index), edges_per_row=search.edges_per_row
+            )
+        search = replace(search, probes=index.efforts[question].probes)
+    return search, mean
+
+
+def _batch_height(search: Search, n: int | None, extra: int, room: int) -> int:
+    """Give the tallest batch that fits in `room`, and keeps all threads busy to the end."""
+    budget, each = search.budget, search.bytes_per_query + extra
+    needed = budget.temporaries + search.fixed_bytes + each
+    check_task_memory("find-neighbours", needed, budget, _remedy(search.question))
+    height = int(np.clip((room - search.fixed_bytes) // each, 1, _TALLEST_BATCH))
+    if n is None:
+        return height
+    count = budget.threads * math.ceil(n / (height * budget.threads))
+    return min(height, max(_SHORTEST_BATCH, math.ceil(n / count)))
+
+
+def _check_gathered(search: Search, nbytes: float) -> None:
+    remedy = f"{_remedy(search.question)}, or pass dask arrays to get a lazy result"
+    check_client_memory(f"the result for {search.question}", 2 * int(nbytes), search.budget, remedy)
+
+
+def _narrowed(answer: tuple[Block, ...], dtype: np.dtype[Any]) -> list[Block]:
+    distances = answer[0]
+    if isinstance(distances, np.ndarray):
+        return [distances.astype(dtype), *answer[1:]]
+    distances.data = distances.data.astype(dtype)  # `astype` on the block would sort its rows
+    return [distances]
+
+
+def _answer_new(
+    search: Search, finish: Finish, dtype: Any, height: int, batch: Block, numbers: range | None
+) -> tuple[Block, ...]:
+    parts = []
+    for rows in list(spans(batch.shape[0], height)) or [slice(0, 0)]:
+        queries = search.index.metric.prepare(batch[rows], numbers and numbers[rows])
+        parts.append(finish.step(*_narrowed(search.answer(queries), dtype)))
+    return tuple(join(blocks, axis=0) for blocks in zip(*parts, strict=True))
+
+
+def for_new_rows(index: Index, question: Question, finish: Finish, matrix: Matrix) -> Batches:
+    """Search for each batch of `matrix` as it is read. Nothing is written."""
+    budget = current_budget(lazy=matrix.lazy, threaded=True)
+    search, mean = _plan(index, question, budget)
+    if matrix.lazy:
+        search = replace(search, index=index.for_workers())
+    else:
+        _check_gathered(
+            search, matrix.data.shape[0] * (_STORED_EDGE_BYTES * mean + finish.row_bytes)
+        )
+    # Sparse queries of a dense index are made dense, and dense ones of a sparse index sparse.
+    extra = finish.row_bytes + 16 * index.width * (matrix.sparse != index.metric.sparse)
+    height = _batch_height(search, matrix.n_rows, extra, (budget.task - budget.temporaries) // 2)
+    return map_batches(
+        matrix,
+        budget,
+        "find-neighbours",
+        partial(_answer_new, search, finish, distance_type(index, matrix), height),
+        index.metric.left_out,
+        height=height,
+        reserve=search.fixed_bytes + height * (search.bytes_per_query + extra),
+    )
+
+
+def _answer_own(search: Search, files: Files, chunk: int, positions: slice) -> None:
+    index, name = search.index, f"found.{positions.start}"
+    if not files.has(name):  # from when another array of this result was computed
+        rows, ids = index.read(positions.start, positions.stop)
+        answer = _narrowed(search.answer(rows, ids), np.dtype(index.result_type))
+        write_piece(files, name, ids // chunk, math.ceil(index.n_rows / chunk), [ids, *answer])
+
+
+def _barrier(_: object) -> None:
+    """Stand for many tasks, so that a graph has no edge for each pair of tasks."""
+
+
+def _collect(
+    files: Files, starts: Sequence[int], finish: Finish, chunk: int, _: None
+) -> tuple[Block, ...]:
+    pieces = filter(None, (read_piece(files, f"found.{start}", chunk) for start in starts))
+    ids, *answer = (join(blocks, axis=0) for blocks in zip(*pieces, strict=True))
+    order = np.argsort(ids)
+    return finish.step(*(block[order] for block in answer))
+
+
+def for_training_rows(index: Index, question: Question, finish: Finish) -> Batches:
+    """Search in the index's order, where a batch probes few cells, then restore the rows' order.
+
+    The answers wait in scratch files of their own, which live as long as the result.
+    """
+    budget, n, lazy = index_budget(index), index.n_rows, index.table.lazy
+    search, mean = _plan(index, question, budget)
+    room = budget.task - budget.temporaries
+    batches = ranges(even(n, _batch_height(search, n, 0, room * 3 // 4)))
+    if lazy:
+        remedy = f"Choose another place with dimred.scratch, or {_remedy(question)}."
+        check_space(int(n * (8 + _STORED_EDGE_BYTES * mean)), remedy)
+    else:
+        _check_gathered(search, n * (_STORED_EDGE_BYTES * mean + finish.row_bytes))
+    row_bytes = 8 + _STORED_EDGE_BYTES * (question.k + search.edges_per_row) + finish.row_bytes
+    chunk = max(1, min(settings.block_size(), room // 8) // row_bytes)
+
+    files, heights = new_files(lazy=lazy), regular(n, chunk)
+    answer = partial(_answer_own, search, files, chunk)
+    found = for_each("find-neighbours", answer, [(batch,) for batch in batches])
+    done = for_each("found-all", _barrier, [(List(*map(TaskRef, found.keys)),)], found.graph)
+    collect = partial(_collect, files, [batch.start for batch in batches], finish)
+    chunks = [(number, TaskRef(done.keys[0])) for number in range(len(heights))]
+    return Batches(for_each("restore-order", collect, chunks, done.graph), heights, Source(), lazy)

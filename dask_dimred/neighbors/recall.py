@@ -1,0 +1,233 @@
+"""Measuring recall against exact search on some trial rows, and finding the effort that holds."""
+
+import bisect
+import logging
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from dask.utils import format_time
+
+from dask_dimred.engine.batches import even
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.grid import ranges
+from dask_dimred.engine.stages import check_task_memory
+from dask_dimred.engine.tables import Table
+from dask_dimred.engine.tasks import for_each
+from dask_dimred.errors import warn
+from dask_dimred.neighbors.choice import exact_seconds
+from dask_dimred.neighbors.index import LINKED, Effort, Index, Question
+from dask_dimred.neighbors.probing import Prober
+from dask_dimred.neighbors.search import Run, Search
+from dask_dimred.numerics.blocks import Array, Block, spans
+from dask_dimred.numerics.search.pairs import packed
+from dask_dimred.numerics.search.scan import NO_ROW, Nearest, Ranks, Scanner
+
+logger = logging.getLogger(__name__)
+
+_TRIAL_ROWS = (500, 4000)
+# Exact search is a fallback up to this many core-seconds for all training rows.
+_AFFORDABLE_SECONDS = 3600
+_MOST_PROBES = 256
+_MOST_PROBES_IN_GRAPHS = 64
+# Two kernels may sum one distance in different orders.
+_SAME_DISTANCE = 1 + 1e-9
+# With fewer true neighbours than this, a trial says too little to lower the effort.
+_TELLING_PAIRS = 500
+
+
+def trial_size(k: int, target: float, row_bytes: int, budget: Budget) -> int:
+    """Count the rows that put the standard error near 0.0025, and see enough misses."""
+    missed = max(1 - target, 1e-6)
+    wanted = max(30_000 * missed, 5 / missed) * (1 + 6 / k) / 1.4
+    fitting = budget.task // (8 * (row_bytes + 32 * k))
+    return max(1, min(int(np.clip(wanted, *_TRIAL_ROWS)), fitting))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Every `step`-th of a table's prepared rows "trial". Training rows also have "trial_ids"."""
+
+    table: Table
+    width: int
+    step: int = 1
+
+    @property
+    def _stored(self) -> int:
+        return self.table.layouts["trial" if "trial" in self.table else "trial_spans"].shape[0]
+
+    @property
+    def size(self) -> int:
+        return math.ceil(self._stored / self.step)
+
+    def load(self) -> tuple[Block, Array | None]:
+        rows = self.table.read_rows("trial", self.width, 0, self._stored)[:: self.step]
+        own = self.table.read("trial_ids")[:: self.step] if "trial_ids" in self.table else None
+        return rows, own
+
+
+def _cell_ranges(index: Index, budget: Budget) -> list[tuple[range]]:
+    sizes = even(index.n_cells, math.ceil(index.n_cells / (3 * budget.threads)))
+    return [(range(cells.start, cells.stop),) for cells in ranges(sizes)]
+
+
+def _count_within(index: Index, trial: Trial, radius: float, tile: int, cells: range) -> Array:
+    rows, edges = trial.load()[0], index.table.read("cell_edges")
+    shape = (trial.size, 1)
+    ranks = Ranks(np.full(shape, index.metric.as_measured(radius)), np.full(shape, NO_ROW))
+    scanner = Scanner(index.metric, packed(rows), ranks, tile)
+    for _, block, ids in index.read_cells(((c, edges[c], edges[c + 1]) for c in cells), tile):
+        scanner.scan(np.arange(trial.size), block, ids)
+    return ranks.counts[:, 0]
+
+
+def count_within(index: Index, radius: float, budget: Budget) -> Array:
+    """Count, exactly, the rows within `radius` of each of the index's trial rows."""
+    count = partial(_count_within, index, Trial(index.table, index.width), radius, budget.tile)
+    tasks = for_each("count-edges", count, _cell_ranges(index, budget))
+    return np.sum(tasks.run(lazy=index.table.lazy), axis=0)
+
+
+def _exact_part(search: Search, trial: Trial, cells: range) -> tuple[Array, Array, Array]:
+    rows, own = trial.load()
+    run = Run(search, rows, own is not None)
+    run.scan_all(np.arange(trial.size), cells, tagged=True)
+    if not isinstance(run.keeper, Nearest):
+        return run.keeper.edges()
+    who, place = np.nonzero(run.keeper.ids != NO_ROW)
+    distances = search.index.metric.reported(run.keeper.limits[who, place])
+    return who, run.keeper.ids[who, place], distances
+
+
+def _hits(search: Search, trial: Trial, part: slice, farthest: Array) -> Array:
+    rows, own = trial.load()
+    found = search.answer(rows[part], None if own is None else own[part])
+    if search.question.radius is not None:
+        return np.diff(found[0].indptr)
+    return (found[0] <= farthest[:, None] * _SAME_DISTANCE).sum(axis=1)
+
+
+class _Truth:
+    """The true neighbours of the trial rows, and the cells that they are in."""
+
+    def __init__(self, search: Search, trial: Trial, lazy: bool) -> None:
+        self._search, self._trial, self._lazy = search, trial, lazy
+        index, (self._rows, own) = search.index, trial.load()
+        exact = partial(_exact_part, search, trial)
+        parts = for_each("exact-sample", exact, _cell_ranges(index, search.budget)).run(lazy=lazy)
+        who, tags, distances = map(np.concatenate, zip(*parts, strict=True))
+        order = np.lexsort((tags, distances, who))
+        if own is not None:
+            order = order[tags[order] // index.n_cells != own[who[order]]]
+        if search.question.radius is None:
+            rank = np.arange(order.size) - np.searchsorted(who[order], who[order])
+            order = order[rank < search.question.k]
+        self._who, self._cells = who[order], tags[order] % index.n_cells
+        self.totals = np.bincount(self._who, minlength=trial.size)
+        self._farthest = np.zeros(trial.size)
+        np.maximum.at(self._farthest, self._who, distances[order])
+        self._prober = Prober(index.table, search.budget.tile)
+
+    def _effort(self, probes: int, hits: Array) -> Effort:
+        total = max(1, self.totals.sum())
+        recall = 1 - (self.totals - hits).sum() / total
+        error = np.sqrt(((hits - recall * self.totals) ** 2).sum()) / total
+        return Effort(probes, float(recall), float(error))
+
+    def foreseen(self, probes: int) -> Effort:
+        """Give the share of true neighbours in the probed cells, or shards. No rows are read."""
+        index = self._search.index
+        place = np.arange(index.n_cells)
+        if replace(self._search, probes=probes).walks:
+            edges, kinds = map(index.table.read, ("cell_edges", "cell_kinds"))
+            first_of_shard = edges.searchsorted(
+                index.shard_edges[index.shard_edges.searchsorted(edges[:-1], "right") - 1]
+            )
+            place = np.where(kinds == LINKED, first_of_shard, place)
+        chosen = self._prober.choose(self._rows, probes)
+        chosen = np.where(chosen == NO_ROW, chosen[:, :1], chosen)
+        probed = np.arange(len(chosen))[:, None] * index.n_cells + place[chosen]
+        found = np.isin(self._who * index.n_cells + place[self._cells], probed)
+        return self._effort(probes, np.bincount(self._who, found, self._trial.size))
+
+    def measured(self, probes: int) -> Effort:
+        """Run the search that users will get, and compare."""
+        search, size = replace(self._search, probes=probes), self._trial.size
+        budget = search.budget
+        room = budget.task - budget.temporaries - search.fixed_bytes
+        height = max(1, min(math.ceil(size / budget.threads), room // (2 * search.bytes_per_query)))
+        needed = budget.temporaries + search.fixed_bytes + height * search.bytes_per_query
+        check_task_memory("measure-recall", needed, budget, "reduce the features first")
+        parts = [(part, self._farthest[part]) for part in spans(size, height)]
+        tasks = for_each("measure-recall", partial(_hits, search, self._trial), parts)
+        return self._effort(probes, np.concatenate(tasks.run(lazy=self._lazy)))
+
+
+def _holds(effort: Effort, target: float) -> bool:
+    return effort.recall - effort.standard_error >= target
+
+
+def _fewest_probes(truth: _Truth, least: int, most: int, target: float) -> int | None:
+    """Find the fewest probes that can reach the target. Doubling keeps the tries cheap."""
+    low = high = least
+    while not _holds(truth.foreseen(high), target):
+        if high >= most:
+            return None
+        low, high = high + 1, min(2 * high, most)
+    tries = range(low, high)
+    return low + bisect.bisect_left(tries, True, key=lambda p: _holds(truth.foreseen(p), target))
+
+
+def calibrate(
+    index: Index,
+    question: Question,
+    budget: Budget,
+    trial: Trial | None = None,
+    *,
+    least: int = 1,
+    edges_per_row: int = 0,
+) -> Effort:
+    """Find the effort, from `least` probes, with which the trial rows reach the target recall.
+
+    It must hold by one standard error. The trial rows are the index's own unless others are given.
+    """
+    if "centres" not in index.table or index.n_rows == 1:
+        return Effort()
+    search = Search(index, question, 0, budget, edges_per_row)
+    trial = trial or Trial(index.table, index.width)
+    fitting = max(1, (budget.task - budget.temporaries) // (2 * search.bytes_per_query))
+    trial = replace(trial, step=math.ceil(trial.size / fitting))
+    truth, target = _Truth(search, trial, index.table.lazy), index.target_recall
+    if truth.totals.sum() < _TELLING_PAIRS:
+        least = max(least, index.probes)
+
+    cost = exact_seconds(index.n_rows, index.n_rows, index.metric, index.width, index.entries)
+    affordable = cost <= _AFFORDABLE_SECONDS
+    if replace(search, probes=1).walks:
+        most = min(index.n_cells, _MOST_PROBES_IN_GRAPHS)
+    else:  # probing a third of the cells takes about as long as exact search
+        most = min(index.n_cells // 3, index.n_cells if affordable else _MOST_PROBES)
+    most = max(most, least)
+
+    probes, effort = _fewest_probes(truth, least, most, target), None
+    while probes and not (effort and (_holds(effort, target) or effort.probes == most)):
+        effort = truth.measured(probes)
+        probes = min(most, probes + math.ceil(probes / 2))
+    if effort and _holds(effort, target):
+        logger.info(
+            "Recall %.4f (standard error %.4f) for %s, probing %d of %d cells",
+            *(effort.recall, effort.standard_error, question, effort.probes, index.n_cells),
+        )
+        return effort
+    if affordable:
+        logger.info("Searching exactly: %d probes do not reach a recall of %g", most, target)
+        return Effort()
+    effort = effort or truth.measured(most)
+    warn(
+        f"The recall for {question} is {effort.recall:.3f} with {most} of {index.n_cells:,} cells "
+        f"probed, which does not assure target_recall={target:g}: the data have little structure "
+        "to use. Exact search of all rows (algorithm='brute') would take roughly "
+        f"{format_time(cost)} on one core. Fewer dimensions, as from PCA, help most."
+    )
+    return effort

@@ -1,0 +1,68 @@
+"""Regression by the mean of the nearest training rows."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from dask_dimred.engine.targets import TARGETS
+from dask_dimred.neighbors import answers, scoring
+from dask_dimred.neighbors.predictor import Predictor
+
+
+class KNeighborsRegressor(RegressorMixin, Predictor):
+    """Predict the mean target of the nearest training rows, in data larger than memory.
+
+    `fit` takes two passes over X and one over y, and keeps both in scratch storage if X is lazy.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        As for `KNeighborsClassifier`.
+    algorithm, metric, p, target_recall, random_state
+        As for `NearestNeighbors`.
+
+    Attributes
+    ----------
+    outputs_2d_ : bool
+        Whether y had columns.
+    targets_ : object
+        Opaque, like `index_`.
+    recall_, and the other attributes of `NearestNeighbors`
+
+    Examples
+    --------
+    >>> KNeighborsRegressor(2).fit([[0], [1], [9]], [10, 20, 90]).predict([[0.2]])
+    array([15.])
+    """
+
+    def predict(self, X: Any) -> Any:
+        """Give the weighted mean of the neighbours' targets, in float64.
+
+        Parameters
+        ----------
+        X : array of shape (n_queries, n_features), or None
+            None stands for the training rows, each predicted without itself.
+
+        Returns
+        -------
+        array of shape (n_queries,) or (n_queries, n_targets)
+            Lazy if the queries are.
+        """
+        check_is_fitted(self)
+        tail = self.targets_.layouts[TARGETS].tail if self.outputs_2d_ else ()
+        return self._predict(X, answers.as_means, not tail, [np.empty((0, *tail))])[0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Compute R², averaged over the targets, in one pass.
+
+        Parameters
+        ----------
+        X : array of shape (n_queries, n_features), or None
+            None gives the leave-one-out score of the training rows.
+        y : array of shape (n_queries,) or (n_queries, n_targets)
+        sample_weight : array of shape (n_queries,), optional
+        """
+        return self._score(scoring.determination, X, y, sample_weight)

@@ -1,0 +1,170 @@
+"""Answering one batch of queries from an index, inside one task."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from dask_dimred.engine.budget import Budget
+from dask_dimred.neighbors.index import LINKED, REPEATED, Index, Question
+from dask_dimred.neighbors.probing import Prober, prober_bytes
+from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.numerics.search import foreign
+from dask_dimred.numerics.search.pairs import frozen, packed
+from dask_dimred.numerics.search.scan import (
+    EDGE_BYTES,
+    NO_ROW,
+    Nearest,
+    Scanner,
+    Within,
+    by_choice,
+    in_rounds,
+    without_own,
+)
+from dask_dimred.numerics.search.sketch import SKETCH_WIDTH
+from dask_dimred.numerics.search.walk import DEGREE, walk
+
+_BYTES_PER_NEIGHBOUR = 64
+_BYTES_PER_PROBE = 64
+_LEAST_BEAM = 10
+
+
+@dataclass(frozen=True)
+class Search:
+    """A question, and the effort and the memory for it.
+
+    Attributes
+    ----------
+    probes : int
+        0 compares each query with every row that could be near enough.
+    edges_per_row : int
+        For a radius, the most neighbours that a query is expected to have.
+    """
+
+    index: Index
+    question: Question
+    probes: int
+    budget: Budget
+    edges_per_row: int = 0
+
+    @property
+    def walks(self) -> bool:
+        return bool(self.probes) and "links" in self.index.table and self.question.radius is None
+
+    @property
+    def fixed_bytes(self) -> int:
+        """What a task needs for a batch of any size, beside its tiles."""
+        index = self.index
+        nbytes = 32 * index.n_cells + (prober_bytes(index.table) if self.probes else 0)
+        if self.walks:
+            nbytes += int(np.diff(index.shard_edges).max()) * (index.row_bytes + 4 * DEGREE + 24)
+        return nbytes
+
+    @property
+    def bytes_per_query(self) -> int:
+        sketched = 8 * SKETCH_WIDTH * self.index.metric.sparse
+        found = _BYTES_PER_NEIGHBOUR * (self.question.k + 1) + EDGE_BYTES * self.edges_per_row
+        probed = _BYTES_PER_PROBE * self.probes * (1 + self.walks)
+        return 2 * self.index.row_bytes + sketched + found + probed
+
+    def answer(self, queries: Block, own: Array | None = None) -> tuple[Block, ...]:
+        """Give distances and row numbers, or for a radius one CSR block of distances.
+
+        The prepared `queries` that are training rows leave out their `own` row numbers.
+        """
+        run, index = Run(self, queries, own is not None), self.index
+        if self.probes:
+            run.probe()
+        else:
+            run.scan_all(np.arange(queries.shape[0]), range(index.n_cells))
+        if isinstance(run.keeper, Nearest):
+            found = index.metric.reported(run.keeper.limits), run.keeper.ids
+            return found if own is None else without_own(*found, own)
+        who, ids, distances = run.keeper.edges()
+        others = slice(None) if own is None else ids != own[who]
+        starts = np.searchsorted(who[others], np.arange(queries.shape[0] + 1))
+        shape = (queries.shape[0], index.n_rows)
+        return (sp.csr_array((distances[others], ids[others], starts), shape),)
+
+
+class Run:
+    """One batch on its way through the cells."""
+
+    def __init__(self, search: Search, queries: Block, one_more: bool) -> None:
+        self._search, self._index, self._queries = search, search.index, queries
+        self._tile_bytes, metric = search.budget.tile, search.index.metric
+        (k, radius), n = search.question, queries.shape[0]
+        self._k = k + one_more
+        self.keeper: Nearest | Within
+        if radius is None:
+            self.keeper = Nearest(n, self._k)
+        else:
+            room = search.budget.task - search.budget.temporaries - search.fixed_bytes
+            self.keeper = Within(n, metric, radius, room // EDGE_BYTES)
+        self._scanner = Scanner(metric, packed(queries), self.keeper, self._tile_bytes)
+        self._edges, self._kinds = map(self._index.table.read, ("cell_edges", "cell_kinds"))
+
+    @cached_property
+    def _stops(self) -> Array:
+        """Equal rows are stored by row number, so only the first k of them can be neighbours."""
+        starts, stops = self._edges[:-1], self._edges[1:]
+        if isinstance(self.keeper, Within):
+            return stops
+        return np.where(self._kinds == REPEATED, np.minimum(stops, starts + self._k), stops)
+
+    def _read(self, cells: Iterable[int]) -> Iterator[tuple[int, Block, Array]]:
+        at = np.fromiter(cells, np.int64)
+        wanted = zip(at.tolist(), self._edges[at].tolist(), self._stops[at].tolist(), strict=True)
+        return self._index.read_cells(wanted, self._tile_bytes)
+
+    def scan_all(self, who: Array, cells: range, *, tagged: bool = False) -> None:
+        """Show every one of `cells` to `who`. A `tagged` label is `row * n_cells + cell`."""
+        for cell, rows, ids in self._read(cells if who.size else ()):
+            self._scanner.scan(who, rows, ids * self._index.n_cells + cell if tagged else ids)
+
+    def probe(self) -> None:
+        chosen = Prober(self._index.table, self._tile_bytes).choose(
+            self._queries, self._search.probes
+        )
+        if self._search.walks:
+            linked = (chosen != NO_ROW) & (self._kinds.take(chosen, mode="clip") == LINKED)
+            self._walk(np.where(linked, chosen, -1))
+            chosen[linked] = NO_ROW
+        for groups in in_rounds(chosen):
+            for cell, rows, ids in self._read(groups):
+                self._scanner.scan(groups[cell], rows, ids)
+        if isinstance(self.keeper, Nearest):
+            short = np.flatnonzero(self.keeper.ids[:, -1] == NO_ROW)  # its cells had too few rows
+            self.keeper.limits[short], self.keeper.ids[short] = np.inf, NO_ROW
+            self.scan_all(short, range(self._index.n_cells))
+
+    def _walk(self, cells: Array) -> None:
+        """Enter the graph of each shard that holds some of a query's `cells`, from those cells."""
+        index, probes = self._index, self._search.probes
+        assert isinstance(self.keeper, Nearest)
+        shard_of = np.searchsorted(index.shard_edges, self._edges[:-1], side="right") - 1
+        shards = np.where(cells < 0, NO_ROW, shard_of[cells])
+        distinct = np.sort(shards, axis=1)
+        distinct[:, 1:][distinct[:, 1:] == distinct[:, :-1]] = NO_ROW
+        spread = np.linspace(0, 1, 1 + math.ceil(math.log2(1 + probes) / 2), endpoint=False)
+        for shard, who in by_choice(distinct).items():
+            start, stop = index.shard_edges[shard : shard + 2]
+            (rows, ids), links = index.read(start, stop), index.table.read("links", start, stop)
+            first, size = self._edges[cells[who]] - start, np.diff(self._edges)[cells[who]]
+            entries = (first[..., None] + size[..., None] * spread).astype(np.int32)
+            entries[shards[who] != shard] = -1
+            walk(
+                foreign.pair_function(index.metric),
+                self._scanner.queries,
+                who,
+                frozen(entries.reshape(who.size, -1)),
+                packed(rows),
+                frozen(ids),
+                frozen(links),
+                max(self._k, _LEAST_BEAM) + probes,
+                self.keeper.limits,
+                self.keeper.ids,
+            )

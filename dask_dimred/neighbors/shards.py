@@ -1,0 +1,135 @@
+"""What the tasks of a build do: send each row to a bucket, and make shards of the buckets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dask_dimred.engine.scratch import Files
+from dask_dimred.engine.shuffle import read_piece, write_piece
+from dask_dimred.engine.tables import Layout, Table, row_arrays, write_segment
+from dask_dimred.neighbors.index import LINKED, PLAIN, REPEATED
+from dask_dimred.numerics.blocks import Array, Block, join, spans
+from dask_dimred.numerics.search import cells, foreign, kmeans
+from dask_dimred.numerics.search.metric import Metric
+from dask_dimred.numerics.search.sketch import sketch
+from dask_dimred.numerics.search.walk import DEGREE, both_ways
+
+# A row that occurs this often in a shard gets a cell to itself.
+_LEAST_REPEATS = 64
+_GRAPH_NEIGHBOURS = 20
+_LEAST_LINKED = 4 * _GRAPH_NEIGHBOURS
+
+
+class Piece(NamedTuple):
+    """A file of rows sorted by bucket, and the rows and stored values that it has in each."""
+
+    name: str
+    rows: Array
+    entries: Array
+
+
+@dataclass(frozen=True)
+class Router:
+    """Gives a bucket to each row: that of the nearest centre, or that of a very common row.
+
+    No centre can divide the copies of one row, so those have buckets of their own, after the
+    others. `guide` holds the arrays "centres", "basis" and "common", as far as they are needed.
+    """
+
+    metric: Metric
+    width: int
+    guide: Table
+    n_centres: int
+    n_common: int
+    files: Files
+    piece_rows: int
+    tile_bytes: int
+
+    @property
+    def basis(self) -> Array | None:
+        return self.guide.read("basis") if "basis" in self.guide else None
+
+    def _buckets(self, rows: Block) -> Array:
+        buckets = np.zeros(rows.shape[0], np.int64)
+        if self.n_centres > 1:
+            points = sketch(rows, self.basis)
+            buckets = kmeans.assign(points, self.guide.read("centres"), self.tile_bytes)
+        if self.n_common:
+            known = self.guide.read_rows("common", self.width, 0, self.n_common)
+            common = cells.matches(rows, known)
+            buckets = np.where(common < 0, buckets, self.n_centres + common)
+        return buckets
+
+    def __call__(self, block: Block, rows: slice) -> list[Piece]:
+        pieces, count = [], self.n_centres + self.n_common
+        for span in spans(block.shape[0], self.piece_rows):
+            ids = np.arange(rows.start + span.start, rows.start + span.stop)
+            prepared = self.metric.prepare(block[span], ids)
+            buckets, name = self._buckets(prepared), f"piece.{ids[0]}"
+            write_piece(self.files, name, buckets, count, [prepared, ids])
+            sizes = np.bincount(buckets, minlength=count).astype(np.int32)
+            weights = np.diff(prepared.indptr) if self.metric.sparse else None
+            entries = sizes if weights is None else np.bincount(buckets, weights, count)
+            pieces.append(Piece(name, sizes, entries))
+        return pieces
+
+
+class Shard(NamedTuple):
+    """What the client learns of a shard: its arrays, and the rows, kind and centre of each cell."""
+
+    layouts: dict[str, Layout]
+    sizes: Array
+    kinds: Array
+    centres: Array | None
+
+
+@dataclass(frozen=True)
+class ShardMaker:
+    router: Router
+    files: Files
+    algorithm: str
+    cell_rows: int
+    seed: int
+
+    def _gather(self, bucket: int, parts: Sequence[tuple[str, slice]]) -> list[Block]:
+        found = []
+        for name, span in parts:
+            rows, ids = read_piece(self.router.files, name, bucket)
+            whole = span.stop - span.start == ids.size
+            found.append((rows, ids) if whole else (rows[span].copy(), ids[span]))
+        return [join(each, axis=0) for each in zip(*found, strict=True)]
+
+    def __call__(self, number: int, bucket: int, parts: Sequence[tuple[str, slice]]) -> Shard:
+        """Sort some of a bucket's rows, which come by row number, into cells, and store them."""
+        (rows, ids), router = self._gather(bucket, parts), self.router
+        everything, rng = np.arange(ids.size), np.random.default_rng([self.seed, 2, number])
+        all_equal = bucket >= router.n_centres
+        repeated = [everything] if all_equal else cells.repeats(rows, _LEAST_REPEATS)
+        others = np.delete(everything, np.concatenate(repeated)) if repeated else everything
+
+        centres = None
+        if self.algorithm == "brute":
+            groups = cells.in_order(others, self.cell_rows)
+        else:
+            points = sketch(rows, router.basis)
+            groups = cells.by_kmeans(points, others, self.cell_rows, rng, router.tile_bytes)
+        order = np.concatenate([*groups, *repeated])
+        sizes = np.array([group.size for group in (*groups, *repeated)])
+        if self.algorithm != "brute":
+            labels = np.empty_like(order)
+            labels[order] = np.repeat(np.arange(sizes.size), sizes)
+            centres = kmeans.means(points, labels, sizes.size)
+        rows = rows[order]
+
+        arrays = {**row_arrays("rows", rows), "ids": ids[order]}
+        linked = self.algorithm == "nndescent" and others.size >= _LEAST_LINKED
+        if self.algorithm == "nndescent":
+            arrays["links"] = np.full((ids.size, DEGREE), -1, np.int32)
+        if linked:
+            seed = int(rng.integers(2**31))
+            graph = foreign.descend(rows[: others.size], router.metric, _GRAPH_NEIGHBOURS, seed)
+            arrays["links"][: others.size] = both_ways(graph)
+        kinds = np.repeat([LINKED if linked else PLAIN, REPEATED], [len(groups), len(repeated)])
+        return Shard(write_segment(self.files, number, arrays), sizes, kinds, centres)

@@ -1,0 +1,1 @@
+"""Nearest rows within memory: metrics, exact scans, k-means cells and graph walks."""

@@ -1,0 +1,137 @@
+"""Lower bounds on the distances from many queries to one tile of rows."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import scipy.sparse as sp
+
+from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.numerics.search import foreign, operands
+from dask_dimred.numerics.search.metric import Metric
+from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, Packed, frozen, packed
+
+# Between these squared lengths, float32 neither overflows nor loses digits to underflow.
+_SINGLE_RANGE = (1e-20, 1e30)
+_UNDERFLOW = 1e-32
+_WORST_SINGLE_ERROR = 0.01
+_ROWS_FOR_CENTRE = 16
+
+
+class Bounds(NamedTuple):
+    """For query `who[i]` and row j: `lower[i, j]` <= distance <= `(that + slack[i]) * growth`."""
+
+    who: Array
+    lower: Array
+    slack: Array
+    growth: float
+
+
+def _rounding(width: int, dtype: Any) -> float:
+    """Bound the relative error of a sum of `width` products, and of rounding their factors."""
+    return (width + 8) * float(np.finfo(dtype).eps)
+
+
+class Tile(Protocol):
+    def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
+        """Bound the distances. Queries whose `limits[:, -1]` no row can meet may be left out."""
+
+    def sharpen(self) -> None:
+        """Spend more on the bounds from now on, if that can make them tighter."""
+
+
+class _EuclideanTile:
+    """One float32 product gives `|q|² + |x|² - 2 q.x`, less its worst error.
+
+    That error grows with the lengths, so both sides are first centred on the tile.
+    """
+
+    def __init__(self, rows: Array) -> None:
+        self._rows = frozen(rows)
+        some = rows[:: max(1, len(rows) // _ROWS_FOR_CENTRE)]
+        self._mean = np.add.reduce(some, axis=0, dtype=np.float64) / len(some)
+        self._fill(np.float32)
+        in_range = self._largest == 0 or _SINGLE_RANGE[0] < self._largest < _SINGLE_RANGE[1]
+        if not in_range or self._error > _WORST_SINGLE_ERROR:
+            self.sharpen()
+
+    def _fill(self, dtype: Any) -> None:
+        n, width = self._rows.shape
+        with np.errstate(over="ignore"):
+            self._centre = self._mean.astype(np.promote_types(dtype, self._rows.dtype))
+        self._error, self._operand = _rounding(width, dtype), np.empty((n, width + 2), dtype)
+        self._largest = operands.fill_rows(self._rows, self._centre, self._error, self._operand)
+        self._floor = _UNDERFLOW if dtype is np.float32 else 0.0
+        self._operand[:, width] -= self._floor
+
+    def sharpen(self) -> None:
+        if self._operand.dtype == np.float32:
+            self._fill(np.float64)
+
+    def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
+        queries = np.empty((who.size, self._operand.shape[1]), self._operand.dtype)
+        kept, norms, error = np.empty_like(who), np.empty(who.size), self._error
+        radius = (self._largest + self._floor) ** 0.5
+        n = operands.fill_queries(Q, who, limits, self._centre, radius, error, queries, kept, norms)
+        if n and self._floor and norms[:n].max() > _SINGLE_RANGE[1]:
+            self.sharpen()
+            return self.bounds(Q, who, limits)
+        # A row's length is at most the query's plus their distance, which gives this slack.
+        slack = 6 * error * norms[:n] + 2 * self._floor
+        return Bounds(kept[:n], queries[:n] @ self._operand.T, slack, 1 + 5 * error)
+
+
+class _FixedTile:
+    def sharpen(self) -> None:
+        """These bounds are as tight as they get."""
+
+
+class _ManhattanTile(_FixedTile):
+    def __init__(self, rows: Array) -> None:
+        self._columns = frozen(rows.T)
+
+    def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
+        width, n = self._columns.shape
+        lower = np.empty((who.size, n), np.promote_types(Q.dtype, self._columns.dtype))
+        error = _rounding(width, lower.dtype)
+        operands.absolute_sums(Q, who, self._columns, 1 - error, lower)
+        return Bounds(who, lower, np.zeros(who.size), 1 + 3 * error)
+
+
+class _SparseTile(_FixedTile):
+    """Costs only the entries that two rows share."""
+
+    def __init__(self, rows: Block, kind: int) -> None:
+        self._kind, self._columns = kind, packed(sp.csc_array(rows).T)
+        self._sizes = operands.sparse_sizes(
+            kind == ABSOLUTE, packed(rows), np.arange(rows.shape[0])
+        )
+
+    def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
+        absolute, width = self._kind == ABSOLUTE, Q[3]
+        (sizes, sums), (own_sizes, own_sums) = operands.sparse_sizes(absolute, Q, who), self._sizes
+        error = 4 * _rounding(width, np.float64)
+        lower = np.empty((who.size, own_sizes.size))
+        operands.overlaps(absolute, Q, who, self._columns, lower)
+        np.subtract((1 - error) * own_sizes, lower, out=lower)
+        lower += (1 - error) * sizes[:, None]
+        if self._kind == CENTRED:
+            lower -= np.subtract.outer(sums, own_sums) ** 2 / width
+        return Bounds(who, lower, 2 * error * (sizes + own_sizes.max()), 1.0)
+
+
+class _MeasuredTile(_FixedTile):
+    def __init__(self, rows: Block, metric: Metric) -> None:
+        self._rows, self._n, self._metric = packed(rows), rows.shape[0], metric
+
+    def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
+        first, second = np.repeat(who, self._n), np.tile(np.arange(self._n), who.size)
+        distances = foreign.measure(self._metric, Q, first, self._rows, second)
+        return Bounds(who, distances.reshape(who.size, self._n), np.zeros(who.size), 1.0)
+
+
+def tile_of(rows: Block, metric: Metric) -> Tile:
+    if metric.kind == GIVEN:
+        return _MeasuredTile(rows, metric)
+    if metric.sparse:
+        return _SparseTile(rows, metric.kind)
+    return _ManhattanTile(rows) if metric.kind == ABSOLUTE else _EuclideanTile(rows)

@@ -1,0 +1,81 @@
+"""Cutting the rows of one shard into cells of nearby rows."""
+
+import math
+
+import numpy as np
+import scipy.sparse as sp
+
+from dask_dimred.numerics.blocks import Array, Block, spans
+from dask_dimred.numerics.search import kmeans
+from dask_dimred.numerics.search.pairs import ABSOLUTE, compiled, frozen, measure_pairs, packed
+
+# A cell this many times the wanted size is split again.
+_OVERSIZE = 3
+
+
+@compiled
+def _weighted_sums(rows: Array, weights: Array) -> Array:
+    """Multiply as `@` does, except that BLAS may round equal rows differently."""
+    sums = np.empty(len(rows))
+    for i in range(len(rows)):
+        row, total = rows[i], 0.0
+        for c in range(row.size):
+            total += row[c] * weights[c]
+        sums[i] = total
+    return sums
+
+
+def _keys(rows: Block) -> Array:
+    """Give numbers that are equal for equal rows, and seldom for others."""
+    weights = np.random.default_rng(0).random(rows.shape[1])
+    return rows @ weights if sp.issparse(rows) else _weighted_sums(frozen(rows), weights)
+
+
+def matches(rows: Block, known: Block) -> Array:
+    """Give the position of each row among the `known` ones, or -1."""
+    keys, known_keys = _keys(rows), _keys(known)
+    order = np.argsort(known_keys)
+    found = order[np.searchsorted(known_keys, keys, sorter=order) % order.size]
+    alike = np.flatnonzero(known_keys[found] == keys)
+    equal = alike[measure_pairs(ABSOLUTE, packed(rows), alike, packed(known), found[alike]) == 0]
+    positions = np.full(rows.shape[0], -1)
+    positions[equal] = found[equal]
+    return positions
+
+
+def repeats(rows: Block, least: int) -> list[Array]:
+    """List the positions, ascending, of each row that occurs `least` times or more."""
+    keys = _keys(rows)
+    values, counts = np.unique(keys, return_counts=True)
+    groups, X = [], packed(rows)
+    for key in values[counts >= least]:
+        alike = np.flatnonzero(keys == key)
+        equal = alike[measure_pairs(ABSOLUTE, X, alike, X, np.full_like(alike, alike[0])) == 0]
+        if equal.size >= least:
+            groups.append(equal)
+    return groups
+
+
+def in_order(members: Array, size: int) -> list[Array]:
+    return [members[span] for span in spans(members.size, size)]
+
+
+def by_kmeans(
+    points: Array, members: Array, size: int, rng: np.random.Generator, tile_bytes: int
+) -> list[Array]:
+    """Cut the `members` of `points` into cells of about `size`."""
+    cells, waiting = [], [members] if members.size else []
+    while waiting:
+        members = waiting.pop()
+        own = points if members.size == len(points) else points[members]
+        centres = kmeans.train(own, math.ceil(members.size / size), rng, tile_bytes)
+        labels = kmeans.assign(own, centres, tile_bytes)
+        ends = np.bincount(labels).cumsum()[:-1]
+        for cell in np.split(members[np.argsort(labels, kind="stable")], ends):
+            if cell.size <= _OVERSIZE * size:
+                cells.append(cell)
+            elif cell.size < 0.99 * members.size:
+                waiting.append(cell)
+            else:  # k-means cannot tell these apart
+                cells.extend(in_order(cell, size))
+    return [cell for cell in cells if cell.size]

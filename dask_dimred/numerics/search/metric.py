@@ -1,0 +1,179 @@
+"""The metrics, and the form in which rows are stored and compared under each."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dask_dimred.errors import InputError
+from dask_dimred.numerics.blocks import Array, Block, dense, result_dtype, spans
+from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, SQUARED
+
+_ANGULAR = ("cosine", "correlation")
+OWN = ("euclidean", "manhattan", *_ANGULAR)
+# pynndescent's, listed here so that a mistake is caught without its slow import.
+_OF_DISTRIBUTIONS = ("hellinger", "jensen_shannon", "wasserstein_1d")
+_OF_SETS = (
+    *("dice", "jaccard", "kulsinski", "matching", "rogerstanimoto"),
+    *("russellrao", "sokalmichener", "sokalsneath", "yule"),
+)
+_IN_FLOAT32 = ("braycurtis", "canberra", *_OF_DISTRIBUTIONS, *_OF_SETS)
+_DENSE_ONLY = ("haversine", "spearmanr", "yule", "wasserstein_1d")
+FOREIGN = ("chebyshev", "hamming", "haversine", "minkowski", "spearmanr", *_IN_FLOAT32)
+
+_ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
+_BY_POWER = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
+_LARGEST = {"float64": 1e150, "float32": float(np.finfo(np.float32).max)}
+_TILE_VALUES = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """A metric, fixed for one table of rows.
+
+    Cosine and correlation distances are half the squared Euclidean ones of normalised rows.
+
+    Attributes
+    ----------
+    sparse : bool
+        Whether the prepared rows are.
+    stored_as : str
+        The type of the prepared rows.
+    left_out : ndarray of int
+        Columns that are dropped.
+    origin : ndarray or None
+        Taken off normalised rows, so that float32 keeps the small angles between them.
+    """
+
+    name: str = "euclidean"
+    p: float = 2.0
+    sparse: bool = False
+    stored_as: str = "float32"
+    left_out: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    origin: Array | None = None
+
+    @property
+    def kind(self) -> int:
+        if self.name not in OWN:
+            return GIVEN
+        if self.name == "correlation" and self.sparse:
+            return CENTRED
+        return ABSOLUTE if self.name == "manhattan" else SQUARED
+
+    def reported(self, measured: Array) -> Array:
+        """Turn what the kernels measure into distances."""
+        if self.name == "euclidean":
+            return np.sqrt(measured)
+        return measured / 2 if self.name in _ANGULAR else measured
+
+    def as_measured(self, distance: float) -> float:
+        """Undo `reported`, rounding up."""
+        if self.name == "euclidean":
+            return distance * distance * (1 + 1e-15)
+        return 2 * distance if self.name in _ANGULAR else distance
+
+    def row_bytes(self, width: int, entries: float) -> int:
+        """Give the size of a prepared row, of which a sparse one has `entries`."""
+        itemsize = np.dtype(self.stored_as).itemsize
+        return math.ceil(8 + (4 + itemsize) * entries) if self.sparse else width * itemsize
+
+    def fitted(self, sample: Block, numbers: Array, left_out: Array) -> "Metric":
+        """Complete the metric from some of the table's rows, which have the given `numbers`."""
+        metric = replace(self, left_out=left_out)
+        if self.name in _ANGULAR and self.stored_as == "float32":
+            origin = metric.prepare(sample, numbers).mean(axis=0, dtype=np.float64)
+            return replace(metric, origin=origin)
+        return metric
+
+    def prepare(self, block: Block, numbers: Sequence[int] | Array | None) -> Block:
+        """Bring finite rows into the stored form. `numbers` name them in errors."""
+        if self.left_out.size:
+            block = block[:, np.setdiff1d(np.arange(block.shape[1]), self.left_out)]
+        if self.sparse:
+            block = sp.csr_array(block if sp.issparse(block) else block.astype(np.float64))
+        block = block if self.sparse else dense(block)
+        self._refuse_values(block, numbers)
+        if self.name in _ANGULAR:
+            return self._unit_sparse(block) if self.sparse else self._unit(block)
+        dtype = np.dtype(self.stored_as)
+        if self.sparse:
+            block = block.astype(dtype)
+            block.eliminate_zeros()  # the metrics of sets would count a stored zero
+            return block
+        if self.name in OWN and not np.can_cast(block.dtype, dtype):
+            dtype = np.dtype(np.float64)  # queries keep more digits than the table has
+        return np.ascontiguousarray(block, dtype)
+
+    def _refuse_values(self, block: Block, numbers: Sequence[int] | Array | None) -> None:
+        largest = _LARGEST["float64" if self.name in OWN else self.stored_as]
+        values = block.data if self.sparse else block
+        wide = values.dtype.itemsize > 4 and values.size
+        if wide and max(float(values.max()), -float(values.min())) > largest:
+            raise InputError("The distances between the rows of X overflow. Scale X down first.")
+        if self.name not in (*_ANGULAR, *_OF_DISTRIBUTIONS) or not block.shape[0]:
+            return
+        low, high = (np.ravel(dense(end)) for end in (block.min(axis=1), block.max(axis=1)))
+        bad, fault = (low == 0) & (high == 0), "is all zeros"
+        if self.name == "correlation":
+            bad, fault = low == high, "is constant"
+        elif self.name in _OF_DISTRIBUTIONS and (low < 0).any():
+            bad, fault = low < 0, "has a negative value"
+        if bad.any():
+            row = "A row" if numbers is None else f"Row {numbers[int(bad.argmax())]}"
+            raise InputError(
+                f"{row} of X {fault}, so it has no {self.name} distance (rows count from 0). Drop "
+                "such rows, or use another metric."
+            )
+
+    def _unit(self, block: Array) -> Array:
+        result = np.empty(block.shape, self.stored_as)
+        for rows in spans(len(block), max(1, _TILE_VALUES // block.shape[1])):
+            tile = block[rows].astype(np.float64, order="C")
+            if self.name == "correlation":
+                tile -= tile.mean(axis=1, keepdims=True)
+            tile /= np.abs(tile).max(axis=1, keepdims=True)  # or tiny values would square to 0
+            tile /= np.sqrt((tile * tile).sum(axis=1, keepdims=True))
+            result[rows] = tile if self.origin is None else tile - self.origin
+        return result
+
+    def _unit_sparse(self, block: Block) -> Block:
+        """Scale only. Correlation's centring would fill the rows, so the kernels do it."""
+        block = block.astype(np.float64)
+        (n, width), counts = block.shape, np.diff(block.indptr)
+        if n:
+            block.data /= np.repeat(np.ravel(dense(abs(block).max(axis=1))), counts)
+        row = np.repeat(np.arange(n), counts)
+        mean = np.bincount(row, block.data, n) / width * (self.name == "correlation")
+        squares = np.bincount(row, (block.data - mean[row]) ** 2, n) + (width - counts) * mean**2
+        block.data /= np.sqrt(squares)[row]
+        return block
+
+
+def resolve_metric(name: Any, p: Any, dtype: np.dtype[Any], width: int, *, sparse: bool) -> Metric:
+    """Check a metric against the data that it is for, without reading them."""
+    known = sorted([*OWN, *FOREIGN, *_ALIASES])
+    if not isinstance(name, str) or name not in known:
+        close = difflib.get_close_matches(str(name).lower(), known, n=1)
+        hint = f"Did you mean {close[0]!r}? " if close else ""
+        raise InputError(f"The metric {name!r:.60} is unknown. {hint}Use {', '.join(known)}.")
+    if not isinstance(p, numbers.Real) or not float(p) >= 1:
+        raise InputError(f"p is {p!r}. It must be a number from 1.")
+    name = _BY_POWER.get(float(p), name) if name == "minkowski" else _ALIASES.get(name, name)
+    if sparse and name in _DENSE_ONLY:
+        raise InputError(f"The metric {name!r} needs dense rows. Make X dense, or use another.")
+    if name == "haversine" and width != 2:
+        raise InputError(
+            f"X has {width} features, and haversine needs 2: latitude and longitude in radians."
+        )
+    if sparse:
+        single = name in FOREIGN
+    elif name in _ANGULAR:
+        single = result_dtype(dtype) is np.float32
+    else:
+        single = name in _IN_FLOAT32 or (name in OWN and np.can_cast(dtype, np.float32))
+    return Metric(name, float(p), sparse, "float32" if single else "float64")

@@ -1,0 +1,97 @@
+"""Saving an index or its targets from their files, and copying them back, segment by segment."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dask_dimred.engine import settings
+from dask_dimred.engine.grid import ranges, regular
+from dask_dimred.engine.scratch import Files, check_space, new_files, places_of
+from dask_dimred.engine.stored import witness_of
+from dask_dimred.engine.tables import Layout, Table, write_segment
+from dask_dimred.engine.tasks import for_each
+from dask_dimred.engine.workers import check_cluster
+from dask_dimred.io.publication import Publication, is_array_name
+from dask_dimred.numerics.blocks import Array
+
+_CHUNK_BYTES = 2**23
+
+
+def checksum(values: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+
+
+def _segments(layouts: Mapping[str, Layout]) -> list[tuple[str, int, slice]]:
+    return [
+        (name, number, rows)
+        for name, layout in layouts.items()
+        for number, rows in enumerate(ranges(np.diff(layout.edges).tolist()))
+    ]
+
+
+def _read(table: Table, name: str, rows: slice) -> Array:
+    return table.read(name, rows.start, rows.stop)
+
+
+def _checksum_of(table: Table, name: str, _: int, rows: slice) -> int:
+    return checksum(_read(table, name, rows))
+
+
+def _as_array(table: Table, name: str) -> Any:
+    layout = table.layouts[name]
+    if not table.lazy or not layout.shape[0]:
+        return table.read(name)
+    most = min(_CHUNK_BYTES, settings.block_size()) // layout.row_bytes
+    heights = regular(layout.shape[0], max(1, most))
+    tasks = for_each("read-index", partial(_read, table, name), list(zip(ranges(heights))))
+    return tasks.as_array(heights, np.empty((0, *layout.tail), layout.dtype))
+
+
+def add_table(output: Publication, prefix: str, table: Table) -> dict[str, Any]:
+    """Put a table's arrays into an open publication, and give its record."""
+    if table.lazy:
+        check_cluster([*places_of(table.files), output.witness])
+    segments = _segments(table.layouts)
+    sums = for_each("checksum", partial(_checksum_of, table), segments).run(lazy=table.lazy)
+    for name, layout in table.layouts.items():
+        own = [crc for (of, *_), crc in zip(segments, sums, strict=True) if of == name]
+        dimensions = [f"{prefix}{name}_axis{axis}" for axis in range(len(layout.shape))]
+        attributes = {"edges": layout.edges.tolist(), "crc32": own}
+        output.add(prefix + name, _as_array(table, name), dimensions, attributes)
+    return {"arrays": {name: prefix + name for name in table.layouts}, "lazy": table.lazy}
+
+
+def _restore(
+    arrays: Mapping[str, zarr.Array[Any]], files: Files, name: str, segment: int, rows: slice
+) -> None:
+    stored: Any = arrays[name]
+    values = np.asarray(stored[rows], stored.dtype.name)
+    if checksum(values) != stored.attrs["crc32"][segment]:
+        raise ValueError(f"the array {stored.basename!r} does not match its checksum")
+    write_segment(files, segment, {name: values})
+
+
+def load_table(record: Mapping[str, Any], open_array: Callable[[str], Any]) -> Table:
+    """Copy a table to scratch storage, or to memory if it was there, and check it on the way."""
+    arrays = {name: open_array(stored) for name, stored in dict(record["arrays"]).items()}
+    layouts, lazy = {}, bool(record["lazy"])
+    for name, array in arrays.items():
+        edges = np.array(array.attrs["edges"], np.int64)
+        sound = edges.size == len(array.attrs["crc32"]) + 1 and edges[-1] == array.shape[0]
+        if not (sound and is_array_name(name) and array.dtype.kind in "iuf"):
+            raise ValueError(f"the array {array.basename!r} does not match its description")
+        layouts[name] = Layout(array.dtype.name, array.shape[1:], edges)
+    check_space(lazy * sum(array.nbytes for array in arrays.values()))
+    files = new_files(lazy=lazy)
+    try:
+        if lazy:
+            check_cluster([*places_of(files), witness_of(next(iter(arrays.values())))])
+        for_each("load-index", partial(_restore, arrays, files), _segments(layouts)).run(lazy=lazy)
+    except BaseException:
+        files.close()
+        raise
+    return Table(files, layouts)
