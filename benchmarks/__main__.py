@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import command, fits
+from benchmarks import command, fits, searches
 from benchmarks.data import Dataset
 
 TALL = ["dask_dimred", "plain Dask read", "X.T @ X alone, in memory"]
 TALL_PEERS = ["scanpy on Dask", "dask-ml", "scikit-learn IncrementalPCA"]
 WIDE = ["dask_dimred, randomized", "plain Dask read"]
 WIDE_PEERS = ["dask-ml", "dask-ml, 4 power iterations"]
-SUITES = ("tall", "wide", "command")
+SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale")
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("--only", choices=SUITES, action="append", help="run just these")
     parser.add_argument("--data", type=Path, default=Path("benchmark-data"), help="needs 25 GB")
     parser.add_argument("--repeats", type=int, default=3, help="the median is shown")
-    parser.add_argument("--shrink", type=int, default=1, help="divide the row counts by this")
+    parser.add_argument("--shrink", type=int, default=1, help="divide PCA's row counts by this")
     parser.add_argument("--no-peers", action="store_true", help="leave out the other libraries")
     arguments = parser.parse_args()
     folder, shrink, peers = arguments.data, arguments.shrink, not arguments.no_peers
@@ -33,6 +33,10 @@ def main() -> None:
         fits.compare(Dataset(40_000 // shrink, 16_384), names, folder, arguments.repeats)
     if "command" in suites:
         command.scale([Dataset(rows // shrink, 512) for rows in (1_000_000, 10_000_000)], folder)
+    if "neighbors" in suites:
+        searches.main(folder, arguments.repeats, peers)
+    if "neighbors-scale" in suites:
+        searches.main_scale(folder)
 
 
 if __name__ == "__main__":

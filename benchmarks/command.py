@@ -15,7 +15,7 @@ from benchmarks.data import N_COMPONENTS, Dataset
 from benchmarks.measure import peak_memory, print_header, print_row, warm, worst_error
 from dask_dimred import load_model
 
-_WORKERS = 2
+WORKERS = 2
 
 
 def _workers_of(client: psutil.Process) -> list[int]:
@@ -24,8 +24,10 @@ def _workers_of(client: psutil.Process) -> list[int]:
     return []
 
 
-def _watch(command: list[str]) -> tuple[float, int, list[int]]:
-    """Run a command. Give its time, its own peak memory, and that of each worker it ever had."""
+def watch(words: Sequence[object], memory: str) -> tuple[float, int, list[int]]:
+    """Run the command. Give its time, its own peak memory, and that of each worker it ever had."""
+    command = [sys.executable, "-m", "dask_dimred", *map(str, words)]
+    command += ["--workers", str(WORKERS), "--memory-limit", memory]
     started = time.perf_counter()
     peaks: dict[int, int] = {}
     with tempfile.TemporaryFile("w+") as log:
@@ -46,16 +48,15 @@ def scale(datasets: Sequence[Dataset], folder: Path) -> None:
     for dataset in datasets:
         store, exact = dataset.store(folder), dataset.eigenvalues(folder)
         results = Path(tempfile.mkdtemp(dir=folder))
-        command = [sys.executable, "-m", "dask_dimred", "reduce", str(store), f"{results}/out.zarr"]
-        command += ["--n-components", str(N_COMPONENTS), "--model", f"{results}/model.zarr"]
+        options = ["--n-components", N_COMPONENTS, "--model", results / "model.zarr"]
         warm(store)
-        measured = _watch([*command, "--workers", str(_WORKERS), "--memory-limit", "1GB"])
+        measured = watch(["reduce", store, results / "out.zarr", *options], "1GB")
         model = load_model(results / "model.zarr")
         shutil.rmtree(results)
         rows.append((dataset, *measured, model, worst_error(model.explained_variance_, exact)))
 
     print_header(
-        f"`reduce` with {_WORKERS} workers of 1 GB, from start-up to the written output",
+        f"`reduce` with {WORKERS} workers of 1 GB, from start-up to the written output",
         *("Store", "Time", "Ratio", "Client peak", "Worker peak", "Ratio of all peaks"),
         *("Restarts", "Passes to fit", "Worst eigenvalue error"),
     )
@@ -68,7 +69,7 @@ def scale(datasets: Sequence[Dataset], folder: Path) -> None:
             f"{client / 1e9:.2f} GB",
             f"{max(workers) / 1e9:.2f} GB",
             f"{(client + sum(workers)) / (base_client + sum(base_workers)):.2f}",
-            len(workers) - _WORKERS,
+            len(workers) - WORKERS,
             model.n_passes_,
             error,
         )

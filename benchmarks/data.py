@@ -1,5 +1,6 @@
 """Stores whose i-th eigenvalue is near 1/i in a random basis, and their exact eigenvalues."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,18 @@ import zarr
 
 N_COMPONENTS = 50
 _BAND_BYTES = 40 * 10**6
+
+
+def write_once(path: Path, bands: Iterable[np.ndarray]) -> Path:
+    """Store bands of rows, each as a chunk, unless a whole store is there."""
+    if not path.exists():
+        draft, bands = path.with_suffix(".draft"), iter(bands)
+        first = next(bands)
+        array = zarr.create_array(draft, data=first, chunks=first.shape, overwrite=True)
+        for band in bands:
+            array.append(band)
+        draft.rename(path)
+    return path
 
 
 @dataclass(frozen=True)

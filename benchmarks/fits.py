@@ -9,10 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.data import Dataset
-from benchmarks.measure import print_header, print_row, warm, worst_error
-
-# A contestant that takes longer than this runs once.
-_SLOW_SECONDS = 60
+from benchmarks.measure import SLOW_SECONDS, print_header, print_row, warm, worst_error
 
 
 def _run(name: str, store: Path) -> dict[str, Any]:
@@ -30,7 +27,7 @@ def compare(dataset: Dataset, names: Sequence[str], folder: Path, repeats: int) 
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
     for _ in range(repeats):  # in turns, so that a drift of the machine hits all alike
         for name, earlier in runs.items():
-            if not earlier or earlier[0]["seconds"] < _SLOW_SECONDS:
+            if not earlier or earlier[0]["seconds"] < SLOW_SECONDS:
                 earlier.append(_run(name, store))
 
     print_header(

@@ -1,10 +1,19 @@
 """Measuring and reporting. The counters are Linux's."""
 
+import multiprocessing
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+
+# A contestant that takes longer than this runs once.
+SLOW_SECONDS = 60
+
+Run = dict[str, Any]
 
 
 def peak_memory(pid: int) -> int:
@@ -17,6 +26,26 @@ def peak_memory(pid: int) -> int:
     except OSError:
         return 0
     return 1024 * int(found[1]) if found else 0
+
+
+def _with_peak(function: Callable[..., Run], options: dict[str, Any]) -> Run:
+    return {**function(**options), "peak": peak_memory(os.getpid())}
+
+
+def isolated(function: Callable[..., Run], **options: Any) -> Run:
+    """Call a contestant in a new process, and add that process's "peak" memory to its result."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, function, options).result()
+
+
+def median_run(
+    repeats: int, function: Callable[..., Run], first: Run | None = None, **options: Any
+) -> Run:
+    """Give the run with the median "seconds". The `first` may have been made already."""
+    runs = [first or isolated(function, **options)]
+    while len(runs) < repeats and runs[0]["seconds"] < SLOW_SECONDS:
+        runs.append(isolated(function, **options))
+    return sorted(runs, key=lambda run: run["seconds"])[len(runs) // 2]
 
 
 def warm(store: Path) -> None:
