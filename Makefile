@@ -8,7 +8,7 @@ demo: $(VENV)/.ready
 	$(VENV)/bin/dask-dimred demo
 
 test: $(VENV)/.ready
-	$(VENV)/bin/python -m pytest $(ARGS)
+	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
 lint: $(VENV)/.ready
 	$(VENV)/bin/ruff check .

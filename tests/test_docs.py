@@ -37,6 +37,7 @@ def _stores(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["cells.zarr", "new-cells.zarr"]):
         stored(decaying(300, 60, ratio=0.9, seed=seed), name, (100, 60), name="X")
+        zarr.create_array(name, name="kind", shape=300, dtype=str)[:] = ["B", "T", "NK"] * 100
 
 
 @pytest.mark.usefixtures("_stores")
@@ -54,8 +55,8 @@ def test_command_samples(page, client, monkeypatch):
     monkeypatch.setattr(commands, "connected", lambda _: client.as_current())
     for words in command_lines(page):
         assert main(words) == 0
-        output = words[2 if words[0] == "reduce" else 3]
-        assert zarr.open(output, mode="r")["embedding"].shape[0] == 300
+        output = zarr.open(words[3 if words[0] == "transform" else 2], mode="r")
+        assert output["indices" if words[0] == "neighbors" else "embedding"].shape[0] == 300
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -68,7 +69,11 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     ("example", "expected"),
-    [("pca_on_a_cluster", "'sample': 297"), ("sparse_counts", "Solver randomized")],
+    [
+        ("pca_on_a_cluster", "'sample': 297"),
+        ("sparse_counts", "Solver randomized"),
+        ("label_transfer", "Accuracy on new rows: 0.9"),
+    ],
 )
 def test_examples(example, expected):
     assert expected in run_python(f"examples/{example}.py")

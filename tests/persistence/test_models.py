@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import dask_dimred as ddr
 from tests.contract.cases import every_case
+from tests.support import exact
 from tests.support.data import decaying, snapshot
 
 RELEASED = Path(__file__).parent / "released"
@@ -112,3 +113,28 @@ def test_an_embedding_of_format_1_opens_and_can_be_replaced(tmp_path):
     assert_array_equal(ddr.open_matrix(tmp_path), ROWS)
     ddr.write_embedding(-ROWS, tmp_path, overwrite=True)
     assert_array_equal(ddr.open_matrix(tmp_path), -ROWS)
+
+
+TURNS = np.arange(600)[:, None] ** 1.1 / 200
+CURVE = np.maximum(np.sin(TURNS + np.arange(8)), 0).astype(np.float32)
+
+
+def test_a_classifier_of_format_1_opens():
+    model = ddr.load_model(RELEASED / "model-1-classifier.zip")
+    assert model.algorithm_ == "partition"
+    assert_array_equal(model.predict(CURVE[[3, 590]]), ["früh", "spät"])
+    assert_allclose(model.kneighbors()[0], exact.nearest(CURVE, 3, metric="cosine")[0], atol=1e-7)
+
+
+def test_a_sparse_linked_index_of_format_1_opens():
+    search = ddr.load_model(RELEASED / "model-1-links.zip")
+    assert search.algorithm_ == "nndescent"
+    assert exact.recall(search.kneighbors()[1], exact.all_distances(CURVE)) >= 0.99
+
+
+def test_neighbours_of_format_1_open(tmp_path):
+    shutil.unpack_archive(RELEASED / "neighbors-1.zip", tmp_path)
+    found = xr.open_zarr(tmp_path)
+    assert_array_equal(found["indices"], exact.nearest(ROWS, 2)[1])
+    assert_allclose(ddr.open_matrix(tmp_path, "distances"), exact.nearest(ROWS, 2)[0])
+    assert found.attrs["recall"] == 1
