@@ -10,6 +10,10 @@ if _TYPE_CHECKING:
     from dask_dimred import metrics
     from dask_dimred.decomposition import PCA, StandardScaler, TruncatedSVD
     from dask_dimred.io import open_labels, open_matrix, write_embedding
+    from dask_dimred.manifold.isomap import Isomap
+    from dask_dimred.manifold.kernel_pca import KernelPCA
+    from dask_dimred.manifold.lle import LocallyLinearEmbedding
+    from dask_dimred.manifold.mds import ClassicalMDS
     from dask_dimred.neighbors.classifier import KNeighborsClassifier
     from dask_dimred.neighbors.nearest import NearestNeighbors
     from dask_dimred.neighbors.regressor import KNeighborsRegressor
@@ -17,9 +21,13 @@ if _TYPE_CHECKING:
 
 __all__ = [
     "PCA",
+    "ClassicalMDS",
     "InputError",
+    "Isomap",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
+    "KernelPCA",
+    "LocallyLinearEmbedding",
     "NearestNeighbors",
     "QualityWarning",
     "RunError",
@@ -37,8 +45,12 @@ __all__ = [
 # Loaded on first use: workers import this package too, and never need scikit-learn, which
 # would cost each of them seconds and about 100 MB.
 _HOMES = {
+    "ClassicalMDS": "manifold.mds",
+    "Isomap": "manifold.isomap",
     "KNeighborsClassifier": "neighbors.classifier",
     "KNeighborsRegressor": "neighbors.regressor",
+    "KernelPCA": "manifold.kernel_pca",
+    "LocallyLinearEmbedding": "manifold.lle",
     "NearestNeighbors": "neighbors.nearest",
     "PCA": "decomposition",
     "StandardScaler": "decomposition",

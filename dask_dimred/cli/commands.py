@@ -37,7 +37,8 @@ _HAVE_FLAGS = {
 def _estimator(kind: Any, label: str, arguments: Namespace, **from_flags: Any) -> Any:
     # A scheduled job should give the same answer each time, so the command always has a seed.
     from_flags["random_state"] = arguments.seed or 0
-    known = sorted(kind().get_params().keys() - from_flags.keys() - {"radius"})
+    unused = {"radius"} if label == "neighbors" else set()
+    known = sorted(kind().get_params().keys() - from_flags.keys() - unused)
     for name, _ in arguments.param:
         if name in from_flags:
             raise InputError(f"Set {name} with {_HAVE_FLAGS[name]}, and not with --param.")
@@ -47,7 +48,10 @@ def _estimator(kind: Any, label: str, arguments: Namespace, **from_flags: Any) -
             raise InputError(
                 f"{label} has no parameter {name!r}. {hint}It takes {', '.join(known)}."
             )
-    return kind(**from_flags, **dict(arguments.param))
+    given = dict(arguments.param)
+    if given.get("radius") is not None:
+        given.setdefault("n_neighbors", None)
+    return kind(**from_flags, **given)
 
 
 @contextlib.contextmanager
@@ -65,6 +69,19 @@ def _reserved(arguments: Namespace, X: Any) -> list[tuple[str, str]]:
         files = Path(arguments.scratch).expanduser().resolve() / "dask-dimred"
         check_apart("scratch folder", files.as_posix(), inputs)
     return inputs
+
+
+def _quality(model: Any) -> str:
+    if isinstance(model, dask_dimred.KernelPCA):
+        return f"the landmarks capture {model.captured_share_:.1%} of the kernel"
+    if isinstance(model, dask_dimred.ClassicalMDS):
+        return f"stress {model.stress_:.3g}"
+    if isinstance(model, dask_dimred.Isomap):
+        return f"residual variance {model.residual_variances_[-1]:.2g}"
+    if isinstance(model, dask_dimred.LocallyLinearEmbedding):
+        error = model.reconstruction_error_
+        return f"reconstruction error {error:.3g}, by the {model.eigen_solver_} solver"
+    return f"{model.explained_variance_ratio_.sum():.1%} of the variance"
 
 
 def _report(Z: Any, output: Publication, detail: str = "") -> None:
@@ -98,7 +115,7 @@ def reduce(arguments: Namespace) -> None:
         if saved:
             models.add_model(saved, estimator)
         publish_together(publications)
-    _report(Z, output, f" ({estimator.explained_variance_ratio_.sum():.1%} of the variance)")
+    _report(Z, output, f" ({_quality(estimator)})")
     if saved:
         print(f"Saved the model to {saved.address}")
 

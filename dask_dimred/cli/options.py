@@ -7,7 +7,14 @@ from typing import Any
 from dask_dimred.version import __version__
 
 # The public class behind each value of --method.
-METHODS = {"pca": "PCA", "svd": "TruncatedSVD"}
+METHODS = {
+    "pca": "PCA",
+    "svd": "TruncatedSVD",
+    "kpca": "KernelPCA",
+    "mds": "ClassicalMDS",
+    "isomap": "Isomap",
+    "lle": "LocallyLinearEmbedding",
+}
 
 
 def _components(text: str) -> int | float:
@@ -99,9 +106,9 @@ def build_parser() -> argparse.ArgumentParser:
         type=_components,
         required=True,
         metavar="N",
-        help="a count, or a fraction of the variance such as 0.95",
+        help="a count or, for pca and svd, a fraction of the variance such as 0.95",
     )
-    _add_parameters(reduce, "whiten=true")
+    _add_parameters(reduce, "whiten=true or n_neighbors=12")
     reduce.add_argument("--model", metavar="PATH", help="also save the fitted model here")
     _add_cluster(reduce)
 

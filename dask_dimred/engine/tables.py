@@ -1,17 +1,25 @@
 """Fitted results that grow with the row count: named arrays in files, read by range."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.engine.execution import LARGEST_INLINE_OPERAND
+from dask_dimred.engine.grid import ranges, regular
 from dask_dimred.engine.scratch import Files, MemoryFiles, Scratch
+from dask_dimred.engine.tasks import for_each
 from dask_dimred.engine.workers import active_client
 from dask_dimred.numerics.blocks import Array, Block, join
+
+# Skipping fewer bytes than this costs more than reading them.
+READ_THROUGH = 2**17
+_LARGEST_READ = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,9 +120,14 @@ class Table:
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
         """Read a range of an array. The result may be read-only."""
         layout = self.layouts[name]
-        wanted = layout.overlapping(start, layout.shape[0] if stop is None else stop)
-        parts = [self._part(name, *part) for part in wanted]
-        return join(parts, axis=0) if parts else np.empty((0, *layout.tail), layout.dtype)
+        stop = layout.shape[0] if stop is None else stop
+        parts = list(layout.overlapping(start, stop))
+        if len(parts) == 1:
+            return self._part(name, *parts[0])
+        values = np.empty((stop - start, *layout.tail), layout.dtype)
+        for part, rows in zip(parts, ranges([b - a for _, a, b in parts]), strict=True):
+            values[rows] = self._part(name, *part)
+        return values
 
     def read_rows(self, name: str, width: int, start: int, stop: int) -> Block:
         """Read a range, not empty, of what `row_arrays` stored."""
@@ -129,16 +142,43 @@ class Table:
             parts.append(sp.csr_array((values, columns, indptr), (last - first, width)))
         return join(parts, axis=0)
 
+    def segment(self, name: str, number: int) -> Array:
+        return self.read(name, *self.layouts[name].edges[number : number + 2])
+
     def take(self, name: str, positions: Array) -> Any:
-        """Look up positions of any shape and order, holding one segment at a time."""
+        """Look up positions of any shape and order, reading little else."""
         layout, flat = self.layouts[name], positions.ravel()
-        if len(layout.edges) == 2:
+        if layout.shape[0] * layout.row_bytes <= _LARGEST_READ:
             return self.read(name)[positions]
         order = np.argsort(flat)
-        cuts = np.searchsorted(flat, layout.edges, sorter=order)
-        found = np.empty((flat.size, *layout.tail), layout.dtype)
-        for segment in np.flatnonzero(np.diff(cuts)):
-            asking = order[cuts[segment] : cuts[segment + 1]]
-            wanted = flat[asking]
-            found[asking] = self.read(name, wanted[0], wanted[-1] + 1)[wanted - wanted[0]]
+        ascending, found = flat[order], np.empty((flat.size, *layout.tail), layout.dtype)
+        for run, start, stop in _runs(ascending, layout.row_bytes):
+            found[order[run]] = self.read(name, start, stop)[ascending[run] - start]
         return found.reshape(*positions.shape, *layout.tail)
+
+    def take_rows(self, name: str, width: int, ascending: Array, row_bytes: int) -> Block:
+        """Look up some positions, at least one, in what `row_arrays` stored."""
+        parts = [
+            self.read_rows(name, width, start, stop)[ascending[run] - start]
+            for run, start, stop in _runs(ascending, row_bytes)
+        ]
+        return join(parts, axis=0)
+
+    def as_array(self, name: str, nbytes: int) -> Any:
+        """Give a dask array in chunks of `nbytes`, or for a table in memory a NumPy array."""
+        layout = self.layouts[name]
+        if not self.lazy or not layout.shape[0]:
+            return self.read(name)
+        heights = regular(layout.shape[0], max(1, nbytes // layout.row_bytes))
+        parts = [(rows.start, rows.stop) for rows in ranges(heights)]
+        tasks = for_each("read-table", partial(self.read, name), parts)
+        return tasks.as_array(heights, np.empty((0, *layout.tail), layout.dtype))
+
+
+def _runs(ascending: Array, row_bytes: int) -> Iterator[tuple[slice, int, int]]:
+    """Group positions into reads. Yield each one's share of them, and the range that it covers."""
+    gap, window = (max(1, nbytes // row_bytes) for nbytes in (READ_THROUGH, _LARGEST_READ))
+    apart = (np.diff(ascending) > gap) | (np.diff(ascending // window) > 0)
+    cuts = [0, *(np.flatnonzero(apart) + 1), ascending.size] if ascending.size else []
+    for first, last in itertools.pairwise(cuts):
+        yield slice(first, last), int(ascending[first]), int(ascending[last - 1]) + 1

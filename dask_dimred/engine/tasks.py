@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import dask.array as da
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias, DataNode, GraphNode, Task, TaskRef
+from dask.task_spec import Alias, DataNode, GraphNode, List, Task, TaskRef
 
 from dask_dimred.engine.execution import compute, one_blas_thread
 from dask_dimred.engine.supplies import task_name, with_layer
@@ -54,6 +55,19 @@ class Tasks:
         ]
         chunks = (heights, *((size,) for size in meta.shape[1:]))
         return da.Array(with_layer(name, blocks, self.graph), name, chunks, meta=meta)
+
+    def merged(self, merge: Callable[[Any, Any], Any]) -> "Tasks":
+        """Give one task, whose result is that of all these, merged pair by pair in their order."""
+        tasks = self
+        while tasks.count > 1:
+            refs = [TaskRef(key) for key in tasks.keys]
+            pairs = [(List(*refs[at : at + 2]),) for at in range(0, len(refs), 2)]
+            tasks = for_each(f"merge-{self.label}", partial(reduce, merge), pairs, tasks.graph)
+        return tasks
+
+    def then(self, label: str, step: Callable[[int, Any], Any]) -> "Tasks":
+        """Call `step` with the number and the result of each task."""
+        return for_each(label, step, list(enumerate(map(TaskRef, self.keys))), self.graph)
 
     def run(self, *, lazy: bool) -> list[Any]:
         """Compute the results: on the active scheduler if `lazy`, or else on threads here."""

@@ -1,5 +1,6 @@
 """What the neighbour estimators share: building the index, and asking it for k neighbours."""
 
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -43,6 +44,17 @@ def check_neighbour_count(k: Any, n_rows: int | None, *, own_left_out: bool = Fa
         )
 
 
+def check_radius(radius: Any) -> None:
+    if not isinstance(radius, numbers.Real) or not 0 <= float(radius) < math.inf:
+        raise InputError(f"radius is {radius!r}. It must be a finite number from 0.")
+
+
+def check_target_recall(target: Any) -> None:
+    is_number = isinstance(target, numbers.Real) and not isinstance(target, bool)
+    if not (is_number and 0 < target <= 1):
+        raise InputError(f"target_recall is {target!r}. It must be above 0 and at most 1.")
+
+
 def _with_effort(index: Index, effort: Effort) -> dict[str, Any]:
     built = "nndescent" if "links" in index.table else "partition"
     return {
@@ -76,9 +88,7 @@ class NeighborsEstimator(Estimator):
         check_choice("algorithm", self.algorithm, ALGORITHMS)
         check_seed(self.random_state)
         self._metric(matrix)
-        target = self.target_recall
-        if isinstance(target, bool) or not (isinstance(target, numbers.Real) and 0 < target <= 1):
-            raise InputError(f"target_recall is {target!r}. It must be above 0 and at most 1.")
+        check_target_recall(self.target_recall)
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         n, metric, target = count_rows(matrix), self._metric(matrix), float(self.target_recall)

@@ -4,15 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from dask_dimred.engine.tables import Table
+from dask_dimred.engine.tables import READ_THROUGH, Table
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.search.metric import Metric
 
 # A cell is scanned, or holds one row many times, or is reached along its shard's graph.
 PLAIN, REPEATED, LINKED = range(3)
-
-# Skipping fewer bytes than this costs more than reading them.
-_READ_THROUGH = 2**17
 
 
 class Question(NamedTuple):
@@ -103,7 +100,7 @@ class Index:
 
         A cell larger than `nbytes` comes in parts.
         """
-        most, gap = max(1, nbytes // self.row_bytes), _READ_THROUGH // self.row_bytes
+        most, gap = max(1, nbytes // self.row_bytes), READ_THROUGH // self.row_bytes
         runs: list[list[tuple[int, int, int]]] = []
         for cell, first, last in cells:
             for part in spans(last - first, most):

@@ -1,25 +1,17 @@
 """Neighbour search on its own."""
 
-import math
-import numbers
 from typing import Any
 
 import numpy as np
 
 from dask_dimred.engine.matrix import Matrix
-from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers
-from dask_dimred.neighbors.base import NeighborsEstimator
+from dask_dimred.neighbors.base import NeighborsEstimator, check_radius
 from dask_dimred.neighbors.index import Question
 from dask_dimred.neighbors.queries import Finish
 
 # Two small NumPy arrays for each row.
 _LIST_BYTES = 256
-
-
-def _check_radius(radius: Any) -> None:
-    if not isinstance(radius, numbers.Real) or not 0 <= float(radius) < math.inf:
-        raise InputError(f"radius is {radius!r}. It must be a finite number from 0.")
 
 
 class NearestNeighbors(NeighborsEstimator):
@@ -91,11 +83,11 @@ class NearestNeighbors(NeighborsEstimator):
 
     def _check(self, matrix: Matrix) -> None:
         super()._check(matrix)
-        _check_radius(self.radius)
+        check_radius(self.radius)
 
     def _within(self, radius: float | None) -> Question:
         radius = self.radius if radius is None else radius
-        _check_radius(radius)
+        check_radius(radius)
         return Question(radius=float(radius))
 
     def radius_neighbors(

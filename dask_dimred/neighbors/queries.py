@@ -55,7 +55,7 @@ def _remedy(question: Question) -> str:
     return "ask for fewer neighbours" if question.radius is None else "use a smaller radius"
 
 
-def _plan(index: Index, question: Question, budget: Budget) -> tuple[Search, float]:
+def plan_search(index: Index, question: Question, budget: Budget) -> tuple[Search, float]:
     """Settle the effort for a question, and give the mean number of neighbours with it.
 
     A radius, and more neighbours than were fitted for, are first tried on a sample.
@@ -80,7 +80,7 @@ def _plan(index: Index, question: Question, budget: Budget) -> tuple[Search, flo
     return search, mean
 
 
-def _batch_height(search: Search, n: int | None, extra: int, room: int) -> int:
+def batch_height(search: Search, n: int | None, extra: int, room: int) -> int:
     """Give the tallest batch that fits in `room`, and keeps all threads busy to the end."""
     budget, each = search.budget, search.bytes_per_query + extra
     needed = budget.temporaries + search.fixed_bytes + each
@@ -118,7 +118,7 @@ def _answer_new(
 def for_new_rows(index: Index, question: Question, finish: Finish, matrix: Matrix) -> Batches:
     """Search for each batch of `matrix` as it is read. Nothing is written."""
     budget = current_budget(lazy=matrix.lazy, threaded=True)
-    search, mean = _plan(index, question, budget)
+    search, mean = plan_search(index, question, budget)
     if matrix.lazy:
         search = replace(search, index=index.for_workers())
     else:
@@ -127,7 +127,7 @@ def for_new_rows(index: Index, question: Question, finish: Finish, matrix: Matri
         )
     # Sparse queries of a dense index are made dense, and dense ones of a sparse index sparse.
     extra = finish.row_bytes + 16 * index.width * (matrix.sparse != index.metric.sparse)
-    height = _batch_height(search, matrix.n_rows, extra, (budget.task - budget.temporaries) // 2)
+    height = batch_height(search, matrix.n_rows, extra, (budget.task - budget.temporaries) // 2)
     return map_batches(
         matrix,
         budget,
@@ -166,9 +166,9 @@ def for_training_rows(index: Index, question: Question, finish: Finish) -> Batch
     The answers wait in scratch files of their own, which live as long as the result.
     """
     budget, n, lazy = index_budget(index), index.n_rows, index.table.lazy
-    search, mean = _plan(index, question, budget)
+    search, mean = plan_search(index, question, budget)
     room = budget.task - budget.temporaries
-    batches = ranges(even(n, _batch_height(search, n, 0, room * 3 // 4)))
+    batches = ranges(even(n, batch_height(search, n, 0, room * 3 // 4)))
     if lazy:
         remedy = f"Choose another place with dimred.scratch, or {_remedy(question)}."
         check_space(int(n * (8 + _STORED_EDGE_BYTES * mean)), remedy)

@@ -12,20 +12,37 @@ import dask_dimred
 from dask_dimred.engine.estimator import is_fitted_name
 from dask_dimred.engine.tables import Table
 from dask_dimred.errors import InputError
+from dask_dimred.manifold.atlas import Atlas
+from dask_dimred.manifold.neighbourhood import Neighbourhood
+from dask_dimred.manifold.projection import Projection
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.manifold.scaling import Axes
+from dask_dimred.numerics.manifold.similarity import Similarity
 from dask_dimred.numerics.search.metric import Metric
 
 # A record names a class only through these tables, so loading one runs nothing of its choice.
 CLASSES = (
+    "ClassicalMDS",
+    "Isomap",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
+    "KernelPCA",
+    "LocallyLinearEmbedding",
     "NearestNeighbors",
     "PCA",
     "StandardScaler",
     "TruncatedSVD",
 )
-_PARTS = {"index": Index, "metric": Metric}
+_PARTS = {
+    "atlas": Atlas,
+    "axes": Axes,
+    "index": Index,
+    "metric": Metric,
+    "neighbourhood": Neighbourhood,
+    "projection": Projection,
+    "similarity": Similarity,
+}
 
 
 class UnfittedError(InputError, NotFittedError):

@@ -1,4 +1,4 @@
-"""Saving an index or its targets from their files, and copying them back, segment by segment."""
+"""Saving a table from its files, and copying it back, segment by segment."""
 
 import zlib
 from collections.abc import Callable, Mapping
@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 
 from dask_dimred.engine import settings
-from dask_dimred.engine.grid import ranges, regular
+from dask_dimred.engine.grid import ranges
 from dask_dimred.engine.scratch import Files, check_space, new_files, places_of
 from dask_dimred.engine.stored import witness_of
 from dask_dimred.engine.tables import Layout, Table, write_segment
@@ -33,22 +33,8 @@ def _segments(layouts: Mapping[str, Layout]) -> list[tuple[str, int, slice]]:
     ]
 
 
-def _read(table: Table, name: str, rows: slice) -> Array:
-    return table.read(name, rows.start, rows.stop)
-
-
 def _checksum_of(table: Table, name: str, _: int, rows: slice) -> int:
-    return checksum(_read(table, name, rows))
-
-
-def _as_array(table: Table, name: str) -> Any:
-    layout = table.layouts[name]
-    if not table.lazy or not layout.shape[0]:
-        return table.read(name)
-    most = min(_CHUNK_BYTES, settings.block_size()) // layout.row_bytes
-    heights = regular(layout.shape[0], max(1, most))
-    tasks = for_each("read-index", partial(_read, table, name), list(zip(ranges(heights))))
-    return tasks.as_array(heights, np.empty((0, *layout.tail), layout.dtype))
+    return checksum(table.read(name, rows.start, rows.stop))
 
 
 def add_table(output: Publication, prefix: str, table: Table) -> dict[str, Any]:
@@ -61,7 +47,8 @@ def add_table(output: Publication, prefix: str, table: Table) -> dict[str, Any]:
         own = [crc for (of, *_), crc in zip(segments, sums, strict=True) if of == name]
         dimensions = [f"{prefix}{name}_axis{axis}" for axis in range(len(layout.shape))]
         attributes = {"edges": layout.edges.tolist(), "crc32": own}
-        output.add(prefix + name, _as_array(table, name), dimensions, attributes)
+        values = table.as_array(name, min(_CHUNK_BYTES, settings.block_size()))
+        output.add(prefix + name, values, dimensions, attributes)
     return {"arrays": {name: prefix + name for name in table.layouts}, "lazy": table.lazy}
 
 

@@ -1,0 +1,117 @@
+"""Joining the parts of a graph by their shortest links, in Borůvka's rounds."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse import csgraph
+
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.tables import Table
+from dask_dimred.engine.tasks import for_each
+from dask_dimred.manifold.lists import Parts
+from dask_dimred.manifold.neighbourhood import room_for_lookups, rows_at
+from dask_dimred.neighbors.index import Index
+from dask_dimred.numerics.blocks import Array, spans
+from dask_dimred.numerics.search.pairs import packed
+from dask_dimred.numerics.search.scan import Nearest, Scanner
+
+# The rows that are compared with all others in a round. Larger parts send a sample.
+_PROBES = 4000
+
+
+class Links(NamedTuple):
+    sources: Array
+    targets: Array
+    lengths: Array
+
+
+NO_LINKS = Links(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+
+
+def _probes(table: Table, groups: Array, strides: Array) -> Array:
+    """Give every `strides[g]`-th position of each group g; none where that is 0."""
+    seen, found = np.zeros(strides.size, np.int64), []
+    for rows in spans(table.layouts["parts"].shape[0], 2**18):
+        own = groups[table.read("parts", rows.start, rows.stop)]
+        at = np.flatnonzero(strides[own])
+        at = at[np.argsort(own[at], kind="stable")]
+        own = own[at]
+        ranks = seen[own] + np.arange(own.size) - np.searchsorted(own, own)
+        found.append(at[ranks % strides[own] == 0] + rows.start)
+        seen += np.bincount(own, minlength=strides.size)
+    return np.concatenate(found)
+
+
+@dataclass(frozen=True)
+class _Round:
+    """The parts, merged so far into `groups`."""
+
+    index: Index
+    table: Table
+    groups: Array
+    budget: Budget
+
+    def _scan(self, inside: bool, positions: Array, own: Array) -> tuple[Array, Array]:
+        index, tile = self.index, self.budget.tile
+        rows, places = rows_at(index, positions)
+        found = Nearest(positions.size, 1)
+        scanner = Scanner(index.metric, packed(rows[places]), found, tile)
+        for span in spans(index.n_rows, max(1, tile // (4 * index.row_bytes))):
+            rows = index.table.read_rows("rows", index.width, span.start, span.stop)
+            groups = self.groups[self.table.read("parts", span.start, span.stop)]
+            present = np.isin(own, groups)
+            if not (inside or present.all()):
+                scanner.scan(np.flatnonzero(~present), rows, np.arange(span.start, span.stop))
+            for group in np.unique(own[present]):
+                if (at := np.flatnonzero((groups == group) == inside)).size:
+                    scanner.scan(np.flatnonzero(own == group), rows[at], at + span.start)
+        return found.ids[:, 0], index.metric.reported(found.limits[:, 0])
+
+    def nearest(self, positions: Array, own: Array, *, inside: bool) -> tuple[Array, Array]:
+        """For each position, find the nearest row inside or outside its group in `own`."""
+        budget = self.budget
+        fitting = max(1, room_for_lookups(budget) // (3 * self.index.row_bytes + 64))
+        size = min(fitting, max(256, math.ceil(positions.size / budget.threads)))
+        work = [(positions[some], own[some]) for some in spans(positions.size, size)]
+        tasks = for_each("join-parts", partial(self._scan, inside), work)
+        found, lengths = zip(*tasks.run(lazy=self.table.lazy), strict=True)
+        return np.concatenate(found), np.concatenate(lengths)
+
+    def links(self, sizes: Array) -> Links:
+        """Find the shortest link out of every group but the largest."""
+        others = np.arange(sizes.size) != sizes.argmax()
+        most = _PROBES if sizes[others].sum() <= _PROBES else max(1, _PROBES // others.sum())
+        strides = -(-sizes // most) * others
+        task = for_each("pick-probes", _probes, [(self.table, self.groups, strides)])
+        (probes,) = task.run(lazy=self.table.lazy)
+        own = self.groups[self.table.take("parts", probes)]
+        targets, lengths = self.nearest(probes, own, inside=False)
+        order = np.lexsort((lengths, own))
+        best = order[np.unique(own[order], return_index=True)[1]]
+        links, own = Links(probes[best], targets[best], lengths[best]), own[best]
+        # The link from a sample is shortened by going back and forth between its two sides.
+        sampled = np.flatnonzero(strides[own] > 1)
+        for _ in range(2 if sampled.size else 0):
+            sources = self.nearest(links.targets[sampled], own[sampled], inside=True)[0]
+            found = sources, *self.nearest(sources, own[sampled], inside=False)
+            for column, values in zip(links, found, strict=True):
+                column[sampled] = values
+        return links
+
+
+def shortest_links(index: Index, parts: Parts, budget: Budget) -> Links:
+    """Give links that connect all parts, as a minimum spanning tree of them would."""
+    groups, count, found = np.arange(parts.count, dtype=np.int32), parts.count, [NO_LINKS]
+    while count > 1:
+        sizes = np.bincount(groups, parts.sizes).astype(np.int64)
+        links = _Round(index, parts.table, groups, budget).links(sizes)
+        ends = tuple(groups[parts.table.take("parts", end)] for end in links[:2])
+        joined = sp.coo_array((np.ones(links.lengths.size), ends), (count, count))
+        count, merged = csgraph.connected_components(joined, directed=False)
+        groups = merged[groups]
+        found.append(links)
+    return Links(*map(np.concatenate, zip(*found, strict=True)))

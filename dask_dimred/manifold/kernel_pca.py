@@ -1,0 +1,211 @@
+"""Kernel PCA by Nyström's method."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.parameters import check_choice, check_count
+from dask_dimred.engine.stages import Plan, Stage
+from dask_dimred.errors import InputError, warn
+from dask_dimred.manifold import projection
+from dask_dimred.manifold.base import LandmarkEstimator, recorded, report_null_components
+from dask_dimred.manifold.landmarks import CHOSEN, Landmarks, landmark_stages
+from dask_dimred.manifold.projection import AXES, SCALED, Projection, Scaled
+from dask_dimred.numerics.manifold.scaling import double_centred
+from dask_dimred.numerics.manifold.similarity import (
+    KERNELS,
+    Comparer,
+    Similarity,
+    distances,
+    for_blocks,
+)
+from dask_dimred.numerics.search.metric import resolve_metric
+
+_USUAL_LANDMARKS = 1000
+_ROWS_FOR_GAMMA = 300
+_POOR_CAPTURE = 0.25
+# A kernel function that rounds to float32 leaves negative eigenvalues of a smaller share.
+_INDEFINITE = 1e-5
+
+
+def _check_number(name: str, value: Any, expected: str, above: float = -math.inf) -> None:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and above < value < math.inf):
+        raise InputError(f"{name} is {value!r}. It must be {expected}.")
+
+
+def _median_gamma(landmarks: Landmarks) -> float:
+    """Give the inverse of the median distance between rows that differ, squared if Euclidean."""
+    rows = landmarks.trial[:: math.ceil(landmarks.trial.shape[0] / _ROWS_FOR_GAMMA)]
+    apart = distances(landmarks.metric, rows, rows)
+    if not apart.any():
+        raise InputError("Too few rows of X differ for gamma='median'. Give gamma as a number.")
+    power = 2 if landmarks.metric.name == "euclidean" else 1
+    return float(np.median(apart[apart > 0]) ** -power)
+
+
+def _captured_share(scaled: Scaled) -> float:
+    """Give the share of the trial rows' variance in feature space that the landmarks span."""
+    trial = scaled.landmarks.trial
+    total = np.trace(double_centred(Comparer(scaled.similarity, trial)(trial)))
+    captured = trial.shape[0] * (scaled.values(trial) @ scaled.basis.whitening).var(axis=0).sum()
+    return float(min(1, captured / total)) if total > 0 else 1.0
+
+
+class KernelPCA(LandmarkEstimator):
+    """PCA in the feature space of a kernel, through landmarks, centred over all rows.
+
+    With m landmarks, a fit takes two passes and time in proportion to
+    `n_samples * m * (n_features + m)`. If every row is a landmark it takes one pass, and is exact.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        By default all that the landmarks span, which may be nearly as many as they are.
+    kernel : {"linear", "rbf", "poly", "sigmoid", "cosine", "laplacian"} or callable
+        As in scikit-learn, and "linear" by default. A callable takes two blocks of rows and gives
+        a matrix, or, far more slowly, takes two rows and gives a number. It cannot be saved.
+    gamma : float or "median", optional
+        By default `1 / n_features`. "median" takes the inverse of the median squared distance
+        between sampled rows, or for "laplacian" that of the median Manhattan distance.
+    degree : float, default=3
+    coef0 : float, default=1
+    n_landmarks : int, optional
+        By default every row up to 2,000, and beyond that 1,000, or as many as the memory holds.
+    landmarks : {"uniform", "kmeans", "farthest"}, default="uniform"
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    eigenvalues_ : ndarray of shape (n_components,)
+        Of the centred kernel over all rows: each component's sum of squares.
+    captured_share_ : float
+        The share of the variance in feature space that the landmarks span, on 1,000 rows.
+    negative_share_ : float
+        The share of negative eigenvalues, by size, in the landmarks' kernel. They are dropped.
+    gamma_ : float
+    landmark_indices_ : ndarray of shape (n_landmarks_,)
+    n_landmarks_, n_samples_fit_, n_features_in_, n_passes_, seed_ : int
+    empty_features_ : ndarray of int
+        The columns that are NaN in every row, and were left out.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from dask_dimred import KernelPCA
+    >>> X = da.random.default_rng(0).normal(size=(5000, 4), chunks=(1000, 4))
+    >>> model = KernelPCA(3, kernel="rbf", gamma="median", n_landmarks=200, random_state=0)
+    >>> model.fit_transform(X).shape
+    (5000, 3)
+    >>> model.captured_share_ > 0.99
+    True
+    """
+
+    projection_: Projection
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        kernel: str | Callable[..., Any] = "linear",
+        gamma: float | str | None = None,
+        degree: float = 3,
+        coef0: float = 1,
+        n_landmarks: int | None = None,
+        landmarks: str = "uniform",
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.n_landmarks = n_landmarks
+        self.landmarks = landmarks
+        self.random_state = random_state
+
+    def _check(self, matrix: Matrix) -> None:
+        if self.n_components is not None:
+            check_count("n_components", self.n_components)
+        if not callable(self.kernel):
+            check_choice("kernel", self.kernel, list(KERNELS))
+        if self.gamma is not None and self.gamma != "median":
+            _check_number("gamma", self.gamma, "a number above 0, 'median' or None", above=0)
+        _check_number("degree", self.degree, "a number above 0", above=0)
+        _check_number("coef0", self.coef0, "a finite number")
+        super()._check(matrix)
+
+    def _scale(self, landmarks: Landmarks) -> Scaled:
+        kernel, rows = self.kernel, landmarks.rows
+        gamma = _median_gamma(landmarks) if self.gamma == "median" else self.gamma
+        similarity = Similarity(
+            for_blocks(kernel, rows) if callable(kernel) else kernel,
+            landmarks.metric,
+            float(gamma or 1 / rows.shape[1]),
+            float(self.degree),
+            float(self.coef0),
+        )
+        scaled = Scaled.of(landmarks, similarity, self.n_components)
+        values = scaled.basis.kernel
+        if callable(kernel) and np.abs(values - values.T).max() > 1e-5 * np.abs(values).max():
+            raise InputError("The kernel is not symmetric. It must give k(a, b) = k(b, a).")
+        return scaled
+
+    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        choice = self._choice(
+            matrix, _USUAL_LANDMARKS, lambda m: projection.fits(matrix, budget, m)
+        )
+        name = "euclidean" if callable(self.kernel) else KERNELS[self.kernel]
+        metric = resolve_metric(name, 2, matrix.dtype, matrix.n_features, sparse=matrix.sparse)
+        stages = [
+            *landmark_stages(matrix, budget, metric, choice),
+            Stage(SCALED, lambda done: self._scale(done[CHOSEN])),
+            *projection.axis_stages(matrix, budget, choice, self.n_components),
+        ]
+        return Plan(stages, recorded(choice))
+
+    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        scaled, (fitted, axes) = results[SCALED], results[AXES]
+        captured, negative = _captured_share(scaled), scaled.basis.negative_share
+        report_null_components(axes.eigenvalues)
+        if negative > _INDEFINITE:
+            warn(
+                f"The kernel is indefinite: negative eigenvalues make up {100 * negative:.3g}% of "
+                "its spectrum, and were dropped. If that share is large, use a smaller gamma, or "
+                "a kernel such as 'rbf'."
+            )
+        if captured < _POOR_CAPTURE:
+            warn(
+                f"The landmarks capture only {captured:.1%} of the kernel, so the components may "
+                "be far from the exact ones. Use more landmarks, or a smaller gamma, as "
+                "gamma='median' gives."
+            )
+        return {
+            "projection_": fitted,
+            "eigenvalues_": axes.eigenvalues,
+            "captured_share_": captured,
+            "negative_share_": negative,
+            "gamma_": scaled.similarity.gamma,
+            "landmark_indices_": scaled.landmarks.numbers,
+            "empty_features_": scaled.landmarks.metric.left_out,
+        }
+
+    def transform(self, X: Any) -> Any:
+        """Place rows on the components, in one pass.
+
+        Parameters
+        ----------
+        X : array of shape (n_rows, n_features)
+
+        Returns
+        -------
+        array of shape (n_rows, n_components)
+            Lazy if X is.
+        """
+        matrix = self._new_rows(X)
+        return projection.transform(self.projection_, matrix)

@@ -1,0 +1,154 @@
+"""Choosing the landmarks of all four methods, in one pass that also screens the rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.copying import oriented
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.passes import count_rows
+from dask_dimred.engine.sampling import Sample, sample_indices, take_rows
+from dask_dimred.engine.stages import Stage
+from dask_dimred.errors import InputError, warn
+from dask_dimred.numerics.blocks import Array, Block, dense
+from dask_dimred.numerics.manifold.similarity import distances
+from dask_dimred.numerics.search import kmeans
+from dask_dimred.numerics.search.metric import Metric
+from dask_dimred.numerics.search.scan import nearest
+from dask_dimred.numerics.search.sketch import learn_basis, sketch
+
+STRATEGIES = ("uniform", "kmeans", "farthest")
+CHOSEN = "choose-landmarks"
+SAMPLED = "sample-landmarks"
+FEWER = "use fewer landmarks (n_landmarks)"
+# Up to here every row is a landmark by default, which is the exact method.
+EXACT_ROWS = 2000
+
+_TRIAL_ROWS = 1000
+_POOL_PER_LANDMARK, _POOL_ROWS, _POOL_VALUES = 5, 20_000, 2**22
+_LEAST_LANDMARKS = 50
+_MANY_REPEATS = 0.1
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How many landmarks to choose among `n_rows`, and how."""
+
+    strategy: str
+    count: int
+    n_rows: int
+    seed: int
+
+    @property
+    def all_rows(self) -> bool:
+        return self.count == self.n_rows
+
+    @property
+    def drawn(self) -> bool:
+        """Whether the landmarks are known without a look at the rows."""
+        return self.strategy == "uniform" or self.all_rows
+
+    def pool(self, width: int) -> Array:
+        """Give the numbers of the rows among which the landmarks are chosen."""
+        size = max(_POOL_PER_LANDMARK * self.count, min(_POOL_ROWS, _POOL_VALUES // width))
+        return sample_indices(self.n_rows, self.count if self.drawn else size, [self.seed, 10])
+
+    @property
+    def trial(self) -> Array:
+        """The numbers of the rows on which the result's quality is measured."""
+        return sample_indices(self.n_rows, _TRIAL_ROWS, [self.seed, 11])
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """The landmarks' ascending row numbers, and the prepared rows of them and of the trial."""
+
+    metric: Metric
+    numbers: Array
+    rows: Block
+    trial: Block
+
+
+def default_count(n: int, usual: int, k: int, fits: Callable[[int], bool]) -> int:
+    """Give every row of small data and else about the `usual` number, or as many as fit."""
+    if n <= EXACT_ROWS and fits(n):
+        return n
+    count, least = min(n, max(usual, 4 * k)), max(_LEAST_LANDMARKS, 2 * k)
+    while count > least and not fits(count):
+        count = max(least, count * 4 // 5)
+    return count
+
+
+def farthest(size: int, count: int, distances_from: Callable[[int], Array]) -> Array:
+    """Pick among `size` rows, each time that farthest from all picked so far."""
+    gaps, picked = np.full(size, np.inf), [int(distances_from(0).argmax())]
+    while len(picked) < count:
+        gaps = np.minimum(gaps, distances_from(picked[-1]))
+        gaps[picked[-1]] = -1
+        picked.append(int(gaps.argmax()))
+    return np.sort(picked)
+
+
+def _nearest_to_centres(pool: Block, metric: Metric, choice: Choice, tile: int) -> Array:
+    rng = np.random.default_rng([choice.seed, 12])
+    points = sketch(pool, learn_basis(pool, rng) if metric.sparse else None)
+    centres = kmeans.train(points, choice.count, rng, tile)
+    picked = np.unique(nearest(centres, points, 1, tile).ids)
+    others = np.setdiff1d(np.arange(len(points)), picked)
+    return np.union1d(picked, rng.choice(others, choice.count - picked.size, replace=False))
+
+
+def _check_variety(rows: Block, n_rows: int) -> None:
+    if (dense(rows.max(axis=0)) == dense(rows.min(axis=0))).all():
+        which = "rows" if rows.shape[0] == n_rows else f"{rows.shape[0]:,} rows sampled"
+        raise InputError(
+            f"All {which} of X are equal, so there is nothing to embed. Check the selection that "
+            "made X, and drop repeated rows."
+        )
+
+
+def _report_repeats(rows: Block, choice: Choice) -> None:
+    if choice.all_rows:
+        return
+    distinct = len({hash(dense(rows[at : at + 1]).tobytes()) for at in range(choice.count)})
+    if distinct < (1 - _MANY_REPEATS) * choice.count:
+        warn(
+            f"Only {distinct:,} of the {choice.count:,} landmarks differ, because rows of X "
+            "repeat. Drop the repeats, or use landmarks='farthest'."
+        )
+
+
+def _choose(sample: Sample, metric: Metric, choice: Choice, pooled: Array, tile: int) -> Landmarks:
+    _check_variety(sample.rows, choice.n_rows)
+    metric = metric.fitted(sample.rows, sample.numbers, sample.left_out)
+    rows = metric.prepare(sample.rows, sample.numbers)
+    pool, trial = (rows[np.searchsorted(sample.numbers, ids)] for ids in (pooled, choice.trial))
+    if choice.drawn:
+        picked = np.arange(choice.count)
+    elif choice.strategy == "kmeans":
+        picked = _nearest_to_centres(pool, metric, choice, tile)
+    else:
+        picked = farthest(
+            pooled.size, choice.count, lambda at: distances(metric, pool[at : at + 1], pool)[0]
+        )
+    _report_repeats(pool[picked], choice)
+    return Landmarks(metric, pooled[picked], pool[picked], trial)
+
+
+def landmark_stages(
+    matrix: Matrix, budget: Budget, metric: Metric, choice: Choice, also: Array | None = None
+) -> list[Stage]:
+    """Declare the stages. `CHOSEN` gives the landmarks, and `SAMPLED` has the rows `also` too."""
+    count_rows(matrix)
+    pooled, grid = choice.pool(matrix.n_features), oriented(matrix, budget, "rows")
+    wanted = np.union1d(np.union1d(pooled, choice.trial), pooled if also is None else also)
+    take = replace(take_rows(grid, wanted), name=SAMPLED)
+    choose = Stage(
+        CHOSEN,
+        lambda done: _choose(done[SAMPLED], metric, choice, pooled, budget.tile),
+        client_memory=0 if matrix.sparse else 24 * wanted.size * matrix.n_features,
+        remedy=FEWER,
+    )
+    return [*grid.stages, take, choose]

@@ -1,0 +1,295 @@
+"""Locally linear embedding."""
+
+import logging
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine.budget import Budget, current_budget
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.parameters import check_choice
+from dask_dimred.engine.passes import count_rows
+from dask_dimred.engine.stages import Plan, Stage
+from dask_dimred.engine.tables import Table
+from dask_dimred.errors import BudgetError, InputError, warn
+from dask_dimred.manifold import embedding, exact_solver, landmark_solver, lists
+from dask_dimred.manifold.base import recorded
+from dask_dimred.manifold.exact_solver import Refusal, Solution
+from dask_dimred.manifold.graph_estimator import GraphEstimator
+from dask_dimred.manifold.landmarks import CHOSEN, FEWER
+from dask_dimred.manifold.neighbourhood import SETTLED, Neighbourhood, place_new, search_stages
+from dask_dimred.manifold.weights import Constraints, Problem, find_constraints, new_scores
+from dask_dimred.neighbors.choice import USUAL_ENTRIES
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.manifold.local import METHODS
+
+logger = logging.getLogger(__name__)
+
+_WEIGHED, _SOLVED = "local-weights", "solve"
+_USUAL_LANDMARKS = 3000
+_LEAST_REG = 1e-12
+# A coefficient while a batch's are gathered and written, and once it is stored.
+_BYTES_IN_A_TASK, _BYTES_STORED = 48, 14
+_LARGE_ERROR = 1e-8
+# A component that lives on a smaller share of the rows describes a flaw of the graph.
+_LOCALISED = 0.005
+
+
+@dataclass(frozen=True)
+class _Weighed:
+    found: lists.Lists
+    parts: lists.Parts
+    constraints: Constraints
+
+
+@dataclass(frozen=True)
+class _Solved:
+    solution: Solution
+    embedding: Table
+    rows_involved: Array
+
+
+def _weigh(matrix: Matrix, budget: Budget, problem: Problem, done: Mapping[str, Any]) -> _Weighed:
+    near, files = done[SETTLED].neighbourhood, lists.working_files(matrix)
+    extra = _BYTES_IN_A_TASK * problem.entries_per_row
+    found = lists.find_lists(near, budget, files, done[CHOSEN].numbers, np.float64, extra)
+    parts = lists.find_parts(found)
+    return _Weighed(found, parts, find_constraints(near.index, found, parts, problem, budget))
+
+
+def _refuse(refusal: Refusal) -> BudgetError:
+    return BudgetError(
+        f"eigen_solver='exact' cannot run: {refusal.reason}. Allow more memory or fewer threads, "
+        "or use eigen_solver='landmark'."
+    )
+
+
+class LocallyLinearEmbedding(GraphEstimator):
+    """An embedding in which each row is the same mixture of its neighbours as in the data.
+
+    A fit takes three passes and a neighbour search. The exact solver then factorises a sparse
+    matrix in one task, which is quick for data of few dimensions. The landmark solver is
+    distributed, and linear in the rows.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+    n_components : int, default=2
+    reg : float, default=1e-3
+        Regularises each local problem, in proportion to its size.
+    method : {"standard", "modified", "ltsa"}, default="standard"
+        As in scikit-learn. "modified" needs more neighbours than components, and "ltsa" two more.
+    eigen_solver : {"auto", "exact", "landmark"}, default="auto"
+        "auto" is exact if the factors, which are counted first, fit in a task and are quick.
+    n_landmarks : int, optional
+        For the landmark solver. By default 3,000, or as many as the memory holds.
+    landmarks : {"uniform", "kmeans", "farthest"}, default="uniform"
+    neighbors_algorithm : {"auto", "brute", "partition", "nndescent"}, default="auto"
+    target_recall : float, default=0.99
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n_samples, n_components)
+        Each column has mean 0 and length 1.
+    reconstruction_error_ : float
+        The objective over all rows, under either solver: the sum of `eigenvalues_`.
+    eigenvalues_ : ndarray of shape (n_components,)
+    eigen_solver_ : {"exact", "landmark"}
+    recall_ : float
+        The measured share of true neighbours that the search finds.
+    landmark_indices_ : ndarray of shape (n_landmarks_,)
+        Empty after the exact solver.
+    n_landmarks_, n_samples_fit_, n_features_in_, n_passes_, seed_ : int
+    empty_features_ : ndarray of int
+        The columns that are NaN in every row, and were left out.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from sklearn.datasets import make_swiss_roll
+    >>> from dask_dimred import LocallyLinearEmbedding
+    >>> X = da.from_array(make_swiss_roll(3000, random_state=0)[0], chunks=1000)
+    >>> model = LocallyLinearEmbedding(n_neighbors=12, method="modified", random_state=0)
+    >>> model.fit_transform(X).shape
+    (3000, 2)
+    >>> model.eigen_solver_
+    'exact'
+    """
+
+    neighbourhood_: Neighbourhood
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 5,
+        n_components: int = 2,
+        reg: float = 1e-3,
+        method: str = "standard",
+        eigen_solver: str = "auto",
+        n_landmarks: int | None = None,
+        landmarks: str = "uniform",
+        neighbors_algorithm: str = "auto",
+        target_recall: float = 0.99,
+        random_state: Any = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.n_components = n_components
+        self.reg = reg
+        self.method = method
+        self.eigen_solver = eigen_solver
+        self.n_landmarks = n_landmarks
+        self.landmarks = landmarks
+        self.neighbors_algorithm = neighbors_algorithm
+        self.target_recall = target_recall
+        self.random_state = random_state
+
+    def _check(self, matrix: Matrix) -> None:
+        check_choice("method", self.method, METHODS)
+        check_choice("eigen_solver", self.eigen_solver, ("auto", "exact", "landmark"))
+        if not isinstance(self.reg, numbers.Real) or not _LEAST_REG <= float(self.reg) < np.inf:
+            raise InputError(f"reg is {self.reg!r}. It must be a finite number from {_LEAST_REG}.")
+        super()._check(matrix)
+        k, n = self.n_components, matrix.n_rows
+        if k > matrix.n_features:
+            raise InputError(
+                f"n_components is {k:,}, but X has {matrix.n_features:,} feature(s). Ask for fewer."
+            )
+        least = {"standard": 1, "modified": k + 1, "ltsa": k + 2}[self.method]
+        if self.n_neighbors < least:
+            raise InputError(
+                f"n_neighbors is {self.n_neighbors}, and method={self.method!r} needs at least "
+                f"{least} for {k} component(s). Use more neighbours."
+            )
+        if n is not None and not k < n <= lists.MOST_ROWS:
+            raise InputError(
+                f"X has {n:,} sample(s). LLE needs more than n_components, and takes at most "
+                f"{lists.MOST_ROWS:,}. Fit on another selection of rows."
+            )
+
+    def _solve(
+        self, matrix: Matrix, budget: Budget, problem: Problem, seed: int, done: Mapping[str, Any]
+    ) -> _Solved:
+        weighed, index = done[_WEIGHED], done[SETTLED].neighbourhood.index
+        found, constraints, auto = weighed.found, weighed.constraints, self.eigen_solver == "auto"
+        solution: Solution | Refusal = Refusal("the landmark solver was asked for")
+        if self.eigen_solver != "landmark":
+            solution = exact_solver.solve_exactly(constraints, problem, budget, seed, if_quick=auto)
+        if isinstance(solution, Refusal):
+            if self.eigen_solver == "exact":
+                raise _refuse(solution)
+            logger.info("Solving on landmarks, and not exactly: %s", solution.reason)
+            solution = landmark_solver.solve_on_landmarks(
+                index, found, constraints, done[CHOSEN].numbers, problem, budget
+            )
+        files = found.table.files, matrix.kept
+        table, (squares, fourths) = embedding.from_positions(
+            index, solution.scores_of, found.batches, problem.n_components, budget, files
+        )
+        return _Solved(solution, table, squares**2 / fourths)
+
+    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        n = count_rows(matrix)
+        self._check(matrix)
+        wanted, exact = self._wanted(matrix), self.eigen_solver == "exact"
+        problem = Problem(self.method, wanted.question.k, int(self.n_components), float(self.reg))
+        if exact and (needed := exact_solver.needed_bytes(n, problem)) > budget.task:
+            raise _refuse(exact_solver.too_large(needed, budget))
+        row_bytes = wanted.metric.row_bytes(matrix.n_features, USUAL_ENTRIES)
+
+        def fits(m: int) -> bool:
+            in_task = landmark_solver.task_bytes(m, row_bytes, budget)
+            return in_task <= budget.task and landmark_solver.client_bytes(m) <= budget.client
+
+        choice = self._choice(matrix, _USUAL_LANDMARKS, fits)
+        m = 0 if exact else choice.count
+        files = n * (
+            _BYTES_STORED * problem.entries_per_row + 24 * (problem.k + problem.n_components)
+        )
+        weigh = Stage(
+            _WEIGHED,
+            partial(_weigh, matrix, budget, problem),
+            task_memory=budget.temporaries + lists.PARTS_BYTES_PER_ROW * n,
+            client_memory=files * (not matrix.lazy),
+            scratch=files * matrix.lazy,
+            remedy="fit on fewer rows, and transform the others",
+        )
+        solve = Stage(
+            _SOLVED,
+            partial(self._solve, matrix, budget, problem, choice.seed),
+            task_memory=landmark_solver.task_bytes(m, row_bytes, budget),
+            client_memory=landmark_solver.client_bytes(m),
+            remedy=FEWER,
+        )
+        return Plan(
+            [*search_stages(matrix, budget, wanted, choice), weigh, solve], recorded(choice)
+        )
+
+    def _report(self, parts: lists.Parts, solved: _Solved, n: int) -> None:
+        solution, few = solved.solution, solved.rows_involved < _LOCALISED * n
+        if parts.count > 1:
+            warn(
+                f"{parts}. Up to {parts.count - 1:,} component(s) only tell the parts apart. Use a "
+                "larger n_neighbors, or embed each part alone."
+            )
+        elif solution.closed_groups > 1:
+            warn(
+                f"{solution.closed_groups:,} groups of rows have all their neighbours among "
+                f"themselves, so up to {solution.closed_groups - 1:,} component(s) only tell those "
+                "apart. Use a larger n_neighbors, and drop repeated rows."
+            )
+        elif few.any():
+            warn(
+                f"The component(s) {np.flatnonzero(few).tolist()} (counting from 0) vary on few "
+                f"rows, the narrowest on about {solved.rows_involved.min():,.0f} of {n:,}, so they "
+                "show outliers or tight groups. Use a larger n_neighbors or reg."
+            )
+        if solution.error > _LARGE_ERROR:
+            warn(
+                f"The factorisation is accurate only to {solution.error:.1g}, so the embedding may "
+                "be wrong. Use a larger reg, or eigen_solver='landmark'."
+            )
+
+    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        solved, settled = results[_SOLVED], results[SETTLED]
+        solution, index = solved.solution, settled.neighbourhood.index
+        self._report(results[_WEIGHED].parts, solved, index.n_rows)
+        used = results[CHOSEN].numbers[: 0 if solution.solver == "exact" else None]
+        return {
+            "neighbourhood_": settled.neighbourhood,
+            "embedding_table_": solved.embedding,
+            "eigenvalues_": solution.eigenvalues,
+            "reconstruction_error_": float(solution.eigenvalues.sum()),
+            "eigen_solver_": solution.solver,
+            "recall_": settled.effort.recall,
+            "landmark_indices_": used,
+            "n_landmarks_": used.size,
+            "empty_features_": index.metric.left_out,
+        }
+
+    def transform(self, X: Any) -> Any:
+        """Place each new row by the weights that rebuild it from training rows, in one pass.
+
+        As in scikit-learn, a training row lands near its place in `embedding_`, and not on it.
+
+        Parameters
+        ----------
+        X : array of shape (n_rows, n_features)
+
+        Returns
+        -------
+        array of shape (n_rows, n_components)
+            Lazy if X is.
+        """
+        matrix = self._new_rows(X)
+        near, table = self.neighbourhood_, self.embedding_table_
+        if matrix.lazy:
+            near, table = near.for_workers(), table.for_workers()
+        search = near.search(current_budget(lazy=matrix.lazy, threaded=True))
+        step = partial(new_scores, table, float(self.reg))
+        batches, none = place_new(search, step, self._n_features_out, matrix)
+        return batches.arrays([none])[0]

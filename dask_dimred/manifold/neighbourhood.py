@@ -1,0 +1,156 @@
+"""The neighbour search of Isomap and LLE, which names a row by its position in the index.
+
+Rows that are near each other have near positions, so their graph and tables are read in order.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine.batches import Batches, map_batches
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.sampling import Sample
+from dask_dimred.engine.stages import Stage
+from dask_dimred.errors import InputError
+from dask_dimred.manifold.landmarks import SAMPLED, Choice, landmark_stages
+from dask_dimred.neighbors.building import BUILT, Request, build_stages
+from dask_dimred.neighbors.choice import choose_algorithm
+from dask_dimred.neighbors.index import Effort, Index, Question
+from dask_dimred.neighbors.queries import batch_height, plan_search
+from dask_dimred.neighbors.recall import calibrate
+from dask_dimred.neighbors.search import Search
+from dask_dimred.numerics.blocks import Array, Block, result_dtype, spans
+from dask_dimred.numerics.search.metric import Metric
+
+SETTLED = "measure-recall"
+
+_K_FOR_A_RADIUS = 10
+
+
+class _Positioned(Index):
+    def read(self, start: int, stop: int) -> tuple[Block, Array]:
+        return self.table.read_rows("rows", self.width, start, stop), np.arange(start, stop)
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbourhood:
+    """An index with the effort that was settled for `k` neighbours, or for a `radius`."""
+
+    index: Index
+    k: int
+    radius: float | None
+    edges_per_row: int
+
+    def search(self, budget: Budget) -> Search:
+        index = _Positioned(
+            **{f.name: getattr(self.index, f.name) for f in fields(Index) if f.init}
+        )
+        return Search(
+            index, Question(self.k, self.radius), index.probes, budget, self.edges_per_row
+        )
+
+    def for_workers(self) -> "Neighbourhood":
+        return replace(self, index=self.index.for_workers())
+
+
+def rows_at(index: Index, positions: Array) -> tuple[Block, Array]:
+    """Give the distinct rows at some positions, and where each position's is among them."""
+    distinct, places = np.unique(positions, return_inverse=True)
+    rows = index.table.take_rows("rows", index.width, distinct, index.row_bytes)
+    return rows, places.reshape(positions.shape)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What an estimator asks of its search. `reused` is the index of one that is fitted."""
+
+    question: Question
+    metric: Metric
+    algorithm: str
+    target_recall: float
+    reused: Index | None
+
+
+@dataclass(frozen=True)
+class Settled:
+    neighbourhood: Neighbourhood
+    effort: Effort
+    mean_degree: float
+
+
+def _check_same_rows(index: Index, sample: Sample, numbers: Array) -> None:
+    known = index.table.read_rows("trial", index.width, 0, numbers.size)
+    same = np.array_equal(sample.left_out, index.metric.left_out)
+    if same:
+        given = index.metric.prepare(sample.rows[np.searchsorted(sample.numbers, numbers)], numbers)
+        same = not (given != known).sum()
+    if not same:
+        raise InputError(
+            "neighbors was fitted on other rows than those of X, or in another order. Fit it on "
+            "X, or leave it out."
+        )
+
+
+def _settle(wanted: Wanted, budget: Budget, done: Mapping[str, Any]) -> Settled:
+    index, question = wanted.reused or done[BUILT], wanted.question
+    if wanted.reused:
+        _check_same_rows(index, done[SAMPLED], index.table.read("trial_ids"))
+    search, mean = plan_search(replace(index, probes=0), question, budget)
+    effort = calibrate(index, question, budget, edges_per_row=search.edges_per_row)
+    found = Neighbourhood(replace(index, probes=effort.probes), *question, search.edges_per_row)
+    return Settled(found, effort, mean)
+
+
+def search_stages(matrix: Matrix, budget: Budget, wanted: Wanted, choice: Choice) -> list[Stage]:
+    """Declare the stages that choose the landmarks and make the search. `SETTLED` gives that."""
+    metric, target, n = wanted.metric, wanted.target_recall, choice.n_rows
+    also, building = None, []
+    if wanted.reused:
+        also = wanted.reused.table.read("trial_ids")
+    else:
+        algorithm = choose_algorithm(wanted.algorithm, n, matrix.n_features, metric, target)
+        k = wanted.question.k or _K_FOR_A_RADIUS
+        building = build_stages(matrix, budget, Request(algorithm, metric, k, target, choice.seed))
+    settle = Stage(SETTLED, partial(_settle, wanted, budget))
+    return [*landmark_stages(matrix, budget, metric, choice, also), *building, settle]
+
+
+def _place(
+    search: Search,
+    step: Callable[[Search, Block], Array],
+    none: Array,
+    height: int,
+    batch: Block,
+    numbers: range | None,
+) -> tuple[Array]:
+    prepare = search.index.metric.prepare
+    parts = [
+        step(search, prepare(batch[rows], numbers and numbers[rows])).astype(none.dtype)
+        for rows in spans(batch.shape[0], height)
+    ]
+    return (np.concatenate([none, *parts]),)
+
+
+def room_for_lookups(budget: Budget) -> int:
+    """Give the bytes that a task may spend on what it looks up about its rows' neighbours."""
+    return min(8 * budget.tile, (budget.task - budget.temporaries) // 4)
+
+
+def place_new(
+    search: Search, step: Callable[[Search, Block], Array], k: int, matrix: Matrix
+) -> tuple[Batches, Array]:
+    """Make the tasks that give k scores for prepared rows by `step`, and the scores of no rows."""
+    budget, none = search.budget, np.empty((0, k), result_dtype(matrix.dtype))
+    extra = 24 * k + 16 * search.index.width * (matrix.sparse != search.index.metric.sparse)
+    height = batch_height(search, matrix.n_rows, extra, (budget.task - budget.temporaries) // 3)
+    reserve = room_for_lookups(budget) + search.fixed_bytes
+    reserve += height * (search.bytes_per_query + extra)
+    work, left_out = partial(_place, search, step, none, height), search.index.metric.left_out
+    batches = map_batches(
+        matrix, budget, "place-rows", work, left_out, height=height, reserve=reserve
+    )
+    return batches, none

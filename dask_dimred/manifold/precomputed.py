@@ -1,0 +1,183 @@
+"""A distance matrix as input. Only the landmarks' rows of it are read, and checked."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.grid import ranges
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.scratch import Files, MemoryFiles, places_of
+from dask_dimred.engine.source import Source, describe
+from dask_dimred.engine.stages import Stage
+from dask_dimred.engine.stored import StoredMatrix
+from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
+from dask_dimred.engine.tasks import for_each
+from dask_dimred.engine.workers import check_cluster
+from dask_dimred.errors import InputError
+from dask_dimred.manifold.distances import Distances, as_kernel
+from dask_dimred.manifold.landmarks import Choice, farthest
+from dask_dimred.numerics.blocks import Array, result_dtype
+from dask_dimred.numerics.manifold.scaling import Axes
+
+READ = "read-distances"
+
+# Against the largest distance. Distances by a matrix product in float32 are off by about this.
+_ASYMMETRY, _DIAGONAL = 1e-5, 1e-3
+
+
+@dataclass(frozen=True)
+class LandmarkRows:
+    """The landmarks' distances: to all rows in a table, and to themselves and the trial rows."""
+
+    numbers: Array
+    distances: Distances
+    between: Array
+    from_trial: Array
+
+
+def check_dense(matrix: Matrix) -> None:
+    if matrix.sparse:
+        raise InputError(
+            "A sparse matrix of distances lacks most of them, and MDS needs all. Make it dense, "
+            "or give the features."
+        )
+
+
+def check_square(matrix: Matrix) -> None:
+    check_dense(matrix)
+    if matrix.n_rows not in (None, matrix.n_features):
+        raise InputError(
+            f"A precomputed distance matrix must be square, and X is {matrix.n_rows:,} x "
+            f"{matrix.n_features:,}. If its columns are features, choose another metric."
+        )
+
+
+def _in_chunks(matrix: Matrix) -> Any:
+    data = matrix.data
+    return data.to_dask(data.units[-1]) if isinstance(data, StoredMatrix) else data
+
+
+def _checked(values: Array, rows: Any, columns: Any) -> Array:
+    values = np.ma.filled(values.astype(result_dtype(values.dtype)), np.nan)
+    if (bad := ~np.isfinite(values) | (values < 0)).any():
+        i, j = np.argwhere(bad)[0]
+        value, row = values[i, j], "" if rows is None else f"row {rows[i]}, "
+        found = "NaN" if np.isnan(value) else "an infinity" if np.isinf(value) else f"{value:g}"
+        raise InputError(
+            f"The distance matrix has {found} at {row}column {columns[j]} (counting from 0). "
+            "Distances must be finite and not negative; convert similarities first."
+        )
+    return values
+
+
+def _check_between(between: Array, numbers: Array) -> None:
+    largest, skew = between.max(), np.abs(between - between.T)
+    if not largest:
+        raise InputError(
+            "All distances between the landmarks are 0, so their rows are equal and there is "
+            "nothing to embed. Check the matrix."
+        )
+    i, j = np.unravel_index(skew.argmax(), skew.shape)
+    if skew[i, j] > _ASYMMETRY * largest:
+        raise InputError(
+            f"The distance matrix is not symmetric: it has {between[i, j]:g} at row {numbers[i]}, "
+            f"column {numbers[j]}, and {between[j, i]:g} across the diagonal. Fill both triangles, "
+            "or average it with its transpose."
+        )
+    if between.diagonal().max() > _DIAGONAL * largest:
+        at = between.diagonal().argmax()
+        raise InputError(
+            f"The distance of row {numbers[at]} from itself is {between[at, at]:g}, and must be 0. "
+            "If the matrix holds similarities, convert them to distances."
+        )
+
+
+def _keep(
+    files: Files, wanted: Array, block: Array, rows: Array, first: int, at: tuple[int, int, slice]
+) -> tuple[dict[str, Layout], Array]:
+    """Store the landmarks' `rows` of a block as columns, and give the `wanted` entries."""
+    band, stripe, columns = at
+    values = _checked(block[rows - first], rows, range(columns.start, columns.stop)).T
+    own = wanted[slice(*np.searchsorted(wanted, [columns.start, columns.stop]))]
+    return write_segment(files, stripe, {f"band{band}": values}), values[own - columns.start]
+
+
+def _choose(array: Any, choice: Choice) -> Array:
+    pool = choice.pool(1)
+    if choice.drawn:
+        return pool
+
+    def distances_from(at: int) -> Array:
+        row = pool[at : at + 1]
+        return _checked(np.asanyarray(array[row][:, pool]), row, pool)[0]
+
+    return pool[farthest(pool.size, choice.count, distances_from)]
+
+
+def _read(matrix: Matrix, choice: Choice) -> LandmarkRows:
+    array, lazy = _in_chunks(matrix), matrix.lazy
+    files = matrix.scratch if lazy else MemoryFiles()
+    if lazy:
+        check_cluster(places_of(files))
+    numbers = _choose(array, choice)
+    wanted = np.union1d(numbers, choice.trial)
+    bands, stripes = map(ranges, array.chunks if lazy else zip(array.shape))
+    work = [
+        (TaskRef((array.name, i, j)) if lazy else array, own, band.start, (i, j, stripe))
+        for i, band in enumerate(bands)
+        if (own := numbers[slice(*np.searchsorted(numbers, [band.start, band.stop]))]).size
+        for j, stripe in enumerate(stripes)
+    ]
+    below = [array.dask] if lazy else []
+    results = for_each(READ, partial(_keep, files, wanted), work, *below).run(lazy=lazy)
+    matrix.passes += 1
+    layouts: dict[str, Layout] = {}
+    entries = []
+    for at in range(0, len(results), len(stripes)):
+        segments, parts = zip(*results[at : at + len(stripes)], strict=True)
+        layouts |= end_to_end(segments)
+        entries.append(np.vstack(parts))
+    known = np.hstack(entries).astype(np.float64)
+    between, from_trial = (known[np.searchsorted(wanted, ids)] for ids in (numbers, choice.trial))
+    _check_between(between.T, numbers)
+    return LandmarkRows(
+        numbers, Distances(Table(files, layouts), list(layouts)), between, from_trial
+    )
+
+
+def read_stage(matrix: Matrix, budget: Budget, choice: Choice) -> Stage:
+    """Declare the stage that chooses the landmarks, and gives their `LandmarkRows`."""
+    check_square(matrix)
+    table_bytes = choice.count * choice.n_rows * np.dtype(result_dtype(matrix.dtype)).itemsize
+    run = partial(_read, matrix, choice)
+    if not matrix.lazy:
+        return Stage(READ, lambda _: run(), (1, 1), client_memory=3 * table_bytes)
+    height, width = _in_chunks(matrix).chunksize
+    needed = width * (3 * height * matrix.dtype.itemsize + 24 * min(height, choice.count))
+    return Stage(READ, lambda _: run(), (1, 1), needed + budget.tile, scratch=table_bytes)
+
+
+def _place(axes: Axes, numbers: Array, block: Array) -> Array:
+    return axes.place(as_kernel(_checked(block, None, numbers))).astype(result_dtype(block.dtype))
+
+
+def transform(axes: Axes, numbers: Array, matrix: Matrix) -> Any:
+    """Place rows from their distances to the training rows. Only the landmarks' are read."""
+    check_dense(matrix)
+    columns, step = _in_chunks(matrix)[:, numbers], partial(_place, axes, numbers)
+    if not matrix.lazy:
+        return step(columns)
+    columns = columns.rechunk(
+        {1: -1} if matrix.n_rows is None else {0: "auto", 1: -1}, method="tasks"
+    )
+    meta, chunks = (
+        np.empty((0, 0), result_dtype(matrix.dtype)),
+        (columns.chunks[0], axes.offset.size),
+    )
+    scores = da.map_blocks(step, columns, chunks=chunks, meta=meta, token="place-rows")
+    return describe(scores, Source(inputs=matrix.source.inputs, samples=matrix.source.samples))

@@ -1,0 +1,174 @@
+"""Kernel PCA and MDS on rows of features: one pass for the axes, and one to place rows on them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dask_dimred.engine.batches import Batches, map_batches
+from dask_dimred.engine.budget import Budget, current_budget
+from dask_dimred.engine.copying import oriented
+from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.grid import Grid
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.passes import compute_groups
+from dask_dimred.engine.scratch import MemoryFiles
+from dask_dimred.engine.stages import Stage
+from dask_dimred.engine.tables import Table, row_arrays
+from dask_dimred.manifold.landmarks import FEWER, Choice, Landmarks
+from dask_dimred.neighbors.choice import USUAL_ENTRIES
+from dask_dimred.numerics.blocks import Array, Block, result_dtype, spans
+from dask_dimred.numerics.manifold.scaling import MATRICES_ALIVE, Axes, Basis, summary
+from dask_dimred.numerics.manifold.similarity import BYTES_PER_PAIR, Comparer, Similarity
+from dask_dimred.numerics.moments import Scatter
+
+SCALED = "scale-landmarks"
+AXES = "kernel-scatter"
+
+# Whitening magnifies rounding, so float32 serves only if no direction is weaker than this.
+_WEAKEST_IN_FLOAT32 = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """A kernel, and a table of its `landmarks` and, once they are known, `weights` and `offset`."""
+
+    similarity: Similarity
+    table: Table
+    count: int
+    width: int
+
+    @property
+    def axes(self) -> Axes:
+        return Axes(self.table.read("weights"), self.table.read("offset"), np.empty(0))
+
+    def tiles(self, block: Block, numbers: range | None, tile_bytes: int) -> Iterator[Array]:
+        """Yield the kernel values of a screened block, some rows at a time."""
+        landmarks = self.table.read_rows("landmarks", self.width, 0, self.count)
+        compare, metric = Comparer(self.similarity, landmarks), self.similarity.metric
+        stays_sparse = metric.sparse and sp.issparse(block)
+        row_bytes = max(BYTES_PER_PAIR * self.count // 2, 0 if stays_sparse else 8 * self.width)
+        height = max(1, tile_bytes // row_bytes) * (2 if self.similarity.single else 1)
+        for rows in spans(block.shape[0], height):
+            yield compare(metric.prepare(block[rows], numbers and numbers[rows]))
+
+    def for_tasks(self, matrix: Matrix) -> "Projection":
+        return replace(self, table=self.table.for_workers()) if matrix.lazy else self
+
+    def extended(self, arrays: dict[str, Array]) -> "Projection":
+        """Give a projection with more arrays, in new files."""
+        own = {name: self.table.read(name) for name in self.table.layouts}
+        return replace(self, table=Table(MemoryFiles(), {}).extended(own | arrays))
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """The landmarks under a kernel."""
+
+    landmarks: Landmarks
+    similarity: Similarity
+    basis: Basis
+
+    @classmethod
+    def of(cls, landmarks: Landmarks, similarity: Similarity, k: int | None) -> "Scaled":
+        kernel = Comparer(similarity, landmarks.rows)(landmarks.rows)
+        return cls(landmarks, similarity, Basis.of(kernel, k))
+
+    def values(self, rows: Block) -> Array:
+        return Comparer(self.similarity, self.landmarks.rows)(rows)
+
+
+def _landmark_bytes(matrix: Matrix, count: int) -> int:
+    """Give the size of the landmarks in a task: as stored, and ready for products."""
+    entries = min(matrix.n_features, 2 * USUAL_ENTRIES) if matrix.sparse else matrix.n_features
+    return 16 * count * entries
+
+
+def _scatter_bytes(matrix: Matrix, count: int) -> int:
+    return _landmark_bytes(matrix, count) + (PARTIALS_ALIVE + 2) * 8 * count**2
+
+
+def _client_bytes(matrix: Matrix, count: int) -> int:
+    return 2 * _landmark_bytes(matrix, count) + MATRICES_ALIVE * 8 * count**2
+
+
+def fits(matrix: Matrix, budget: Budget, count: int) -> bool:
+    """Tell whether so many landmarks leave a task half of its memory for the rows."""
+    in_task = _landmark_bytes if count == matrix.n_rows else _scatter_bytes
+    return (
+        2 * in_task(matrix, count) <= budget.task and _client_bytes(matrix, count) <= budget.client
+    )
+
+
+def _summarise(projection: Projection, tile_bytes: int, block: Block, rows: slice) -> Scatter:
+    onto = projection.table.read("onto") if "onto" in projection.table else None
+    tiles = projection.tiles(block, range(rows.start, rows.stop), tile_bytes)
+    return reduce(Scatter.merge, (summary(values, onto, tile_bytes) for values in tiles))
+
+
+def _find_axes(grid: Grid | None, scaled: Scaled, k: int | None) -> tuple[Projection, Axes]:
+    basis, rows, similarity = scaled.basis, scaled.landmarks.rows, scaled.similarity
+    table = Table(MemoryFiles(), {}).extended(row_arrays("landmarks", rows))
+    projection, of_all = Projection(similarity, table, *rows.shape), None
+    if grid and basis.rank:
+        if basis.weakest > _WEAKEST_IN_FLOAT32 and Comparer(similarity, rows).suits_float32:
+            single = result_dtype(grid.matrix.dtype) is np.float32
+            projection = replace(projection, similarity=replace(similarity, single=single))
+        onto = {} if basis.projection is None else {"onto": basis.projection}
+        shipped = projection.extended(onto).for_tasks(grid.matrix)
+        step = partial(_summarise, shipped, grid.budget.tile)
+        kernel = Kernel(AXES, step, Scatter.merge, 8 * len(basis.kernel) ** 2, position="rows")
+        (of_all,) = compute_groups(grid, kernel, [grid.cells], similarity.metric.left_out)
+    axes = basis.axes(k, of_all)
+    return projection.extended({"weights": axes.weights, "offset": axes.offset}), axes
+
+
+def axis_stages(matrix: Matrix, budget: Budget, choice: Choice, k: int | None) -> list[Stage]:
+    """Declare the stages after `SCALED`. That named `AXES` gives the projection and its axes."""
+    m = choice.count
+    reserve = (_landmark_bytes if choice.all_rows else _scatter_bytes)(matrix, m)
+    grid = None if choice.all_rows else oriented(matrix, budget, "rows", reserve)
+    stage = Stage(
+        AXES,
+        lambda done: _find_axes(grid, done[SCALED], k),
+        (1, 1) if grid else (0, 0),
+        grid.memory if grid else reserve + budget.temporaries,
+        _client_bytes(matrix, m),
+        remedy=FEWER,
+    )
+    return [*(grid.stages if grid else ()), stage]
+
+
+def _place(
+    projection: Projection, dtype: Any, tile_bytes: int, block: Block, numbers: range | None
+) -> tuple[Array]:
+    axes = projection.axes
+    tiles = projection.tiles(block, numbers, tile_bytes)
+    none = np.empty((0, axes.offset.size), dtype)
+    return (np.concatenate([none, *(axes.place(values).astype(dtype) for values in tiles)]),)
+
+
+def place(projection: Projection, matrix: Matrix) -> Batches:
+    """Give the tasks that place each row of `matrix`."""
+    budget = current_budget(lazy=matrix.lazy, threaded=True)
+    k, dtype = projection.axes.offset.size, result_dtype(matrix.dtype)
+    height = max(1, 2 * budget.tile // (8 * k))
+    if not matrix.lazy:
+        height = min(height, max(1024, -(-matrix.data.shape[0] // budget.threads)))
+    return map_batches(
+        matrix,
+        budget,
+        "place-rows",
+        partial(_place, projection.for_tasks(matrix), dtype, budget.tile),
+        projection.similarity.metric.left_out,
+        height=height,
+        reserve=_landmark_bytes(matrix, projection.count) + 16 * k * (projection.count + height),
+    )
+
+
+def transform(projection: Projection, matrix: Matrix) -> Any:
+    empty = np.empty((0, projection.axes.offset.size), result_dtype(matrix.dtype))
+    return place(projection, matrix).arrays([empty])[0]

@@ -1,0 +1,1 @@
+"""Numerics of the nonlinear methods: kernels, scaling, shortest paths and local weights."""

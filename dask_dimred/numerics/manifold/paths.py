@@ -1,0 +1,144 @@
+"""Compiled: the parts of a graph, and shortest paths in it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.search.pairs import compiled
+
+_UNSEEN, _SETTLED = -1, -2
+_CHILDREN = 4  # of a node in the heap
+
+
+class Adjacency(NamedTuple):
+    """Node i has the edges `starts[i]` to `starts[i + 1]`."""
+
+    starts: Array
+    targets: Array
+    lengths: Array
+
+
+@compiled
+def _root(parents: Array, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@compiled
+def unite(parents: Array, first: int, degrees: Array, targets: Array) -> None:
+    """Add the edges of the nodes from `first` on to a forest, in which parents come earlier."""
+    edge = 0
+    for at in range(degrees.size):
+        for _ in range(degrees[at]):
+            a, b = _root(parents, first + at), _root(parents, targets[edge])
+            parents[max(a, b)] = min(a, b)
+            edge += 1
+
+
+@compiled
+def number_trees(parents: Array) -> int:
+    """Replace each parent by the number of its tree, and count the trees."""
+    count = 0
+    for node in range(parents.size):
+        if parents[node] == node:
+            parents[node] = count
+            count += 1
+        else:
+            parents[node] = parents[parents[node]]
+    return count
+
+
+@compiled
+def _search(
+    graph: Adjacency, source: int, closed: Array, found: Array, parents: Array, order: Array
+) -> None:
+    starts, targets, lengths = graph
+    n, traced = found.size, parents.size > 0
+    heap, places = np.empty(n, np.int32), np.full(n, _UNSEEN, np.int32)
+    found[:] = np.inf
+    found[source], heap[0], size, settled = 0.0, source, 1, 0
+    waiting, n_waiting, n_opened = np.empty(closed.size, np.int32), 0, 0
+    while size or n_opened < n_waiting:
+        if size:
+            node, last = heap[0], heap[size - 1]
+            size, place, key = size - 1, 0, found[last]
+            while _CHILDREN * place + 1 < size:
+                least = _CHILDREN * place + 1
+                smallest = found[heap[least]]
+                for child in range(least + 1, min(least + _CHILDREN, size)):
+                    value = found[heap[child]]
+                    least = child if value < smallest else least
+                    smallest = min(value, smallest)
+                if key <= smallest:
+                    break
+                heap[place] = heap[least]
+                places[heap[place]], place = place, least
+            heap[place], places[last] = last, place
+            places[node] = _SETTLED
+            if traced:
+                order[settled] = node
+                settled += 1
+            at = np.searchsorted(closed, node) if closed.size else 0
+            if at < closed.size and closed[at] == node:
+                waiting[n_waiting] = node
+                n_waiting += 1
+                continue
+        else:
+            node = waiting[n_opened]
+            n_opened += 1
+        here = found[node]
+        for edge in range(starts[node], starts[node + 1]):
+            target, key = np.uint32(targets[edge]), here + lengths[edge]
+            if key >= found[target] or places[target] == _SETTLED:
+                continue
+            found[target], place = key, places[target]
+            if traced:
+                parents[target] = node
+            if place == _UNSEEN:
+                place, size = size, size + 1
+            while place and found[heap[(place - 1) // _CHILDREN]] > key:
+                heap[place] = heap[(place - 1) // _CHILDREN]
+                places[heap[place]], place = place, (place - 1) // _CHILDREN
+            heap[place], places[target] = target, place
+
+
+def path_lengths(graph: Adjacency, source: int, closed: Array, found: Array) -> None:
+    """Fill `found` with the lengths of the shortest paths from `source`, by Dijkstra's method.
+
+    A path ends at a node among the ascending `closed` ones, unless there is no other way on.
+    """
+    none = np.empty(0, np.int32)
+    _search(graph, source, closed, found, none, none)
+
+
+@compiled
+def _add_subtrees(parents: Array, order: Array, traffic: Array) -> None:
+    sizes = np.ones(parents.size, np.int32)
+    for at in range(order.size - 1, 0, -1):
+        node = order[at]
+        sizes[parents[node]] += sizes[node]
+        traffic[node] += sizes[node]
+
+
+def add_traffic(graph: Adjacency, source: int, closed: Array, found: Array, traffic: Array) -> None:
+    """Do as `path_lengths` in a connected graph, and add up the paths through each other node."""
+    parents, order = np.empty((2, found.size), np.int32)
+    _search(graph, source, closed, found, parents, order)
+    _add_subtrees(parents, order, traffic)
+
+
+@compiled
+def through_neighbours(edges: Adjacency, known: Array) -> Array:
+    """Give each node's shortest way over one edge, to the columns of distances that are `known`."""
+    starts, targets, lengths = edges
+    found = np.full((starts.size - 1, known.shape[1]), np.inf)
+    for node in range(starts.size - 1):
+        best = found[node]
+        for edge in range(starts[node], starts[node + 1]):
+            onward, length = known[targets[edge]], lengths[edge]
+            for column in range(best.size):
+                best[column] = min(best[column], length + onward[column])
+    return found
