@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import dask_dimred as ddr
 from dask_dimred import PCA, StandardScaler, TruncatedSVD
-from tests.support import exact
+from tests.support import exact, manifolds
 
 
 def labels(X):
@@ -29,7 +29,8 @@ class Case:
 
     `reference` is scikit-learn's transformer, or a function of the training rows. `passes` is a
     number, or a function of the fitted model. `apply(model, X)` is its main use, with a 2-D result.
-    `exceptions` gives the reason for each of scikit-learn's checks that it must fail.
+    `exceptions` gives the reason for each of scikit-learn's checks that it must fail. `repeats`
+    tells whether `transform` of the training rows repeats `fit_transform`.
     """
 
     estimator: object
@@ -38,6 +39,7 @@ class Case:
     sparse: bool = True
     apply: object = _transform
     exceptions: dict = field(default_factory=dict)
+    repeats: bool = True
 
     @property
     def transforms(self):
@@ -59,7 +61,9 @@ class Case:
 
     def fit_apply(self, X, model=None):
         model = model or self.new()
-        return model.fit_transform(X) if self.transforms else self.apply(self.fit(X, model), X)
+        if self.transforms and self.repeats:
+            return model.fit_transform(X)
+        return self.apply(self.fit(X, model), X)
 
     def expected(self, values):
         values = values.astype(np.float64)
@@ -90,6 +94,15 @@ def _neighbours_labels(values):
     return labels(values)[exact.nearest(values, 3, values)[1]]
 
 
+def _rbf_at_the_median(values):
+    squares = exact.all_distances(values, values) ** 2
+    return manifolds.scaled(np.exp(-squares / np.median(squares[squares > 0])))
+
+
+def _linear(values):
+    return manifolds.scaled(exact.all_distances(values, values) ** 2 / -2)
+
+
 _SVD = decomposition.TruncatedSVD(2, algorithm="arpack")
 _SCALER = preprocessing.StandardScaler
 
@@ -105,6 +118,21 @@ CASES = {
     "svd-full": Case(TruncatedSVD(algorithm="full"), _SVD, 1),
     "scaler": Case(StandardScaler(), _SCALER(), 1, sparse=False),
     "scaler-uncentred": Case(StandardScaler(with_mean=False), _SCALER(with_mean=False), 1),
+    "kernel-pca": Case(ddr.KernelPCA(2, kernel="rbf", gamma="median"), _rbf_at_the_median, 1),
+    # These landmarks span all rows, so the approximation must be exact.
+    "kernel-pca-landmarks": Case(ddr.KernelPCA(2, n_landmarks=119, random_state=0), _linear, 2),
+    "mds": Case(ddr.ClassicalMDS(), _linear, 2),
+    "isomap": Case(
+        ddr.Isomap(n_neighbors=9, short_circuits="ignore"),
+        lambda values: manifolds.isomap(values, 9),
+        3,
+    ),
+    "lle": Case(
+        ddr.LocallyLinearEmbedding(n_neighbors=9),
+        lambda values: manifolds.lle_of_new_rows(values, 9),
+        3,
+        repeats=False,
+    ),
     "search": _search("partition"),
     "classifier": Case(
         ddr.KNeighborsClassifier(3),

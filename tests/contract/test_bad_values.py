@@ -89,7 +89,7 @@ def test_a_column_of_nan_is_left_out_and_reported(case, form):
         (da.ones((6, 4))[:, da.ones(4, dtype=bool)], "compute_chunk_sizes"),
         (da.ones((6, 4), dtype=complex), "complex128 values"),
         (da.from_array(np.full((6, 4), "a")), "holds text"),
-        (da.full((6, 4), np.nan), "NaN everywhere"),
+        (da.full((20, 4), np.nan), "NaN everywhere"),
         (decaying() * 1e200, "overflow"),
         ("cells.zarr", "open_matrix"),
     ],

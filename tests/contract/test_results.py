@@ -92,7 +92,7 @@ def test_repeated_and_unsorted_sparse_entries_add_up(case):
         np.clip(228 + 12 * decaying(), 200, 255).astype(np.uint8),
         (counts() * 100_000).astype(np.int32),
         (100 * decaying()).astype(np.float16),
-        decaying() > 0.5,
+        np.random.default_rng(0).random((120, 12)) < np.linspace(0.2, 0.5, 12),
         decaying(dtype=np.float32),
     ],
     ids=lambda values: values.dtype.name,
@@ -126,10 +126,11 @@ def test_a_row_does_not_depend_on_its_neighbours_or_on_fit_transform(case):
     assert_allclose(case.apply(model, values[7:8]), together[7:8], atol=1e-12)
 
 
-@cases_that(lambda case: not case.predicts)
+@pytest.mark.filterwarnings("ignore:The neighbour graph has 2 separate parts")
+@cases_that(lambda case: not case.predicts and not getattr(case.estimator, "n_landmarks", None))
 def test_rows_sorted_by_cluster_give_the_shuffled_result(case):
     values = decaying()
-    values[60:] += 1000 * np.arange(12)
+    values[70:] += 1000 * np.arange(12)
     order = np.random.default_rng(0).permutation(120)
     in_order, shuffled = (case.fit(da.from_array(X, (20, 12))) for X in (values, values[order]))
     assert_allclose(case.apply(in_order, values), case.apply(shuffled, values), atol=1e-5)
@@ -148,7 +149,8 @@ def test_in_a_pipeline_after_clone(case):
     values = decaying()
     target = case.expected(values)[:, 0]
     pipeline = clone(make_pipeline(case.estimator, LinearRegression()))
-    assert pipeline.fit(da.from_array(values, 50), target).score(values, target) > 1 - 1e-9
+    score = pipeline.fit(da.from_array(values, 50), target).score(values, target)
+    assert score > 1 - (1e-9 if case.repeats else 1e-5)
 
 
 @every_case

@@ -41,7 +41,7 @@ def test_every_attribute_comes_back_exactly(case, dtype, tmp_path):
     assert type(loaded) is type(model)
     assert vars(loaded).keys() == vars(model).keys()
     for name, value in vars(model).items():
-        if name not in ("index_", "targets_"):  # opaque, and shown by their use below
+        if not type(value).__module__.startswith("dask_dimred"):  # parts show in their use below
             assert_array_equal(getattr(loaded, name), value, strict=True, err_msg=name)
     assert_array_equal(case.apply(loaded, frame), case.apply(model, frame), strict=True)
 

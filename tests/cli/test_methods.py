@@ -1,0 +1,53 @@
+"""The nonlinear methods under `reduce` and `transform`."""
+
+import shutil
+
+import pytest
+import zarr
+from numpy.testing import assert_allclose
+
+import dask_dimred as ddr
+from tests.support.data import stored
+from tests.support.manifolds import roll
+
+
+@pytest.mark.parametrize(
+    ("flags", "model", "figure"),
+    [
+        (
+            "kpca --param kernel=rbf --param gamma=median --param n_landmarks=200",
+            ddr.KernelPCA(2, kernel="rbf", gamma="median", n_landmarks=200, random_state=0),
+            "capture 100.0% of the kernel",
+        ),
+        ("mds --param metric=manhattan", ddr.ClassicalMDS(metric="manhattan"), "stress 0."),
+        ("isomap --param n_neighbors=8", ddr.Isomap(n_neighbors=8), "residual variance 0.00"),
+        ("isomap --param radius=4", ddr.Isomap(n_neighbors=None, radius=4), "residual variance"),
+        ("lle --param n_neighbors=12", ddr.LocallyLinearEmbedding(n_neighbors=12), "exact solver"),
+    ],
+    ids=["kpca", "mds", "isomap", "isomap-radius", "lle"],
+)
+def test_reduce_and_then_transform_without_the_training_store(run, flags, model, figure):
+    X = roll(900)[0]
+    stored(X, "roll.zarr", (200, 3))
+    stored(X[:70] + 0.1, "new.zarr", (30, 3))
+    status, out, _ = run(f"reduce roll.zarr out.zarr --n-components 2 --model m --method {flags}")
+    assert status == 0
+    assert figure in out
+    assert_allclose(zarr.open("out.zarr")["embedding"], model.fit_transform(X), atol=1e-7)
+    shutil.rmtree("roll.zarr")
+    assert run("transform m new.zarr placed.zarr")[0] == 0
+    assert_allclose(zarr.open("placed.zarr")["embedding"], model.transform(X[:70] + 0.1), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("isomap --param radius=1 --param n_neighbors=5", "Both n_neighbors"),
+        ("mds --param metric=precomputed", "square"),
+        ("lle --param n_neighbours=5", "Did you mean n_neighbors?"),
+    ],
+)
+def test_mistakes_are_refused(run, flags, message):
+    status, _, err = run(f"reduce x.zarr out.zarr --n-components 2 --method {flags}")
+    assert status == 2
+    assert message in err
