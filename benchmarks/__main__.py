@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import command, fits, searches
+from benchmarks import command, fits, manifolds, searches
 from benchmarks.data import Dataset
 
 TALL = ["dask_dimred", "plain Dask read", "X.T @ X alone, in memory"]
 TALL_PEERS = ["scanpy on Dask", "dask-ml", "scikit-learn IncrementalPCA"]
 WIDE = ["dask_dimred, randomized", "plain Dask read"]
 WIDE_PEERS = ["dask-ml", "dask-ml, 4 power iterations"]
-SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale")
+SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *manifolds.SUITES)
 
 
 def main() -> None:
@@ -37,6 +37,9 @@ def main() -> None:
         searches.main(folder, arguments.repeats, peers)
     if "neighbors-scale" in suites:
         searches.main_scale(folder)
+    for name, suite in manifolds.SUITES.items():
+        if name in suites:
+            suite(folder, arguments.repeats)
 
 
 if __name__ == "__main__":

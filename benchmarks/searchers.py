@@ -4,8 +4,7 @@ This library starts from the store, and its peers from memory. All are warmed up
 use every core. Each gives the indices of the rows `sample`.
 """
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import dask
@@ -14,16 +13,11 @@ import numpy as np
 import zarr
 
 from benchmarks import images
+from benchmarks.measure import timed
 
 K = 15
 _WARM_UP = 5000
 Result = dict[str, Any]
-
-
-def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    started = time.perf_counter()
-    result = work()
-    return time.perf_counter() - started, result
 
 
 def ours(store: str, sample: Sequence[int], **options: Any) -> Result:
@@ -38,7 +32,7 @@ def ours(store: str, sample: Sequence[int], **options: Any) -> Result:
     search.set_params(algorithm=options.get("algorithm", "partition"))
     work(X[:_WARM_UP])
     search.set_params(algorithm=options.get("algorithm", "auto"))
-    seconds, indices = _timed(lambda: work(ddr.open_matrix(store)))
+    seconds, indices = timed(lambda: work(ddr.open_matrix(store)))
     setting = f"{search.algorithm_}, {search.n_probes_} probes, {search.index_.n_shards} shards"
     found = {"indices": indices[sample].tolist(), "reported": search.recall_}
     return {"seconds": seconds, "setting": setting, **found}
@@ -52,7 +46,7 @@ def nn_descent(store: str, sample: Sequence[int], effort: int) -> Result:
 
     X = zarr.open_array(store, mode="r")[:]
     work(X[:_WARM_UP])
-    seconds, indices = _timed(lambda: work(X))
+    seconds, indices = timed(lambda: work(X))
     found = indices[sample, : K + 1].tolist()
     return {"seconds": seconds, "setting": f"{effort} candidates", "indices": found}
 
@@ -68,7 +62,7 @@ def hnsw(store: str, sample: Sequence[int], effort: int) -> Result:
 
     X = zarr.open_array(store, mode="r")[:]
     work(X[:_WARM_UP])
-    seconds, indices = _timed(lambda: work(X))
+    seconds, indices = timed(lambda: work(X))
     found = indices[sample].tolist()
     return {"seconds": seconds, "setting": f"M 32, efSearch {effort}", "indices": found}
 
@@ -86,7 +80,7 @@ def our_classifier(training: str, test: str, **options: Any) -> Result:
         model.fit(ddr.open_matrix(training), y[:split])
         return model.score(ddr.open_matrix(test), y[split:])
 
-    seconds, score = _timed(work)
+    seconds, score = timed(work)
     indices = model.kneighbors(ddr.open_matrix(test))[1].compute().tolist()
     return {"seconds": seconds, "score": score, "indices": indices, "reported": model.recall_}
 
@@ -97,7 +91,7 @@ def their_classifier(training: str, test: str) -> Result:
     X, new = (zarr.open_array(store, mode="r")[:] for store in (training, test))
     y, split, model = images.labels(), images.N_TRAINING, KNeighborsClassifier(5)
     model.fit(X[:_WARM_UP], y[:_WARM_UP]).predict(new[:100])
-    seconds, score = _timed(lambda: model.fit(X, y[:split]).score(new, y[split:]))
+    seconds, score = timed(lambda: model.fit(X, y[:split]).score(new, y[split:]))
     return {"seconds": seconds, "score": score}
 
 

@@ -30,6 +30,11 @@ from dask_dimred.numerics.search.scan import Nearest, Scanner
 _BYTES_PER_SUM = 12
 
 
+def _landmarks_per_row(n_components: int) -> int:
+    """Landmarks lie far apart, so more than the dimension needs would reach across folds."""
+    return 1 + max(6, n_components + 2, min(3 * n_components, 20))
+
+
 def task_bytes(m: int, row_bytes: int, budget: Budget) -> int:
     sums = (PARTIALS_ALIVE + 1) * _BYTES_PER_SUM * m**2
     return budget.temporaries + room_for_lookups(budget) + m * row_bytes + sums
@@ -89,14 +94,15 @@ class _Sharer:
     def __call__(self, segment: int, batch: slice) -> dict[str, Layout]:
         index, m = self.index, self.positions.size
         landmarks = self.table.read_rows("landmarks", index.width, 0, m)
-        rows, k = index.read(batch.start, batch.stop)[0], min(m, self.problem.k)
+        rows = index.read(batch.start, batch.stop)[0]
+        k = min(m, _landmarks_per_row(self.problem.n_components))
         n = rows.shape[0]
         found, shares = Nearest(n, k), np.empty((n, k))
         scanner = Scanner(index.metric, packed(rows), found, self.budget.tile)
         scanner.scan(np.arange(n), landmarks, np.arange(m))
         for some in spans(n, tile_height(k, self.budget)):
             grams = local.local_grams(rows[some], landmarks, found.ids[some])
-            shares[some] = local.barycentres(grams, self.problem.reg)
+            shares[some] = local.fading_barycentres(grams)
         # A landmark stands for itself alone, so that P has full rank, also where rows repeat.
         own = np.flatnonzero((batch.start <= self.positions) & (self.positions < batch.stop))
         at = self.positions[own] - batch.start

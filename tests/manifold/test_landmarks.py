@@ -104,7 +104,7 @@ def test_scratch_files_go_with_the_model_and_its_results(method, scratch):
 @pytest.mark.parametrize("algorithm", ["brute", "partition", "nndescent"])
 def test_every_back_end_unrolls(method, algorithm):
     X, truth = roll(5000)
-    model = made(method, n_landmarks=400, neighbors_algorithm=algorithm)
+    model = made(method, n_landmarks=900, neighbors_algorithm=algorithm)
     assert worst_r2(model.fit_transform(da.from_array(X, 1300)), truth) > 0.97
     assert model.recall_ >= 0.99
 

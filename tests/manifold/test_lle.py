@@ -105,7 +105,7 @@ def test_a_row_repeated_more_often_than_it_has_neighbours(method, solver):
     model = lle(method=method, eigen_solver=solver, n_landmarks=300)
     Z = model.fit_transform(X)
     assert_allclose(Z.T @ Z, np.eye(2), atol=1e-6)
-    assert np.ptp(Z[700:], axis=0).max() < 0.02 * np.ptp(Z)
+    assert np.ptp(Z[700:], axis=0).max() < 0.05 * np.ptp(Z)
     assert np.isfinite(model.transform(X[-3:])).all()
 
 

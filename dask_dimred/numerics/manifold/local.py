@@ -16,6 +16,7 @@ MATRICES_ALIVE = 8
 
 # As in scikit-learn, whose modified method does not use `reg` for this.
 _MODIFIED_REG = 1e-3
+_FADING_REG, _FAINTEST = 1e-5, 1e-4
 _ROUNDING = 1e-13
 
 
@@ -42,6 +43,19 @@ def barycentres(grams: Array, reg: float) -> Array:
     n, k, _ = grams.shape
     weights = np.linalg.solve(grams + reg * np.eye(k), np.ones((n, k, 1)))[..., 0]
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def fading_barycentres(grams: Array) -> Array:
+    """Give barycentric weights that fade to 0 at the farthest neighbour.
+
+    They change smoothly from row to row, also where the set of neighbours changes.
+    """
+    n, k, _ = grams.shape
+    squares = np.diagonal(grams, axis1=1, axis2=2)
+    nearness = 1 + _FAINTEST - squares / np.maximum(squares.max(axis=1, keepdims=True), _ROUNDING)
+    ridge = _FADING_REG * np.maximum((squares * nearness).sum(axis=1, keepdims=True), _ROUNDING)
+    weights = np.linalg.solve(grams + (ridge / nearness)[:, None] * np.eye(k), np.ones((n, k, 1)))
+    return np.asarray(weights[..., 0] / weights.sum(axis=1))
 
 
 def _tail_ratios(ascending: Array) -> Array:
