@@ -3,6 +3,7 @@
 This library starts from the store, and scikit-learn from memory. Both are warmed up on a few rows.
 """
 
+import signal
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import dask_dimred as ddr
 from benchmarks.measure import Run, timed
 
 _WARM_UP = 2500
+PATIENCE = 120
 
 
 def ours(model: Any, store: str, rows: int | None = None) -> Run:
@@ -33,6 +35,7 @@ def theirs(model: Any, store: str, rows: int | None = None) -> Run:
     if isinstance(model, LocallyLinearEmbedding):
         X = X.astype(np.float64)  # its factorisation is many times slower in float32
     clone(model).fit_transform(X[: _WARM_UP // 2])
+    signal.alarm(PATIENCE)  # ends the process
     seconds, embedding = timed(lambda: model.fit_transform(X))
     error = getattr(model, "reconstruction_error_", None)
     return {"seconds": seconds, "embedding": embedding, "reconstruction_error_": error}

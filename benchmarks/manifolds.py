@@ -1,8 +1,10 @@
 """Kernel PCA, MDS, Isomap and LLE: against scikit-learn, and on stores beyond the memory."""
 
+import contextlib
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +36,19 @@ def _compare(
     """Print a table. `quality` judges a run, and is also given scikit-learn's."""
     warm(store)
     ours = median_run(repeats, embedders.ours, model=models[0], store=str(store))
-    peer = median_run(repeats, embedders.theirs, model=models[1], store=str(store), rows=their_rows)
-    print_header(title, "", "Time", "Ratio", "Peak memory", "Quality")
-    for name, run in {"dask_dimred": ours, "scikit-learn": peer}.items():
-        ratio, peak = run["seconds"] / ours["seconds"], run["peak"] / 1e9
-        print_row(
-            name, f"{run['seconds']:.2f} s", f"{ratio:.1f}", f"{peak:.2f} GB", quality(run, peer)
+    runs, peer = {"dask_dimred": ours}, {}
+    with contextlib.suppress(BrokenProcessPool):
+        peer = median_run(
+            repeats, embedders.theirs, model=models[1], store=str(store), rows=their_rows
         )
+        runs["scikit-learn"] = peer
+    print_header(title, "", "Time", "Ratio", "Peak memory", "Quality")
+    for name, run in runs.items():
+        ratio, peak = run["seconds"] / ours["seconds"], run["peak"] / 1e9
+        cells = f"{run['seconds']:.2f} s", f"{ratio:.1f}", f"{peak:.2f} GB"
+        print_row(name, *cells, quality(run, peer))
+    if not peer:
+        print_row("scikit-learn", f"ended unfinished, within {embedders.PATIENCE} s", "", "", "")
 
 
 def _accuracy(embedding: np.ndarray) -> str:

@@ -93,7 +93,7 @@ def test_two_parts_are_joined_as_scikit_learn_joins_them(form):
         Z = isomap(n_neighbors=5).fit_transform(form(X))
     expected = manifold.Isomap(n_neighbors=5, eigen_solver="dense").fit_transform(X)
     assert_allclose(signed_like(Z, expected), expected, atol=1e-6)
-    with pytest.raises(ddr.InputError, match="of 300, 200 rows. Use a larger n_neighbors"):
+    with pytest.raises(ddr.InputError, match=r"of 300, 200 rows. Use a larger n_neighbors"):
         isomap(n_neighbors=5, disconnected="raise").fit(form(X))
 
 
