@@ -5,6 +5,7 @@ import functools
 import io
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dask.array as da
@@ -37,25 +38,32 @@ class _BlasLimit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._tasks = 0
-        self._limiter: Any = None
+        self._release = contextlib.ExitStack()
 
     @functools.cached_property
     def _controller(self) -> ThreadpoolController:
         return ThreadpoolController()
 
+    def _limit(self) -> Any:
+        return self._controller.limit(limits=1, user_api="blas")
+
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if self._tasks == 0:
-                self._limiter = self._controller.limit(limits=1, user_api="blas")
+                # threadpoolctl lets only the thread that set a process-wide limit lift it.
+                keeper = self._release.enter_context(ThreadPoolExecutor(1))
+                lift = keeper.submit(self._limit).result().restore_original_limits
+                self._release.callback(lambda: keeper.submit(lift).result())
             self._tasks += 1
         try:
-            yield
+            with self._limit():  # for libraries whose limit is one thread's
+                yield
         finally:
             with self._lock:
                 self._tasks -= 1
                 if self._tasks == 0:
-                    self._limiter.restore_original_limits()
+                    self._release.close()
 
 
 one_blas_thread = _BlasLimit()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from dask_dimred.engine import settings
 from dask_dimred.engine.batches import Batches, map_batches
 from dask_dimred.engine.budget import Budget, current_budget
 from dask_dimred.engine.copying import oriented
@@ -156,8 +157,10 @@ def place(projection: Projection, matrix: Matrix) -> Batches:
     budget = current_budget(lazy=matrix.lazy, threaded=True)
     k, dtype = projection.axes.offset.size, result_dtype(matrix.dtype)
     height = max(1, 2 * budget.tile // (8 * k))
-    if not matrix.lazy:
-        height = min(height, max(1024, -(-matrix.data.shape[0] // budget.threads)))
+    if not matrix.sparse:
+        height = min(height, max(1, settings.block_size() // (4 * matrix.n_features)))
+    if matrix.n_rows is not None:
+        height = min(height, max(1024, -(-matrix.n_rows // budget.threads)))
     return map_batches(
         matrix,
         budget,

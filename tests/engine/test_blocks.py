@@ -3,6 +3,7 @@
 import gc
 import math
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
@@ -19,6 +20,7 @@ from zarr.storage import LocalStore
 import dask_dimred as ddr
 from dask_dimred.engine.budget import Budget, current_budget
 from dask_dimred.engine.copying import through_copy
+from dask_dimred.engine.execution import one_blas_thread
 from dask_dimred.engine.folding import Kernel
 from dask_dimred.engine.grid import cut
 from dask_dimred.engine.matrix import as_matrix
@@ -157,6 +159,15 @@ def test_tasks_get_one_blas_thread_and_the_caller_gets_its_own_back():
         grid = cut(as_matrix(da.ones((4, 2))), current_budget(lazy=True), "rows")
         assert run_pass(grid, Kernel("threads", threads, max)).result == 1
         assert threads() == before
+
+
+def test_blas_gets_its_threads_back_if_the_first_task_is_not_the_last():
+    before, task = threadpoolctl.threadpool_info(), one_blas_thread()
+    with ThreadPoolExecutor(1) as other:
+        with one_blas_thread():
+            other.submit(task.__enter__).result()
+        other.submit(task.__exit__, None, None, None).result()
+        assert threadpoolctl.threadpool_info() == before
 
 
 @pytest.mark.parametrize("rows", [(2000, 0, 2000), (2000, 1980, 10, 10)])

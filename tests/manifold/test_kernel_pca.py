@@ -94,6 +94,12 @@ def test_the_median_gamma_does_not_depend_on_the_unit():
     assert small.gamma_ == pytest.approx(1e12 * large.gamma_)
 
 
+@pytest.mark.usefixtures("budget")
+def test_placing_rows_is_shared_among_the_threads():
+    X = da.from_array(sheet(6000), 1000)
+    assert ddr.KernelPCA(2, n_landmarks=50).fit_transform(X).chunks[0] == (3000, 3000)
+
+
 def test_concentric_circles_come_apart():
     X, inner = make_circles(4000, factor=0.3, noise=0.05, random_state=0)
     model = ddr.KernelPCA(1, kernel="rbf", gamma=2.5, random_state=0)
