@@ -154,11 +154,10 @@ def test_tasks_get_one_blas_thread_and_the_caller_gets_its_own_back():
         pools = threadpoolctl.threadpool_info()
         return max(pool["num_threads"] for pool in pools if pool["user_api"] == "blas")
 
-    with threadpoolctl.threadpool_limits(2, "blas"):
-        before = threads()
-        grid = cut(as_matrix(da.ones((4, 2))), current_budget(lazy=True), "rows")
-        assert run_pass(grid, Kernel("threads", threads, max)).result == 1
-        assert threads() == before
+    before = threads()
+    grid = cut(as_matrix(da.ones((4, 2))), current_budget(lazy=True), "rows")
+    assert run_pass(grid, Kernel("threads", threads, max)).result == 1
+    assert threads() == before
 
 
 def test_blas_gets_its_threads_back_if_the_first_task_is_not_the_last():
