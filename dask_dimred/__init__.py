@@ -18,6 +18,13 @@ if _TYPE_CHECKING:
     from dask_dimred.neighbors.nearest import NearestNeighbors
     from dask_dimred.neighbors.regressor import KNeighborsRegressor
     from dask_dimred.persistence import load_model, save_model
+    from dask_dimred.selection.choose import select_n_components
+    from dask_dimred.supervised.from_labels import (
+        LargeMarginNearestNeighbor,
+        NeighborhoodComponentsAnalysis,
+    )
+    from dask_dimred.supervised.lda import LinearDiscriminantAnalysis
+    from dask_dimred.supervised.pairwise import PairwiseMetricLearner
 
 __all__ = [
     "PCA",
@@ -27,8 +34,12 @@ __all__ = [
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KernelPCA",
+    "LargeMarginNearestNeighbor",
+    "LinearDiscriminantAnalysis",
     "LocallyLinearEmbedding",
     "NearestNeighbors",
+    "NeighborhoodComponentsAnalysis",
+    "PairwiseMetricLearner",
     "QualityWarning",
     "RunError",
     "StandardScaler",
@@ -39,6 +50,7 @@ __all__ = [
     "open_labels",
     "open_matrix",
     "save_model",
+    "select_n_components",
     "write_embedding",
 ]
 
@@ -50,15 +62,20 @@ _HOMES = {
     "KNeighborsClassifier": "neighbors.classifier",
     "KNeighborsRegressor": "neighbors.regressor",
     "KernelPCA": "manifold.kernel_pca",
+    "LargeMarginNearestNeighbor": "supervised.from_labels",
+    "LinearDiscriminantAnalysis": "supervised.lda",
     "LocallyLinearEmbedding": "manifold.lle",
     "NearestNeighbors": "neighbors.nearest",
+    "NeighborhoodComponentsAnalysis": "supervised.from_labels",
     "PCA": "decomposition",
+    "PairwiseMetricLearner": "supervised.pairwise",
     "StandardScaler": "decomposition",
     "TruncatedSVD": "decomposition",
     "load_model": "persistence",
     "open_labels": "io",
     "open_matrix": "io",
     "save_model": "persistence",
+    "select_n_components": "selection.choose",
     "write_embedding": "io",
 }
 

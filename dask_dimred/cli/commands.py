@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
+from sklearn.utils import get_tags
 
 import dask_dimred
 from dask_dimred.cli.cluster import ClusterOptions, connected
@@ -20,7 +21,7 @@ from dask_dimred.engine.estimator import (
 )
 from dask_dimred.engine.source import source_of
 from dask_dimred.errors import InputError
-from dask_dimred.io import embedding, graph, open_matrix
+from dask_dimred.io import embedding, graph, open_labels, open_matrix
 from dask_dimred.io.locations import check_apart, open_input
 from dask_dimred.io.publication import Publication, publish_together
 from dask_dimred.neighbors.base import check_neighbour_count
@@ -36,7 +37,8 @@ _HAVE_FLAGS = {
 
 def _estimator(kind: Any, label: str, arguments: Namespace, **from_flags: Any) -> Any:
     # A scheduled job should give the same answer each time, so the command always has a seed.
-    from_flags["random_state"] = arguments.seed or 0
+    if "random_state" in kind().get_params():
+        from_flags["random_state"] = arguments.seed or 0
     unused = {"radius"} if label == "neighbors" else set()
     known = sorted(kind().get_params().keys() - from_flags.keys() - unused)
     for name, _ in arguments.param:
@@ -71,7 +73,24 @@ def _reserved(arguments: Namespace, X: Any) -> list[tuple[str, str]]:
     return inputs
 
 
+def _labels(estimator: Any, arguments: Namespace) -> Any:
+    needed, key = get_tags(estimator).target_tags.required, arguments.labels
+    if needed and key is None:
+        raise InputError(f"{arguments.method} learns from labels. Name their array with --labels.")
+    if key is not None and not needed:
+        raise InputError(
+            f"{arguments.method} uses no labels. Leave out --labels, or use lda, nca or lmnn."
+        )
+    return open_labels(arguments.input, key) if needed else None
+
+
 def _quality(model: Any) -> str:
+    if hasattr(model, "loss_history_"):
+        held = model.validation_history_
+        loss = f"held-out loss from {held[0]:.3g} to {held.min():.3g} in " if held.size else ""
+        return f"{loss}{model.n_iter_:,} steps"
+    if isinstance(model, dask_dimred.LinearDiscriminantAnalysis):
+        return f"{model.explained_variance_ratio_.sum():.1%} of the variance between the classes"
     if isinstance(model, dask_dimred.KernelPCA):
         return f"the landmarks capture {model.captured_share_:.1%} of the kernel"
     if isinstance(model, dask_dimred.ClassicalMDS):
@@ -96,7 +115,8 @@ def reduce(arguments: Namespace) -> None:
         estimator = _estimator(
             kind, arguments.method, arguments, n_components=arguments.n_components
         )
-        check_before_fit(estimator, X)
+        y = _labels(estimator, arguments)
+        check_before_fit(estimator, X, y)
 
         # Both are written in full before either appears, so that a failure changes neither.
         apart = _reserved(arguments, X)
@@ -110,7 +130,7 @@ def reduce(arguments: Namespace) -> None:
 
         with connected(options):
             embedding.add_samples(output, source_of(X))
-            Z = estimator.fit_transform(X)
+            Z = estimator.fit_transform(X, y)
             embedding.add_embedding(output, Z, source_of(Z))
         if saved:
             models.add_model(saved, estimator)

@@ -14,6 +14,9 @@ METHODS = {
     "mds": "ClassicalMDS",
     "isomap": "Isomap",
     "lle": "LocallyLinearEmbedding",
+    "lda": "LinearDiscriminantAnalysis",
+    "nca": "NeighborhoodComponentsAnalysis",
+    "lmnn": "LargeMarginNearestNeighbor",
 }
 
 
@@ -108,6 +111,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="N",
         help="a count or, for pca and svd, a fraction of the variance such as 0.95",
     )
+    reduce.add_argument("--labels", metavar="KEY", help="in INPUT, for lda, nca and lmnn")
     _add_parameters(reduce, "whiten=true or n_neighbors=12")
     reduce.add_argument("--model", metavar="PATH", help="also save the fitted model here")
     _add_cluster(reduce)

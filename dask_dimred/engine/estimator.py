@@ -6,14 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.engine.budget import Budget, current_budget
 from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.stages import Plan, run_stages
 from dask_dimred.engine.workers import check_cluster
-from dask_dimred.errors import InputError, warn
+from dask_dimred.errors import InputError, QualityWarning, warn
 from dask_dimred.numerics.blocks import Array
+
+
+class NotConvergedWarning(QualityWarning, ConvergenceWarning):
+    """An iteration stopped short of its tolerance."""
 
 
 def is_fitted_name(name: str) -> bool:
@@ -112,9 +117,9 @@ class Estimator(BaseEstimator, ABC):
         return tags
 
 
-def check_before_fit(estimator: Estimator, X: Any) -> None:
+def check_before_fit(estimator: Estimator, X: Any, y: Any = None) -> None:
     """Raise now what `fit` would raise before it reads anything."""
-    estimator._check(as_matrix(X))
+    estimator._check(estimator._training_data(X, y))
 
 
 def check_same_features(X: Any, new_rows: Any, label: str) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 import zarr
 
-from dask_dimred.engine.scratch import Files, Scratch, new_files
+from dask_dimred.engine.scratch import Files, MemoryFiles, Scratch, new_files
 from dask_dimred.engine.source import Source, features_of, source_of
 from dask_dimred.engine.stored import StoredMatrix, check_matrix
 from dask_dimred.errors import InputError
@@ -71,6 +71,11 @@ class Matrix:
     def scratch(self) -> Scratch:
         """A scratch folder, made on first use."""
         return Scratch()
+
+    @cached_property
+    def working(self) -> Files:
+        """The files that last until the end of the fit."""
+        return self.scratch if self.lazy else MemoryFiles()
 
     @cached_property
     def kept(self) -> Files:

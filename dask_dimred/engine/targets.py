@@ -24,6 +24,8 @@ from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
 
 TARGETS = "targets"
+# The code of a row with no label.
+MISSING = -1
 
 # A text label is a Python object.
 BYTES_PER_LABEL = 64
@@ -91,8 +93,8 @@ def plain_labels(column: Array, first: int = 0) -> Array:
         _refuse_missing(~np.isfinite(column), first)
         if (column != np.round(column)).any():
             raise InputError(
-                "Unknown label type: continuous. A classifier needs whole numbers or text as "
-                "labels. For other values use a regressor."
+                "Unknown label type: continuous. Classes need whole numbers or text as "
+                "labels. Cut other values into classes, or use a regressor."
             )
     return np.char.decode(column, "utf-8") if column.dtype.kind == "S" else column
 
@@ -109,8 +111,26 @@ def plain_values(block: Array, first: int = 0) -> Array:
     return values
 
 
-def _classes_in(block: Array, first: int) -> list[Array]:
-    return [np.unique(plain_labels(column, first)) for column in block.T]
+def _labelled(column: Array, first: int, missing: bool) -> tuple[Any, Array]:
+    """Give the places of a column's labels, and those. Only with `missing` may some be absent."""
+    if not missing or column.dtype.kind not in "fOT":
+        return slice(None), plain_labels(column, first)
+    if column.dtype.kind == "f":
+        present = np.isfinite(column)
+    else:
+        present = np.array([_is_present(value) for value in column.tolist()], bool)
+    return present, plain_labels(column[present])
+
+
+def _classes_in(missing: bool, block: Array, first: int) -> list[Array]:
+    return [np.unique(_labelled(column, first, missing)[1]) for column in block.T]
+
+
+def _all_classes(parts: Sequence[Array]) -> Array:
+    parts = [part for part in parts if part.size] or parts[:1]
+    if len({part.dtype.kind == "U" for part in parts}) > 1:
+        raise InputError("Unknown label type: y mixes text and numbers. Make it all text.")
+    return reduce(np.union1d, parts)
 
 
 def _store(
@@ -118,9 +138,11 @@ def _store(
 ) -> dict[str, Layout]:
     if classes is None:
         return write_segment(files, segment, {TARGETS: plain_values(block, first)})
-    columns = zip(classes, block.T, strict=True)
-    codes = [np.searchsorted(known, plain_labels(column)) for known, column in columns]
-    return write_segment(files, segment, {TARGETS: np.stack(codes, axis=1).astype(np.int32)})
+    codes = np.full(block.shape, MISSING, np.int32)
+    for known, column, own in zip(classes, block.T, codes.T, strict=True):
+        places, labels = _labelled(column, first, missing=True)
+        own[places] = np.searchsorted(known, labels)
+    return write_segment(files, segment, {TARGETS: codes})
 
 
 @dataclass(frozen=True)
@@ -131,8 +153,8 @@ class Targets:
     classes: list[Array] | None
 
 
-def store_targets(y: Any, files: Files, *, classes: bool) -> Targets:
-    """Write `y`, of known length, to `files`. Classes take one more pass over it."""
+def store_targets(y: Any, files: Files, *, classes: bool, missing: bool = False) -> Targets:
+    """Write `y`, of known length, to `files`. Classes take one more pass, and may be `missing`."""
     lazy = isinstance(files, Scratch) and isinstance(y, da.Array)
     y = (y if lazy else np.asarray(y)).reshape(len(y), -1)
     height = max(1, settings.block_size() // (BYTES_PER_LABEL * y.shape[1]))
@@ -145,12 +167,8 @@ def store_targets(y: Any, files: Files, *, classes: bool) -> Targets:
 
     known = None
     if classes:
-        found = for_each("find-classes", _classes_in, arguments, *below).run(lazy=lazy)
-        if any(
-            len({part.dtype.kind == "U" for part in each}) > 1 for each in zip(*found, strict=True)
-        ):
-            raise InputError("Unknown label type: y mixes text and numbers. Make it all text.")
-        known = [reduce(np.union1d, each) for each in zip(*found, strict=True)]
+        found = for_each("find-classes", partial(_classes_in, missing), arguments, *below)
+        known = [_all_classes(each) for each in zip(*found.run(lazy=lazy), strict=True)]
     numbered = [(segment, *own) for segment, own in enumerate(arguments)]
     written = for_each("store-targets", partial(_store, files, known), numbered, *below)
     return Targets(Table(files, end_to_end(written.run(lazy=lazy))), known)

@@ -9,8 +9,7 @@ import numpy as np
 from dask_dimred.engine.batches import even
 from dask_dimred.engine.budget import Budget
 from dask_dimred.engine.grid import ranges
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.scratch import Files, MemoryFiles
+from dask_dimred.engine.scratch import Files
 from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.manifold.neighbourhood import Neighbourhood
@@ -27,11 +26,6 @@ PARTS_BYTES_PER_ROW = 10
 MOST_PARTS = 100_000
 
 _SIZES_SHOWN = 8
-
-
-def working_files(matrix: Matrix) -> Files:
-    """Give files that last until the end of a fit."""
-    return matrix.scratch if matrix.lazy else MemoryFiles()
 
 
 @dataclass(frozen=True)

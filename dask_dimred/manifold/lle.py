@@ -54,7 +54,7 @@ class _Solved:
 
 
 def _weigh(matrix: Matrix, budget: Budget, problem: Problem, done: Mapping[str, Any]) -> _Weighed:
-    near, files = done[SETTLED].neighbourhood, lists.working_files(matrix)
+    near, files = done[SETTLED].neighbourhood, matrix.working
     extra = _BYTES_IN_A_TASK * problem.entries_per_row
     found = lists.find_lists(near, budget, files, done[CHOSEN].numbers, np.float64, extra)
     parts = lists.find_parts(found)

@@ -119,7 +119,7 @@ class _Fit:
 
     def _on_all_rows(self, settled: Settled, chosen: Landmarks) -> Unrolled:
         near, budget, k = settled.neighbourhood, self.budget, self.options.n_components
-        real, files = self._real(chosen), lists.working_files(self.matrix)
+        real, files = self._real(chosen), self.matrix.working
         capacity = self._capacity(real.itemsize)
         capacity.check(self.choice.n_rows, settled.mean_degree)
         if not self.matrix.lazy:

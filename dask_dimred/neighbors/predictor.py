@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import dask.array as da
 from sklearn.base import is_classifier
 
 from dask_dimred.engine.budget import Budget
@@ -22,6 +21,7 @@ from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers
 from dask_dimred.neighbors.base import NeighborsEstimator
 from dask_dimred.neighbors.queries import Finish
+from dask_dimred.neighbors.scoring import with_lengths
 from dask_dimred.numerics.blocks import Block
 
 STORED = "store-targets"
@@ -98,8 +98,7 @@ class Predictor(NeighborsEstimator):
         return self._ask(matrix, question, finish, empties)
 
     def _score(self, measure: Callable[..., float], X: Any, y: Any, weights: Any) -> float:
-        X = X.to_dask_array(lengths=True) if hasattr(X, "to_dask_array") else X
-        return measure(self.predict(counted(X) if isinstance(X, da.Array) else X), y, weights)
+        return measure(self.predict(with_lengths(X)), y, weights)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

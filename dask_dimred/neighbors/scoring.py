@@ -14,6 +14,12 @@ from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
 
 
+def with_lengths(X: Any) -> Any:
+    """Give a lazy X as a dask array whose chunks are counted, so that labels can line up."""
+    X = X.to_dask_array(lengths=True) if hasattr(X, "to_dask_array") else X
+    return counted(X) if isinstance(X, da.Array) else X
+
+
 def _by_block(step: Callable[..., Any], predicted: Any, y: Any, weights: Any) -> list[Array]:
     """Call `step(predicted, y, weights, first_row)` on 2-D blocks. Stack each of its results."""
     n = len(predicted)

@@ -28,9 +28,13 @@ CLASSES = (
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KernelPCA",
+    "LargeMarginNearestNeighbor",
+    "LinearDiscriminantAnalysis",
     "LocallyLinearEmbedding",
     "NearestNeighbors",
+    "NeighborhoodComponentsAnalysis",
     "PCA",
+    "PairwiseMetricLearner",
     "StandardScaler",
     "TruncatedSVD",
 )
@@ -77,7 +81,7 @@ def _to_json(name: str, value: Any, contents: Contents) -> Any:
             return {
                 tag: {at: _to_json(f"{name}{at}_", getattr(value, at), contents) for at in fields}
             }
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_to_json(f"{name}{at}_", each, contents) for at, each in enumerate(value)]
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None  # what was drawn from it is kept as `seed_`

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
-from sklearn import decomposition, preprocessing
+from sklearn import decomposition, discriminant_analysis, preprocessing
 from sklearn.base import clone
+from sklearn.utils import get_tags
 
 import dask_dimred as ddr
 from dask_dimred import PCA, StandardScaler, TruncatedSVD
@@ -19,6 +20,13 @@ def labels(X):
     return np.arange(n if isinstance(n, int) and not math.isnan(n) else 120) % 3
 
 
+def pairs(n):
+    """Link the rows that `labels` gives one class, and part some others."""
+    rows = np.arange(max(n, 2))
+    must = np.column_stack([rows, np.where(rows + 3 < n, rows + 3, rows)])
+    return {"must_link": must, "cannot_link": np.column_stack([rows[:-1], rows[1:]])}
+
+
 def _transform(model, X):
     return model.transform(X)
 
@@ -27,8 +35,9 @@ def _transform(model, X):
 class Case:
     """An estimator, what it must equal, and its documented passes.
 
-    `reference` is scikit-learn's transformer, or a function of the training rows. `passes` is a
-    number, or a function of the fitted model. `apply(model, X)` is its main use, with a 2-D result.
+    `reference` is scikit-learn's transformer, a function of the training rows, or None for a
+    stochastic method's own result from memory. `passes` is a number, or a function of the fitted
+    model. `apply(model, X)` is its main use, with a 2-D result.
     `exceptions` gives the reason for each of scikit-learn's checks that it must fail. `repeats`
     tells whether `transform` of the training rows repeats `fit_transform`.
     """
@@ -50,23 +59,34 @@ class Case:
         return hasattr(self.estimator, "inverse_transform")
 
     @property
-    def predicts(self):
-        return hasattr(self.estimator, "predict")
+    def supervised(self):
+        return get_tags(self.estimator).target_tags.required or self._takes_pairs
+
+    @property
+    def _takes_pairs(self):
+        return isinstance(self.estimator, ddr.PairwiseMetricLearner)
+
+    def _lessons(self, X):
+        if self._takes_pairs:
+            return pairs(len(labels(X)))
+        return {"y": labels(X)} if self.supervised else {}
 
     def new(self):
         return clone(self.estimator)
 
     def fit(self, X, model=None):
-        return (model or self.new()).fit(X, labels(X) if self.predicts else None)
+        return (model or self.new()).fit(X, **self._lessons(X))
 
     def fit_apply(self, X, model=None):
         model = model or self.new()
         if self.transforms and self.repeats:
-            return model.fit_transform(X)
+            return model.fit_transform(X, **self._lessons(X))
         return self.apply(self.fit(X, model), X)
 
     def expected(self, values):
         values = values.astype(np.float64)
+        if self.reference is None:
+            return self.fit_apply(values)
         if not hasattr(self.reference, "fit"):
             return self.reference(values)
         return clone(self.reference).fit(values).transform(values)
@@ -103,6 +123,16 @@ def _linear(values):
     return manifolds.scaled(exact.all_distances(values, values) ** 2 / -2)
 
 
+def _discriminant(values):
+    model = discriminant_analysis.LinearDiscriminantAnalysis().fit(values, labels(values))
+    largest = model.scalings_[np.abs(model.scalings_).argmax(axis=0), [0, 1]]
+    return model.transform(values) * np.sign(largest)
+
+
+def _learner(kind, **options):
+    return Case(kind(random_state=0, **options), None, 1)
+
+
 _SVD = decomposition.TruncatedSVD(2, algorithm="arpack")
 _SCALER = preprocessing.StandardScaler
 
@@ -133,6 +163,11 @@ CASES = {
         3,
         repeats=False,
     ),
+    "lda": Case(ddr.LinearDiscriminantAnalysis(), _discriminant, 1),
+    "lda-shrunk": Case(ddr.LinearDiscriminantAnalysis(shrinkage="auto"), None, 2),
+    "nca": _learner(ddr.NeighborhoodComponentsAnalysis, n_components=2),
+    "lmnn": _learner(ddr.LargeMarginNearestNeighbor, diagonal=True),
+    "pairwise": _learner(ddr.PairwiseMetricLearner),
     "search": _search("partition"),
     "classifier": Case(
         ddr.KNeighborsClassifier(3),
@@ -156,4 +191,3 @@ def cases_that(holds):
 
 every_case = cases_that(lambda _: True)
 sparse_cases = cases_that(lambda case: case.sparse)
-transformers = cases_that(lambda case: case.transforms)

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import dask_dimred as ddr
-from tests.contract.cases import cases_that, every_case, sparse_cases, transformers
+from tests.contract.cases import cases_that, every_case, sparse_cases
 from tests.support.data import counts, decaying, masked, sparse_blocks, stored, values_of
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -101,8 +101,8 @@ def test_narrow_types_give_the_float64_result_and_stay_unchanged(case, values):
     before = values.copy()
     values.flags.writeable = False
     Z = case.fit_apply(da.from_array(values, (50, 12))).compute()
-    single = values.dtype == np.float32
-    assert Z.dtype == (np.float32 if single and not case.predicts else np.float64)
+    single, votes = values.dtype == np.float32, case.supervised and not case.transforms
+    assert Z.dtype == (np.float32 if single and not votes else np.float64)
     expected = case.expected(values)
     assert_allclose(Z, expected, atol=(1e-6 if single else 1e-9) * np.abs(expected).max())
     assert_array_equal(values, before)
@@ -127,7 +127,7 @@ def test_a_row_does_not_depend_on_its_neighbours_or_on_fit_transform(case):
 
 
 @pytest.mark.filterwarnings("ignore:The neighbour graph has 2 separate parts")
-@cases_that(lambda case: not case.predicts and not getattr(case.estimator, "n_landmarks", None))
+@cases_that(lambda case: not case.supervised and not getattr(case.estimator, "n_landmarks", None))
 def test_rows_sorted_by_cluster_give_the_shuffled_result(case):
     values = decaying()
     values[70:] += 1000 * np.arange(12)
@@ -144,7 +144,7 @@ def test_a_constant_feature_changes_nothing_else(case):
     assert_allclose(Z.compute(), case.expected(values), atol=1e-9)
 
 
-@transformers
+@cases_that(lambda case: case.transforms and not case.supervised)
 def test_in_a_pipeline_after_clone(case):
     values = decaying()
     target = case.expected(values)[:, 0]

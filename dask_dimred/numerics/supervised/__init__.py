@@ -1,0 +1,1 @@
+"""Class statistics, discriminants, and the losses and steps of metric learning."""

@@ -1,0 +1,59 @@
+"""The accuracy of nearest neighbours in one fold, for several dimensions and several k."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+
+from dask_dimred.engine import settings
+from dask_dimred.engine.scratch import new_files
+from dask_dimred.engine.targets import TARGETS
+from dask_dimred.engine.tasks import for_each
+from dask_dimred.manifold import embedding
+from dask_dimred.neighbors.classifier import KNeighborsClassifier
+from dask_dimred.numerics.blocks import Array
+
+
+def _kept(scores: Any) -> Any:
+    """Write lazy scores to scratch, so that no search goes back to the store for them."""
+    if not isinstance(scores, da.Array):
+        return scores
+    scores = scores.rechunk({1: -1})
+    blocks = [(TaskRef((scores.name, at, 0)),) for at in range(scores.numblocks[0])]
+    tasks = for_each("fold-scores", np.broadcast_arrays, blocks, scores.dask)
+    table = embedding.store(tasks, new_files(lazy=True), lazy=True)
+    return table.as_array(embedding.EMBEDDING, settings.block_size())
+
+
+def _winners(votes: Array) -> Array:
+    """Give the commonest code in each row; of equals, the lowest."""
+    votes = np.sort(votes, axis=1)
+    places = np.arange(votes.shape[1])
+    starts = np.maximum.accumulate(np.where(np.diff(votes, prepend=-1) > 0, places, 0), axis=1)
+    return votes[np.arange(len(votes)), (places - starts).argmax(axis=1)]
+
+
+def fold_accuracy(
+    reducer: Any,
+    training: tuple[Any, Any],
+    test: tuple[Any, Any],
+    dimensions: Sequence[int],
+    ks: Sequence[int],
+    seed: int,
+) -> Array:
+    """Fit the reducer, and score the first columns of its result. Each takes one search."""
+    scores = _kept(reducer.fit_transform(*training))
+    queries, truth = dask.compute(reducer.transform(test[0]), test[1])
+    accuracy = []
+    for count in dimensions:
+        search = KNeighborsClassifier(max(ks), random_state=seed).fit(
+            scores[:, :count], training[1]
+        )
+        own = queries[:, :count]
+        ids = search.kneighbors(da.from_array(own) if search.targets_.lazy else own)[1]
+        votes = search.classes_[search.targets_.take(TARGETS, np.asarray(ids))[..., 0]]
+        accuracy.append([(_winners(votes[:, :k]) == truth).mean() for k in ks])
+    return np.array(accuracy)

@@ -1,0 +1,58 @@
+"""What the selection needs to know of a reducer, which may end a pipeline."""
+
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from dask_dimred.decomposition.linear import LinearReduction
+from dask_dimred.engine.estimator import Estimator
+from dask_dimred.errors import InputError
+from dask_dimred.manifold.base import LandmarkEstimator
+from dask_dimred.manifold.lle import LocallyLinearEmbedding
+from dask_dimred.supervised.lda import LinearDiscriminantAnalysis
+from dask_dimred.supervised.pairwise import PairwiseMetricLearner
+
+
+def last_step(reducer: Any) -> Any:
+    return reducer[-1] if isinstance(reducer, Pipeline) else reducer
+
+
+def check_reducer(reducer: Any) -> None:
+    for step in reducer if isinstance(reducer, Pipeline) else [reducer]:
+        if not isinstance(step, Estimator):
+            raise InputError(
+                f"{type(step).__module__}.{type(step).__name__} would gather the rows. Give one of "
+                "dask_dimred's estimators, or a Pipeline of them."
+            )
+        if (
+            isinstance(step, PairwiseMetricLearner)
+            or step.get_params().get("metric") == "precomputed"
+        ):
+            raise InputError(
+                f"This {type(step).__name__} takes pairs or distances of rows, which folds would "
+                "cut. Give a reducer that takes features and labels."
+            )
+    if "n_components" not in last_step(reducer).get_params():
+        raise InputError(
+            f"{type(last_step(reducer)).__name__} has no n_components. Give a reducer."
+        )
+
+
+def sized(reducer: Any, n_components: float | None) -> Any:
+    """Give an unfitted copy."""
+    copy = clone(reducer)
+    last_step(copy).set_params(n_components=n_components)
+    return copy
+
+
+def nests(reducer: Any) -> bool:
+    """Tell whether a fit with fewer components gives the first columns of one with more."""
+    last = last_step(reducer)
+    if isinstance(last, LocallyLinearEmbedding):
+        return (last.method, last.eigen_solver) == ("standard", "exact")
+    prunes = getattr(last, "short_circuits", None) == "prune"
+    return (
+        isinstance(last, LinearReduction | LandmarkEstimator | LinearDiscriminantAnalysis)
+        and not prunes
+    )

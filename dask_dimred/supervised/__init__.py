@@ -1,0 +1,1 @@
+"""Methods that learn from labels, or from pairs of rows."""

@@ -1,0 +1,50 @@
+"""The passes of LDA. Each task reads the labels of its own rows."""
+
+import operator
+from functools import partial
+
+from dask_dimred.engine.folding import Kernel
+from dask_dimred.engine.grid import Grid
+from dask_dimred.engine.passes import Pass, compute_groups, run_pass
+from dask_dimred.engine.tables import Table
+from dask_dimred.engine.targets import TARGETS
+from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.numerics.supervised import classes
+from dask_dimred.numerics.supervised.classes import ClassScatter
+from dask_dimred.numerics.supervised.discriminant import feature_scale, ledoit_wolf
+from dask_dimred.supervised.labels import Labels
+
+
+def partial_bytes(n_classes: int, width: int) -> int:
+    return 8 * (n_classes + width) * (width + 1)
+
+
+def _codes(table: Table, rows: slice) -> Array:
+    return table.read(TARGETS, rows.start, rows.stop)[:, 0]
+
+
+def _scatter(table: Table, n_classes: int, tile: int, block: Block, rows: slice) -> ClassScatter:
+    return classes.class_scatter(block, _codes(table, rows), n_classes, tile)
+
+
+def _fourths(
+    table: Table, tile: int, block: Block, rows: slice, means: Array, scale: Array
+) -> float:
+    return classes.fourth_powers(block, _codes(table, rows), means, scale, tile)
+
+
+def scatter_pass(grid: Grid, labels: Labels) -> Pass:
+    count = labels.classes.size
+    step = partial(_scatter, labels.table, count, grid.budget.tile)
+    nbytes = partial_bytes(count, grid.matrix.n_features)
+    return run_pass(
+        grid, Kernel("class-scatter", step, ClassScatter.merge, nbytes, position="rows")
+    )
+
+
+def shrinkage_pass(grid: Grid, labels: Labels, first: Pass) -> float:
+    found: ClassScatter = first.result
+    operands = {"means": found.means, "scale": feature_scale(found)}
+    step = partial(_fourths, labels.table, grid.budget.tile)
+    kernel = Kernel("estimate-shrinkage", step, operator.add, 0, operands, "rows")
+    return ledoit_wolf(found, *compute_groups(grid, kernel, [grid.cells], first.left_out))

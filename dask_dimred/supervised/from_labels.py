@@ -1,0 +1,165 @@
+"""NCA and LMNN: metrics under which a row's near neighbours share its class."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.parameters import check_count
+from dask_dimred.engine.passes import count_rows
+from dask_dimred.engine.stages import Plan
+from dask_dimred.errors import InputError, warn
+from dask_dimred.numerics.supervised.losses import DrawnNeighbour, LargeMargin, Loss
+from dask_dimred.supervised.base import LABELLED, LabelledEstimator
+from dask_dimred.supervised.labels import Labels
+from dask_dimred.supervised.learner import MetricLearner
+from dask_dimred.supervised.pools import Draw
+
+_FEW_PARTNERS = 0.2
+
+
+def _check_partners(labels: Labels, loss: Loss) -> None:
+    """An anchor teaches nothing unless its batch has another row of its class."""
+    counts, n = labels.counts, labels.n_labelled
+    if counts.max() < 2:
+        raise InputError("Every class has 1 sample. Give several rows of each class.")
+    share = counts @ (1 - max(0, 1 - loss.references / n) ** (counts - 1)) / n
+    if share < _FEW_PARTNERS:
+        warn(
+            f"The classes are so small that only {share:.1%} of the rows meet another of their "
+            "class in a batch, so the metric may be poor. Use PairwiseMetricLearner, on pairs "
+            "within and between the classes."
+        )
+
+
+class _FromLabels(LabelledEstimator, MetricLearner):
+    @abstractmethod
+    def _loss(self) -> Loss: ...
+
+    def _check(self, matrix: Matrix) -> None:
+        LabelledEstimator._check(self, matrix)
+        MetricLearner._check(self, matrix)
+        self._loss()
+
+    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        first, loss = self._label_stage(matrix), self._loss()
+
+        def draw(done: Mapping[str, Any], size: int, rng: np.random.Generator) -> Draw:
+            labels: Labels = done[LABELLED]
+            _check_partners(labels, loss)
+            numbers, codes = labels.sample(min(size, labels.n_labelled), rng)
+            return Draw(numbers[:, None], codes)
+
+        plan = self._learning(matrix, budget, loss, (count_rows(matrix), 1), draw)
+        return Plan([first, *plan.stages], plan.choices)
+
+
+class NeighborhoodComponentsAnalysis(_FromLabels):
+    """A linear map under which a neighbour drawn at random by nearness has a row's class.
+
+    A fit takes one pass, which keeps a random sample in scratch storage. A step compares
+    `batch_size` rows with 3,000 others, whatever the size of X. The features are standardised on
+    the way. Rows with a missing label are left out, with a warning.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        By default as many as the features.
+    diagonal : bool, default=False
+        Learn only a weight for each feature. `n_components` then keeps the weightiest features.
+    max_iter : int, default=2000
+        The most steps. A fit stops earlier once the loss of held-out rows has settled.
+    batch_size : int, default=512
+        A task takes 128 of these rows, so a larger batch uses more workers.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The map with the least loss on held-out rows.
+    loss_history_ : ndarray
+        The mean training loss in each round of 25 steps.
+    validation_history_ : ndarray
+        The loss of held-out rows at the start, and after each round. Below 300 rows it is empty,
+        and the training rows judge the map.
+    n_iter_, n_samples_used_, n_features_in_, n_passes_, seed_ : int
+    empty_features_ : ndarray of int
+        The columns that are NaN in every row, and were left out.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from dask_dimred import KNeighborsClassifier, NeighborhoodComponentsAnalysis
+    >>> X, y = load_wine(return_X_y=True)
+    >>> learner = NeighborhoodComponentsAnalysis(2, random_state=0)
+    >>> make_pipeline(learner, KNeighborsClassifier()).fit(X[::2], y[::2]).score(X, y) > 0.95
+    True
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        diagonal: bool = False,
+        max_iter: int = 2000,
+        batch_size: int = 512,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.diagonal = diagonal
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.random_state = random_state
+
+    def _loss(self) -> Loss:
+        return DrawnNeighbour()
+
+
+class LargeMarginNearestNeighbor(_FromLabels):
+    """A linear map that pulls near rows of a class together, and pushes others a margin beyond.
+
+    Its cost, other parameters and attributes are those of `NeighborhoodComponentsAnalysis`.
+
+    Parameters
+    ----------
+    n_components : int, optional
+    n_neighbors : int, default=3
+        The rows of its own class that each row pulls. They are chosen anew in each batch.
+    diagonal : bool, default=False
+    max_iter : int, default=2000
+    batch_size : int, default=512
+    random_state : int, RandomState or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from dask_dimred import LargeMarginNearestNeighbor
+    >>> X, y = load_wine(return_X_y=True)
+    >>> LargeMarginNearestNeighbor(2, random_state=0).fit_transform(X, y).shape
+    (178, 2)
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        n_neighbors: int = 3,
+        diagonal: bool = False,
+        max_iter: int = 2000,
+        batch_size: int = 512,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.diagonal = diagonal
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.random_state = random_state
+
+    def _loss(self) -> Loss:
+        check_count("n_neighbors", self.n_neighbors)
+        return LargeMargin(int(self.n_neighbors))

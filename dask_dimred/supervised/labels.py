@@ -1,0 +1,88 @@
+"""One column of class labels, of which some may be missing."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine.scratch import Files
+from dask_dimred.engine.tables import Table
+from dask_dimred.engine.targets import MISSING, TARGETS, as_targets, store_targets
+from dask_dimred.engine.tasks import for_each
+from dask_dimred.errors import InputError, warn
+from dask_dimred.numerics.blocks import Array
+
+
+def as_labels(y: Any, user: str) -> Any:
+    if y is None:
+        raise InputError(
+            f"{user} requires y to be passed, but the target y is None. Read it from a store with "
+            "open_labels."
+        )
+    y = as_targets(y)
+    if y.shape[1:] not in ((), (1,)):
+        raise InputError(f"y has {y.shape[1]} columns. Give one label for each row of X.")
+    return y
+
+
+def _count(table: Table, n_classes: int, segment: int) -> Array:
+    codes = table.segment(TARGETS, segment)[:, 0]
+    return np.bincount(codes[codes != MISSING], minlength=n_classes)
+
+
+def _locate(table: Table, segment: int, ranks: Array) -> tuple[Array, Array]:
+    codes = table.segment(TARGETS, segment)[:, 0]
+    at = np.flatnonzero(codes != MISSING)[ranks]
+    return at + table.layouts[TARGETS].edges[segment], codes[at]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Each row's position in `classes`, or `MISSING`.
+
+    Attributes
+    ----------
+    counts, per_segment : ndarray of int
+        The labelled rows in each class, and in each segment of the table.
+    """
+
+    table: Table
+    classes: Array
+    counts: Array
+    per_segment: Array
+
+    @classmethod
+    def store(cls, y: Any, files: Files) -> "Labels":
+        """Refuse fewer than two classes, and warn of missing labels."""
+        stored = store_targets(y, files, classes=True, missing=True)
+        assert stored.classes is not None
+        table, (classes,) = stored.table, stored.classes
+        if classes.size < 2:
+            found = f"1 class ({classes[0].item()!r})" if classes.size else "only missing labels"
+            raise InputError(f"y has {found}. Give rows of at least two classes.")
+        segments = list(zip(range(table.layouts[TARGETS].edges.size - 1)))
+        tasks = for_each("count-classes", partial(_count, table, classes.size), segments)
+        counts = np.array(tasks.run(lazy=table.lazy))
+        if missing := len(y) - counts.sum():
+            warn(f"{missing:,} of the {len(y):,} rows have no label, and were left out of the fit.")
+        return cls(table, classes, counts.sum(axis=0), counts.sum(axis=1))
+
+    @property
+    def n_labelled(self) -> int:
+        return int(self.counts.sum())
+
+    def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw different labelled rows, and give their numbers and codes in random order."""
+        ranks, edges = (
+            rng.choice(self.n_labelled, size, False),
+            np.append(0, self.per_segment.cumsum()),
+        )
+        order = np.argsort(ranks)
+        shares = np.split(ranks[order], np.searchsorted(ranks[order], edges[1:-1]))
+        work = [(at, own - edges[at]) for at, own in enumerate(shares) if own.size]
+        found = for_each("draw-rows", partial(_locate, self.table), work).run(lazy=self.table.lazy)
+        numbers, codes = (
+            np.concatenate(each)[np.argsort(order)] for each in zip(*found, strict=True)
+        )
+        return numbers, codes

@@ -1,0 +1,245 @@
+"""Linear discriminant analysis."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.copying import oriented
+from dask_dimred.engine.folding import PARTIALS_ALIVE
+from dask_dimred.engine.maps import project_rows
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.parameters import check_count
+from dask_dimred.engine.source import describe, source_of
+from dask_dimred.engine.stages import Plan, Stage
+from dask_dimred.errors import InputError, warn
+from dask_dimred.neighbors import scoring
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.supervised import decisions
+from dask_dimred.numerics.supervised.classes import ClassScatter
+from dask_dimred.numerics.supervised.discriminant import discriminant, feature_scale
+from dask_dimred.supervised import class_passes
+from dask_dimred.supervised.base import LABELLED, LabelledEstimator
+from dask_dimred.supervised.labels import Labels
+
+_SCATTER, _SHRINKAGE = "class-scatter", "estimate-shrinkage"
+_MUCH_UNUSED = 1e-3
+# Any log of a prior below this one gives a probability of 0, and stays finite in float32.
+_NEVER = -1e30
+
+
+class LinearDiscriminantAnalysis(
+    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, LabelledEstimator
+):
+    """The directions that best separate the classes, and the classifier that goes with them.
+
+    A fit takes one pass, or two with `shrinkage="auto"`. For c classes and d features, a task holds
+    a few times `8 d (c + d)` bytes. Rows with a missing label are left out, with a warning.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        Of `transform`; by default all, which is one fewer than the classes. `predict` uses all.
+    shrinkage : float from 0 to 1, "auto" or None
+        Moves the covariance within the classes towards a multiple of the identity. "auto" does so
+        for standardised features, by Ledoit and Wolf's estimate.
+    priors : array of shape (n_classes,), optional
+        In the order of `classes_`. By default, the classes' shares of the rows.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_features)
+        `transform` gives `(X - xbar_) @ components_.T`, in which each class has a variance of 1.
+    explained_variance_ratio_ : ndarray of shape (n_components_,)
+        Of the variance between the classes.
+    classes_, priors_, intercept_ : ndarray of shape (n_classes,)
+    means_, coef_ : ndarray of shape (n_classes, n_features)
+        The log of a class's probability is `(X - xbar_) @ coef_.T + intercept_`, up to a constant.
+    xbar_ : ndarray of shape (n_features,)
+    shrinkage_ : float
+    n_components_, n_samples_, n_features_in_, n_passes_ : int
+        `n_samples_` counts the labelled rows.
+    empty_features_ : ndarray of int
+        The columns that are NaN in every row, and were left out.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from sklearn.datasets import load_iris
+    >>> from dask_dimred import LinearDiscriminantAnalysis
+    >>> rows, kinds = load_iris(return_X_y=True)
+    >>> X = da.from_array(rows, chunks=50)
+    >>> model = LinearDiscriminantAnalysis().fit(X, kinds)
+    >>> model.transform(X).shape
+    (150, 2)
+    >>> model.score(X, kinds)
+    0.98
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        shrinkage: float | str | None = None,
+        priors: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.shrinkage = shrinkage
+        self.priors = priors
+
+    def _given_priors(self) -> Array:
+        try:
+            priors = np.array(self.priors, np.float64)
+        except (TypeError, ValueError):
+            priors = np.empty(0)
+        if priors.ndim != 1 or not (priors >= 0).all() or not abs(priors.sum() - 1) < 1e-4:
+            raise InputError(
+                f"priors is {self.priors!r}. Give a share from 0 for each class, with a sum of 1."
+            )
+        return priors / priors.sum()
+
+    def _check(self, matrix: Matrix) -> None:
+        super()._check(matrix)
+        shrinkage: Any = self.shrinkage
+        is_number = isinstance(shrinkage, numbers.Real) and not isinstance(shrinkage, bool)
+        if not (0 <= shrinkage <= 1 if is_number else shrinkage in (None, "auto")):
+            raise InputError(f"shrinkage is {shrinkage!r}. It must be from 0 to 1, 'auto' or None.")
+        if self.priors is not None:
+            self._given_priors()
+        if self.n_components is not None:
+            check_count("n_components", self.n_components)
+            if self.n_components > matrix.n_features:
+                raise InputError(
+                    f"n_components is {self.n_components}, but X has {matrix.n_features} "
+                    "feature(s). Ask for fewer."
+                )
+
+    def _check_classes(self, labels: Labels) -> None:
+        count = labels.classes.size
+        if (self.n_components or 1) >= count:
+            raise InputError(
+                f"n_components is {self.n_components}, but {count:,} classes allow at most "
+                f"{count - 1:,}. Ask for fewer, or use NeighborhoodComponentsAnalysis."
+            )
+        if self.priors is not None and len(self.priors) != count:
+            raise InputError(
+                f"There are {len(self.priors):,} priors and {count:,} classes. Give one for each "
+                "class, in sorted order."
+            )
+
+    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        # The memory depends on the number of classes, so the labels are read first.
+        labels, width = self._label_stage(matrix).run({}), matrix.n_features
+        self._check_classes(labels)
+        nbytes = class_passes.partial_bytes(labels.classes.size, width)
+        grid = oriented(matrix, budget, "rows", (PARTIALS_ALIVE + 2) * nbytes)
+        needs = (1, 1), grid.memory, 7 * nbytes, 0, "reduce the features with PCA first"
+        stages = [
+            Stage(LABELLED, lambda _: labels),
+            *grid.stages,
+            Stage(_SCATTER, lambda _: class_passes.scatter_pass(grid, labels), *needs),
+        ]
+        if self.shrinkage == "auto":
+            estimate = partial(class_passes.shrinkage_pass, grid, labels)
+            stages.append(Stage(_SHRINKAGE, lambda done: estimate(done[_SCATTER]), *needs))
+        return Plan(stages)
+
+    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        found: ClassScatter = results[_SCATTER].result
+        if not np.isfinite(found.within).all():
+            raise InputError("The squares of the values in X overflow. Scale X down first.")
+        if not found.within.any():
+            raise InputError(
+                "The rows of each class are all equal, so no direction has a variance within the "
+                "classes. Give several different samples of each class."
+            )
+        priors = found.counts / found.counts.sum() if self.priors is None else self._given_priors()
+        auto = _SHRINKAGE in results
+        shrinkage = results[_SHRINKAGE] if auto else float(self.shrinkage or 0)
+        scale = np.ones(len(found.within)) if shrinkage and not auto else feature_scale(found)
+        solved = discriminant(found, priors, shrinkage, scale)
+
+        rank = solved.ratios.size
+        k = self.n_components or max(1, rank)
+        if solved.unused > _MUCH_UNUSED:
+            warn(
+                f"{solved.unused:.1%} of the variance between the classes lies where the rows do "
+                "not vary within them, and was left unused. That happens with few rows for the "
+                "features, or a feature that repeats the label. Use shrinkage='auto', or a number."
+            )
+        if rank < k:
+            warn(
+                f"The class means differ in {rank} direction(s), so {k - rank} of the {k} "
+                "components were set to zero. Ask for fewer."
+            )
+        directions, nulls = solved.directions, max(0, k - rank)
+        directions[:, results[_SCATTER].left_out] = 0
+        places = (found.means - solved.centre) @ directions.T
+        log_priors = np.log(priors, out=np.full(priors.size, _NEVER), where=priors > 0)
+        return {
+            "components_": np.pad(directions[:k], ((0, nulls), (0, 0))),
+            "explained_variance_ratio_": np.pad(
+                solved.ratios[:k] / solved.ratios.sum(), (0, nulls)
+            ),
+            "n_components_": k,
+            "classes_": results[LABELLED].classes,
+            "priors_": priors,
+            "means_": found.means,
+            "xbar_": solved.centre,
+            "coef_": places @ directions,
+            "intercept_": log_priors - np.square(places).sum(axis=1) / 2,
+            "shrinkage_": shrinkage,
+            "n_samples_": int(found.counts.sum()),
+            "empty_features_": results[_SCATTER].left_out,
+        }
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.n_components_)
+
+    def transform(self, X: Any) -> Any:
+        """Project rows on the components, in one pass.
+
+        Parameters
+        ----------
+        X : array of shape (n_rows, n_features)
+
+        Returns
+        -------
+        array of shape (n_rows, n_components_)
+            Lazy if X is.
+        """
+        matrix = self._new_rows(X)
+        operands = {"weights": self.components_.T, "centre": self.xbar_}
+        return project_rows(matrix, "lda", self.empty_features_, **operands)
+
+    def _decide(self, X: Any, finish: Callable[[Array], Array]) -> Any:
+        matrix = self._new_rows(X)
+        operands = {"weights": self.coef_.T, "centre": self.xbar_, "offset": self.intercept_}
+        scores = project_rows(matrix, "lda-scores", self.empty_features_, **operands)
+        if not isinstance(scores, da.Array):
+            return finish(scores)
+        meta = finish(np.zeros((1, self.classes_.size), scores.dtype))[:0]
+        dropped = [1] if meta.ndim == 1 else []
+        return describe(scores.map_blocks(finish, drop_axis=dropped, meta=meta), source_of(scores))
+
+    def predict(self, X: Any) -> Any:
+        """Give each row's most probable class, in one pass. The result is lazy if X is."""
+        return self._decide(X, partial(decisions.best, getattr(self, "classes_", np.empty(0))))
+
+    def predict_proba(self, X: Any) -> Any:
+        """Give each class's probability, with a column for each of `classes_`. Lazy if X is."""
+        return self._decide(X, decisions.probabilities)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """Give the logarithm of `predict_proba`, which keeps the least probabilities apart."""
+        return self._decide(X, decisions.log_probabilities)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Compute the share of rows whose label is predicted, in one pass. None may be missing."""
+        return scoring.accuracy(self.predict(scoring.with_lengths(X)), y, sample_weight)

@@ -1,0 +1,148 @@
+"""Pools: random rows from across the store, gathered in one pass and kept in scratch.
+
+Each is a fair sample, so a task fills many batches from one read, however the store is sorted.
+"""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dask_dimred.engine.batches import even
+from dask_dimred.engine.folding import Kernel
+from dask_dimred.engine.grid import Grid, ranges
+from dask_dimred.engine.passes import run_pass
+from dask_dimred.engine.scratch import Files
+from dask_dimred.engine.shuffle import read_piece, write_piece
+from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
+from dask_dimred.engine.tasks import for_each
+from dask_dimred.errors import InputError
+from dask_dimred.numerics.blocks import Array, Block, Tiling, dense, spans
+from dask_dimred.numerics.moments import moments
+from dask_dimred.numerics.supervised.descent import Pool
+
+# None of these may depend on the memory or the workers, or the result would.
+_POOL_VALUES, _POOL_ROWS = 2**22, (4096, 16_384)
+_MOST_VALUES, _MOST_ROWS = 2**28, 2**19
+_HELD_SHARE, _HELD_ROWS = 0.1, (30, 2048)
+_FARTHEST = 1e6
+
+
+def pool_rows(width: int) -> int:
+    return int(np.clip(_POOL_VALUES // width, *_POOL_ROWS))
+
+
+def sample_size(n: int, width: int, anchors: int) -> int:
+    """Give how many of n rows, or pairs, are worth gathering for so many anchors in all."""
+    return min(n, max(2 * pool_rows(width), min(anchors, _MOST_ROWS, _MOST_VALUES // width)))
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Rows or pairs in random order: a line of one or two row numbers for each, and a code."""
+
+    numbers: Array
+    codes: Array
+
+    @property
+    def n_held(self) -> int:
+        """How many of the first are held out of the training. Too few would judge nothing."""
+        count = min(int(_HELD_SHARE * self.codes.size), _HELD_ROWS[1])
+        return count if count >= _HELD_ROWS[0] else 0
+
+
+@dataclass(frozen=True)
+class Pools:
+    """A table of `rows` and `codes`, divided by `scale`. Segment 0 is held out, or empty."""
+
+    table: Table
+    scale: Array
+    left_out: Array
+
+    @property
+    def sizes(self) -> Array:
+        return np.diff(self.table.layouts["codes"].edges)
+
+
+def read_pool(table: Table, segment: int) -> Pool:
+    return Pool(table.segment("rows", segment), table.segment("codes", segment))
+
+
+def _send(
+    files: Files, tile: int, block: Block, rows: slice, numbers: Array, slots: Array, edges: Array
+) -> list[str]:
+    start, stop = np.searchsorted(numbers, [rows.start, rows.stop])
+    names = []
+    # A row may be in any number of pairs, so the picks can outgrow the block.
+    for some in spans(stop - start, max(block.shape[0] // 2, tile // (8 * block.shape[1]), 1)):
+        own = slice(start + some.start, start + some.stop)
+        names.append(f"drawn.{own.start}")
+        pools = np.searchsorted(edges, slots[own], "right") - 1
+        picked = block[numbers[own] - rows.start]
+        write_piece(files, names[-1], pools, edges.size - 1, [picked, slots[own]])
+    return names
+
+
+@dataclass(frozen=True)
+class _Collector:
+    files: Files
+    names: Sequence[str]
+    edges: Array
+    arity: int
+    width: int
+    tile: int
+
+    def _values(self, pool: int) -> Array:
+        """Give a pool's rows, or the differences of its pairs."""
+        first, last = self.edges[pool : pool + 2]
+        values = np.zeros(((last - first) // self.arity, self.width))
+        for rows, slots in filter(
+            None, (read_piece(self.files, name, pool) for name in self.names)
+        ):
+            for side, sign in enumerate((1.0, -1.0)[: self.arity]):
+                own = np.flatnonzero(slots % self.arity == side)
+                for some in spans(own.size, max(1, self.tile // (8 * self.width))):
+                    values[(slots[own[some]] - first) // self.arity] += sign * dense(
+                        rows[own[some]]
+                    )
+        return values
+
+    def measure(self) -> tuple[Array, Array]:
+        """Give the centre and the scale of the first pool. A constant feature has scale 0."""
+        values = self._values(1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            found = moments(values, Tiling(np.float64, self.tile))
+            squares = found.squares / found.count + (self.arity == 2) * found.mean**2
+        if not np.isfinite(squares).all():
+            raise InputError("The squares of the values in X overflow. Scale X down first.")
+        return found.mean * (self.arity == 1), np.sqrt(squares)
+
+    def write(self, centre: Array, scale: Array, pool: int, codes: Array) -> dict[str, Layout]:
+        values = self._values(pool)
+        values -= centre
+        values /= np.where(scale > 0, scale, np.inf)
+        rows = values.clip(-_FARTHEST, _FARTHEST, out=values).astype(np.float32)
+        return write_segment(self.files, pool, {"rows": rows, "codes": codes.astype(np.int32)})
+
+
+def gather(grid: Grid, draw: Draw, files: Files) -> Pools:
+    """Fill the pools in one pass, which also screens all rows."""
+    matrix, (size, arity), tile = grid.matrix, draw.numbers.shape, grid.budget.tile
+    heights = draw.n_held, *even(size - draw.n_held, pool_rows(matrix.n_features))
+    edges, slots = arity * np.cumsum([0, *heights]), np.argsort(draw.numbers, axis=None)
+    operands = {"numbers": draw.numbers.ravel()[slots], "slots": slots, "edges": edges}
+    sent = run_pass(
+        grid, Kernel("draw-rows", partial(_send, files, tile), operator.add, 0, operands, "rows")
+    )
+    collector = _Collector(files, sent.result, edges, arity, matrix.n_features, tile)
+    ((centre, scale),) = for_each("measure-scale", collector.measure, [()]).run(lazy=matrix.lazy)
+    if not scale.any():
+        raise InputError(
+            "All rows drawn from X are equal, so there is no metric to learn. Check the selection "
+            "that made X."
+        )
+    work = [(pool, draw.codes[own]) for pool, own in enumerate(ranges(heights))]
+    written = for_each("fill-pools", partial(collector.write, centre, scale), work)
+    return Pools(Table(files, end_to_end(written.run(lazy=matrix.lazy))), scale, sent.left_out)

@@ -1,0 +1,109 @@
+"""Rounds of metric learning. In each, several tasks step from one map, and their maps are averaged.
+
+The number of tasks follows from the batch size alone, so any cluster gives the same result.
+"""
+
+import itertools
+import logging
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dask_dimred.engine.batches import even
+from dask_dimred.engine.tables import Table
+from dask_dimred.engine.tasks import for_each
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.supervised.descent import Pool, State, apply, descend, total_loss
+from dask_dimred.numerics.supervised.losses import Loss
+from dask_dimred.numerics.supervised.start import first_map
+from dask_dimred.supervised.pools import Pools, read_pool
+
+logger = logging.getLogger(__name__)
+
+ANCHORS_PER_TASK = 128
+STEPS_PER_ROUND = 25
+
+_FIRST_RATE = 0.05
+# A round gains if it lowers the loss by this share. One that does not lowers the rate.
+_LEAST_GAIN, _SLOWDOWN, _PATIENCE = 2e-3, 0.5, 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`rank` is the number of rows of the map, or None for a weight for each feature."""
+
+    loss: Loss
+    rank: int | None
+    batch_size: int
+    max_iter: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The best map of standardised rows. Judged losses start with that of the first map."""
+
+    weights: Array
+    losses: Array
+    judged: Array
+    steps: int
+    converged: bool
+
+
+@dataclass(frozen=True)
+class _Lanes:
+    table: Table
+    settings: Settings
+    anchors: tuple[int, ...]
+    n_pools: int
+    judged_segment: int
+
+    def start(self) -> tuple[Array, float]:
+        return first_map(read_pool(self.table, 1), self.settings.loss, self.settings.rank)
+
+    def _judge(self, weights: Array, lane: int) -> float:
+        """Give a lane's share of the summed loss: of the held-out rows, if there are any."""
+        loss, pool = self.settings.loss, read_pool(self.table, self.judged_segment)
+        if self.judged_segment:
+            return loss(apply(weights, pool.rows), pool.codes, len(pool.rows))[0] * (lane == 0)
+        own = Pool(*(each[lane :: len(self.anchors)] for each in pool))
+        others = read_pool(self.table, 1)
+        return total_loss(loss, weights, own, others, ANCHORS_PER_TASK) / len(pool.rows)
+
+    def run(self, state: State, steps: range, rate: float, lane: int) -> tuple[float, State, float]:
+        """Judge the map, and step on from it. That spares a round of tasks for judging alone."""
+        judged, settings = self._judge(state.weights, lane), self.settings
+        if not steps:
+            return judged, state, 0.0
+        turn = steps.start // STEPS_PER_ROUND * len(self.anchors) + lane
+        pool, seed = read_pool(self.table, 1 + turn % self.n_pools), [settings.seed, 21, turn]
+        return judged, *descend(settings.loss, state, pool, self.anchors[lane], steps, rate, seed)
+
+
+def train(pools: Pools, settings: Settings) -> Trained:
+    sizes, lazy = pools.sizes, pools.table.lazy
+    anchors = even(min(settings.batch_size, int(sizes[1:].sum())), ANCHORS_PER_TASK)
+    lanes = _Lanes(pools.table, settings, anchors, sizes.size - 1, int(sizes[0] == 0))
+    ((weights, factor),) = for_each("first-map", lanes.start, [()]).run(lazy=lazy)
+    state, rate = State.at(weights * factor), _FIRST_RATE * factor
+    best, stalls = state.weights, 0
+    losses: list[float] = []
+    judged: list[float] = []
+    for done in itertools.count(0, STEPS_PER_ROUND):
+        steps = range(done, min(done + STEPS_PER_ROUND, settings.max_iter))
+        step = partial(lanes.run, state, steps, rate)
+        results = for_each("descend", step, list(zip(range(len(anchors))))).run(lazy=lazy)
+        shares, states, means = zip(*results, strict=True)
+        loss, least = sum(shares), min(judged, default=np.inf)
+        judged.append(loss)
+        logger.info("Loss %.4g after %d steps", loss, min(done, settings.max_iter))
+        best = state.weights if loss < least else best
+        if loss >= (1 - _LEAST_GAIN) * least:
+            stalls, rate = stalls + 1, rate * _SLOWDOWN
+        if stalls == _PATIENCE or not steps:
+            break
+        state = State.mean(states)
+        losses.append(np.mean(means))
+    taken = min(done, settings.max_iter)
+    return Trained(best, np.array(losses), np.array(judged), taken, stalls == _PATIENCE)
