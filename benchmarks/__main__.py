@@ -3,14 +3,15 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import command, fits, manifolds, searches
+from benchmarks import command, fits, learners, manifolds, searches
 from benchmarks.data import Dataset
 
 TALL = ["dask_dimred", "plain Dask read", "X.T @ X alone, in memory"]
 TALL_PEERS = ["scanpy on Dask", "dask-ml", "scikit-learn IncrementalPCA"]
 WIDE = ["dask_dimred, randomized", "plain Dask read"]
 WIDE_PEERS = ["dask-ml", "dask-ml, 4 power iterations"]
-SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *manifolds.SUITES)
+OTHERS = manifolds.SUITES | learners.SUITES
+SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS)
 
 
 def main() -> None:
@@ -37,7 +38,7 @@ def main() -> None:
         searches.main(folder, arguments.repeats, peers)
     if "neighbors-scale" in suites:
         searches.main_scale(folder)
-    for name, suite in manifolds.SUITES.items():
+    for name, suite in OTHERS.items():
         if name in suites:
             suite(folder, arguments.repeats)
 

@@ -111,7 +111,7 @@ def kernel_pca(folder: Path, repeats: int) -> None:
     _compare(title, images.fashion(folder), repeats, (ours, peer), _correlation)
 
 
-def _reduce(
+def reduce_table(
     title: str,
     stores: Sequence[Path],
     flags: str,
@@ -143,7 +143,7 @@ def _reduce(
 
 
 def isomap_scale(folder: Path, _: int) -> None:
-    _reduce(
+    reduce_table(
         "A Swiss roll in 128 features",
         [Roll(n, 128).store(folder) for n in (1_000_000, 10_000_000)],
         "--method isomap --n-components 2 --param n_neighbors=10 --param n_landmarks=100",
@@ -155,7 +155,7 @@ def isomap_scale(folder: Path, _: int) -> None:
 
 
 def lle_scale(folder: Path, _: int) -> None:
-    _reduce(
+    reduce_table(
         "Shifted Fashion",
         [images.shifted(folder)],
         "--method lle --n-components 10 --param n_neighbors=12",
@@ -170,7 +170,7 @@ def kernel_scale(folder: Path, _: int) -> None:
         ("kpca --param kernel=rbf --param gamma=median", "captured_share_"),
         ("mds", "stress_"),
     ]:
-        _reduce(
+        reduce_table(
             "Stores of 2 and 20 GB",
             stores,
             f"--n-components 10 --method {flags}",

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import dask
+import dask.array as da
 import pytest
 from distributed import Client
 from hypothesis import settings
@@ -53,3 +54,9 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("DIMRED_TEST_DATA does not name a folder with the real stores")
     return Path(folder)
+
+
+@pytest.fixture(params=["memory", "lazy"])
+def form(request):
+    """Turns rows into what a test fits."""
+    return (lambda X: X) if request.param == "memory" else lambda X: da.from_array(X, (317, -1))

@@ -25,8 +25,8 @@ def command_lines(page):
     return [shlex.split(line)[1:] for line in lines if line.startswith("dask-dimred ")]
 
 
-def run_python(*arguments):
-    done = subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True)
+def run_python(*arguments, folder=ROOT):
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -73,10 +73,18 @@ def test_links_lead_somewhere(page):
         ("pca_on_a_cluster", "'sample': 297"),
         ("sparse_counts", "Solver randomized"),
         ("label_transfer", "Accuracy on new rows: 0.9"),
+        ("swiss_roll", "Isomap follows the roll with a rank correlation of 1.00"),
+        ("circles", "Kernel PCA: a line parts 100%"),
     ],
 )
-def test_examples(example, expected):
-    assert expected in run_python(f"examples/{example}.py")
+def test_examples(example, expected, tmp_path):
+    assert expected in run_python(ROOT / f"examples/{example}.py", folder=tmp_path)
+
+
+def test_the_example_of_the_faces(real_data, tmp_path):
+    store = real_data / "imaging/frey_faces.zarr"
+    assert "0.25" in run_python(ROOT / "examples/frey_faces.py", store, folder=tmp_path)
+    assert (tmp_path / "frey-faces.png").stat().st_size > 50_000
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read counters of Linux")

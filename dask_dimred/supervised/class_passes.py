@@ -3,11 +3,14 @@
 import operator
 from functools import partial
 
+import numpy as np
+
 from dask_dimred.engine.folding import Kernel
 from dask_dimred.engine.grid import Grid
 from dask_dimred.engine.passes import Pass, compute_groups, run_pass
 from dask_dimred.engine.tables import Table
 from dask_dimred.engine.targets import TARGETS
+from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.supervised import classes
 from dask_dimred.numerics.supervised.classes import ClassScatter
@@ -37,9 +40,16 @@ def scatter_pass(grid: Grid, labels: Labels) -> Pass:
     count = labels.classes.size
     step = partial(_scatter, labels.table, count, grid.budget.tile)
     nbytes = partial_bytes(count, grid.matrix.n_features)
-    return run_pass(
-        grid, Kernel("class-scatter", step, ClassScatter.merge, nbytes, position="rows")
-    )
+    kernel = Kernel("class-scatter", step, ClassScatter.merge, nbytes, position="rows")
+    done = run_pass(grid, kernel)
+    if not np.isfinite(done.result.within).all():
+        raise InputError("The squares of the values in X overflow. Scale X down first.")
+    if not done.result.within.any():
+        raise InputError(
+            "The rows of each class are all equal, so no direction has a variance within the "
+            "classes. Give several different samples of each class."
+        )
+    return done
 
 
 def shrinkage_pass(grid: Grid, labels: Labels, first: Pass) -> float:

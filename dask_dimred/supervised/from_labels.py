@@ -122,7 +122,8 @@ class NeighborhoodComponentsAnalysis(_FromLabels):
 class LargeMarginNearestNeighbor(_FromLabels):
     """A linear map that pulls near rows of a class together, and pushes others a margin beyond.
 
-    Its cost, other parameters and attributes are those of `NeighborhoodComponentsAnalysis`.
+    A step compares `batch_size` rows with 8,000 others. The other parameters and the attributes
+    are those of `NeighborhoodComponentsAnalysis`.
 
     Parameters
     ----------

@@ -151,13 +151,6 @@ class LinearDiscriminantAnalysis(
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         found: ClassScatter = results[_SCATTER].result
-        if not np.isfinite(found.within).all():
-            raise InputError("The squares of the values in X overflow. Scale X down first.")
-        if not found.within.any():
-            raise InputError(
-                "The rows of each class are all equal, so no direction has a variance within the "
-                "classes. Give several different samples of each class."
-            )
         priors = found.counts / found.counts.sum() if self.priors is None else self._given_priors()
         auto = _SHRINKAGE in results
         shrinkage = results[_SHRINKAGE] if auto else float(self.shrinkage or 0)

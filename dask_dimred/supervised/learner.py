@@ -78,7 +78,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             -(-settings.batch_size // ANCHORS_PER_TASK),
         )
         starting = 40 * width**2 * (rank not in (None, width))
-        in_task = in_pool * (_BYTES_PER_VALUE * width + 8 * ANCHORS_PER_TASK) + 12 * map_bytes
+        in_task = in_pool * (_BYTES_PER_VALUE * width + 6 * ANCHORS_PER_TASK) + 12 * map_bytes
         stages = [
             *grid.stages,
             Stage(_GATHERED, gather, (1, 1), grid.memory, draws + here, files - here),

@@ -58,8 +58,8 @@ def _check_pairs(must: Array, cannot: Array, n: int) -> None:
 class PairwiseMetricLearner(MetricLearner):
     """A linear map under which pairs that must link are close, and those that cannot are far.
 
-    It fits a logistic model in which a pair is as likely linked as not at a distance of 2. Both
-    kinds have equal weight. A fit takes one pass, and the lists of pairs are held in memory.
+    Each pair that must link should be closer than each that cannot, by a logistic loss on the
+    difference of their distances. A fit takes one pass, and the lists of pairs are held in memory.
     The other parameters and attributes are those of `NeighborhoodComponentsAnalysis`, with pairs
     in the place of rows.
 
@@ -130,4 +130,4 @@ class PairwiseMetricLearner(MetricLearner):
             drawn = rng.choice(len(pairs), size, replace=False)
             return Draw(pairs[drawn], drawn < len(must))
 
-        return self._learning(matrix, budget, Linked(len(must) / len(pairs)), pairs.shape, draw)
+        return self._learning(matrix, budget, Linked(), pairs.shape, draw)

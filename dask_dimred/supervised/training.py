@@ -25,8 +25,8 @@ ANCHORS_PER_TASK = 128
 STEPS_PER_ROUND = 25
 
 _FIRST_RATE = 0.05
-# A round gains if it lowers the loss by this share. One that does not lowers the rate.
-_LEAST_GAIN, _SLOWDOWN, _PATIENCE = 2e-3, 0.5, 4
+# A round gains if it lowers the loss by this share and this much more. Any other slows the rate.
+_LEAST_SHARE, _LEAST_FALL, _SLOWDOWN, _PATIENCE = 2e-3, 3e-4, 0.5, 4
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class _Lanes:
         others = read_pool(self.table, 1)
         return total_loss(loss, weights, own, others, ANCHORS_PER_TASK) / len(pool.rows)
 
-    def run(self, state: State, steps: range, rate: float, lane: int) -> tuple[float, State, float]:
+    def run(self, state: State, steps: range, rate: Array, lane: int) -> tuple[float, State, float]:
         """Judge the map, and step on from it. That spares a round of tasks for judging alone."""
         judged, settings = self._judge(state.weights, lane), self.settings
         if not steps:
@@ -86,20 +86,22 @@ def train(pools: Pools, settings: Settings) -> Trained:
     anchors = even(min(settings.batch_size, int(sizes[1:].sum())), ANCHORS_PER_TASK)
     lanes = _Lanes(pools.table, settings, anchors, sizes.size - 1, int(sizes[0] == 0))
     ((weights, factor),) = for_each("first-map", lanes.start, [()]).run(lazy=lazy)
-    state, rate = State.at(weights * factor), _FIRST_RATE * factor
+    # An entry moves in proportion to its size, or the noise of many would swamp the map.
+    least_size = factor / weights.shape[-1] ** 0.5
+    state, rate = State.at(weights * factor), _FIRST_RATE
     best, stalls = state.weights, 0
     losses: list[float] = []
     judged: list[float] = []
     for done in itertools.count(0, STEPS_PER_ROUND):
         steps = range(done, min(done + STEPS_PER_ROUND, settings.max_iter))
-        step = partial(lanes.run, state, steps, rate)
+        step = partial(lanes.run, state, steps, rate * np.abs(state.weights).clip(least_size))
         results = for_each("descend", step, list(zip(range(len(anchors))))).run(lazy=lazy)
         shares, states, means = zip(*results, strict=True)
         loss, least = sum(shares), min(judged, default=np.inf)
         judged.append(loss)
         logger.info("Loss %.4g after %d steps", loss, min(done, settings.max_iter))
         best = state.weights if loss < least else best
-        if loss >= (1 - _LEAST_GAIN) * least:
+        if loss >= (1 - _LEAST_SHARE) * least - _LEAST_FALL:
             stalls, rate = stalls + 1, rate * _SLOWDOWN
         if stalls == _PATIENCE or not steps:
             break

@@ -1,4 +1,4 @@
-"""The nonlinear methods under `reduce` and `transform`."""
+"""The nonlinear and the supervised methods under `reduce` and `transform`."""
 
 import shutil
 
@@ -7,7 +7,7 @@ import zarr
 from numpy.testing import assert_allclose
 
 import dask_dimred as ddr
-from tests.support.data import stored
+from tests.support.data import classes, stored
 from tests.support.manifolds import roll
 
 
@@ -40,8 +40,30 @@ def test_reduce_and_then_transform_without_the_training_store(run, flags, model,
 
 
 @pytest.mark.parametrize(
+    ("method", "model", "figure"),
+    [
+        ("lda", ddr.LinearDiscriminantAnalysis(2), "variance between the classes"),
+        ("nca", ddr.NeighborhoodComponentsAnalysis(2, random_state=0), "held-out loss from"),
+        ("lmnn", ddr.LargeMarginNearestNeighbor(2, random_state=0), "held-out loss from"),
+    ],
+)
+def test_reduce_with_labels(run, method, model, figure):
+    X, y = classes(400)
+    stored(X, "cells.zarr", (150, 8), name="X")
+    stored(y, "cells.zarr", (70,), name="kind")
+    flags = f"--key X --labels kind --n-components 2 --method {method}"
+    status, out, _ = run(f"reduce cells.zarr out.zarr {flags}")
+    assert status == 0
+    assert figure in out
+    assert_allclose(zarr.open("out.zarr")["embedding"], model.fit_transform(X, y), atol=1e-7)
+
+
+@pytest.mark.parametrize(
     ("flags", "message"),
     [
+        ("lda", "Name their array with --labels"),
+        ("nca --labels kind", "no labels 'kind'"),
+        ("pca --labels kind", "uses no labels"),
         ("isomap --param radius=1 --param n_neighbors=5", "Both n_neighbors"),
         ("mds --param metric=precomputed", "square"),
         ("lle --param n_neighbours=5", "Did you mean n_neighbors?"),

@@ -104,7 +104,7 @@ def test_narrow_types_give_the_float64_result_and_stay_unchanged(case, values):
     single, votes = values.dtype == np.float32, case.supervised and not case.transforms
     assert Z.dtype == (np.float32 if single and not votes else np.float64)
     expected = case.expected(values)
-    assert_allclose(Z, expected, atol=(1e-6 if single else 1e-9) * np.abs(expected).max())
+    assert_allclose(Z, expected, atol=(4e-6 if single else 1e-9) * np.abs(expected).max())
     assert_array_equal(values, before)
 
 

@@ -74,3 +74,18 @@ def topics(n=3000, d=300, *, seed=0):
     rng = np.random.default_rng(seed)
     gaps = np.arange(d) - rng.uniform(0, d, (n, 1))
     return sp.csr_array(rng.poisson(20 * np.exp(-((gaps / 6) ** 2))) * rng.uniform(0.9, 1, (n, d)))
+
+
+def classes(n=900, d=8, count=4, *, seed=0):
+    """Give overlapping Gaussian classes of unequal sizes and one covariance, and their labels."""
+    rng, fixed = np.random.default_rng(seed), np.random.default_rng(98)
+    y = (rng.random(n) ** 1.5 * count).astype(int)
+    return (rng.normal(size=(n, d)) + fixed.normal(size=(count, d))[y]) @ fixed.random((d, d)), y
+
+
+def rings(n=1500, noise=6, *, seed=0):
+    """Give three rings in the first two features, hidden by features of noise, and their labels."""
+    rng = np.random.default_rng(seed)
+    y, angle = rng.integers(3, size=n), rng.uniform(0, 2 * np.pi, n)
+    plane = (y + rng.normal(1, 0.12, n))[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+    return np.hstack([plane, rng.normal(0, 3, (n, noise))]), y

@@ -46,7 +46,7 @@ def gradient_of(loss: Loss, weights: Array, batch: Pool, n_anchors: int) -> tupl
 
 
 def descend(
-    loss: Loss, state: State, pool: Pool, n_anchors: int, steps: range, rate: float, seed: list[int]
+    loss: Loss, state: State, pool: Pool, n_anchors: int, steps: range, rate: Array, seed: list[int]
 ) -> tuple[State, float]:
     """Take the steps with these numbers, from 0. Give the new state and the mean loss."""
     rng, (weights, drift, power), total = np.random.default_rng(seed), state, 0.0

@@ -14,7 +14,7 @@ from dask_dimred.numerics.search.pairs import compiled
 
 # A row that is this much farther than the nearest, in squared distance, is never drawn by NCA.
 _BEYOND_NOTICE = 14.0
-_REFERENCES = 3000
+_SOFTENING = 1e-3
 
 
 class Loss(Protocol):
@@ -99,7 +99,7 @@ def _margins(squares: Array, codes: Array, k: int) -> float:
 class DrawnNeighbour:
     """NCA: the chance that a row drawn with the weight `exp(-d**2)` is of another class."""
 
-    references: int = _REFERENCES
+    references: int = 3000
 
     def __call__(self, mapped: Array, codes: Array, n_anchors: int) -> tuple[float, Array]:
         squares = _squares(mapped, n_anchors)
@@ -115,7 +115,7 @@ class LargeMargin:
     """
 
     k: int
-    references: int = _REFERENCES
+    references: int = 8000
 
     def __call__(self, mapped: Array, codes: Array, n_anchors: int) -> tuple[float, Array]:
         squares = _squares(mapped, n_anchors)
@@ -124,20 +124,18 @@ class LargeMargin:
 
 @dataclass(frozen=True)
 class Linked:
-    """The log loss of taking a pair for linked with the log-odds `border - d**2`.
+    """The log loss of taking a pair that must link for closer than one that cannot.
 
-    A row is the difference of a pair. Its code is 1 if that must link, and 0 if it cannot.
-    `share` is that of the former, by which the two kinds get equal weight.
+    The log-odds are the difference of their distances. A row is the difference of a pair, and its
+    code is 1 if that must link. Every pair of the batch meets every pair of the other kind.
     """
 
-    share: float
-    border: float = 4.0
-    references: int = 0
+    references: int = 256
 
     def __call__(self, mapped: Array, codes: Array, n_anchors: int) -> tuple[float, Array]:
-        signs = 2.0 * codes - 1
-        weights = np.where(codes, 0.5 / self.share, 0.5 / (1 - self.share)) / n_anchors
-        excess = signs * (np.einsum("ij,ij->i", mapped, mapped) - self.border)
-        slopes = weights * signs * scipy.special.expit(excess)
-        gradient = (2 * slopes).astype(mapped.dtype)[:, None] * mapped
-        return float(weights @ np.logaddexp(0, excess)), gradient
+        lengths, must = np.sqrt(np.einsum("ij,ij->i", mapped, mapped) + _SOFTENING), codes == 1
+        excess, slopes = lengths[must, None] - lengths[~must], np.zeros_like(lengths)
+        chances, count = scipy.special.expit(excess), max(1, excess.size)
+        slopes[must], slopes[~must] = chances.sum(axis=1), -chances.sum(axis=0)
+        loss = excess.clip(0).sum() - np.log(np.maximum(chances, 1 - chances)).sum()
+        return float(loss / count), (slopes / lengths / count)[:, None] * mapped

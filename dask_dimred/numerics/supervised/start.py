@@ -5,7 +5,7 @@ import scipy.linalg
 
 from dask_dimred.numerics.blocks import Array, spans
 from dask_dimred.numerics.supervised.descent import Pool, apply
-from dask_dimred.numerics.supervised.losses import Loss
+from dask_dimred.numerics.supervised.losses import Linked, Loss
 
 _ANCHORS, _AT_ONCE, _RIDGE = 2048, 128, 0.05
 
@@ -31,7 +31,7 @@ def _covariance(offsets: Array) -> Array:
 
 def _directions(pool: Pool, loss: Loss, k: int) -> Array:
     """Give k directions in which rows vary much, against those that should be close."""
-    if loss.references:
+    if not isinstance(loss, Linked):
         close, apart = _to_nearest(pool, pool.rows, loss, alike=True), pool.rows[: 2 * _ANCHORS]
     else:
         close, apart = pool.rows[pool.codes == 1], pool.rows[pool.codes == 0]
@@ -57,8 +57,8 @@ def first_map(pool: Pool, loss: Loss, k: int | None) -> tuple[Array, float]:
         weights = _directions(pool, loss, k)
     weights = weights.astype(np.float32)
     offsets = pool.rows
-    if loss.references:
+    if not isinstance(loss, Linked):
         offsets = _to_nearest(pool, apply(weights, pool.rows[: loss.references]), loss, alike=False)
     squares = np.square(apply(weights, offsets), dtype=np.float64).sum(axis=1)
     usual = np.median(squares[squares > 0]) if squares.any() else 1
-    return weights, float((getattr(loss, "border", 1.0) / usual) ** 0.5)
+    return weights, float(usual**-0.5)
