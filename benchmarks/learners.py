@@ -121,7 +121,8 @@ def learners_scale(folder: Path, _: int) -> None:
     store = _labelled(folder / "shifted-labelled.zarr", X[training], y[training], 60_000)
 
     def quality(model: Any, _: object) -> str:
-        return f"5-NN accuracy {_accuracy(model, 5, X[training], y[training], X[tested], y[tested]):.4f}"
+        accuracy = _accuracy(model, 5, X[training], y[training], X[tested], y[tested])
+        return f"5-NN accuracy {accuracy:.4f}"
 
     for method, k in [("pca", 16), ("lda", 9), ("nca", 16), ("lmnn", 16)]:
         flags = f"--key X --method {method} --n-components {k}" + " --labels y" * (method != "pca")

@@ -132,6 +132,18 @@ def test_a_sparse_linked_index_of_format_1_opens():
     assert exact.recall(search.kneighbors()[1], exact.all_distances(CURVE)) >= 0.99
 
 
+@pytest.mark.parametrize("name", ["kernel", "mds", "distances", "isomap", "lle", "lda", "metrics"])
+def test_reducers_of_format_1_give_what_they_gave(name):
+    model, given = (
+        ddr.load_model(RELEASED / f"model-1-{name}.zip"),
+        np.load(RELEASED / "scores-1.npz"),
+    )
+    rows = given["distances_in" if name == "distances" else "rows"]
+    assert_allclose(model.transform(rows), given[name], atol=1e-9)
+    if hasattr(model, "embedding_"):
+        assert model.embedding_.shape == (120, 2)
+
+
 def test_neighbours_of_format_1_open(tmp_path):
     shutil.unpack_archive(RELEASED / "neighbors-1.zip", tmp_path)
     found = xr.open_zarr(tmp_path)
