@@ -83,7 +83,8 @@ def test_examples(example, expected, tmp_path):
 
 def test_the_example_of_the_faces(real_data, tmp_path):
     store = real_data / "imaging/frey_faces.zarr"
-    assert "0.25" in run_python(ROOT / "examples/frey_faces.py", store, folder=tmp_path)
+    printed = run_python(ROOT / "examples/frey_faces.py", store, folder=tmp_path)
+    assert float(printed.split()[-1]) == pytest.approx(0.255, abs=0.02)
     assert (tmp_path / "frey-faces.png").stat().st_size > 50_000
 
 

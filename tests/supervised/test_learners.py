@@ -80,10 +80,13 @@ def test_a_fit_that_is_cut_short_says_so(kind):
 
 
 @from_labels
-def test_classes_that_are_far_apart_stay_so(kind):
+@pytest.mark.parametrize("gap", [1e3, 1e5])
+def test_classes_that_are_far_apart_stay_so(kind, gap):
     y = np.arange(400) % 2
-    X = np.random.default_rng(0).normal(size=(400, 3)) + 1000 * y[:, None]
-    assert error(kind(batch_size=128, random_state=0).fit(X, y), X, y, X + 0.1, y) == 0
+    X = np.random.default_rng(0).normal(size=(400, 3)) + gap * y[:, None]
+    model = kind(batch_size=128, random_state=0).fit(X, y)
+    assert error(model, X, y, X + 0.1, y) == 0
+    assert model.validation_history_.min() > -0.01  # only rounding can make it negative
 
 
 @pytest.mark.filterwarnings("ignore:The loss had not settled")

@@ -42,7 +42,8 @@ def apply(weights: Array, rows: Array) -> Array:
 def gradient_of(loss: Loss, weights: Array, batch: Pool, n_anchors: int) -> tuple[float, Array]:
     value, slopes = loss(apply(weights, batch.rows), batch.codes, n_anchors)
     diagonal = weights.ndim == 1
-    return value, np.einsum("ij,ij->j", slopes, batch.rows) if diagonal else slopes.T @ batch.rows
+    gradient = np.einsum("ij,ij->j", slopes, batch.rows) if diagonal else slopes.T @ batch.rows
+    return value, gradient.astype(weights.dtype, copy=False)
 
 
 def descend(

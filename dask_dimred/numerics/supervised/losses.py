@@ -15,6 +15,8 @@ from dask_dimred.numerics.search.pairs import compiled
 # A row that is this much farther than the nearest, in squared distance, is never drawn by NCA.
 _BEYOND_NOTICE = 14.0
 _SOFTENING = 1e-3
+# Up to this squared length, float32 products give squared distances to about 0.001.
+_LONGEST_SINGLE = 1e4
 
 
 class Loss(Protocol):
@@ -24,6 +26,12 @@ class Loss(Protocol):
 
     def __call__(self, mapped: Array, codes: Array, n_anchors: int) -> tuple[float, Array]:
         """Give the mean loss of the anchors, and its gradient by `mapped`."""
+
+
+def _precise(mapped: Array, n_anchors: int) -> Array:
+    """Widen the type where groups lie so far apart that rounding would hide a distance of 1."""
+    longest = np.square(mapped[:n_anchors], dtype=np.float64).sum(axis=1).max()
+    return mapped.astype(np.float64) if longest > _LONGEST_SINGLE else mapped
 
 
 def _squares(mapped: Array, n_anchors: int) -> Array:
@@ -102,6 +110,7 @@ class DrawnNeighbour:
     references: int = 3000
 
     def __call__(self, mapped: Array, codes: Array, n_anchors: int) -> tuple[float, Array]:
+        mapped = _precise(mapped, n_anchors)
         squares = _squares(mapped, n_anchors)
         loss = _drawn_neighbour(squares, squares.min(axis=1), codes)
         return loss / n_anchors, _chained(squares, mapped)
@@ -118,6 +127,7 @@ class LargeMargin:
     references: int = 8000
 
     def __call__(self, mapped: Array, codes: Array, n_anchors: int) -> tuple[float, Array]:
+        mapped = _precise(mapped, n_anchors)
         squares = _squares(mapped, n_anchors)
         return _margins(squares, codes, self.k) / n_anchors, _chained(squares, mapped)
 
