@@ -8,7 +8,7 @@ demo: $(VENV)/.ready
 	$(VENV)/bin/dask-dimred demo
 
 test: $(VENV)/.ready
-	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/.ready
 	$(VENV)/bin/ruff check .

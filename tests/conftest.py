@@ -13,6 +13,14 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Run what needs pynndescent in one process, as each would take minutes to compile it."""
+    for item in items:
+        if "nndescent" in item.name:
+            item.add_marker(pytest.mark.xdist_group("pynndescent"))
+
+
 @pytest.fixture(autouse=True)
 def scratch(tmp_path_factory):
     """The folder that holds this test's scratch files."""

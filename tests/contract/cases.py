@@ -39,7 +39,8 @@ class Case:
     stochastic method's own result from memory. `passes` is a number, or a function of the fitted
     model. `apply(model, X)` is its main use, with a 2-D result.
     `exceptions` gives the reason for each of scikit-learn's checks that it must fail. `repeats`
-    tells whether `transform` of the training rows repeats `fit_transform`.
+    tells whether `transform` of the training rows repeats `fit_transform`. A `variant` reads its
+    rows with the code of another case, so it skips the tests that go through every form of input.
     """
 
     estimator: object
@@ -49,6 +50,7 @@ class Case:
     apply: object = _transform
     exceptions: dict = field(default_factory=dict)
     repeats: bool = True
+    variant: bool = False
 
     @property
     def transforms(self):
@@ -129,8 +131,9 @@ def _discriminant(values):
     return model.transform(values) * np.sign(largest)
 
 
-def _learner(kind, **options):
-    return Case(kind(random_state=0, **options), None, 1)
+def _learner(kind, variant=False, **options):
+    """Two rounds go through all the code, but leave the loss unsettled."""
+    return Case(kind(max_iter=27, random_state=0, **options), None, 1, variant=variant)
 
 
 _SVD = decomposition.TruncatedSVD(2, algorithm="arpack")
@@ -138,14 +141,16 @@ _SCALER = preprocessing.StandardScaler
 
 CASES = {
     "pca": Case(PCA(2), _pca(), 1),
-    "pca-whiten": Case(PCA(2, whiten=True), _pca(whiten=True), 1),
+    "pca-whiten": Case(PCA(2, whiten=True), _pca(whiten=True), 1, variant=True),
     "pca-gram": Case(PCA(2, svd_solver="gram"), _pca(), 2),
     "pca-randomized": Case(PCA(2, svd_solver="randomized", random_state=0), _pca(), _iterations),
     "pca-full": Case(PCA(2, svd_solver="full"), _pca(), 1),
     "svd": Case(TruncatedSVD(), _SVD, 1),
-    "svd-gram": Case(TruncatedSVD(algorithm="gram"), _SVD, 2),
-    "svd-randomized": Case(TruncatedSVD(algorithm="randomized", random_state=0), _SVD, _iterations),
-    "svd-full": Case(TruncatedSVD(algorithm="full"), _SVD, 1),
+    "svd-gram": Case(TruncatedSVD(algorithm="gram"), _SVD, 2, variant=True),
+    "svd-randomized": Case(
+        TruncatedSVD(algorithm="randomized", random_state=0), _SVD, _iterations, variant=True
+    ),
+    "svd-full": Case(TruncatedSVD(algorithm="full"), _SVD, 1, variant=True),
     "scaler": Case(StandardScaler(), _SCALER(), 1, sparse=False),
     "scaler-uncentred": Case(StandardScaler(with_mean=False), _SCALER(with_mean=False), 1),
     "kernel-pca": Case(ddr.KernelPCA(2, kernel="rbf", gamma="median"), _rbf_at_the_median, 1),
@@ -166,7 +171,7 @@ CASES = {
     "lda": Case(ddr.LinearDiscriminantAnalysis(), _discriminant, 1),
     "lda-shrunk": Case(ddr.LinearDiscriminantAnalysis(shrinkage="auto"), None, 2),
     "nca": _learner(ddr.NeighborhoodComponentsAnalysis, n_components=2),
-    "lmnn": _learner(ddr.LargeMarginNearestNeighbor, diagonal=True),
+    "lmnn": _learner(ddr.LargeMarginNearestNeighbor, diagonal=True, variant=True),
     "pairwise": _learner(ddr.PairwiseMetricLearner),
     "search": _search("partition"),
     "classifier": Case(
@@ -180,14 +185,19 @@ CASES = {
         lambda values: _neighbours_labels(values).mean(axis=1, keepdims=True),
         2,
         apply=lambda model, X: model.predict(X)[:, None],
+        variant=True,
     ),
 }
 
 
 def cases_that(holds):
-    chosen = {name: case for name, case in CASES.items() if holds(case)}
-    return pytest.mark.parametrize("case", chosen.values(), ids=chosen)
+    unsettled = pytest.mark.filterwarnings("ignore:The loss had not settled")
+    chosen = [
+        pytest.param(case, id=name, marks=unsettled) for name, case in CASES.items() if holds(case)
+    ]
+    return pytest.mark.parametrize("case", chosen)
 
 
 every_case = cases_that(lambda _: True)
+main_cases = cases_that(lambda case: not case.variant)
 sparse_cases = cases_that(lambda case: case.sparse)

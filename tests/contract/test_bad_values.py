@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 import dask_dimred as ddr
-from tests.contract.cases import every_case, sparse_cases
+from tests.contract.cases import every_case, main_cases, sparse_cases
 from tests.support.data import counts, decaying, masked, sparse_blocks, stored, values_of
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -21,7 +21,7 @@ FORMS = {
 }
 
 
-@every_case
+@main_cases
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "an infinity")])
 def test_one_bad_value_in_the_last_chunk_is_named(case, form, value, word):
@@ -58,7 +58,7 @@ def test_nan_in_a_sparse_block_is_named(case):
         case.fit(sparse_blocks(values, (35, 5)))
 
 
-@every_case
+@main_cases
 @pytest.mark.parametrize("form", [*FORMS, "sparse"])
 def test_a_column_of_nan_is_left_out_and_reported(case, form):
     values = decaying()

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import dask_dimred as ddr
-from tests.contract.cases import cases_that, every_case, sparse_cases
+from tests.contract.cases import cases_that, every_case, main_cases, sparse_cases
 from tests.support.data import counts, decaying, masked, sparse_blocks, stored, values_of
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -58,7 +58,7 @@ SPARSE_FORMS = {
 }
 
 
-@every_case
+@main_cases
 @pytest.mark.parametrize("form", [*LAZY_FORMS, *MEMORY_FORMS])
 def test_any_chunking_gives_the_result_of_scikit_learn_with_its_signs(case, form):
     values = decaying()
