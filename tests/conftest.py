@@ -17,7 +17,7 @@ settings.load_profile("quick")
 def pytest_collection_modifyitems(items):
     """Run what needs pynndescent in one process, as each would take minutes to compile it."""
     for item in items:
-        if "nndescent" in item.name:
+        if "nndescent" in item.name or "other_metrics" in item.name:
             item.add_marker(pytest.mark.xdist_group("pynndescent"))
 
 

@@ -164,6 +164,13 @@ def transform(arguments: Namespace) -> None:
     _report(Z, output)
 
 
+def _calibrate(search: Any, queries: Any) -> None:
+    try:
+        search.calibrate(queries)
+    except InputError as error:
+        raise InputError(f"With the rows of --query as X: {error}") from error
+
+
 def neighbors(arguments: Namespace) -> None:
     with _configured(arguments) as options:
         X, k, queries = open_matrix(arguments.input, arguments.key), arguments.n_neighbors, None
@@ -186,7 +193,7 @@ def neighbors(arguments: Namespace) -> None:
             graph.add_rows(output, source)
             search.fit(X)
             if queries is not None:
-                search.calibrate(queries)
+                _calibrate(search, queries)
             distances, indices = search.kneighbors(queries)
             graph.add_neighbors(output, distances, indices, source, search)
     quality = f"recall {search.recall_:.3f}" if search.n_probes_ else "exact"

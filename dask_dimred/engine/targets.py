@@ -31,6 +31,21 @@ MISSING = -1
 BYTES_PER_LABEL = 64
 
 
+def _unmasked(y: Any) -> Array:
+    return np.where(np.ma.getmaskarray(y), None, np.ma.getdata(y))  # type: ignore[call-overload]
+
+
+def _in_memory(y: Any) -> Array:
+    """Convert to NumPy, which by itself would drop a mask, and spell a NaN among text as 'nan'."""
+    if np.ma.is_masked(y):
+        return _unmasked(y)
+    if hasattr(y, "isna") and (absent := np.asarray(y.isna())).any():
+        return _unmasked(np.ma.masked_array(y.astype(object), absent))
+    values = np.asarray(y)
+    listed_text = values.dtype.kind in "SU" and isinstance(y, list | tuple)
+    return np.asarray(y, object) if listed_text else values
+
+
 def as_targets(y: Any, name: str = "y") -> Array | da.Array:
     """Give labels or values as a NumPy or dask array of one or two dimensions."""
     if isinstance(y, str | os.PathLike | zarr.Group) or sp.issparse(y):
@@ -44,7 +59,9 @@ def as_targets(y: Any, name: str = "y") -> Array | da.Array:
     elif hasattr(y, "dims"):
         y = y.data
     if not dask.is_dask_collection(y):
-        y = np.where(y.mask, None, y.data) if np.ma.is_masked(y) else np.asarray(y)
+        y = _in_memory(y)
+    elif np.ma.isMaskedArray(y._meta):
+        y = y.map_blocks(_unmasked, meta=np.empty((0,) * y.ndim, object))
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
         raise InputError(
             f"{name} has shape {y.shape}. Give one value or one row for each row of X."
@@ -78,7 +95,14 @@ def _refuse_missing(missing: Array, first: int) -> None:
 def _is_present(value: object) -> bool:
     if isinstance(value, numbers.Real):
         return math.isfinite(value)
-    return isinstance(value, str | bytes | np.bool_)
+    if isinstance(value, str | bytes | np.bool_):
+        return True
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):  # pandas is optional
+        return False
+    raise InputError(
+        f"Unknown label type: y holds {type(value).__name__} objects. Labels are whole numbers or "
+        "text, as y.astype(str) gives."
+    )
 
 
 def plain_labels(column: Array, first: int = 0) -> Array:

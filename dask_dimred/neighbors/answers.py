@@ -82,11 +82,18 @@ def as_probabilities(
     return tuple(_shares(codes[..., i], votes, len(known)) for i, known in enumerate(classes))
 
 
+def label_type(classes: Sequence[Array]) -> np.dtype[Any]:
+    """Give a type for the labels of all targets, in which numbers do not turn into text."""
+    mixed = len({known.dtype.kind == "U" for known in classes}) > 1
+    return np.dtype(object) if mixed else np.result_type(*classes)
+
+
 def as_labels(
     targets: Table, classes: Sequence[Array], weights: Weights, distances: Array, ids: Array
 ) -> tuple[Any]:
     won = winners(targets.take(TARGETS, ids), _weights(weights, distances))
-    labels = np.stack([known[won[:, i]] for i, known in enumerate(classes)], axis=1)
+    columns = [known[won[:, i]] for i, known in enumerate(classes)]
+    labels = np.stack(columns, axis=1, dtype=label_type(classes))
     return (labels if len(classes) > 1 else labels[:, 0],)
 
 

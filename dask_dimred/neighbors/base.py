@@ -110,7 +110,7 @@ class NeighborsEstimator(Estimator):
 
         `fit` measures it on training rows. Call this for queries of another kind, such as a new
         batch or instrument. It takes one pass over X and one over the index, and updates
-        `recall_` and `n_probes_`.
+        `recall_` and `n_probes_`. The sample is kept, to try a radius or more neighbours on it.
 
         Parameters
         ----------
@@ -131,10 +131,10 @@ class NeighborsEstimator(Estimator):
             stage = take_rows(grid, chosen, index.metric.left_out)
             rows = run_stages([*grid.stages, stage], budget)[stage.name].rows
         arrays = row_arrays("trial", index.metric.prepare(rows, chosen))
-        trial = Trial(Table(new_files(lazy=index.table.lazy), {}).extended(arrays), index.width)
-        budget = queries.index_budget(index)
+        table = Table(new_files(lazy=index.table.lazy), {}).extended(arrays)
+        budget, trial = queries.index_budget(index), Trial(table, index.width)
         effort = calibrate(index, Question(index.k), budget, trial, least=index.probes)
-        for name, value in _with_effort(index, effort).items():
+        for name, value in _with_effort(replace(index, queries=table), effort).items():
             setattr(self, name, value)
         return self
 

@@ -66,7 +66,7 @@ class KNeighborsClassifier(ClassifierMixin, Predictor):
         """
         classes = self._classes()
         tail = (len(classes),) if self.outputs_2d_ else ()
-        empty = np.empty((0, *tail), np.result_type(*classes))
+        empty = np.empty((0, *tail), answers.label_type(classes))
         return self._predict(X, answers.as_labels, classes, [empty])[0]
 
     def predict_proba(self, X: Any) -> Any:

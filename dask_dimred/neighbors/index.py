@@ -42,6 +42,8 @@ class Index:
         The type of the distances that users get.
     k, probes : int
         The neighbours for which recall was measured, and the effort that met `target_recall`.
+    queries : Table or None
+        A trial of new rows, on which the recall must hold too.
     efforts : dict
         What was found since for other questions.
     """
@@ -53,6 +55,7 @@ class Index:
     target_recall: float
     k: int = 0
     probes: int = 0
+    queries: Table | None = None
     efforts: dict[Question, Effort] = field(default_factory=dict, init=False, repr=False)
 
     def __repr__(self) -> str:
@@ -86,7 +89,7 @@ class Index:
         return self.metric.row_bytes(self.width, self.entries)
 
     def for_workers(self) -> "Index":
-        return replace(self, table=self.table.for_workers())
+        return replace(self, table=self.table.for_workers(), queries=None)
 
     def read(self, start: int, stop: int) -> tuple[Block, Array]:
         """Give the rows at some positions, and their row numbers in the training data."""

@@ -8,7 +8,7 @@ from dask_dimred.engine.matrix import Matrix
 from dask_dimred.neighbors import answers
 from dask_dimred.neighbors.base import NeighborsEstimator, check_radius
 from dask_dimred.neighbors.index import Question
-from dask_dimred.neighbors.queries import Finish
+from dask_dimred.neighbors.queries import Finish, distance_type
 
 # Two small NumPy arrays for each row.
 _LIST_BYTES = 256
@@ -85,10 +85,14 @@ class NearestNeighbors(NeighborsEstimator):
         super()._check(matrix)
         check_radius(self.radius)
 
-    def _within(self, radius: float | None) -> Question:
+    def _within(self, matrix: Matrix | None, radius: float | None) -> Question:
         radius = self.radius if radius is None else radius
         check_radius(radius)
-        return Question(radius=float(radius))
+        radius, real = float(radius), distance_type(self.index_, matrix).type
+        if real is np.float32 and radius < np.finfo(real).max and float(real(radius)) == radius:
+            # Take in every distance that is reported as this very number.
+            radius += 0.499999 * float(np.spacing(real(radius)))
+        return Question(radius=radius)
 
     def radius_neighbors(
         self,
@@ -120,8 +124,8 @@ class NearestNeighbors(NeighborsEstimator):
             `return_distance`.
         """
         empties = [np.empty(0, object)] * 2
-        finish = Finish(answers.as_lists, _LIST_BYTES)
-        distances, indices = self._ask(self._queries(X), self._within(radius), finish, empties)
+        matrix, finish = self._queries(X), Finish(answers.as_lists, _LIST_BYTES)
+        distances, indices = self._ask(matrix, self._within(matrix, radius), finish, empties)
         return (distances, indices) if return_distance else indices
 
     def radius_neighbors_graph(
@@ -145,4 +149,5 @@ class NearestNeighbors(NeighborsEstimator):
         CSR matrix of shape (n_queries, n_samples_fit_)
             A dask array of CSR blocks if the queries are lazy.
         """
-        return self._graph(self._queries(X), self._within(radius), mode)
+        matrix = self._queries(X)
+        return self._graph(matrix, self._within(matrix, radius), mode)

@@ -19,8 +19,8 @@ from dask_dimred.engine.shuffle import read_piece, write_piece
 from dask_dimred.engine.source import Source
 from dask_dimred.engine.stages import check_client_memory, check_task_memory
 from dask_dimred.engine.tasks import for_each
-from dask_dimred.neighbors.index import Index, Question
-from dask_dimred.neighbors.recall import calibrate, count_within
+from dask_dimred.neighbors.index import Effort, Index, Question
+from dask_dimred.neighbors.recall import Trial, calibrate, count_within
 from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Block, join, result_dtype, spans
 
@@ -55,6 +55,17 @@ def _remedy(question: Question) -> str:
     return "ask for fewer neighbours" if question.radius is None else "use a smaller radius"
 
 
+def _effort_for(search: Search) -> Effort:
+    index = search.index
+    measure = partial(
+        calibrate, index, search.question, index_budget(index), edges_per_row=search.edges_per_row
+    )
+    effort = measure()
+    if index.queries is None or not effort.probes:
+        return effort
+    return measure(Trial(index.queries, index.width), least=effort.probes)
+
+
 def plan_search(index: Index, question: Question, budget: Budget) -> tuple[Search, float]:
     """Settle the effort for a question, and give the mean number of neighbours with it.
 
@@ -73,9 +84,7 @@ def plan_search(index: Index, question: Question, budget: Budget) -> tuple[Searc
         )
     if index.probes and (question.radius is not None or question.k > index.k):
         if question not in index.efforts:
-            index.efforts[question] = calibrate(
-                index, question, index_budget(index), edges_per_row=search.edges_per_row
-            )
+            index.efforts[question] = _effort_for(search)
         search = replace(search, probes=index.efforts[question].probes)
     return search, mean
 

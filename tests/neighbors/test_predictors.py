@@ -114,3 +114,15 @@ def test_scoring_text_against_numbers_is_an_error_and_not_zero():
     model = ddr.KNeighborsClassifier().fit(ROWS, kinds(ROWS))
     with pytest.raises(ddr.InputError, match="is text, and the other is numbers"):
         model.score(ROWS, kinds(ROWS).astype(str))
+
+
+def test_targets_of_numbers_and_text_keep_their_types(form):
+    y = np.array([[3, "x"], [1, "y"]], object)
+    model, X = ddr.KNeighborsClassifier(1), form(np.eye(2))
+    assert np.asarray(model.fit(X, y).predict(X)).tolist() == y.tolist()
+    assert model.score(X, y) == 1
+
+
+def test_nan_in_a_list_of_text_is_no_class():
+    with pytest.raises(ddr.InputError, match=r"missing.* at row 2"):
+        ddr.KNeighborsClassifier(1).fit(np.eye(4), ["a", "b", np.nan, "a"])

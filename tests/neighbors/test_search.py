@@ -60,6 +60,32 @@ def test_queries_keep_more_digits_than_the_training_rows_have():
     assert search.kneighbors([[1e6 + 1e-3]])[0] == pytest.approx(1e-3)
 
 
+def test_a_high_power_neither_underflows_nor_overflows():
+    search = ddr.NearestNeighbors(2, p=200).fit([[0, 0], [0.003, 0], [0.001, 0], [900, 0]])
+    assert_allclose(search.kneighbors()[0][[0, 3]], [[0.001, 0.003], [899.997, 899.999]])
+
+
+def test_a_radius_takes_in_the_float32_distance_that_was_reported():
+    values = np.round(3 * decaying()).astype(np.float32)
+    search = ddr.NearestNeighbors().fit(values)
+    for row, distances in zip(values[:20], search.kneighbors(values[:20])[0], strict=True):
+        (within,) = search.radius_neighbors(row[None], distances[-1])[0]
+        assert within[-1] == distances[-1]
+
+
+@pytest.mark.parametrize(
+    ("metric", "values", "message"),
+    [
+        ("euclidean", np.array([[0], [100], [1]]) + 17 * 10**17, r"beyond 2\*\*53"),
+        ("haversine", [[0.8, 0.1], [48.8, 2.3], [0.7, 0.2]], "Row 1 of X has no latitude"),
+        ("spearmanr", [[1, 2], [2, 1], [3, 3]], "Row 2 of X is constant"),
+    ],
+)
+def test_rows_that_a_metric_would_misjudge_are_refused(metric, values, message):
+    with pytest.raises(ddr.InputError, match=message):
+        ddr.NearestNeighbors(1, metric=metric).fit(values)
+
+
 def test_small_angles_in_float32():
     values = (1000 + decaying()).astype(np.float32)
     distances, indices = ddr.NearestNeighbors(metric="cosine").fit(values).kneighbors()
@@ -75,10 +101,12 @@ def test_small_angles_in_float32():
         ("minkowski", {"p": 3}, decaying()),
         ("jaccard", {}, counts() > 0),
         ("jaccard", {}, sp.csr_array(counts() > 0)),
-        ("hamming", {}, sp.csr_array(counts())),
+        ("hamming", {}, sp.csr_array(counts() + 1e8 * (counts() > 0))),
+        ("chebyshev", {}, sp.csr_array(counts() + 1e8 * (np.arange(12) == 3))),
+        ("correlation", {}, sp.csr_array(decaying() + 1e7)),
     ],
 )
-def test_metrics_of_pynndescent(metric, options, values):
+def test_other_metrics_and_sparse_rows_far_from_the_origin(metric, options, values):
     distances, _ = ddr.NearestNeighbors(metric=metric, **options).fit(values).kneighbors()
     assert_allclose(distances, exact.nearest(values, 5, None, metric, **options)[0], atol=1e-6)
 
@@ -138,14 +166,19 @@ def test_where_that_costs_too_much_a_warning_gives_the_recall_and_the_cost(monke
     assert found < 0.9
 
 
-def test_calibrating_on_queries_of_another_kind():
+def test_calibrating_on_queries_of_another_kind(tmp_path):
     values = sheet(4000)
     odd = sheet(1500, seed=1) + np.random.default_rng(0).normal(size=(1500, 12))
     true = exact.all_distances(values, odd)
     search = ddr.NearestNeighbors(algorithm="partition", random_state=0).fit(values)
     assert exact.recall(search.kneighbors(odd)[1], true) < 0.98
     search.calibrate(da.from_array(odd, 400))
-    assert exact.recall(search.kneighbors(odd)[1], true) > 0.985
+    ddr.save_model(search, tmp_path / "model.zarr")
+    for model in (search, ddr.load_model(tmp_path / "model.zarr")):
+        for k in (5, 6):
+            assert exact.recall(model.kneighbors(odd, k)[1], true) > 0.985
+        radius = np.quantile(true, 0.002)
+        assert model.radius_neighbors_graph(odd, radius).nnz / (true <= radius).sum() > 0.98
 
 
 def test_letters_with_their_repeated_rows(real_data):

@@ -37,7 +37,9 @@ WITH_GAPS = {
     "nan": lambda y, gone: da.from_array(np.where(gone, np.nan, y), 45),
     "none": lambda y, gone: np.where(gone, None, np.array(list("abcd"))[y]),
     "masked": lambda y, gone: np.ma.masked_array(y, gone),
-    "nullable": lambda y, gone: pd.Series(y, dtype="Int64").mask(gone),
+    "masked-lazy": lambda y, gone: da.ma.masked_array(da.from_array(y, 45), gone),
+    "listed": lambda y, gone: pd.Series(np.array(list("abcd"))[y]).mask(gone).tolist(),
+    "nullable": lambda y, gone: pd.Series(y + 2**60, dtype="Int64").mask(gone),
     "categorical": lambda y, gone: pd.Categorical.from_codes(np.where(gone, -1, y), list("abcd")),
     "stored": categorical_in_a_store,
 }
@@ -76,6 +78,7 @@ def test_a_class_of_one_row_and_a_constant_feature(model, form):
         (np.arange(60) / 7, "continuous"),
         (np.arange(60), "several"),
         (np.ones((60, 2)), "2 columns"),
+        (pd.cut(np.arange(60), 3), r"holds Interval objects.*astype\(str\)"),
         (np.array([1] * 30 + ["a"] * 30, object), "mixes text and numbers"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block
-from dask_dimred.numerics.search import pairs
+from dask_dimred.numerics.search import gaps, pairs
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, SQUARED, Packed, pair
 
@@ -35,10 +35,11 @@ def _library() -> Any:
 def _compile(kind: int, name: str, p: float, sparse: bool) -> Any:
     if kind != GIVEN:
         return numba.njit(lambda A, i, B, j: pair(kind, A, i, B, j))
-    extra = (p,) if name == "minkowski" else ()
+    if name == "minkowski" or (sparse and name in gaps.OF_GAPS):
+        return gaps.pair_function(name, p, sparse)
     if not sparse:
         of_rows = _library().distances.named_distances[name]
-        return numba.njit(lambda A, i, B, j: of_rows(A[i], B[j], *extra))
+        return numba.njit(lambda A, i, B, j: of_rows(A[i], B[j]))
     of_entries = _library().sparse.sparse_named_distances[name]
 
     @numba.njit  # type: ignore[untyped-decorator]
@@ -47,7 +48,7 @@ def _compile(kind: int, name: str, p: float, sparse: bool) -> Any:
 
     if name in _library().sparse.sparse_need_n_features:
         return numba.njit(lambda A, i, B, j: of_entries(*entries(A, i) + entries(B, j) + A[3:]))
-    return numba.njit(lambda A, i, B, j: of_entries(*entries(A, i) + entries(B, j) + extra))
+    return numba.njit(lambda A, i, B, j: of_entries(*entries(A, i) + entries(B, j)))
 
 
 def pair_function(metric: Metric) -> Any:

@@ -29,6 +29,8 @@ FOREIGN = ("chebyshev", "hamming", "haversine", "minkowski", "spearmanr", *_IN_F
 _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
 _BY_POWER = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 _LARGEST = {"float64": 1e150, "float32": float(np.finfo(np.float32).max)}
+_LARGEST_WHOLE = 2**53
+_RIGHT_ANGLE = math.pi / 2 + 1e-6
 _TILE_VALUES = 2**17
 
 
@@ -94,10 +96,11 @@ class Metric:
         """Bring finite rows into the stored form. `numbers` name them in errors."""
         if self.left_out.size:
             block = block[:, np.setdiff1d(np.arange(block.shape[1]), self.left_out)]
+        self._refuse_sizes(block.data if sp.issparse(block) else block)
         if self.sparse:
             block = sp.csr_array(block if sp.issparse(block) else block.astype(np.float64))
         block = block if self.sparse else dense(block)
-        self._refuse_values(block, numbers)
+        self._refuse_rows(block, numbers)
         if self.name in _ANGULAR:
             return self._unit_sparse(block) if self.sparse else self._unit(block)
         dtype = np.dtype(self.stored_as)
@@ -109,18 +112,28 @@ class Metric:
             dtype = np.dtype(np.float64)  # queries keep more digits than the table has
         return np.ascontiguousarray(block, dtype)
 
-    def _refuse_values(self, block: Block, numbers: Sequence[int] | Array | None) -> None:
-        largest = _LARGEST["float64" if self.name in OWN else self.stored_as]
-        values = block.data if self.sparse else block
-        wide = values.dtype.itemsize > 4 and values.size
-        if wide and max(float(values.max()), -float(values.min())) > largest:
+    def _refuse_sizes(self, values: Array) -> None:
+        if values.dtype.itemsize <= 4 or not values.size:
+            return
+        size = max(float(values.max()), -float(values.min()))
+        if size > _LARGEST["float64" if self.name in OWN else self.stored_as]:
             raise InputError("The distances between the rows of X overflow. Scale X down first.")
-        if self.name not in (*_ANGULAR, *_OF_DISTRIBUTIONS) or not block.shape[0]:
+        if size > _LARGEST_WHOLE and values.dtype.kind in "iu":
+            raise InputError(
+                "X has whole numbers beyond 2**53, which distances would round. Subtract an offset "
+                "first, or convert X to float64 if that rounding does no harm."
+            )
+
+    def _refuse_rows(self, block: Block, numbers: Sequence[int] | Array | None) -> None:
+        checked = (*_ANGULAR, *_OF_DISTRIBUTIONS, "haversine", "spearmanr")
+        if self.name not in checked or not block.shape[0]:
             return
         low, high = (np.ravel(dense(end)) for end in (block.min(axis=1), block.max(axis=1)))
         bad, fault = (low == 0) & (high == 0), "is all zeros"
-        if self.name == "correlation":
+        if self.name in ("correlation", "spearmanr"):
             bad, fault = low == high, "is constant"
+        elif self.name == "haversine":
+            bad, fault = np.abs(block[:, 0]) > _RIGHT_ANGLE, "has no latitude in radians first"
         elif self.name in _OF_DISTRIBUTIONS and (low < 0).any():
             bad, fault = low < 0, "has a negative value"
         if bad.any():
@@ -150,6 +163,8 @@ class Metric:
         row = np.repeat(np.arange(n), counts)
         mean = np.bincount(row, block.data, n) / width * (self.name == "correlation")
         squares = np.bincount(row, (block.data - mean[row]) ** 2, n) + (width - counts) * mean**2
+        # Only a row with no gaps can have a mean far beyond its spread, and it has none to fill.
+        block.data -= (mean * (counts == width))[row]
         block.data /= np.sqrt(squares)[row]
         return block
 
@@ -171,7 +186,7 @@ def resolve_metric(name: Any, p: Any, dtype: np.dtype[Any], width: int, *, spars
             f"X has {width} features, and haversine needs 2: latitude and longitude in radians."
         )
     if sparse:
-        single = name in FOREIGN
+        single = name in _IN_FLOAT32
     elif name in _ANGULAR:
         single = result_dtype(dtype) is np.float32
     else:
