@@ -66,11 +66,12 @@ class Distances:
     def scores(self, axes: Axes, dtype: Any, rows: slice) -> tuple[Array]:
         return (self.place(axes, rows).astype(dtype),)
 
-    def _summarise(self, operands: Table, tile_bytes: int, rows: slice) -> Scatter:
+    def _summarise(self, operands: Table, tile_bytes: int, rows: slice, skipped: Array) -> Scatter:
         onto = operands.read("onto") if "onto" in operands else None
-        return summary(as_kernel(self.read(rows)), onto, tile_bytes)
+        return summary(as_kernel(np.delete(self.read(rows), skipped, axis=0)), onto, tile_bytes)
 
-    def axes(self, basis: Basis, k: int, budget: Budget) -> Axes:
+    def axes(self, basis: Basis, k: int, budget: Budget, skipped: Sequence[int] = ()) -> Axes:
+        """Find the axes of all rows but the `skipped` ones."""
         n, m = self.shape
         if m == n or not basis.rank:
             return basis.axes(k)
@@ -79,5 +80,10 @@ class Distances:
             operands = operands.extended({"onto": basis.projection})
         lazy = self.table.lazy
         step = partial(self._summarise, operands.for_workers() if lazy else operands, budget.tile)
-        tasks = for_each("distance-scatter", step, list(zip(self.parts(budget))))
+        work = []
+        for rows in self.parts(budget):
+            own = np.array([at - rows.start for at in skipped if rows.start <= at < rows.stop], int)
+            if own.size < rows.stop - rows.start:
+                work.append((rows, own))
+        tasks = for_each("distance-scatter", step, work)
         return basis.axes(k, *tasks.merged(Scatter.merge).run(lazy=lazy))

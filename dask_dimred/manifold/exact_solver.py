@@ -64,6 +64,23 @@ def too_large(needed: int, budget: Budget) -> Refusal:
     )
 
 
+def _factor(constraints: Constraints) -> Block:
+    """Give `I - W` of the standard method."""
+    return join(list(map(constraints.segment, range(constraints.count))), axis=0).sorted_indices()
+
+
+def _closed_groups(constraints: Constraints) -> int:
+    return bottom.closed_groups(_factor(constraints))
+
+
+def count_closed_groups(constraints: Constraints, problem: Problem, budget: Budget) -> int:
+    """Count the standard method's null vectors without solving; give 1 if that does not fit."""
+    if problem.method != "standard" or _BYTES_PER_ENTRY * constraints.entries > budget.task:
+        return 1
+    task = for_each("count-groups", partial(_closed_groups, constraints), [()])
+    return int(task.run(lazy=constraints.table.lazy)[0])
+
+
 @dataclass(frozen=True)
 class _Task:
     constraints: Constraints
@@ -76,7 +93,7 @@ class _Task:
         """Give `I - W` for the standard method, and M for the others."""
         n, segments = self.constraints.n_rows, range(self.constraints.count)
         if self.problem.method == "standard":
-            return join([self.constraints.segment(at) for at in segments], axis=0).sorted_indices()
+            return _factor(self.constraints)
         total = sp.csr_array((n, n))
         for block in map(self.constraints.segment, segments):
             total = total + block.T.tocsr() @ block

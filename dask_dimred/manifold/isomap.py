@@ -39,7 +39,7 @@ class Isomap(GraphEstimator):
         Joins all rows within this distance. It needs `n_neighbors=None`.
     n_components : int, default=2
     metric : str, default="euclidean"
-        Any of `NearestNeighbors`.
+        Any of `NearestNeighbors`. "minkowski" has the `p` of the search given to `fit`, or else 2.
     n_landmarks : int, optional
         By default every row up to 2,000, which is the exact method, and beyond that 200.
     landmarks : {"uniform", "kmeans", "farthest"}, default="uniform"

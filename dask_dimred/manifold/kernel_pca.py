@@ -85,7 +85,8 @@ class KernelPCA(LandmarkEstimator):
     eigenvalues_ : ndarray of shape (n_components,)
         Of the centred kernel over all rows: each component's sum of squares.
     captured_share_ : float
-        The share of the variance in feature space that the landmarks span, on 1,000 rows.
+        The share of the variance in feature space that the landmarks span: on 1,000 rows, or on all
+        under the linear kernel.
     negative_share_ : float
         The share of negative eigenvalues, by size, in the landmarks' kernel. They are dropped.
     gamma_ : float
@@ -134,6 +135,11 @@ class KernelPCA(LandmarkEstimator):
             check_count("n_components", self.n_components)
         if not callable(self.kernel):
             check_choice("kernel", self.kernel, list(KERNELS))
+        elif self.gamma is not None:
+            raise InputError(
+                "gamma is not passed to a kernel that is a function. Bind it to the function with "
+                "functools.partial."
+            )
         if self.gamma is not None and self.gamma != "median":
             _check_number("gamma", self.gamma, "a number above 0, 'median' or None", above=0)
         _check_number("degree", self.degree, "a number above 0", above=0)
@@ -170,8 +176,8 @@ class KernelPCA(LandmarkEstimator):
         return Plan(stages, recorded(choice))
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        scaled, (fitted, axes) = results[SCALED], results[AXES]
-        captured, negative = _captured_share(scaled), scaled.basis.negative_share
+        scaled, (fitted, axes, of_all_rows) = results[SCALED], results[AXES]
+        captured, negative = of_all_rows or _captured_share(scaled), scaled.basis.negative_share
         report_null_components(axes.eigenvalues)
         if negative > _INDEFINITE:
             warn(
@@ -179,7 +185,7 @@ class KernelPCA(LandmarkEstimator):
                 "its spectrum, and were dropped. If that share is large, use a smaller gamma, or "
                 "a kernel such as 'rbf'."
             )
-        if captured < _POOR_CAPTURE:
+        if captured < _POOR_CAPTURE and of_all_rows is None:
             warn(
                 f"The landmarks capture only {captured:.1%} of the kernel, so the components may "
                 "be far from the exact ones. Use more landmarks, or a smaller gamma, as "

@@ -34,12 +34,13 @@ _MANY_REPEATS = 0.1
 
 @dataclass(frozen=True)
 class Choice:
-    """How many landmarks to choose among `n_rows`, and how."""
+    """How many landmarks to choose among `n_rows`, and how. `spare` ones may go unused."""
 
     strategy: str
     count: int
     n_rows: int
     seed: int
+    spare: bool = False
 
     @property
     def all_rows(self) -> bool:
@@ -109,7 +110,7 @@ def _check_variety(rows: Block, n_rows: int) -> None:
         )
 
 
-def _report_repeats(rows: Block, choice: Choice) -> None:
+def report_repeats(rows: Block, choice: Choice) -> None:
     if choice.all_rows:
         return
     distinct = len({hash(dense(rows[at : at + 1]).tobytes()) for at in range(choice.count)})
@@ -133,7 +134,8 @@ def _choose(sample: Sample, metric: Metric, choice: Choice, pooled: Array, tile:
         picked = farthest(
             pooled.size, choice.count, lambda at: distances(metric, pool[at : at + 1], pool)[0]
         )
-    _report_repeats(pool[picked], choice)
+    if not choice.spare:
+        report_repeats(pool[picked], choice)
     return Landmarks(metric, pooled[picked], pool[picked], trial)
 
 

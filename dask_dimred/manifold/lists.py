@@ -95,6 +95,18 @@ def find_lists(
     return Lists(Table(files, end_to_end(segments)), numbers, np.concatenate(positions)[order])
 
 
+def _count_buried(table: Table, segment: int) -> int:
+    last = table.segment("degrees", segment).cumsum() - 1
+    return int(np.count_nonzero(table.segment("lengths", segment)[last] == 0))
+
+
+def count_buried(lists: Lists) -> int:
+    """Count the rows whose k neighbours are all copies of themselves."""
+    segments = list(zip(range(len(lists.batches))))
+    tasks = for_each("count-repeats", partial(_count_buried, lists.table), segments)
+    return sum(tasks.run(lazy=lists.table.lazy))
+
+
 @dataclass(frozen=True)
 class Parts:
     """The connected parts of the graph.

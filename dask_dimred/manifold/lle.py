@@ -3,7 +3,7 @@
 import logging
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,11 +20,11 @@ from dask_dimred.manifold import embedding, exact_solver, landmark_solver, lists
 from dask_dimred.manifold.base import recorded
 from dask_dimred.manifold.exact_solver import Refusal, Solution
 from dask_dimred.manifold.graph_estimator import GraphEstimator
-from dask_dimred.manifold.landmarks import CHOSEN, FEWER
+from dask_dimred.manifold.landmarks import CHOSEN, FEWER, Choice, report_repeats
 from dask_dimred.manifold.neighbourhood import SETTLED, Neighbourhood, place_new, search_stages
 from dask_dimred.manifold.weights import Constraints, Problem, find_constraints, new_scores
 from dask_dimred.neighbors.choice import USUAL_ENTRIES
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.manifold.local import METHODS
 
 logger = logging.getLogger(__name__)
@@ -44,6 +44,7 @@ class _Weighed:
     found: lists.Lists
     parts: lists.Parts
     constraints: Constraints
+    buried: int
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,10 @@ def _weigh(matrix: Matrix, budget: Budget, problem: Problem, done: Mapping[str, 
     extra = _BYTES_IN_A_TASK * problem.entries_per_row
     found = lists.find_lists(near, budget, files, done[CHOSEN].numbers, np.float64, extra)
     parts = lists.find_parts(found)
-    return _Weighed(found, parts, find_constraints(near.index, found, parts, problem, budget))
+    constraints = find_constraints(near.index, found, parts, problem, budget)
+    # A neighbourhood of copies has no tangent space to misjudge.
+    buried = 0 if problem.method == "ltsa" else lists.count_buried(found)
+    return _Weighed(found, parts, constraints, buried)
 
 
 def _refuse(refusal: Refusal) -> BudgetError:
@@ -171,10 +175,24 @@ class LocallyLinearEmbedding(GraphEstimator):
                 f"{lists.MOST_ROWS:,}. Fit on another selection of rows."
             )
 
+    def _report_landmarks(self, choice: Choice, rows: Block, budget: Budget) -> None:
+        report_repeats(rows, choice)
+        if self.n_landmarks is None and choice.count < min(choice.n_rows, _USUAL_LANDMARKS):
+            warn(
+                f"The memory ({budget.origin}) holds only {choice.count:,} landmarks, and not the "
+                f"usual {_USUAL_LANDMARKS:,}, so the embedding may fail to unfold the data. Allow "
+                "more memory or fewer threads, or set n_landmarks to accept that."
+            )
+
     def _solve(
-        self, matrix: Matrix, budget: Budget, problem: Problem, seed: int, done: Mapping[str, Any]
+        self,
+        matrix: Matrix,
+        budget: Budget,
+        problem: Problem,
+        choice: Choice,
+        done: Mapping[str, Any],
     ) -> _Solved:
-        weighed, index = done[_WEIGHED], done[SETTLED].neighbourhood.index
+        weighed, index, seed = done[_WEIGHED], done[SETTLED].neighbourhood.index, choice.seed
         found, constraints, auto = weighed.found, weighed.constraints, self.eigen_solver == "auto"
         solution: Solution | Refusal = Refusal("the landmark solver was asked for")
         if self.eigen_solver != "landmark":
@@ -183,9 +201,12 @@ class LocallyLinearEmbedding(GraphEstimator):
             if self.eigen_solver == "exact":
                 raise _refuse(solution)
             logger.info("Solving on landmarks, and not exactly: %s", solution.reason)
+            self._report_landmarks(choice, done[CHOSEN].rows, budget)
             solution = landmark_solver.solve_on_landmarks(
                 index, found, constraints, done[CHOSEN].numbers, problem, budget
             )
+            groups = exact_solver.count_closed_groups(constraints, problem, budget)
+            solution = replace(solution, closed_groups=groups)
         files = found.table.files, matrix.kept
         table, (squares, fourths) = embedding.from_positions(
             index, solution.scores_of, found.batches, problem.n_components, budget, files
@@ -205,7 +226,7 @@ class LocallyLinearEmbedding(GraphEstimator):
             in_task = landmark_solver.task_bytes(m, row_bytes, budget)
             return in_task <= budget.task and landmark_solver.client_bytes(m) <= budget.client
 
-        choice = self._choice(matrix, _USUAL_LANDMARKS, fits)
+        choice = replace(self._choice(matrix, _USUAL_LANDMARKS, fits), spare=True)
         m = 0 if exact else choice.count
         files = n * (
             _BYTES_STORED * problem.entries_per_row + 24 * (problem.k + problem.n_components)
@@ -220,7 +241,7 @@ class LocallyLinearEmbedding(GraphEstimator):
         )
         solve = Stage(
             _SOLVED,
-            partial(self._solve, matrix, budget, problem, choice.seed),
+            partial(self._solve, matrix, budget, problem, choice),
             task_memory=landmark_solver.task_bytes(m, row_bytes, budget),
             client_memory=landmark_solver.client_bytes(m),
             remedy=FEWER,
@@ -229,8 +250,8 @@ class LocallyLinearEmbedding(GraphEstimator):
             [*search_stages(matrix, budget, wanted, choice), weigh, solve], recorded(choice)
         )
 
-    def _report(self, parts: lists.Parts, solved: _Solved, n: int) -> None:
-        solution, few = solved.solution, solved.rows_involved < _LOCALISED * n
+    def _report(self, weighed: _Weighed, solved: _Solved, n: int) -> None:
+        parts, solution, few = weighed.parts, solved.solution, solved.rows_involved < _LOCALISED * n
         if parts.count > 1:
             warn(
                 f"{parts}. Up to {parts.count - 1:,} component(s) only tell the parts apart. Use a "
@@ -241,6 +262,11 @@ class LocallyLinearEmbedding(GraphEstimator):
                 f"{solution.closed_groups:,} groups of rows have all their neighbours among "
                 f"themselves, so up to {solution.closed_groups - 1:,} component(s) only tell those "
                 "apart. Use a larger n_neighbors, and drop repeated rows."
+            )
+        elif weighed.buried:
+            warn(
+                f"{weighed.buried:,} rows have only copies of themselves as neighbours, which can "
+                "distort every component. Drop repeated rows, or use method='ltsa'."
             )
         elif few.any():
             warn(
@@ -257,7 +283,7 @@ class LocallyLinearEmbedding(GraphEstimator):
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         solved, settled = results[_SOLVED], results[SETTLED]
         solution, index = solved.solution, settled.neighbourhood.index
-        self._report(results[_WEIGHED].parts, solved, index.n_rows)
+        self._report(results[_WEIGHED], solved, index.n_rows)
         used = results[CHOSEN].numbers[: 0 if solution.solver == "exact" else None]
         return {
             "neighbourhood_": settled.neighbourhood,

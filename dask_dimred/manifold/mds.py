@@ -48,7 +48,7 @@ class _Scaling:
 
 
 def _place_features(matrix: Matrix, done: Mapping[str, Any]) -> _Scaling:
-    scaled, (fitted, axes) = done[SCALED], done[AXES]
+    scaled, (fitted, axes, _) = done[SCALED], done[AXES]
     table = embedding.store(projection.place(fitted, matrix).tasks, matrix.kept, lazy=matrix.lazy)
     matrix.passes += 1
     chosen = scaled.landmarks

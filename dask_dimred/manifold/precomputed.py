@@ -28,6 +28,8 @@ READ = "read-distances"
 
 # Against the largest distance. Distances by a matrix product in float32 are off by about this.
 _ASYMMETRY, _DIAGONAL = 1e-5, 1e-3
+# How far below 0, against the largest distance, a formula such as `1 - cosine` may round.
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ def _in_chunks(matrix: Matrix) -> Any:
 
 def _checked(values: Array, rows: Any, columns: Any) -> Array:
     values = np.ma.filled(values.astype(result_dtype(values.dtype)), np.nan)
-    if (bad := ~np.isfinite(values) | (values < 0)).any():
+    finite = np.isfinite(values)
+    if (bad := ~finite | (values < -_ROUNDING * values.max(initial=0, where=finite))).any():
         i, j = np.argwhere(bad)[0]
         value, row = values[i, j], "" if rows is None else f"row {rows[i]}, "
         found = "NaN" if np.isnan(value) else "an infinity" if np.isinf(value) else f"{value:g}"

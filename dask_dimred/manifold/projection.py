@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,18 +19,21 @@ from dask_dimred.engine.passes import compute_groups
 from dask_dimred.engine.scratch import MemoryFiles
 from dask_dimred.engine.stages import Stage
 from dask_dimred.engine.tables import Table, row_arrays
+from dask_dimred.errors import warn
 from dask_dimred.manifold.landmarks import FEWER, Choice, Landmarks
 from dask_dimred.neighbors.choice import USUAL_ENTRIES
-from dask_dimred.numerics.blocks import Array, Block, result_dtype, spans
+from dask_dimred.numerics.blocks import Array, Block, Tiling, result_dtype, spans
 from dask_dimred.numerics.manifold.scaling import MATRICES_ALIVE, Axes, Basis, summary
 from dask_dimred.numerics.manifold.similarity import BYTES_PER_PAIR, Comparer, Similarity
-from dask_dimred.numerics.moments import Scatter
+from dask_dimred.numerics.moments import Moments, Scatter, moments
 
 SCALED = "scale-landmarks"
 AXES = "kernel-scatter"
 
 # Whitening magnifies rounding, so float32 serves only if no direction is weaker than this.
 _WEAKEST_IN_FLOAT32 = 1e-5
+# A smaller share of the variance may seem to be missed through rounding alone.
+_LEAST_MISSED = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,13 +107,47 @@ def fits(matrix: Matrix, budget: Budget, count: int) -> bool:
     )
 
 
-def _summarise(projection: Projection, tile_bytes: int, block: Block, rows: slice) -> Scatter:
+class _Sums(NamedTuple):
+    """The scatter of kernel values and, under a linear kernel, the moments of the features."""
+
+    scatter: Scatter
+    features: Moments | None
+
+    def merge(self, other: "_Sums") -> "_Sums":
+        features = self.features and other.features and self.features.merge(other.features)
+        return _Sums(self.scatter.merge(other.scatter), features)
+
+
+class Found(NamedTuple):
+    """The axes and, where it is known for all rows, the share of the variance that is spanned."""
+
+    projection: Projection
+    axes: Axes
+    captured: float | None
+
+
+def _summarise(projection: Projection, tile_bytes: int, block: Block, rows: slice) -> _Sums:
     onto = projection.table.read("onto") if "onto" in projection.table else None
     tiles = projection.tiles(block, range(rows.start, rows.stop), tile_bytes)
-    return reduce(Scatter.merge, (summary(values, onto, tile_bytes) for values in tiles))
+    scatter = reduce(Scatter.merge, (summary(values, onto, tile_bytes) for values in tiles))
+    if not projection.similarity.linear:
+        return _Sums(scatter, None)
+    return _Sums(scatter, moments(block, Tiling(np.float64, tile_bytes)))
 
 
-def _find_axes(grid: Grid | None, scaled: Scaled, k: int | None) -> tuple[Projection, Axes]:
+def _report_missed(total: float, spanned: float, axes: Axes) -> float:
+    """Warn if what no landmark spans could hold a component. Give the share that they do span."""
+    missed = max(0.0, total - spanned)
+    if missed > max(axes.eigenvalues[-1], _LEAST_MISSED * total):
+        warn(
+            f"The landmarks miss {100 * missed / total:.3g}% of the variance, more than the "
+            "last component holds, so the components may be far from the exact ones. Use more "
+            "landmarks, or PCA, which gives the exact ones without any."
+        )
+    return 1 - missed / total
+
+
+def _find_axes(grid: Grid | None, scaled: Scaled, k: int | None) -> Found:
     basis, rows, similarity = scaled.basis, scaled.landmarks.rows, scaled.similarity
     table = Table(MemoryFiles(), {}).extended(row_arrays("landmarks", rows))
     projection, of_all = Projection(similarity, table, *rows.shape), None
@@ -121,14 +158,18 @@ def _find_axes(grid: Grid | None, scaled: Scaled, k: int | None) -> tuple[Projec
         onto = {} if basis.projection is None else {"onto": basis.projection}
         shipped = projection.extended(onto).for_tasks(grid.matrix)
         step = partial(_summarise, shipped, grid.budget.tile)
-        kernel = Kernel(AXES, step, Scatter.merge, 8 * len(basis.kernel) ** 2, position="rows")
+        kernel = Kernel(AXES, step, _Sums.merge, 8 * len(basis.kernel) ** 2, position="rows")
         (of_all,) = compute_groups(grid, kernel, [grid.cells], similarity.metric.left_out)
-    axes = basis.axes(k, of_all)
-    return projection.extended({"weights": axes.weights, "offset": axes.offset}), axes
+    axes, captured = basis.axes(k, of_all and of_all.scatter), None
+    if of_all and of_all.features:
+        total = float(of_all.features.squares.sum())
+        captured = _report_missed(total, basis.spanned(of_all.scatter), axes)
+    fitted = projection.extended({"weights": axes.weights, "offset": axes.offset})
+    return Found(fitted, axes, captured)
 
 
 def axis_stages(matrix: Matrix, budget: Budget, choice: Choice, k: int | None) -> list[Stage]:
-    """Declare the stages after `SCALED`. That named `AXES` gives the projection and its axes."""
+    """Declare the stages after `SCALED`. That named `AXES` gives what was `Found`."""
     m = choice.count
     reserve = (_landmark_bytes if choice.all_rows else _scatter_bytes)(matrix, m)
     grid = None if choice.all_rows else oriented(matrix, budget, "rows", reserve)

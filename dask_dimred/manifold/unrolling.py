@@ -138,7 +138,7 @@ class _Fit:
         sound, kept = ~np.isin(landmarks, closed), self.matrix.kept
         table, sampled = find_geodesics(edges, landmarks[sound], trial, closed, budget, kept)
         lengths = Distances(table, [GEODESICS])
-        axes = lengths.axes(distances.basis_of(sampled.between, k), k, budget)
+        axes = lengths.axes(distances.basis_of(sampled.between, k), k, budget, closed.tolist())
         scores, _ = embedding.from_positions(
             near.index,
             partial(lengths.place, axes),

@@ -55,12 +55,13 @@ def test_landmarks_unroll_a_clean_roll_with_no_warning(landmarks, form):
     assert (model.n_samples_in_graph_, model.part_sizes_.tolist()) == (4000, [4000])
 
 
-def test_many_batches_on_workers_give_the_result_from_memory(client, tmp_path, budget):
-    X = roll(60_000)[0].astype(np.float32)
+def test_many_batches_on_workers_give_the_result_from_memory(client, tmp_path, budget, monkeypatch):
+    monkeypatch.setattr("dask_dimred.manifold.unrolling._ROWS_IN_FLOAT64", 10_000)
+    X = roll(20_000)[0].astype(np.float32)
     model = isomap(n_landmarks=30, target_recall=1)
     expected = model.fit_transform(X)
-    budget(40_000_000)
-    stored(X, tmp_path / "x.zarr", (7000, 3))
+    budget(15_000_000)
+    stored(X, tmp_path / "x.zarr", (2300, 3))
     Z = model.fit_transform(ddr.open_matrix(tmp_path / "x.zarr"))
     assert_allclose(Z.compute(), expected, atol=1e-3)
 
@@ -159,3 +160,10 @@ def test_data_with_no_bridge_are_not_pruned(X):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ddr.InputError, match=message):
         isomap(**options).fit(decaying())
+
+
+def test_pruned_rows_have_no_say_in_the_axes():
+    X, truth = roll(1500)
+    bridge = np.column_stack([np.linspace(6.3, 12.5, 8), np.full(8, 10), np.zeros(8)])
+    Z = isomap(short_circuits="prune").fit_transform(np.vstack([X, bridge]))
+    assert worst_r2(Z[:1500], truth) > 0.95

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from sklearn import decomposition
 from sklearn.datasets import make_circles
-from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
+from sklearn.metrics.pairwise import chi2_kernel, pairwise_kernels, rbf_kernel
 
 import dask_dimred as ddr
 from tests.support.data import decaying, sheet, topics, values_of
@@ -162,3 +162,12 @@ def test_wide_sparse_rows_stay_sparse(budget):
 def test_a_bad_kernel_is_refused(options, message):
     with pytest.raises(ddr.InputError, match=message):
         ddr.KernelPCA(2, **options).fit(decaying())
+
+
+def test_a_compiled_kernel_that_wants_writable_rows():
+    X = np.abs(decaying())
+    theirs = decomposition.KernelPCA(2, kernel="precomputed").fit_transform(chi2_kernel(X))
+    ours = ddr.KernelPCA(2, kernel=chi2_kernel).fit_transform(X)
+    assert_allclose(signed_like(ours, theirs), theirs, atol=1e-9)
+    with pytest.raises(ddr.InputError, match=r"gamma is not passed.*functools\.partial"):
+        ddr.KernelPCA(2, kernel=chi2_kernel, gamma=0.1).fit(X)

@@ -109,9 +109,26 @@ def test_a_row_repeated_more_often_than_it_has_neighbours(method, solver):
     assert np.isfinite(model.transform(X[-3:])).all()
 
 
+@pytest.mark.parametrize("method", ["standard", "modified"])
+def test_rows_buried_in_their_copies_are_reported(method):
+    X = sheet(700)
+    with pytest.warns(ddr.QualityWarning, match="31 rows have only copies of themselves"):
+        lle(method=method).fit(np.vstack([X, np.repeat(X[:1], 30, axis=0)]))
+
+
+def test_landmarks_are_judged_only_if_they_are_used(budget):
+    X = da.from_array(np.tile(roll(1600)[0], (2, 1)), 1000)
+    lle(n_neighbors=24, method="ltsa", n_landmarks=2000).fit(X)
+    budget(20_000_000)
+    with pytest.warns(ddr.QualityWarning, match=r"holds only \d+ landmarks, and not the usual"):
+        lle(method="modified", eigen_solver="landmark").fit(da.from_array(roll(3200)[0], 1000))
+
+
 def test_closed_groups_are_reported():
     X = sheet(700)
     X = np.vstack([X, np.repeat(X[:2], 30, axis=0)])
+    with pytest.warns(ddr.QualityWarning, match="2 groups of rows"):
+        lle(eigen_solver="landmark").fit(X)
     with pytest.warns(ddr.QualityWarning, match="2 groups of rows .* drop repeated rows"):
         model = lle().fit(X)
     assert model.eigenvalues_[0] < 1e-18 < model.eigenvalues_[1]

@@ -125,3 +125,19 @@ def test_new_rows_need_a_distance_to_every_training_row():
 def test_distances_far_from_euclidean_are_reported():
     with pytest.warns(ddr.QualityWarning, match="far from Euclidean"):
         ddr.ClassicalMDS(6, metric="precomputed").fit(between(sheet(200)) ** 3)
+
+
+@pytest.mark.parametrize("kind", [ddr.ClassicalMDS, ddr.KernelPCA])
+def test_a_direction_that_no_landmark_spans_is_reported(kind, form):
+    X = np.pad(np.random.default_rng(0).normal(size=(5000, 5)), ((0, 0), (0, 1)))
+    X[:2, 5] = 300
+    missed = 100 * X[:, 5].var() / X.var(axis=0).sum()
+    with pytest.warns(ddr.QualityWarning, match=f"landmarks miss {missed:.3g}% .* or PCA"):
+        kind(2, n_landmarks=50, random_state=0).fit(form(X))
+
+
+def test_a_diagonal_that_rounds_below_zero_is_accepted():
+    D = between(decaying())
+    expected = ddr.ClassicalMDS(metric="precomputed").fit_transform(D)
+    found = ddr.ClassicalMDS(metric="precomputed").fit_transform(D - 2e-16 * np.eye(120))
+    assert_allclose(found, expected, atol=1e-12)

@@ -98,6 +98,12 @@ class Basis:
         few = self.rank < _FEW_DIRECTIONS * len(self.kernel)
         return self.whitening if few or self.weakest < _WEAKEST else None
 
+    def spanned(self, of_all: Scatter) -> float:
+        """Give the sum of squares along the directions, from the `summary` of all rows."""
+        if self.projection is not None:
+            return float(of_all.moments.squares.sum())
+        return float((self.whitening * (of_all.matrix @ self.whitening)).sum())
+
     def axes(self, k: int | None, of_all: Scatter | None = None) -> Axes:
         """Give k axes, from the `summary` of all rows or else from the landmarks alone.
 

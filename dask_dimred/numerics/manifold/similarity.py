@@ -52,6 +52,11 @@ class Similarity:
     coef0: float = 1.0
     single: bool = False
 
+    @property
+    def linear(self) -> bool:
+        """Whether the feature space is that of the rows themselves, so that PCA is exact."""
+        return self.kernel in ("linear", DISTANCE) and self.metric.name == "euclidean"
+
 
 @dataclass(frozen=True)
 class EachPair:
@@ -130,7 +135,9 @@ class Comparer:
     def _values(self, rows: Block) -> Array:
         kernel, metric = self.similarity.kernel, self.similarity.metric
         if callable(kernel):
-            return np.array(dense(kernel(self._shifted(rows), self._landmarks)), np.float64)
+            # Copies, as stored rows are read-only and compiled kernels may refuse those.
+            given = self._shifted(rows).copy(), self._landmarks.copy()
+            return np.array(dense(kernel(*given)), np.float64)
         gamma, coef0 = self.similarity.gamma, self.similarity.coef0
         if kernel == "laplacian":
             return np.expm1(-gamma * distances(metric, rows, self._as_given))
