@@ -113,3 +113,18 @@ def test_bad_requests_are_refused(reducer, options, message):
     X, y = classes()
     with pytest.raises(ddr.InputError, match=message):
         ddr.select_n_components(reducer, X, **{"y": y, **options})
+
+
+def test_a_bad_value_is_named_by_its_row_in_the_input(form):
+    X, y = classes(200)
+    X[199, 2] = np.nan
+    with pytest.raises(ddr.InputError, match="NaN at row 199, column 2"):
+        ddr.select_n_components(ddr.PCA(), form(X), y)
+
+
+def test_the_usual_candidates_are_possible_in_every_fold():
+    X, y = classes(200)
+    y[0] = 7
+    assert ddr.select_n_components(ddr.LinearDiscriminantAnalysis(), X, y).candidates.max() == 3
+    with pytest.raises(ddr.InputError, match="Give candidates"):
+        ddr.select_n_components(make_pipeline(ddr.PCA(0.9), ddr.KernelPCA()), X, y)

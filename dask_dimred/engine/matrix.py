@@ -82,6 +82,12 @@ class Matrix:
         """The files of results that outlive the fit, made on first use."""
         return new_files(lazy=self.lazy)
 
+    def widened(self) -> "Matrix":
+        """Give the same rows in float64."""
+        stored = isinstance(self.data, StoredMatrix)
+        data = self.data.to_dask(self.data.units[-1]) if stored else self.data
+        return replace(self, data=data.astype(np.float64), source=replace(self.source, stored=None))
+
     def __enter__(self) -> Self:
         return self
 

@@ -1,13 +1,17 @@
 """Passes: reading every block once, to reduce it to a small result."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
+from dask_dimred.engine.budget import current_budget
 from dask_dimred.engine.execution import compute
 from dask_dimred.engine.folding import Kernel, fold
-from dask_dimred.engine.grid import Grid
+from dask_dimred.engine.grid import Grid, cut
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.screening import Survey
 from dask_dimred.engine.supplies import Cell, task_name
@@ -51,6 +55,12 @@ def run_pass(grid: Grid, kernel: Kernel, groups: Sequence[Sequence[Cell]] | None
     surveys, results = zip(*compute_groups(grid, kernel, groups or [grid.cells]), strict=True)
     n_rows, left_out = reduce(Survey.merge, surveys).conclude(grid.matrix.n_features)
     return Pass(list(results), n_rows, left_out)
+
+
+def screen_rows(matrix: Matrix) -> None:
+    """Refuse NaN and infinity now, in a pass that does nothing else."""
+    grid = cut(matrix, current_budget(lazy=matrix.lazy), "any")
+    run_pass(grid, Kernel("screen-rows", np.ndim, operator.or_))
 
 
 def count_rows(matrix: Matrix) -> int:

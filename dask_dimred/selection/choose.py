@@ -11,6 +11,7 @@ import zarr
 from dask_dimred.decomposition.linear import LinearReduction
 from dask_dimred.engine import parameters
 from dask_dimred.engine.matrix import as_matrix
+from dask_dimred.engine.passes import screen_rows
 from dask_dimred.engine.sampling import resolve_seed
 from dask_dimred.engine.scratch import new_files, places_of
 from dask_dimred.engine.targets import check_length, counted
@@ -97,10 +98,16 @@ def _by_variance(reducer: Any, X: Any, y: Any, candidates: Any, variance: float)
 def _usual_candidates(reducer: Any, width: int, labels: Labels, n_training: int) -> Array:
     steps = list(reducer) if reducer is not reducers.last_step(reducer) else [reducer]
     limits = [width, n_training - 1, _USUAL_DIMENSIONS[-1]]
-    sizes = (getattr(step, "n_components", None) for step in steps)
+    sizes = [getattr(step, "n_components", None) for step in steps]
+    if any(size and not parameters.is_whole(size) for size in sizes[:-1]):
+        raise InputError(
+            "A step of the pipeline keeps a share of the variance, so the dimensions open to the "
+            "last one are not known beforehand. Give candidates."
+        )
     limits += [size for size in sizes if size and parameters.is_whole(size)]
     if any(isinstance(step, LinearDiscriminantAnalysis) for step in steps):
-        limits.append(labels.classes.size - 1)
+        # A class of one row is absent from one fold's training rows.
+        limits.append(max(1, int((labels.counts > 1).sum()) - 1))
     return np.unique(np.minimum(_USUAL_DIMENSIONS, min(limits)))
 
 
@@ -122,6 +129,7 @@ def _by_accuracy(
         )
     if candidates is None:
         candidates = _usual_candidates(reducer, matrix.n_features, labels, n_training)
+    screen_rows(matrix)  # a fit would name a bad value's row within its fold
     folds = Folds.deal(
         X if isinstance(X, da.Array) else matrix.data, labels, cv, _MOST_TESTED, seed
     )

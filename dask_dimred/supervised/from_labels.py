@@ -15,10 +15,10 @@ from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.supervised.losses import DrawnNeighbour, LargeMargin, Loss
 from dask_dimred.supervised.base import LABELLED, LabelledEstimator
 from dask_dimred.supervised.labels import Labels
-from dask_dimred.supervised.learner import MetricLearner
+from dask_dimred.supervised.learner import GATHERED, MetricLearner
 from dask_dimred.supervised.pools import Draw
 
-_FEW_PARTNERS = 0.2
+_FEW_PARTNERS, _MANY_REPEATS = 0.2, 0.3
 
 
 def _check_partners(labels: Labels, loss: Loss) -> None:
@@ -117,6 +117,15 @@ class NeighborhoodComponentsAnalysis(_FromLabels):
 
     def _loss(self) -> Loss:
         return DrawnNeighbour()
+
+    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        if (repeated := results[GATHERED].repeated) > _MANY_REPEATS:
+            warn(
+                f"{repeated:.0%} of the rows repeat another, which is their nearest neighbour "
+                "under any metric, so they teach little. Drop the repeats, or use "
+                "LargeMarginNearestNeighbor."
+            )
+        return super()._conclude(results)
 
 
 class LargeMarginNearestNeighbor(_FromLabels):

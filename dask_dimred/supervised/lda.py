@@ -31,6 +31,8 @@ _SCATTER, _SHRINKAGE = "class-scatter", "estimate-shrinkage"
 _MUCH_UNUSED = 1e-3
 # Any log of a prior below this one gives a probability of 0, and stays finite in float32.
 _NEVER = -1e30
+# Beyond this, float32 scores lose the differences between the nearer classes.
+_LARGEST_SINGLE_SCORE = 1e4
 
 
 class LinearDiscriminantAnalysis(
@@ -213,6 +215,9 @@ class LinearDiscriminantAnalysis(
 
     def _decide(self, X: Any, finish: Callable[[Array], Array]) -> Any:
         matrix = self._new_rows(X)
+        sizes = np.abs(self.intercept_[self.priors_ > 0])
+        if matrix.dtype == np.float32 and sizes.max() > _LARGEST_SINGLE_SCORE:
+            matrix = matrix.widened()
         operands = {"weights": self.coef_.T, "centre": self.xbar_, "offset": self.intercept_}
         scores = project_rows(matrix, "lda-scores", self.empty_features_, **operands)
         if not isinstance(scores, da.Array):

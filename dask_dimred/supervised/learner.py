@@ -21,7 +21,7 @@ from dask_dimred.numerics.supervised.losses import Loss
 from dask_dimred.supervised import pools
 from dask_dimred.supervised.training import ANCHORS_PER_TASK, Settings, Trained, train
 
-_GATHERED, _TRAINED = "draw-rows", "descend"
+GATHERED, _TRAINED = "draw-rows", "descend"
 _FEWER_FEATURES = "reduce the features with PCA first"
 # A row number, its slot and their sorted copies; and a value of a pool while that is filled.
 _BYTES_PER_DRAW, _BYTES_PER_VALUE = 48, 20
@@ -68,8 +68,8 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         grid = oriented(matrix, budget, "rows", (budget.task - budget.temporaries + draws) // 2)
 
         def gather(done: Mapping[str, Any]) -> pools.Pools:
-            drawn = draw(done, size, np.random.default_rng([seed, 20]))
-            return pools.gather(grid, drawn, matrix.working)
+            rng = np.random.default_rng([seed, 20])
+            return pools.gather(grid, draw(done, size, rng).dealt(rng), matrix.working)
 
         files = size * width * (4 + (0 if matrix.sparse else shape[1] * matrix.dtype.itemsize))
         here, map_bytes = files * (not matrix.lazy), 4 * width * (rank or 1)
@@ -81,10 +81,10 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         in_task = in_pool * (_BYTES_PER_VALUE * width + 6 * ANCHORS_PER_TASK) + 12 * map_bytes
         stages = [
             *grid.stages,
-            Stage(_GATHERED, gather, (1, 1), grid.memory, draws + here, files - here),
+            Stage(GATHERED, gather, (1, 1), grid.memory, draws + here, files - here),
             Stage(
                 _TRAINED,
-                lambda done: train(done[_GATHERED], settings),
+                lambda done: train(done[GATHERED], settings),
                 task_memory=budget.temporaries + in_task + starting,
                 client_memory=here + 6 * lanes * map_bytes + 16 * k * width,
                 remedy=_FEWER_FEATURES,
@@ -93,7 +93,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return Plan(stages, {"seed_": seed})
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        drawn: pools.Pools = results[_GATHERED]
+        drawn: pools.Pools = results[GATHERED]
         trained: Trained = results[_TRAINED]
         if not trained.converged:
             warn(

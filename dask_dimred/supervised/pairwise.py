@@ -17,6 +17,9 @@ from dask_dimred.supervised.learner import MetricLearner
 from dask_dimred.supervised.pools import Draw
 
 _NAMES = ("must_link", "cannot_link")
+# A batch teaches nothing without pairs of both kinds, so one kind is drawn at most this many
+# times as often as the other. With fewer than `_LEAST_TO_HOLD` of a kind, none can be held out.
+_MOST_UNEVEN, _LEAST_TO_HOLD = 50, 100
 
 
 def _as_pairs(name: str, given: Any) -> Array:
@@ -124,10 +127,15 @@ class PairwiseMetricLearner(MetricLearner):
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         must, cannot = matrix.targets
         _check_pairs(must, cannot, count_rows(matrix))
-        pairs = np.vstack([must, cannot])
+        fewer = min(len(must), len(cannot))
+        counts = np.minimum([len(must), len(cannot)], _MOST_UNEVEN * fewer)
+        given = list(zip((must, cannot), counts.tolist(), strict=True))
 
         def draw(_: Mapping[str, Any], size: int, rng: np.random.Generator) -> Draw:
-            drawn = rng.choice(len(pairs), size, replace=False)
-            return Draw(pairs[drawn], drawn < len(must))
+            kinds = [rng.choice(len(pairs), n * size // counts.sum(), False) for pairs, n in given]
+            numbers = np.vstack([must[kinds[0]], cannot[kinds[1]]])
+            return Draw(
+                numbers, np.repeat([1, 0], [kind.size for kind in kinds]), fewer >= _LEAST_TO_HOLD
+            )
 
-        return self._learning(matrix, budget, Linked(), pairs.shape, draw)
+        return self._learning(matrix, budget, Linked(), (int(counts.sum()), 2), draw)

@@ -5,8 +5,9 @@ Each is a fair sample, so a task fills many batches from one read, however the s
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +28,10 @@ from dask_dimred.numerics.supervised.descent import Pool
 _POOL_VALUES, _POOL_ROWS = 2**22, (4096, 16_384)
 _MOST_VALUES, _MOST_ROWS = 2**28, 2**19
 _HELD_SHARE, _HELD_ROWS = 0.1, (30, 2048)
-_FARTHEST = 1e6
+# A value is an outlier this many times the range of the others beyond that range, which leaves
+# out this share at each end.
+_FENCE, _TRIMMED = 2, 0.02
+_ROWS_FOR_REPEATS = 3000
 
 
 def pool_rows(width: int) -> int:
@@ -41,25 +45,38 @@ def sample_size(n: int, width: int, anchors: int) -> int:
 
 @dataclass(frozen=True)
 class Draw:
-    """Rows or pairs in random order: a line of one or two row numbers for each, and a code."""
+    """Rows or pairs: a line of one or two row numbers for each, and a code."""
 
     numbers: Array
     codes: Array
+    holds_out: bool = True
+
+    def dealt(self, rng: np.random.Generator) -> "Draw":
+        """Reorder a random draw so that every stretch of it has its share of each code."""
+        counts, order = np.bincount(self.codes), np.argsort(self.codes, kind="stable")
+        codes = self.codes[order]
+        ranks = np.arange(codes.size) - (counts.cumsum() - counts)[codes]
+        order = order[np.argsort((ranks + rng.random(codes.size)) / counts[codes])]
+        return replace(self, numbers=self.numbers[order], codes=self.codes[order])
 
     @property
     def n_held(self) -> int:
         """How many of the first are held out of the training. Too few would judge nothing."""
         count = min(int(_HELD_SHARE * self.codes.size), _HELD_ROWS[1])
-        return count if count >= _HELD_ROWS[0] else 0
+        return count if self.holds_out and count >= _HELD_ROWS[0] else 0
 
 
 @dataclass(frozen=True)
 class Pools:
-    """A table of `rows` and `codes`, divided by `scale`. Segment 0 is held out, or empty."""
+    """A table of `rows` and `codes`, divided by `scale`. Segment 0 is held out, or empty.
+
+    `repeated` is the share of a batch's rows that repeat another of it.
+    """
 
     table: Table
     scale: Array
     left_out: Array
+    repeated: float
 
     @property
     def sizes(self) -> Array:
@@ -83,6 +100,27 @@ def _send(
         picked = block[numbers[own] - rows.start]
         write_piece(files, names[-1], pools, edges.size - 1, [picked, slots[own]])
     return names
+
+
+class _Spread(NamedTuple):
+    """Each feature's limits, and its centre and scale within them. A constant one has scale 0."""
+
+    limits: tuple[Array, Array]
+    centre: Array
+    scale: Array
+    repeated: float
+
+
+def _limits(values: Array) -> tuple[Array, Array]:
+    """Fence off outliers such as a stray fill value, which would flatten their feature.
+
+    A feature that mostly has one value, as sparse ones do, has no others to judge them by.
+    """
+    n, ordered = len(values), np.sort(values, axis=0)
+    trimmed = min(int(np.ceil(_TRIMMED * n)), n // 4)
+    low, high = ordered[trimmed], ordered[-1 - trimmed]
+    varies, reach = ordered[n // 4] < ordered[-1 - n // 4], _FENCE * (high - low)
+    return np.where(varies, low - reach, ordered[0]), np.where(varies, high + reach, ordered[-1])
 
 
 @dataclass(frozen=True)
@@ -109,21 +147,25 @@ class _Collector:
                     )
         return values
 
-    def measure(self) -> tuple[Array, Array]:
-        """Give the centre and the scale of the first pool. A constant feature has scale 0."""
+    def measure(self) -> _Spread:
+        """Measure the first pool."""
         values = self._values(1)
+        keys = [hash(row.tobytes()) for row in values[:_ROWS_FOR_REPEATS]]
         with np.errstate(over="ignore", invalid="ignore"):
-            found = moments(values, Tiling(np.float64, self.tile))
+            limits = _limits(values)
+            found = moments(values.clip(*limits, out=values), Tiling(np.float64, self.tile))
             squares = found.squares / found.count + (self.arity == 2) * found.mean**2
         if not np.isfinite(squares).all():
             raise InputError("The squares of the values in X overflow. Scale X down first.")
-        return found.mean * (self.arity == 1), np.sqrt(squares)
+        centre = found.mean * (self.arity == 1)
+        return _Spread(limits, centre, np.sqrt(squares), 1 - len(set(keys)) / len(keys))
 
-    def write(self, centre: Array, scale: Array, pool: int, codes: Array) -> dict[str, Layout]:
+    def write(self, spread: _Spread, pool: int, codes: Array) -> dict[str, Layout]:
         values = self._values(pool)
-        values -= centre
-        values /= np.where(scale > 0, scale, np.inf)
-        rows = values.clip(-_FARTHEST, _FARTHEST, out=values).astype(np.float32)
+        values.clip(*spread.limits, out=values)
+        values -= spread.centre
+        values /= np.where(spread.scale > 0, spread.scale, np.inf)
+        rows = values.astype(np.float32)
         return write_segment(self.files, pool, {"rows": rows, "codes": codes.astype(np.int32)})
 
 
@@ -137,12 +179,13 @@ def gather(grid: Grid, draw: Draw, files: Files) -> Pools:
         grid, Kernel("draw-rows", partial(_send, files, tile), operator.add, 0, operands, "rows")
     )
     collector = _Collector(files, sent.result, edges, arity, matrix.n_features, tile)
-    ((centre, scale),) = for_each("measure-scale", collector.measure, [()]).run(lazy=matrix.lazy)
-    if not scale.any():
+    (spread,) = for_each("measure-scale", collector.measure, [()]).run(lazy=matrix.lazy)
+    if not spread.scale.any():
         raise InputError(
             "All rows drawn from X are equal, so there is no metric to learn. Check the selection "
             "that made X."
         )
     work = [(pool, draw.codes[own]) for pool, own in enumerate(ranges(heights))]
-    written = for_each("fill-pools", partial(collector.write, centre, scale), work)
-    return Pools(Table(files, end_to_end(written.run(lazy=matrix.lazy))), scale, sent.left_out)
+    written = for_each("fill-pools", partial(collector.write, spread), work)
+    table = Table(files, end_to_end(written.run(lazy=matrix.lazy)))
+    return Pools(table, spread.scale, sent.left_out, spread.repeated)

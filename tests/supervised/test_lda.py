@@ -9,7 +9,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as Theirs
 
 import dask_dimred as ddr
 from dask_dimred import LinearDiscriminantAnalysis as LDA
-from tests.support.data import classes, values_of
+from tests.support.data import classes, stored, values_of
 from tests.support.manifolds import signed_like
 
 
@@ -116,3 +116,14 @@ def test_a_thousand_classes_share_one_scatter(budget):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ddr.InputError, match=message):
         LDA(**options).fit(*classes())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_one_very_distinct_class_leaves_the_others_apart(dtype, tmp_path):
+    y = np.arange(3000) % 3
+    X = np.random.default_rng(0).normal(size=(3000, 3))
+    X[:, :2] += np.array([[0, 0], [6, 0], [0, 1e5]])[y]
+    for rows in (X.astype(dtype), stored(X.astype(dtype), tmp_path / "x.zarr", (700, 3))):
+        model = LDA().fit(rows, y)
+        assert model.n_components_ == 2
+        assert model.score(rows, y) > 0.99

@@ -50,6 +50,39 @@ def test_pairs_find_the_features_that_matter():
         assert error(learner, X[:2000], y[:2000], X[2000:], y[2000:]) < 0.03
 
 
+def one_telling_feature(n, width=10, seed=0):
+    y, X = np.arange(n) % 3, np.random.default_rng(seed).normal(size=(n, width))
+    X[:, 0] = y + 0.15 * X[:, 0]
+    return X, y
+
+
+@pytest.mark.parametrize("kind", [NCA, LMNN, ddr.PairwiseMetricLearner])
+@pytest.mark.parametrize("stray", [50, -9999])
+def test_stray_values_do_not_flatten_their_feature(kind, stray):
+    X, y = one_telling_feature(900)
+    X[7::100, 0] = stray
+    lessons = pairs_of(y, 600) if kind is ddr.PairwiseMetricLearner else {"y": y}
+    model = kind(batch_size=128, random_state=0).fit(X, **lessons)
+    assert error(model, X, y, *one_telling_feature(500, seed=1)) < 0.02
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("scarce", ["must_link", "cannot_link"])
+def test_few_pairs_of_one_kind_among_many_of_the_other(scarce, seed):
+    X, y = one_telling_feature(1500)
+    pairs = pairs_of(y, 20_000)
+    pairs[scarce] = pairs[scarce][:15]
+    model = ddr.PairwiseMetricLearner(diagonal=True, batch_size=128, random_state=seed)
+    assert model.fit(X, **pairs).components_.diagonal().argmax() == 0
+    assert error(model, X, y, *one_telling_feature(500, seed=1)) < 0.1
+
+
+def test_repeated_rows_that_teach_nca_nothing_are_reported():
+    X, y = (np.repeat(each, 4, axis=0) for each in one_telling_feature(100))
+    with pytest.warns(ddr.QualityWarning, match=r"7\d% of the rows repeat another"):
+        NCA(batch_size=128, random_state=0).fit(X, y)
+
+
 def test_the_map_the_matrix_and_the_weightiest_features():
     X, y = rings(600)
     learner = NCA(2, diagonal=True, batch_size=128, random_state=0).fit(X[:, ::-1], y)

@@ -19,11 +19,12 @@ def drawn_neighbour(Z, codes):
 
 
 def large_margin(Z, codes):
-    total = 0
-    for squares, code in zip(all_distances(Z)[:ANCHORS] ** 2, codes, strict=False):
+    losses = np.zeros(ANCHORS)
+    for at, (squares, code) in enumerate(zip(all_distances(Z)[:ANCHORS] ** 2, codes, strict=False)):
         for target in np.sort(squares[(codes == code) & np.isfinite(squares)])[:3]:
-            total += target + (1 + target - squares[codes != code]).clip(0).sum()
-    return total / 3 / ANCHORS
+            losses[at] += (target + (1 + target - squares[codes != code]).clip(0).sum()) / 3
+    assert losses.min() < 10 < losses.max()
+    return (losses.clip(max=10) + 10 * np.log(losses.clip(10) / 10)).mean()
 
 
 def linked(Z, codes):

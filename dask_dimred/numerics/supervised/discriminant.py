@@ -8,8 +8,9 @@ from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.spectrum import orient
 from dask_dimred.numerics.supervised.classes import ClassScatter
 
-# A spread below this, against that of a scaled feature or of the first direction, counts as none.
-_TOLERANCE = 1e-4
+# A spread counts as none below this, against that within the classes and that of the first
+# direction. Against the first alone, only rounding does.
+_TOLERANCE, _ROUNDING = 1e-4, 1e-12
 
 
 def feature_scale(found: ClassScatter) -> Array:
@@ -68,7 +69,9 @@ def discriminant(
     between = np.square(apart).sum(axis=0)
     whitening = variances[varies] ** -0.5
     _, sizes, turn = np.linalg.svd(apart[:, varies] * whitening, full_matrices=False)
-    rank = min(len(priors) - 1, np.count_nonzero(sizes > _TOLERANCE * sizes.max(initial=0)))
+    first = sizes.max(initial=0)
+    least = max(_TOLERANCE * min(first, 1), _ROUNDING * first)
+    rank = min(len(priors) - 1, np.count_nonzero(sizes > least))
     directions = (turn[:rank] * whitening) @ axes[:, varies].T / scale
     orient(directions)
     unused = between[~varies].sum() / (between.sum() or 1)

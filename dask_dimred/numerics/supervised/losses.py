@@ -14,6 +14,9 @@ from dask_dimred.numerics.search.pairs import compiled
 
 # A row that is this much farther than the nearest, in squared distance, is never drawn by NCA.
 _BEYOND_NOTICE = 14.0
+# Beyond this, an anchor's LMNN loss grows only as its logarithm. An outlier or a mislabelled row
+# has whole classes for impostors, and a few would otherwise outweigh all other rows.
+_KNEE = 10.0
 _SOFTENING = 1e-3
 # Up to this squared length, float32 products give squared distances to about 0.001.
 _LONGEST_SINGLE = 1e4
@@ -78,9 +81,9 @@ def _drawn_neighbour(squares: Array, least: Array, codes: Array) -> float:
 @compiled
 def _margins(squares: Array, codes: Array, k: int) -> float:
     """Sum the pull on each anchor's targets and the push on impostors; leave the slopes."""
-    loss, targets, reaches, pulls = 0.0, np.empty(k, np.int64), np.empty(k), np.empty(k)
+    total, targets, reaches, pulls = 0.0, np.empty(k, np.int64), np.empty(k), np.empty(k)
     for anchor, row in enumerate(squares):
-        count = 0
+        count, loss = 0, 0.0
         for other in range(codes.size):
             alike = codes[other] == codes[anchor] and other != anchor
             if alike and (count < k or row[other] < reaches[k - 1]):
@@ -100,7 +103,11 @@ def _margins(squares: Array, codes: Array, k: int) -> float:
         for at in range(count):
             loss += reaches[at] / k
             row[targets[at]] = pulls[at] / k
-    return loss
+        if loss > _KNEE:
+            row *= _KNEE / loss
+            loss = _KNEE * (1 + np.log(loss / _KNEE))
+        total += loss
+    return total
 
 
 @dataclass(frozen=True)
