@@ -7,6 +7,9 @@ BENCH_VENV ?= .venv-benchmarks
 demo: $(VENV)/.ready
 	$(VENV)/bin/dask-dimred demo
 
+# Idle BLAS and OpenMP threads would spin, and take the cores from the other test processes.
+test: export OPENBLAS_THREAD_TIMEOUT = 4
+test: export OMP_WAIT_POLICY = passive
 test: $(VENV)/.ready
 	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
 

@@ -1,6 +1,7 @@
 """The code in the manual, the examples and the benchmarks all run."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -67,23 +68,36 @@ def test_links_lead_somewhere(page):
             assert anchor.replace("-", " ") in (page.parent / target).read_text().lower()
 
 
+@pytest.fixture
+def run_example(tmp_path, monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / f"examples/{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_example_that_starts_a_cluster(tmp_path):
+    assert "'sample': 297" in run_python(ROOT / "examples/pca_on_a_cluster.py", folder=tmp_path)
+
+
 @pytest.mark.parametrize(
     ("example", "expected"),
     [
-        ("pca_on_a_cluster", "'sample': 297"),
         ("sparse_counts", "Solver randomized"),
         ("label_transfer", "Accuracy on new rows: 0.9"),
         ("swiss_roll", "Isomap follows the roll with a rank correlation of 1.00"),
         ("circles", "Kernel PCA: a line parts 100%"),
     ],
 )
-def test_examples(example, expected, tmp_path):
-    assert expected in run_python(ROOT / f"examples/{example}.py", folder=tmp_path)
+def test_examples(example, expected, run_example):
+    assert expected in run_example(example)
 
 
-def test_the_example_of_the_faces(real_data, tmp_path):
-    store = real_data / "imaging/frey_faces.zarr"
-    printed = run_python(ROOT / "examples/frey_faces.py", store, folder=tmp_path)
+def test_the_example_of_the_faces(real_data, tmp_path, run_example):
+    printed = run_example("frey_faces", real_data / "imaging/frey_faces.zarr")
     assert float(printed.split()[-1]) == pytest.approx(0.255, abs=0.02)
     assert (tmp_path / "frey-faces.png").stat().st_size > 50_000
 

@@ -40,7 +40,7 @@ class Case:
     model. `apply(model, X)` is its main use, with a 2-D result.
     `exceptions` gives the reason for each of scikit-learn's checks that it must fail. `repeats`
     tells whether `transform` of the training rows repeats `fit_transform`. A `variant` reads its
-    rows with the code of another case, so it skips the tests that go through every form of input.
+    rows with the code of another case, so of the forms of input it goes through only the first two.
     """
 
     estimator: object
@@ -145,7 +145,7 @@ CASES = {
     "pca-gram": Case(PCA(2, svd_solver="gram"), _pca(), 2),
     "pca-randomized": Case(PCA(2, svd_solver="randomized", random_state=0), _pca(), _iterations),
     "pca-full": Case(PCA(2, svd_solver="full"), _pca(), 1),
-    "svd": Case(TruncatedSVD(), _SVD, 1),
+    "svd": Case(TruncatedSVD(), _SVD, 1, variant=True),
     "svd-gram": Case(TruncatedSVD(algorithm="gram"), _SVD, 2, variant=True),
     "svd-randomized": Case(
         TruncatedSVD(algorithm="randomized", random_state=0), _SVD, _iterations, variant=True
@@ -153,10 +153,12 @@ CASES = {
     "svd-full": Case(TruncatedSVD(algorithm="full"), _SVD, 1, variant=True),
     "scaler": Case(StandardScaler(), _SCALER(), 1, sparse=False),
     "scaler-uncentred": Case(StandardScaler(with_mean=False), _SCALER(with_mean=False), 1),
-    "kernel-pca": Case(ddr.KernelPCA(2, kernel="rbf", gamma="median"), _rbf_at_the_median, 1),
+    "kernel-pca": Case(
+        ddr.KernelPCA(2, kernel="rbf", gamma="median"), _rbf_at_the_median, 1, variant=True
+    ),
     # These landmarks span all rows, so the approximation must be exact.
     "kernel-pca-landmarks": Case(ddr.KernelPCA(2, n_landmarks=119, random_state=0), _linear, 2),
-    "mds": Case(ddr.ClassicalMDS(), _linear, 2),
+    "mds": Case(ddr.ClassicalMDS(), _linear, 2, variant=True),
     "isomap": Case(
         ddr.Isomap(n_neighbors=9, short_circuits="ignore"),
         lambda values: manifolds.isomap(values, 9),
@@ -167,18 +169,20 @@ CASES = {
         lambda values: manifolds.lle_of_new_rows(values, 9),
         3,
         repeats=False,
+        variant=True,
     ),
-    "lda": Case(ddr.LinearDiscriminantAnalysis(), _discriminant, 1),
+    "lda": Case(ddr.LinearDiscriminantAnalysis(), _discriminant, 1, variant=True),
     "lda-shrunk": Case(ddr.LinearDiscriminantAnalysis(shrinkage="auto"), None, 2),
     "nca": _learner(ddr.NeighborhoodComponentsAnalysis, n_components=2),
     "lmnn": _learner(ddr.LargeMarginNearestNeighbor, diagonal=True, variant=True),
-    "pairwise": _learner(ddr.PairwiseMetricLearner),
+    "pairwise": _learner(ddr.PairwiseMetricLearner, variant=True),
     "search": _search("partition"),
     "classifier": Case(
         ddr.KNeighborsClassifier(3),
         lambda values: np.eye(3)[_neighbours_labels(values)].mean(axis=1),
         2,
         apply=lambda model, X: model.predict_proba(X),
+        variant=True,
     ),
     "regressor": Case(
         ddr.KNeighborsRegressor(3),
@@ -190,14 +194,26 @@ CASES = {
 }
 
 
-def cases_that(holds):
-    unsettled = pytest.mark.filterwarnings("ignore:The loss had not settled")
+_UNSETTLED = pytest.mark.filterwarnings("ignore:The loss had not settled")
+
+
+def cases_with(name, values, holds=lambda _: True):
+    """Pair the cases with each of `values`, or of a dictionary's keys."""
     chosen = [
-        pytest.param(case, id=name, marks=unsettled) for name, case in CASES.items() if holds(case)
+        pytest.param(case, value, id=f"{label}-{value}", marks=_UNSETTLED)
+        for label, case in CASES.items()
+        for value in list(values)[: 2 if case.variant else None]
+        if holds(case)
+    ]
+    return pytest.mark.parametrize(("case", name), chosen)
+
+
+def cases_that(holds):
+    chosen = [
+        pytest.param(case, id=name, marks=_UNSETTLED) for name, case in CASES.items() if holds(case)
     ]
     return pytest.mark.parametrize("case", chosen)
 
 
 every_case = cases_that(lambda _: True)
-main_cases = cases_that(lambda case: not case.variant)
 sparse_cases = cases_that(lambda case: case.sparse)

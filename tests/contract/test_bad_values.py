@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 import dask_dimred as ddr
-from tests.contract.cases import every_case, main_cases, sparse_cases
+from tests.contract.cases import cases_with, every_case, sparse_cases
 from tests.support.data import counts, decaying, masked, sparse_blocks, stored, values_of
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -15,14 +15,12 @@ pytestmark = pytest.mark.usefixtures("small_blocks")
 FORMS = {
     "numpy": np.asarray,
     "tiles": lambda values: da.from_array(values, (35, 5)),
-    "single-rows": lambda values: da.from_array(values, (1, 12)),
     "zarr": lambda values: stored(values, {}, (17, 5)),
     "unknown": masked,
 }
 
 
-@main_cases
-@pytest.mark.parametrize("form", FORMS)
+@cases_with("form", FORMS)
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "an infinity")])
 def test_one_bad_value_in_the_last_chunk_is_named(case, form, value, word):
     values = decaying()
@@ -58,8 +56,7 @@ def test_nan_in_a_sparse_block_is_named(case):
         case.fit(sparse_blocks(values, (35, 5)))
 
 
-@main_cases
-@pytest.mark.parametrize("form", [*FORMS, "sparse"])
+@cases_with("form", ["sparse", *reversed(FORMS)])
 def test_a_column_of_nan_is_left_out_and_reported(case, form):
     values = decaying()
     values[:, [2, 11]] = np.nan

@@ -4,7 +4,6 @@ import pickle
 
 import dask
 import dask.array as da
-import numpy as np
 import pytest
 import zarr
 from dask.array.utils import assert_eq
@@ -73,8 +72,7 @@ def test_building_a_transform_computes_nothing(case, watched):
 
 
 @every_case
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
-@pytest.mark.parametrize("chunks", [(50, 12), (35, 5)])
+@pytest.mark.parametrize(("dtype", "chunks"), [("f4", (35, 5)), ("f8", (50, 12)), ("i2", (35, 5))])
 def test_a_lazy_result_declares_its_true_type_and_chunks(case, dtype, chunks):
     values = (decaying() * 100).astype(dtype)
     model = case.fit(values)

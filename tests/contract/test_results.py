@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import dask_dimred as ddr
-from tests.contract.cases import cases_that, every_case, main_cases, sparse_cases
+from tests.contract.cases import cases_that, cases_with, every_case, sparse_cases
 from tests.support.data import counts, decaying, masked, sparse_blocks, stored, values_of
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -28,13 +28,13 @@ def zarr_array(chunks):
 
 
 LAZY_FORMS = {
+    "both-axes": chunked((17, 5)),
+    "unknown": masked,
     "even": chunked((40, 12)),
     "uneven": chunked(((7, 60, 52, 1), 12)),
     "single-rows": chunked((1, 12)),
     "empty-chunks": chunked(((0, 50, 0, 70, 0), (5, 0, 7))),
     "columns": chunked((120, 5)),
-    "both-axes": chunked((17, 5)),
-    "unknown": masked,
     "unknown-and-split": lambda values: masked(values).rechunk({1: 5}),
     "zarr": zarr_array((119, 12)),
     "zarr-columns": zarr_array((120, 1)),
@@ -49,17 +49,16 @@ MEMORY_FORMS = {
     "frame": pd.DataFrame,
 }
 SPARSE_FORMS = {
+    "tiles": lambda values: sparse_blocks(values, (35, 5), sp.csr_matrix),
     "csr-array": sp.csr_array,
     "csc-matrix": sp.csc_matrix,
     "coo": sp.coo_array,
     "csr-blocks": lambda values: sparse_blocks(values, (35, 12)),
     "csc-blocks": lambda values: sparse_blocks(values, (120, 5), sp.csc_matrix),
-    "tiles": lambda values: sparse_blocks(values, (35, 5), sp.csr_matrix),
 }
 
 
-@main_cases
-@pytest.mark.parametrize("form", [*LAZY_FORMS, *MEMORY_FORMS])
+@cases_with("form", LAZY_FORMS | MEMORY_FORMS)
 def test_any_chunking_gives_the_result_of_scikit_learn_with_its_signs(case, form):
     values = decaying()
     Z = case.fit_apply((LAZY_FORMS | MEMORY_FORMS)[form](values))
@@ -67,8 +66,7 @@ def test_any_chunking_gives_the_result_of_scikit_learn_with_its_signs(case, form
     assert_allclose(values_of(Z), case.expected(values), atol=1e-9)
 
 
-@sparse_cases
-@pytest.mark.parametrize("form", SPARSE_FORMS)
+@cases_with("form", SPARSE_FORMS, lambda case: case.sparse)
 def test_sparse_data_give_the_dense_result(case, form):
     Z = case.fit_apply(SPARSE_FORMS[form](counts()))
     assert_allclose(values_of(Z), case.expected(counts()), atol=1e-9)

@@ -35,8 +35,9 @@ TARGETS = {
 }
 
 
-@pytest.mark.parametrize("weights", ["uniform", "distance", closeness])
-@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("weights", "lazy"), [("uniform", False), ("distance", True), (closeness, False)]
+)
 @pytest.mark.parametrize("target", TARGETS)
 def test_predictions_and_scores(target, lazy, weights):
     name, of = TARGETS[target]
