@@ -46,7 +46,14 @@ def check(search, X, queries=None, metric="euclidean", tolerance=1e-9):
     return recall
 
 
-@pytest.mark.parametrize("metric", METRICS)
+def with_metrics(*of_nndescent):
+    """pynndescent compiles for minutes for each kind of distance, so it takes only some."""
+    pairs = [*itertools.product(["brute", "partition"], METRICS)]
+    pairs += [("nndescent", metric) for metric in of_nndescent]
+    return pytest.mark.parametrize(("algorithm", "metric"), pairs)
+
+
+@with_metrics("euclidean", "cosine", "correlation")
 def test_training_rows_and_new_rows_reach_the_recall_that_is_reported(algorithm, metric):
     values = sheet()
     search = fitted(stored(values, {}, (700, 5)), algorithm, metric=metric)
@@ -56,11 +63,7 @@ def test_training_rows_and_new_rows_reach_the_recall_that_is_reported(algorithm,
     check(search, values, da.from_array(sheet(500, seed=1), 130), metric)
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "metric"),
-    # pynndescent compiles anew for each metric.
-    [*itertools.product(["brute", "partition"], METRICS), ("nndescent", "cosine")],
-)
+@with_metrics("manhattan")
 def test_sparse_rows(algorithm, metric):
     values, new = topics(2000), topics(200, seed=1)
     search = fitted(sparse_blocks(values.toarray(), (700, 120)), algorithm, metric=metric)
