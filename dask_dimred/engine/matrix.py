@@ -82,11 +82,15 @@ class Matrix:
         """The files of results that outlive the fit, made on first use."""
         return new_files(lazy=self.lazy)
 
+    def as_array(self) -> Any:
+        """Give the data as an array. That of a store has a task for each stored chunk."""
+        data = self.data
+        return data.to_dask(data.units[-1]) if isinstance(data, StoredMatrix) else data
+
     def widened(self) -> "Matrix":
         """Give the same rows in float64."""
-        stored = isinstance(self.data, StoredMatrix)
-        data = self.data.to_dask(self.data.units[-1]) if stored else self.data
-        return replace(self, data=data.astype(np.float64), source=replace(self.source, stored=None))
+        data = self.as_array().astype(np.float64)
+        return replace(self, data=data, source=replace(self.source, stored=None))
 
     def __enter__(self) -> Self:
         return self

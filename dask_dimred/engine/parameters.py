@@ -35,6 +35,17 @@ def check_count(name: str, value: int) -> None:
     _require(is_whole(value) and value >= 1, name, value, "a whole number from 1")
 
 
+def check_components(value: int | None, n_features: int) -> None:
+    """Refuse what is neither None nor a count up to that of the features."""
+    if value is None:
+        return
+    check_count("n_components", value)
+    if value > n_features:
+        raise InputError(
+            f"n_components is {value:,}, but X has {n_features:,} feature(s). Ask for fewer."
+        )
+
+
 def check_fraction(name: str, value: object) -> None:
     _require(is_fraction(value), name, value, "a number above 0 and below 1")
 

@@ -12,7 +12,7 @@ from dask_dimred.engine.passes import count_rows
 from dask_dimred.engine.sampling import Sample, sample_indices, take_rows
 from dask_dimred.engine.stages import Stage
 from dask_dimred.errors import InputError, warn
-from dask_dimred.numerics.blocks import Array, Block, dense
+from dask_dimred.numerics.blocks import Array, Block, count_distinct, dense
 from dask_dimred.numerics.manifold.similarity import distances
 from dask_dimred.numerics.search import kmeans
 from dask_dimred.numerics.search.metric import Metric
@@ -113,7 +113,7 @@ def _check_variety(rows: Block, n_rows: int) -> None:
 def report_repeats(rows: Block, choice: Choice) -> None:
     if choice.all_rows:
         return
-    distinct = len({hash(dense(rows[at : at + 1]).tobytes()) for at in range(choice.count)})
+    distinct = count_distinct(rows)
     if distinct < (1 - _MANY_REPEATS) * choice.count:
         warn(
             f"Only {distinct:,} of the {choice.count:,} landmarks differ, because rows of X "

@@ -11,7 +11,7 @@ import numpy as np
 
 from dask_dimred.engine.budget import Budget, current_budget
 from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.parameters import check_choice
+from dask_dimred.engine.parameters import check_choice, check_components
 from dask_dimred.engine.passes import count_rows
 from dask_dimred.engine.stages import Plan, Stage
 from dask_dimred.engine.tables import Table
@@ -159,10 +159,7 @@ class LocallyLinearEmbedding(GraphEstimator):
             raise InputError(f"reg is {self.reg!r}. It must be a finite number from {_LEAST_REG}.")
         super()._check(matrix)
         k, n = self.n_components, matrix.n_rows
-        if k > matrix.n_features:
-            raise InputError(
-                f"n_components is {k:,}, but X has {matrix.n_features:,} feature(s). Ask for fewer."
-            )
+        check_components(k, matrix.n_features)
         least = {"standard": 1, "modified": k + 1, "ltsa": k + 2}[self.method]
         if self.n_neighbors < least:
             raise InputError(

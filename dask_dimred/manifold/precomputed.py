@@ -11,10 +11,9 @@ from dask.task_spec import TaskRef
 from dask_dimred.engine.budget import Budget
 from dask_dimred.engine.grid import ranges
 from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.scratch import Files, MemoryFiles, places_of
+from dask_dimred.engine.scratch import Files, places_of
 from dask_dimred.engine.source import Source, describe
 from dask_dimred.engine.stages import Stage
-from dask_dimred.engine.stored import StoredMatrix
 from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.engine.workers import check_cluster
@@ -57,11 +56,6 @@ def check_square(matrix: Matrix) -> None:
             f"A precomputed distance matrix must be square, and X is {matrix.n_rows:,} x "
             f"{matrix.n_features:,}. If its columns are features, choose another metric."
         )
-
-
-def _in_chunks(matrix: Matrix) -> Any:
-    data = matrix.data
-    return data.to_dask(data.units[-1]) if isinstance(data, StoredMatrix) else data
 
 
 def _checked(values: Array, rows: Any, columns: Any) -> Array:
@@ -123,8 +117,8 @@ def _choose(array: Any, choice: Choice) -> Array:
 
 
 def _read(matrix: Matrix, choice: Choice) -> LandmarkRows:
-    array, lazy = _in_chunks(matrix), matrix.lazy
-    files = matrix.scratch if lazy else MemoryFiles()
+    array, lazy = matrix.as_array(), matrix.lazy
+    files = matrix.working
     if lazy:
         check_cluster(places_of(files))
     numbers = _choose(array, choice)
@@ -160,7 +154,7 @@ def read_stage(matrix: Matrix, budget: Budget, choice: Choice) -> Stage:
     run = partial(_read, matrix, choice)
     if not matrix.lazy:
         return Stage(READ, lambda _: run(), (1, 1), client_memory=3 * table_bytes)
-    height, width = _in_chunks(matrix).chunksize
+    height, width = matrix.as_array().chunksize
     needed = width * (3 * height * matrix.dtype.itemsize + 24 * min(height, choice.count))
     return Stage(READ, lambda _: run(), (1, 1), needed + budget.tile, scratch=table_bytes)
 
@@ -172,7 +166,7 @@ def _place(axes: Axes, numbers: Array, block: Array) -> Array:
 def transform(axes: Axes, numbers: Array, matrix: Matrix) -> Any:
     """Place rows from their distances to the training rows. Only the landmarks' are read."""
     check_dense(matrix)
-    columns, step = _in_chunks(matrix)[:, numbers], partial(_place, axes, numbers)
+    columns, step = matrix.as_array()[:, numbers], partial(_place, axes, numbers)
     if not matrix.lazy:
         return step(columns)
     columns = columns.rechunk(

@@ -61,6 +61,11 @@ def check_declared(block: Block, dtype: DTypeLike) -> Block:
     return block
 
 
+def count_distinct(block: Block) -> int:
+    """Count the rows that differ. Only one row is dense at a time."""
+    return len({hash(dense(block[at : at + 1]).tobytes()) for at in range(block.shape[0])})
+
+
 def dense(block: Block) -> Array:
     """Give the values of a block that is known to be small."""
     return block.toarray() if sp.issparse(block) else block

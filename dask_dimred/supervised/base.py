@@ -27,8 +27,7 @@ class LabelledEstimator(Estimator):
         return replace(as_matrix(X), targets=y)
 
     def _check(self, matrix: Matrix) -> None:
-        if matrix.targets is not None:
-            check_length(matrix.targets, matrix.n_rows)
+        check_length(matrix.targets, matrix.n_rows)
 
     def _label_stage(self, matrix: Matrix) -> Stage:
         y = counted(matrix.targets)

@@ -100,21 +100,6 @@ class NeighborhoodComponentsAnalysis(_FromLabels):
     True
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        diagonal: bool = False,
-        max_iter: int = 2000,
-        batch_size: int = 512,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.diagonal = diagonal
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.random_state = random_state
-
     def _loss(self) -> Loss:
         return DrawnNeighbour()
 
@@ -163,12 +148,14 @@ class LargeMarginNearestNeighbor(_FromLabels):
         batch_size: int = 512,
         random_state: Any = None,
     ) -> None:
-        self.n_components = n_components
+        super().__init__(
+            n_components,
+            diagonal=diagonal,
+            max_iter=max_iter,
+            batch_size=batch_size,
+            random_state=random_state,
+        )
         self.n_neighbors = n_neighbors
-        self.diagonal = diagonal
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.random_state = random_state
 
     def _loss(self) -> Loss:
         check_count("n_neighbors", self.n_neighbors)

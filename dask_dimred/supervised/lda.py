@@ -14,7 +14,7 @@ from dask_dimred.engine.copying import oriented
 from dask_dimred.engine.folding import PARTIALS_ALIVE
 from dask_dimred.engine.maps import project_rows
 from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.parameters import check_count
+from dask_dimred.engine.parameters import check_components
 from dask_dimred.engine.source import describe, source_of
 from dask_dimred.engine.stages import Plan, Stage
 from dask_dimred.errors import InputError, warn
@@ -113,13 +113,7 @@ class LinearDiscriminantAnalysis(
             raise InputError(f"shrinkage is {shrinkage!r}. It must be from 0 to 1, 'auto' or None.")
         if self.priors is not None:
             self._given_priors()
-        if self.n_components is not None:
-            check_count("n_components", self.n_components)
-            if self.n_components > matrix.n_features:
-                raise InputError(
-                    f"n_components is {self.n_components}, but X has {matrix.n_features} "
-                    "feature(s). Ask for fewer."
-                )
+        check_components(self.n_components, matrix.n_features)
 
     def _check_classes(self, labels: Labels) -> None:
         count = labels.classes.size

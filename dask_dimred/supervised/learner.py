@@ -15,7 +15,7 @@ from dask_dimred.engine.maps import project_rows
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.sampling import resolve_seed
 from dask_dimred.engine.stages import Plan, Stage
-from dask_dimred.errors import InputError, warn
+from dask_dimred.errors import warn
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.supervised.losses import Loss
 from dask_dimred.supervised import pools
@@ -30,29 +30,33 @@ Drawer = Callable[[Mapping[str, Any], int, np.random.Generator], pools.Draw]
 
 
 class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """A subclass stores the parameters below, and plans with `_learning`."""
+    """A subclass plans with `_learning`."""
 
-    n_components: int | None
-    diagonal: bool
-    max_iter: int
-    batch_size: int
-    random_state: Any
     components_: Array
 
     _threaded = True
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        diagonal: bool = False,
+        max_iter: int = 2000,
+        batch_size: int = 512,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.diagonal = diagonal
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.random_state = random_state
 
     def _check(self, matrix: Matrix) -> None:
         parameters.check_flag("diagonal", self.diagonal)
         parameters.check_count("max_iter", self.max_iter)
         parameters.check_count("batch_size", self.batch_size)
         parameters.check_seed(self.random_state)
-        if self.n_components is not None:
-            parameters.check_count("n_components", self.n_components)
-            if self.n_components > matrix.n_features:
-                raise InputError(
-                    f"n_components is {self.n_components}, but X has {matrix.n_features} "
-                    "feature(s). Ask for fewer."
-                )
+        parameters.check_components(self.n_components, matrix.n_features)
 
     def _learning(
         self, matrix: Matrix, budget: Budget, loss: Loss, shape: tuple[int, int], draw: Drawer

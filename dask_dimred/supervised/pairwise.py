@@ -87,21 +87,6 @@ class PairwiseMetricLearner(MetricLearner):
     1
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        diagonal: bool = False,
-        max_iter: int = 2000,
-        batch_size: int = 512,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.diagonal = diagonal
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.random_state = random_state
-
     def fit(self, X: Any, y: Any = None, *, must_link: Any = None, cannot_link: Any = None) -> Self:
         """Fit the model now, on the active Dask scheduler.
 

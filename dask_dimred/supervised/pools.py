@@ -20,7 +20,7 @@ from dask_dimred.engine.shuffle import read_piece, write_piece
 from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.blocks import Array, Block, Tiling, dense, spans
+from dask_dimred.numerics.blocks import Array, Block, Tiling, count_distinct, dense, spans
 from dask_dimred.numerics.moments import moments
 from dask_dimred.numerics.supervised.descent import Pool
 
@@ -150,7 +150,8 @@ class _Collector:
     def measure(self) -> _Spread:
         """Measure the first pool."""
         values = self._values(1)
-        keys = [hash(row.tobytes()) for row in values[:_ROWS_FOR_REPEATS]]
+        batch = values[:_ROWS_FOR_REPEATS]
+        repeated = 1 - count_distinct(batch) / len(batch)
         with np.errstate(over="ignore", invalid="ignore"):
             limits = _limits(values)
             found = moments(values.clip(*limits, out=values), Tiling(np.float64, self.tile))
@@ -158,7 +159,7 @@ class _Collector:
         if not np.isfinite(squares).all():
             raise InputError("The squares of the values in X overflow. Scale X down first.")
         centre = found.mean * (self.arity == 1)
-        return _Spread(limits, centre, np.sqrt(squares), 1 - len(set(keys)) / len(keys))
+        return _Spread(limits, centre, np.sqrt(squares), repeated)
 
     def write(self, spread: _Spread, pool: int, codes: Array) -> dict[str, Layout]:
         values = self._values(pool)
