@@ -1,8 +1,10 @@
 """The errors and warnings that the library raises on purpose."""
 
+import importlib
 import sys
 import warnings
 from types import FrameType
+from typing import Any
 
 
 class InputError(ValueError):
@@ -27,6 +29,17 @@ class OutputExistsError(InputError, FileExistsError):
 
 class BudgetError(InputError):
     """The work does not fit in the memory or the disk space at hand."""
+
+
+def optional(module: str, extra: str, purpose: str) -> Any:
+    """Import a library that only some work needs, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs {module}, which cannot be imported ({error}). Install it with "
+            f"pip install 'dask-dimred[{extra}]'."
+        ) from error
 
 
 def warn(message: str, category: type[Warning] = QualityWarning) -> None:

@@ -88,8 +88,6 @@ def test_a_store_without_root_metadata(real_data):
     [
         ("singlecell/10x_pbmc68k_reduced.zarr.zip", None, r"Arrays found: X \(700, 765\)"),
         ("singlecell/mouse10k_csr.zarr", "X", "is a sparse matrix"),
-        ("climate/ostia_packed_v2.zarr", "sst", "are encoded"),
-        ("climate/ostia_packed_v3.zarr", None, "are encoded"),
     ],
 )
 def test_what_is_not_read_is_refused_with_its_cause(real_data, store, key, message):

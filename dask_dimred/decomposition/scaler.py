@@ -10,7 +10,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from dask_dimred.engine.budget import Budget
 from dask_dimred.engine.estimator import Estimator
 from dask_dimred.engine.folding import Kernel
-from dask_dimred.engine.grid import cut
+from dask_dimred.engine.grid import Grid, cut
 from dask_dimred.engine.maps import rescale_columns
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.parameters import check_flag
@@ -18,7 +18,11 @@ from dask_dimred.engine.passes import Pass, run_pass
 from dask_dimred.engine.stages import Plan, Stage
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Tiling
-from dask_dimred.numerics.moments import Moments, moments, side_by_side
+from dask_dimred.numerics.moments import Moments, in_column_order, moments, side_by_side
+
+
+def _joined(grid: Grid, results: Mapping[str, Any]) -> Moments:
+    return in_column_order(side_by_side(results["column-moments"].results), grid.columns)
 
 
 class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
@@ -70,11 +74,11 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         stage = Stage(
             kernel.name, lambda _: run_pass(grid, kernel, grid.stripes), (1, 1), grid.memory
         )
-        return Plan([stage])
+        return Plan([stage, Stage("join", partial(_joined, grid))])
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         found: Pass = results["column-moments"]
-        columns = side_by_side(found.results)
+        columns: Moments = results["join"]
         if not np.isfinite(columns.squares).all():
             raise InputError("The squares of the values in X overflow float64. Scale X down first.")
         mean, variance = columns.mean.copy(), columns.squares / columns.count

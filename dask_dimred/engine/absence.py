@@ -24,21 +24,24 @@ def _is_chunk_key(array: zarr.Array[Any], key: str, counts: list[int]) -> bool:
     return inside and array.metadata.encode_chunk_key(index) == key
 
 
-def report_absent_chunks(array: zarr.Array[Any]) -> None:
-    """Warn or refuse, as `dimred.absent-chunks` says, if the store lacks some chunks."""
-    policy = settings.absent_chunks()
-    if policy == "ignore" or not array.store.supports_listing:
-        return
-    keys = set(stores.keys_under(array.store, array.path))
-    if keys.isdisjoint(_METADATA_KEYS):
-        return  # a listing without the metadata says nothing about the chunks either
+def count_absent_chunks(array: zarr.Array[Any]) -> tuple[int, int]:
+    """Give the number of chunks that a listing shows to be absent, and the number of all."""
     unit = array.shards or array.chunks
     counts = [math.ceil(n / size) for n, size in zip(array.shape, unit, strict=True)]
     expected = math.prod(counts)
-    present = sum(_is_chunk_key(array, key, counts) for key in keys)
-    if present == expected:
+    keys = set(stores.keys_under(array.store, array.path) if array.store.supports_listing else ())
+    if keys.isdisjoint(_METADATA_KEYS):
+        return 0, expected  # a listing without the metadata says nothing about the chunks either
+    return expected - sum(_is_chunk_key(array, key, counts) for key in keys), expected
+
+
+def report_absent_chunks(array: zarr.Array[Any]) -> None:
+    """Warn or refuse, as `dimred.absent-chunks` says, if the store lacks some chunks."""
+    policy = settings.absent_chunks()
+    absent, expected = (0, 0) if policy == "ignore" else count_absent_chunks(array)
+    if not absent:
         return
-    finding = f"{expected - present:,} of the {expected:,} chunks of {label_of(array)} are absent"
+    finding = f"{absent:,} of the {expected:,} chunks of {label_of(array)} are absent"
     if policy == "raise":
         raise InputError(
             f"{finding}. Copy the store again, or set dimred.absent-chunks to 'warn' if they are "

@@ -61,7 +61,7 @@ def _on_batch(step: Callable[..., Any], block: Block, rows: slice, first: int | 
 
 
 def _whole_rows(matrix: Matrix, budget: Budget, reserve: int, height: int) -> Grid:
-    wish = height * matrix.n_features * matrix.dtype.itemsize
+    wish = height * matrix.n_features * matrix.value_bytes
     grid = cut(matrix, budget, "rows", reserve, wish=wish)
     if grid.fits or not matrix.lazy or matrix.n_rows is None:
         return grid

@@ -16,16 +16,20 @@ from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 
 from dask_dimred.engine.budget import Budget
 from dask_dimred.engine.execution import compute
-from dask_dimred.engine.grid import Direction, Grid, block_shape, cut, ranges, regular, target_bytes
+from dask_dimred.engine.grid import Grid, block_shape, cut, regular, target_bytes
+from dask_dimred.engine.lattice import Direction
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.passes import count_rows
 from dask_dimred.engine.scratch import Scratch
 from dask_dimred.engine.stages import Stage
 from dask_dimred.engine.supplies import Cell, fetch_from, task_name, with_layer
 from dask_dimred.engine.workers import Place, check_cluster, check_here
-from dask_dimred.numerics.blocks import Block, dense, join
+from dask_dimred.numerics.blocks import Block, dense, join, ranges
+from dask_dimred.numerics.boxes import Columns, in_order
 
 _OFFSET = np.dtype(np.int64)
+# Some lines of a sparse matrix are taken to be this many times as full as the mean.
+_UNEVEN_LINES = 2
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class _Copy:
     transposed: bool
     lines: list[slice]
     widths: tuple[int, ...]
+    columns: Sequence[Columns]
     dtype: np.dtype[Any]
     sparse: bool
 
@@ -88,7 +93,7 @@ class _Copy:
         ]
         block = join(runs, axis=0)
         if not self.transposed:
-            return block
+            return in_order(block, self.columns)  # only dense blocks come in patches
         return sp.csr_array(block.T) if self.sparse else block.T
 
 
@@ -116,7 +121,14 @@ class _CopySupply:
     def graph(self) -> HighLevelGraph:
         tiles, matrix = self.tiles, self.tiles.matrix
         lines, widths = (tiles.heights, tiles.widths)[:: -1 if self.transposed else 1]
-        layout = (self.transposed, ranges(lines), widths, matrix.dtype, matrix.sparse)
+        layout = (
+            self.transposed,
+            ranges(lines),
+            widths,
+            tiles.columns,
+            matrix.dtype,
+            matrix.sparse,
+        )
         copy = _Copy(matrix.scratch, self.name, *layout)
         if self.written:
             return with_layer(self.name, [DataNode(self.name, copy)])
@@ -156,18 +168,21 @@ def through_copy(
 ) -> Grid:
     """Cut a lazy matrix of known shape into blocks of about `nbytes`, whatever its chunks."""
     if direction not in matrix.copies:
-        matrix.copies[direction] = _CopySupply(cut(matrix, budget, "any"), direction == "columns")
+        tiles = cut(matrix, budget, "any", patches=direction == "rows")
+        matrix.copies[direction] = _CopySupply(tiles, direction == "columns")
     supply: _CopySupply = matrix.copies[direction]
-    shape, itemsize = matrix.data.shape, matrix.dtype.itemsize
-    height, width = block_shape(shape, (1, 1), direction, nbytes / itemsize)
+    shape, each = matrix.data.shape, matrix.value_bytes
+    uneven = _UNEVEN_LINES if matrix.sparse and matrix.source.stored else 1
+    height, width = block_shape(shape, direction, nbytes / (each * uneven))
+    unknown = matrix.sparse and not matrix.source.stored
     stage = Stage(
         "copy-to-scratch",
         supply.write,
         passes=(1, 1),
         task_memory=supply.tiles.memory,
-        scratch=0 if matrix.sparse or supply.written else shape[0] * shape[1] * itemsize,
+        scratch=0 if unknown or supply.written else int(shape[0] * shape[1] * each),
     )
-    memory = reserve + budget.temporaries + 2 * height * width * itemsize
+    memory = reserve + budget.temporaries + int(2 * height * width * each * uneven)
     heights, widths = regular(shape[0], height), regular(shape[1], width)
     return Grid(matrix, budget, heights, widths, supply, memory, (stage,))
 

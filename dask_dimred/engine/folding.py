@@ -115,7 +115,7 @@ def _merge_partials(job: _Job, partials: Sequence[Any]) -> Any:
 def _cells_per_task(grid: Grid, kernel: Kernel, n_cells: int) -> int:
     if not grid.supply.streams:
         return 1
-    block = max(grid.heights) * max(grid.widths) * grid.matrix.dtype.itemsize
+    block = max(grid.heights) * max(grid.widths) * grid.matrix.value_bytes
     for_merging = math.ceil(_READ_PER_PARTIAL * kernel.partial_bytes / block)
     for_threads = n_cells // (4 * grid.budget.threads)
     return max(min(for_merging, for_threads), math.ceil(n_cells / _MAX_LEAVES))

@@ -5,27 +5,28 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import dask.array as da
 
 from dask_dimred.engine import settings
 from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.lattice import MAX_CHUNKS_IN_BLOCK, Direction
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.stages import Stage
 from dask_dimred.engine.stored import StoredMatrix
 from dask_dimred.engine.supplies import Cell, ChunkSupply, MemoryReader, ReaderSupply, Supply
-
-# "rows" are blocks with every column, "columns" blocks with every row, and "any" the cheapest.
-Direction: TypeAlias = Literal["rows", "columns", "any"]
+from dask_dimred.numerics.blocks import ranges
+from dask_dimred.numerics.boxes import Columns
 
 # A small matrix is still cut into many blocks, so that all threads have work.
 _BLOCKS_WANTED = 64
 _SMALLEST_BLOCK = 4 * 2**20
-_MAX_CHUNKS_IN_BLOCK = 2048
 
 # A chunk of a dask array, its copy in the joined block, and the next one that Dask has ready.
 _COPIES_OF_A_CHUNK = 3
+# A reader that decodes and prepares its blocks holds more copies, and gets smaller blocks.
+_HALVINGS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,18 +50,24 @@ class Grid:
     supply: Supply
     memory: int
     stages: tuple[Stage, ...] = ()
+    given_columns: Sequence[Columns] | None = None
 
     @property
     def fits(self) -> bool:
         return self.memory <= self.budget.task
 
     @cached_property
+    def columns(self) -> Sequence[Columns]:
+        """The columns of each stripe. Results that run through them all need `boxes.in_order`."""
+        return self.given_columns or ranges(self.widths)
+
+    @cached_property
     def bands(self) -> list[list[Cell]]:
         """The cells, band by band."""
         known = self.matrix.n_rows is not None
         rows = ranges(self.heights) if known else [None] * len(self.heights)
-        columns = ranges(self.widths)
-        return [[Cell(i, j, r, c) for j, c in enumerate(columns)] for i, r in enumerate(rows)]
+        columns = list(enumerate(self.columns))
+        return [[Cell(i, j, r, c) for j, c in columns] for i, r in enumerate(rows)]
 
     @property
     def stripes(self) -> list[list[Cell]]:
@@ -70,11 +77,6 @@ class Grid:
     @property
     def cells(self) -> list[Cell]:
         return list(itertools.chain.from_iterable(self.bands))
-
-
-def ranges(sizes: Sequence[int]) -> list[slice]:
-    edges = itertools.accumulate(sizes, initial=0)
-    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 def regular(length: int, step: int) -> tuple[int, ...]:
@@ -89,31 +91,16 @@ def usual_block_bytes(total: float) -> float:
 
 def target_bytes(matrix: Matrix, budget: Budget, reserve: int, wish: float) -> float:
     """Give the size up to which blocks grow: the usual or the wished one, if there is room."""
-    total = (matrix.n_rows or 0) * matrix.n_features * matrix.dtype.itemsize
+    total = (matrix.n_rows or 0) * matrix.n_features * matrix.value_bytes
     room = budget.task - budget.temporaries - reserve
     return min(max(usual_block_bytes(total), wish), room / _COPIES_OF_A_CHUNK)
 
 
-def block_shape(
-    shape: tuple[int, ...], unit: tuple[int, int], direction: Direction, values: float
-) -> tuple[int, int]:
-    """Grow `unit` to a block of about `values` entries, and in any case to span `direction`."""
-
-    def grown(axis: int, other_side: int) -> int:
-        times = max(1, int(values // (other_side * unit[axis])))
-        return min(shape[axis], unit[axis] * times)
-
+def block_shape(shape: tuple[int, ...], direction: Direction, values: float) -> tuple[int, int]:
+    """Give a block of about `values` entries that has every row, or else every column."""
     if direction == "columns":
-        return shape[0], grown(1, shape[0])
-    width = shape[1] if direction == "rows" else grown(1, unit[0])
-    return grown(0, width), width
-
-
-def stored_block_shape(
-    stored: StoredMatrix, unit: tuple[int, int], direction: Direction, nbytes: float
-) -> tuple[int, int]:
-    most = _MAX_CHUNKS_IN_BLOCK * math.prod(stored.units[-1])
-    return block_shape(stored.shape, unit, direction, min(nbytes / stored.dtype.itemsize, most))
+        return shape[0], min(shape[1], max(1, int(values // shape[0])))
+    return min(shape[0], max(1, int(values // shape[1]))), shape[1]
 
 
 def cut(
@@ -124,6 +111,7 @@ def cut(
     *,
     wish: float = 0,
     keep_rows: bool = False,
+    patches: bool = True,
 ) -> Grid:
     """Cut a matrix along its own chunks. The result may not fit; see `Grid.fits`.
 
@@ -135,27 +123,32 @@ def cut(
         The block size in bytes that would suit the work, if larger than the usual.
     keep_rows : bool
         Keep the row chunks of a dask array, so that a lazy result lines up with it.
+    patches : bool
+        Let a stripe be a patch of a map, whose columns are no range. See `Grid.columns`.
     """
     nbytes = target_bytes(matrix, budget, reserve, wish)
     reserve += budget.temporaries
     if isinstance(matrix.data, StoredMatrix):
-        return _cut_stored(matrix, budget, direction, reserve, nbytes)
+        return _cut_stored(matrix, budget, direction, reserve, nbytes, patches)
     if isinstance(matrix.data, da.Array):
         return _cut_dask(matrix, budget, direction, reserve, nbytes, keep_rows)
     return _cut_in_memory(matrix, budget, direction, reserve, nbytes)
 
 
 def _cut_stored(
-    matrix: Matrix, budget: Budget, direction: Direction, reserve: int, nbytes: float
+    matrix: Matrix, budget: Budget, direction: Direction, reserve: int, nbytes: float, patches: bool
 ) -> Grid:
     stored: StoredMatrix = matrix.data
-    for unit in stored.units:
-        height, width = stored_block_shape(stored, unit, direction, nbytes)
-        memory = reserve + int(stored.footprint(height * width * stored.dtype.itemsize))
+    lattices = stored.lattices(patches=patches and direction != "rows")
+    # Blocks that must span a direction are better served by a copy than by cutting chunks.
+    usable = [each for each in lattices if direction == "any" or not each.wasteful]
+    for lattice, halvings in itertools.product(usable, range(_HALVINGS + 1)):
+        blocks = lattice.grown(direction, nbytes / 2**halvings)
+        memory = reserve + int(stored.footprint(blocks.block_bytes))
         if memory <= budget.task:
             break
-    heights, widths = regular(stored.shape[0], height), regular(stored.shape[1], width)
-    return Grid(matrix, budget, heights, widths, ReaderSupply(stored, fresh=True), memory)
+    supply = ReaderSupply(stored, fresh=True)
+    return Grid(matrix, budget, blocks.heights, blocks.widths, supply, memory, (), blocks.stripes)
 
 
 def _cut_in_memory(
@@ -165,8 +158,7 @@ def _cut_in_memory(
     each = values.dtype.itemsize
     if matrix.sparse:
         each = (each + values.indices.itemsize) * max(1, values.nnz) / math.prod(values.shape)
-    direction = "rows" if direction == "any" else direction
-    height, width = block_shape(values.shape, (1, 1), direction, nbytes / each)
+    height, width = block_shape(values.shape, direction, nbytes / each)
     heights, widths = regular(values.shape[0], height), regular(values.shape[1], width)
     supply = ReaderSupply(MemoryReader(values), fresh=False)
     return Grid(matrix, budget, heights, widths, supply, reserve + int(2 * height * width * each))
@@ -178,7 +170,7 @@ def _runs(sizes: Sequence[Any], limit: float) -> list[range]:
         return [range(len(sizes))]
     starts, filled = [0], 0
     for index, size in enumerate(sizes):
-        full = filled + size > limit or index - starts[-1] >= _MAX_CHUNKS_IN_BLOCK
+        full = filled + size > limit or index - starts[-1] >= MAX_CHUNKS_IN_BLOCK
         if full and filled and size:
             starts.append(index)
             filled = 0

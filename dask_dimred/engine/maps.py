@@ -117,7 +117,7 @@ def rescale_columns(matrix: Matrix, name: str, left_out: Array, **operands: Arra
     growth = np.dtype(result_dtype(matrix.dtype)).itemsize // matrix.dtype.itemsize
     # The result shares the room with the input, in proportion to the sizes of their values.
     reserve = (budget.task - budget.temporaries) * growth // (growth + PARTIALS_ALIVE)
-    grid = cut(matrix, budget, "any", reserve, keep_rows=True)
+    grid = cut(matrix, budget, "any", reserve, keep_rows=True, patches=False)
     step = partial(_rescale_as, _csr_class(matrix), tile_bytes=budget.tile)
     kernel = Kernel(name, step, operands=operands, position="columns")
     groups = {(cell.band, cell.stripe): [cell] for cell in grid.cells}

@@ -65,7 +65,16 @@ class Matrix:
 
     @property
     def sparse(self) -> bool:
+        if isinstance(self.data, StoredMatrix):
+            return self.data.sparse
         return bool(sp.issparse(getattr(self.data, "_meta", self.data)))
+
+    @property
+    def value_bytes(self) -> float:
+        """The bytes for each row and column: fewer than a value's own in a sparse store."""
+        if isinstance(self.data, StoredMatrix) and self.sparse:
+            return self.data.nbytes / math.prod(self.data.shape)
+        return self.dtype.itemsize
 
     @cached_property
     def scratch(self) -> Scratch:
@@ -84,8 +93,10 @@ class Matrix:
 
     def as_array(self) -> Any:
         """Give the data as an array. That of a store has a task for each stored chunk."""
-        data = self.data
-        return data.to_dask(data.units[-1]) if isinstance(data, StoredMatrix) else data
+        if not isinstance(self.data, StoredMatrix):
+            return self.data
+        chunks = self.data.finest
+        return self.data.to_dask((chunks.heights, chunks.widths))
 
     def widened(self) -> "Matrix":
         """Give the same rows in float64."""

@@ -12,6 +12,7 @@ from dask_dimred.engine.supplies import Cell
 from dask_dimred.errors import InputError
 from dask_dimred.numerics import missing
 from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.numerics.boxes import numbers
 from dask_dimred.numerics.missing import Fault
 
 
@@ -25,7 +26,7 @@ def _refusal(row: object, column: int, value: float) -> InputError:
 
 def _located(fault: Fault, cell: Cell) -> InputError:
     row = cell.rows.start + fault.row if cell.rows else f"{fault.row} of row block {cell.band}"
-    return _refusal(row, cell.columns.start + fault.column, fault.value)
+    return _refusal(row, int(numbers(cell.columns)[fault.column]), fault.value)
 
 
 @dataclass(frozen=True)
@@ -90,16 +91,16 @@ def survey(block: Block, cell: Cell, *, in_place: bool) -> tuple[Block | None, S
     if fault and cell.rows:
         raise _located(fault, cell)
     if fault:
-        fault = fault._replace(column=cell.columns.start + fault.column)
+        fault = fault._replace(column=int(numbers(cell.columns)[fault.column]))
         return None, Survey(heights, faults=[(cell.band, fault)])
-    blanked = {cell.stripe: {(cell.columns.start + empty).astype(np.int64).tobytes(): cell.band}}
+    blanked = {cell.stripe: {numbers(cell.columns)[empty].astype(np.int64).tobytes(): cell.band}}
     return missing.blank(block, empty, in_place=in_place), Survey(heights, blanked)
 
 
 def admit(block: Block, cell: Cell, left_out: Array, *, in_place: bool) -> Block:
     """Screen a block for a fitted model, which ignores the columns `left_out`."""
     suspects = missing.suspect_columns(block)
-    ignored = np.isin(cell.columns.start + suspects, left_out)
+    ignored = np.isin(numbers(cell.columns)[suspects], left_out)
     if fault := missing.first_fault(block, suspects[~ignored]):
         raise _located(fault, cell)
     return missing.blank(block, suspects[ignored], in_place=in_place)

@@ -14,9 +14,13 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode
 from distributed import Future
 
+from dask_dimred.engine.absence import label_of
+from dask_dimred.engine.readers.decoding import Decoder
+from dask_dimred.engine.readers.dense import DenseMatrix
 from dask_dimred.engine.stored import StoredMatrix, witness_of
 from dask_dimred.engine.supplies import DESCRIPTION
 from dask_dimred.engine.workers import Witness
+from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
 
 
@@ -54,8 +58,8 @@ class Source:
 
     @classmethod
     def of_zarr(cls, array: zarr.Array[Any]) -> "Source":
-        stored = StoredMatrix(array)
-        return cls(stored, (stored.witness,))
+        stored = DenseMatrix(array)
+        return cls(stored, stored.witnesses)
 
 
 def describe(array: da.Array, source: Source) -> da.Array:
@@ -85,6 +89,11 @@ def source_of(array: da.Array) -> Source:
         return own
     origin = _held_by(array.dask, f"original-{array.name}")  # of `da.from_zarr`, untouched
     if isinstance(origin, zarr.Array) and origin.ndim == 2 and 0 not in origin.shape:
+        if Decoder.of(origin, label_of(origin)):
+            raise InputError(
+                f"The values in {label_of(origin)} are packed or masked, which da.from_zarr does "
+                "not decode. Open them with open_matrix."
+            )
         return Source.of_zarr(origin)
     return Source(inputs=_stores_behind(array.dask))
 

@@ -79,6 +79,10 @@ def folder_of(store: Store) -> Path | None:
     return None
 
 
+def is_remote(store: Store) -> bool:
+    return isinstance(unwrap(store), FsspecStore) and folder_of(unwrap(store)) is None
+
+
 def anchored(store: Store) -> Store:
     """Reopen a local input by its absolute path, since workers have other working folders."""
     if folder := folder_of(store):

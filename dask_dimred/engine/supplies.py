@@ -11,6 +11,7 @@ from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from numpy.typing import DTypeLike
 
 from dask_dimred.numerics.blocks import Block, as_block, check_declared, join
+from dask_dimred.numerics.boxes import Columns
 
 # Starts the name of a layer that describes an array, and that no task needs.
 DESCRIPTION = "source-"
@@ -25,11 +26,11 @@ class Cell(NamedTuple):
     band: int
     stripe: int
     rows: slice | None
-    columns: slice
+    columns: Columns
 
 
 class Reader(Protocol):
-    def read(self, rows: slice, columns: slice) -> Block: ...
+    def read(self, rows: slice, columns: Any) -> Block: ...
 
 
 class Supply(Protocol):

@@ -11,11 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.engine.execution import LARGEST_INLINE_OPERAND
-from dask_dimred.engine.grid import ranges, regular
+from dask_dimred.engine.grid import regular
 from dask_dimred.engine.scratch import Files, MemoryFiles, Scratch
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.engine.workers import active_client
-from dask_dimred.numerics.blocks import Array, Block, join
+from dask_dimred.numerics.blocks import Array, Block, join, ranges
 
 # Skipping fewer bytes than this costs more than reading them.
 READ_THROUGH = 2**17

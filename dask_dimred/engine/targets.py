@@ -16,12 +16,12 @@ import zarr
 from dask.task_spec import TaskRef
 
 from dask_dimred.engine import settings
-from dask_dimred.engine.grid import ranges, regular
+from dask_dimred.engine.grid import regular
 from dask_dimred.engine.scratch import Files, Scratch
 from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.blocks import Array, ranges
 
 TARGETS = "targets"
 # The code of a row with no label.

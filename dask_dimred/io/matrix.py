@@ -1,6 +1,5 @@
 """Opening a stored array as a matrix."""
 
-import math
 from typing import Any
 
 import dask.array as da
@@ -8,7 +7,7 @@ import zarr
 from zarr.abc.store import Store
 
 from dask_dimred.engine import stores
-from dask_dimred.engine.grid import stored_block_shape, usual_block_bytes
+from dask_dimred.engine.grid import usual_block_bytes
 from dask_dimred.engine.source import describe
 from dask_dimred.errors import InputError, MissingStoreError
 from dask_dimred.io.catalog import Node, find_arrays, listing, path_of, read_node
@@ -86,7 +85,5 @@ def open_matrix(
     source = describe_array(opened, node)
     stored = source.stored
     assert stored is not None
-    nbytes = usual_block_bytes(math.prod(stored.shape) * stored.dtype.itemsize)
-    return describe(
-        stored.to_dask(stored_block_shape(stored, stored.units[0], "any", nbytes)), source
-    )
+    blocks = stored.lattices(patches=False)[0].grown("any", usual_block_bytes(stored.nbytes))
+    return describe(stored.to_dask((blocks.heights, blocks.widths)), source)

@@ -11,7 +11,8 @@ from zarr.abc.store import Store
 
 from dask_dimred.engine import settings, stores
 from dask_dimred.engine.absence import label_of, report_absent_chunks
-from dask_dimred.engine.stored import encoding_marks, witness_of
+from dask_dimred.engine.readers.decoding import Decoder
+from dask_dimred.engine.stored import witness_of
 from dask_dimred.engine.supplies import task_name
 from dask_dimred.engine.targets import BYTES_PER_LABEL
 from dask_dimred.engine.workers import Witness, check_here
@@ -31,6 +32,7 @@ class _Reader:
     witness: Witness
     categories: Array | None = None
     mask: zarr.Array[Any] | None = None
+    decoder: Decoder | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,11 +44,15 @@ class _Reader:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        if self.decoder:
+            return self.decoder.dtype
         plain = self.categories is None and self.mask is None and self.values.dtype.kind in "biuf"
         return self.values.dtype.newbyteorder("=") if plain else np.dtype(object)
 
     def __getitem__(self, key: Any) -> Array:
         values = read_labels(self.values, key)
+        if self.decoder:
+            values = self.decoder(values)
         if self.categories is not None:
             values = np.array([*self.categories, None], object)[values]  # code -1 is the last
         if self.mask is not None:
@@ -77,7 +83,9 @@ def _reader(store: Store, node: Node) -> _Reader | None:
     else:
         return None
     known = None if categories is None else read_labels(categories).astype(object)
-    return _Reader(values, witness_of(values), known, mask)
+    plain = known is None and mask is None
+    decoder = Decoder.of(values, label_of(values)) if plain else None
+    return _Reader(values, witness_of(values), known, mask, decoder)
 
 
 def open_labels(
@@ -126,11 +134,6 @@ def open_labels(
         raise InputError(
             f"{label_of(values)} holds {values.dtype} in the shape {values.shape}. Choose an array "
             "of numbers or text with one entry or one row for each sample."
-        )
-    if marks := encoding_marks(values):
-        raise InputError(
-            f"The values in {label_of(values)} are encoded ({', '.join(marks)}). Decode them with "
-            "xarray.open_zarr, and pass the variable as y."
         )
     report_absent_chunks(values)
     unit = (values.shards or values.chunks)[0]

@@ -10,11 +10,10 @@ import numpy as np
 from dask_dimred.engine.batches import even
 from dask_dimred.engine.budget import Budget
 from dask_dimred.engine.folding import PARTIALS_ALIVE
-from dask_dimred.engine.grid import ranges
 from dask_dimred.engine.scratch import MemoryFiles
 from dask_dimred.engine.tables import Table
 from dask_dimred.engine.tasks import for_each
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.blocks import Array, ranges
 from dask_dimred.numerics.manifold.scaling import MATRICES_ALIVE, Axes, Basis, summary
 from dask_dimred.numerics.moments import Scatter
 

@@ -9,7 +9,6 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.grid import ranges
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.scratch import Files, places_of
 from dask_dimred.engine.source import Source, describe
@@ -20,7 +19,7 @@ from dask_dimred.engine.workers import check_cluster
 from dask_dimred.errors import InputError
 from dask_dimred.manifold.distances import Distances, as_kernel
 from dask_dimred.manifold.landmarks import Choice, farthest
-from dask_dimred.numerics.blocks import Array, result_dtype
+from dask_dimred.numerics.blocks import Array, ranges, result_dtype
 from dask_dimred.numerics.manifold.scaling import Axes
 
 READ = "read-distances"

@@ -9,10 +9,9 @@ import scipy.sparse as sp
 
 from dask_dimred.engine.batches import map_batches
 from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.grid import ranges
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.source import Source
-from dask_dimred.numerics.blocks import Array, Block, spans
+from dask_dimred.numerics.blocks import Array, Block, ranges, spans
 
 # Each run of so many rows has its own stream of random numbers, so the chunking does not matter.
 _RUN = 2**14

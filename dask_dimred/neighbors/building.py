@@ -11,7 +11,7 @@ from dask_dimred.engine.batches import even
 from dask_dimred.engine.budget import Budget
 from dask_dimred.engine.copying import oriented
 from dask_dimred.engine.folding import Kernel
-from dask_dimred.engine.grid import Grid, ranges
+from dask_dimred.engine.grid import Grid
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.passes import compute_groups, count_rows
 from dask_dimred.engine.sampling import Sample, sample_indices, take_rows
@@ -25,7 +25,7 @@ from dask_dimred.neighbors.index import Index
 from dask_dimred.neighbors.probing import group_arrays
 from dask_dimred.neighbors.recall import trial_size
 from dask_dimred.neighbors.shards import Piece, Router, Shard, ShardMaker
-from dask_dimred.numerics.blocks import Array, Block, result_dtype
+from dask_dimred.numerics.blocks import Array, Block, ranges, result_dtype
 from dask_dimred.numerics.search import cells, kmeans
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.sketch import learn_basis, sketch

@@ -12,7 +12,7 @@ from dask.task_spec import List, TaskRef
 from dask_dimred.engine import settings
 from dask_dimred.engine.batches import Batches, even, map_batches
 from dask_dimred.engine.budget import Budget, current_budget
-from dask_dimred.engine.grid import ranges, regular
+from dask_dimred.engine.grid import regular
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.scratch import Files, check_space, new_files
 from dask_dimred.engine.shuffle import read_piece, write_piece
@@ -22,7 +22,7 @@ from dask_dimred.engine.tasks import for_each
 from dask_dimred.neighbors.index import Effort, Index, Question
 from dask_dimred.neighbors.recall import Trial, calibrate, count_within
 from dask_dimred.neighbors.search import Search
-from dask_dimred.numerics.blocks import Block, join, result_dtype, spans
+from dask_dimred.numerics.blocks import Block, join, ranges, result_dtype, spans
 
 _TALLEST_BATCH = 2**17
 # A batch reads the cells that it probes, which only pays with some rows to share that.

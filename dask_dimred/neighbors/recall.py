@@ -11,7 +11,6 @@ from dask.utils import format_time
 
 from dask_dimred.engine.batches import even
 from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.grid import ranges
 from dask_dimred.engine.stages import check_task_memory
 from dask_dimred.engine.tables import Table
 from dask_dimred.engine.tasks import for_each
@@ -20,7 +19,7 @@ from dask_dimred.neighbors.choice import exact_seconds
 from dask_dimred.neighbors.index import LINKED, Effort, Index, Question
 from dask_dimred.neighbors.probing import Prober
 from dask_dimred.neighbors.search import Run, Search
-from dask_dimred.numerics.blocks import Array, Block, spans
+from dask_dimred.numerics.blocks import Array, Block, ranges, spans
 from dask_dimred.numerics.search.pairs import packed
 from dask_dimred.numerics.search.scan import NO_ROW, Nearest, Ranks, Scanner
 

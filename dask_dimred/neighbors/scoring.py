@@ -7,11 +7,10 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
-from dask_dimred.engine.grid import ranges
 from dask_dimred.engine.targets import as_targets, check_length, counted, plain_labels, plain_values
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.blocks import Array, ranges
 
 
 def with_lengths(X: Any) -> Any:

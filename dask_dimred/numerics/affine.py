@@ -5,11 +5,12 @@ import scipy.sparse as sp
 
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block, Tiling, result_dtype, spans, sparse_spans
+from dask_dimred.numerics.boxes import Columns
 
 
 def project(
     block: Block,
-    columns: slice,
+    columns: Columns,
     tile_bytes: int,
     weights: Array,
     centre: Array | None = None,
@@ -19,8 +20,9 @@ def project(
     dtype = result_dtype(block.dtype)
     # Without centring, float32 products of data far from the origin lose their detail.
     tiling = Tiling(np.float64 if centre is None else dtype, tile_bytes)
-    weights = weights[columns]
-    centre = np.zeros(weights.shape[0]) if centre is None else centre[columns]
+    own = columns if isinstance(columns, slice) else columns.numbers
+    weights = weights[own]
+    centre = np.zeros(weights.shape[0]) if centre is None else centre[own]
     width = weights.shape[1]
     out = np.empty((block.shape[0], width), dtype)
     if sp.issparse(block):

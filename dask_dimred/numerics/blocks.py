@@ -1,5 +1,6 @@
 """Blocks, dense or sparse, and the small tiles in which they are processed."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -90,6 +91,11 @@ def to_arrays(block: Block) -> list[Array]:
 
 def from_arrays(arrays: Sequence[Array]) -> Block:
     return arrays[0] if len(arrays) == 1 else sp.csr_array(tuple(arrays[:3]), tuple(arrays[3]))
+
+
+def ranges(sizes: Sequence[int]) -> list[slice]:
+    edges = itertools.accumulate(sizes, initial=0)
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 def spans(length: int, step: int) -> Iterator[slice]:

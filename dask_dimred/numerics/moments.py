@@ -6,7 +6,7 @@ whole (`Scatter`), applied to a few vectors (`ProbedScatter`) or as a triangular
 `Moments.bridge`, so no step subtracts one large sum from another.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -14,6 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.numerics.blocks import Array, Block, Tiling, spans, sparse_spans
+from dask_dimred.numerics.boxes import Columns, in_order
 
 _SHIFT_SAMPLE = 8
 
@@ -44,6 +45,10 @@ class Moments:
         deviation = np.sqrt(self.squares / self.count)
         constant = deviation <= 4 * np.finfo(np.float64).eps * np.abs(self.mean)
         return np.where(constant, 1.0, deviation)
+
+
+def in_column_order(found: Moments, stripes: Sequence[Columns]) -> Moments:
+    return Moments(found.count, in_order(found.mean, stripes), in_order(found.squares, stripes))
 
 
 def side_by_side(parts: list[Moments]) -> Moments:

@@ -9,14 +9,13 @@ import numpy as np
 import zarr
 
 from dask_dimred.engine import settings
-from dask_dimred.engine.grid import ranges
 from dask_dimred.engine.scratch import Files, check_space, new_files, places_of
 from dask_dimred.engine.stored import witness_of
 from dask_dimred.engine.tables import Layout, Table, write_segment
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.engine.workers import check_cluster
 from dask_dimred.io.publication import Publication, is_array_name
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.blocks import Array, ranges
 
 _CHUNK_BYTES = 2**23
 

@@ -13,14 +13,14 @@ import numpy as np
 
 from dask_dimred.engine.batches import even
 from dask_dimred.engine.folding import Kernel
-from dask_dimred.engine.grid import Grid, ranges
+from dask_dimred.engine.grid import Grid
 from dask_dimred.engine.passes import run_pass
 from dask_dimred.engine.scratch import Files
 from dask_dimred.engine.shuffle import read_piece, write_piece
 from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.blocks import Array, Block, Tiling, count_distinct, dense, spans
+from dask_dimred.numerics.blocks import Array, Block, Tiling, count_distinct, dense, ranges, spans
 from dask_dimred.numerics.moments import moments
 from dask_dimred.numerics.supervised.descent import Pool
 

@@ -2,6 +2,7 @@ import pickle
 import shutil
 
 import dask
+import dask.array as da
 import numcodecs
 import numpy as np
 import pytest
@@ -146,8 +147,7 @@ def test_what_is_no_store_is_refused_and_not_created(tmp_path):
         ({"shape": (5,)}, "1-D"),
         ({"shape": (0, 4)}, "no rows"),
         ({"dtype": str}, "holds text"),
-        ({"attributes": {"scale_factor": 0.01}}, r"encoded \(scale_factor\)"),
-        ({"attributes": {"missing_value": -999}}, r"encoded \(missing_value\)"),
+        ({"attributes": {"scale_factor": "a tenth"}}, "packed or masked are no numbers"),
         ({"zarr_format": 2, "filters": [numcodecs.Pickle()]}, "can run code"),
     ],
 )
@@ -158,13 +158,25 @@ def test_an_array_that_is_no_table_of_numbers_is_refused(tmp_path, options, mess
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
-def test_a_marker_for_missing_values_is_refused_unless_it_is_nan(tmp_path, zarr_format):
-    data = xr.Dataset({"plain": (("t", "x"), VALUES), "marked": (("t", "x"), VALUES)})
-    encoding = {"marked": {"_FillValue": -999.0}}
-    data.to_zarr(tmp_path, zarr_format=zarr_format, encoding=encoding, consolidated=False)
-    assert_array_equal(ddr.open_matrix(tmp_path, "plain"), VALUES)
-    with pytest.raises(ddr.InputError, match="are encoded"):
-        ddr.open_matrix(tmp_path, "marked")
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        {"_FillValue": -999.0},
+        {"missing_value": -999.0, "_FillValue": None},
+        {"dtype": "int16", "scale_factor": 0.01, "add_offset": 3.0, "_FillValue": -32768},
+        {"dtype": "uint8", "scale_factor": 0.1, "add_offset": -12.0, "_FillValue": 0},
+    ],
+    ids=["marker", "missing_value", "packed", "zero-marks"],
+)
+def test_packed_and_masked_values_are_decoded_as_by_xarray(tmp_path, zarr_format, encoding):
+    data = xr.Dataset({"v": (("t", "x"), np.where(np.arange(12) == 3, np.nan, VALUES))})
+    data.to_zarr(tmp_path, zarr_format=zarr_format, encoding={"v": encoding}, consolidated=False)
+    expected = xr.open_zarr(tmp_path, consolidated=False)["v"].values
+    assert np.isnan(expected[:, 3]).all()
+    assert_array_equal(ddr.open_matrix(tmp_path).compute(), expected, strict=True)
+    assert_array_equal(ddr.open_labels(tmp_path, "v"), expected)
+    with pytest.raises(ddr.InputError, match="from_zarr does not decode"):
+        ddr.PCA(2).fit(da.from_zarr(tmp_path / "v"))
 
 
 def test_damaged_metadata_is_named(tmp_path):
@@ -189,7 +201,7 @@ def test_a_store_that_is_replaced_or_removed_after_opening_is_noticed(tmp_path):
 def test_the_description_survives_copies_and_ends_with_a_change(tmp_path):
     X = ddr.open_matrix(stored(VALUES, tmp_path, (16, 5)))
     for same in (X.copy(), pickle.loads(pickle.dumps(X))):
-        assert source_of(same).stored.units == [(16, 5)]
+        assert source_of(same).stored.finest.widths == (5, 5, 2)
     edited = X.copy()
     edited[0, 0] = 1000
     for changed in (edited, X[::-1], X * 2):

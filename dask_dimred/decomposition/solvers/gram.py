@@ -11,7 +11,9 @@ from dask_dimred.engine.grid import Grid
 from dask_dimred.engine.parameters import is_fraction
 from dask_dimred.engine.passes import Pass, count_rows, run_pass
 from dask_dimred.engine.stages import Stage, check_client_memory
+from dask_dimred.numerics.boxes import in_order
 from dask_dimred.numerics.gram import gram, loadings, merge_grams
+from dask_dimred.numerics.moments import in_column_order
 from dask_dimred.numerics.spectrum import EIGH_ERROR, leading_eigenpairs
 
 _REMEDY = "use the randomized solver, fewer components or smaller chunks"
@@ -45,7 +47,7 @@ def propose(problem: Problem) -> Proposal:
 
 
 def _solve(problem: Problem, grid: Grid, found: Pass) -> Spectrum:
-    products, moments = found.result
+    products, moments = found.result[0], in_column_order(found.result[1], grid.columns)
     divisor = problem.accept(moments)
     matrix = products.matrix.copy()
     if not problem.centre:
@@ -62,6 +64,7 @@ def _solve(problem: Problem, grid: Grid, found: Pass) -> Spectrum:
     step = partial(loadings, tiling=problem.tiling, scale=problem.scale)
     kernel = Kernel("gram-loadings", step, operands={"left": left.T})
     vectors = np.hstack(run_pass(grid, kernel, grid.stripes).results, dtype=np.float64)
+    vectors = in_order(vectors, grid.columns)
     if not problem.centre:
         vectors += np.outer(left.sum(axis=1), moments.mean)
     lengths = np.linalg.norm(vectors, axis=1)
