@@ -9,6 +9,8 @@ from dask_dimred.version import __version__
 if _TYPE_CHECKING:
     from dask_dimred import metrics
     from dask_dimred.decomposition import PCA, StandardScaler, TruncatedSVD
+    from dask_dimred.exchange.scanpy import write_anndata
+    from dask_dimred.exchange.xarray import to_xarray
     from dask_dimred.io import open_labels, open_matrix, write_embedding
     from dask_dimred.manifold.isomap import Isomap
     from dask_dimred.manifold.kernel_pca import KernelPCA
@@ -51,6 +53,8 @@ __all__ = [
     "open_matrix",
     "save_model",
     "select_n_components",
+    "to_xarray",
+    "write_anndata",
     "write_embedding",
 ]
 
@@ -76,6 +80,8 @@ _HOMES = {
     "open_matrix": "io",
     "save_model": "persistence",
     "select_n_components": "selection.choose",
+    "to_xarray": "exchange.xarray",
+    "write_anndata": "exchange.scanpy",
     "write_embedding": "io",
 }
 

@@ -81,15 +81,3 @@ def test_a_store_without_root_metadata(real_data):
     store = real_data / "zarr_compat" / "zarrs" / "sharded_array_write_read.zarr"
     with dask.config.set({"dimred.absent-chunks": "ignore"}):
         assert_array_equal(ddr.open_matrix(store), zarr.open_array(store / "group/array", mode="r"))
-
-
-@pytest.mark.parametrize(
-    ("store", "key", "message"),
-    [
-        ("singlecell/10x_pbmc68k_reduced.zarr.zip", None, r"Arrays found: X \(700, 765\)"),
-        ("singlecell/mouse10k_csr.zarr", "X", "is a sparse matrix"),
-    ],
-)
-def test_what_is_not_read_is_refused_with_its_cause(real_data, store, key, message):
-    with pytest.raises(ddr.InputError, match=message):
-        ddr.open_matrix(real_data / store, key)

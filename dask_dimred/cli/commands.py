@@ -4,7 +4,6 @@ import contextlib
 import difflib
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import dask
@@ -12,18 +11,21 @@ from sklearn.utils import get_tags
 
 import dask_dimred
 from dask_dimred.cli.cluster import ClusterOptions, connected
+from dask_dimred.cli.inputs import Data, open_queries, storage_options
 from dask_dimred.cli.options import METHODS
+from dask_dimred.cli.outputs import destination, publication, reserved
 from dask_dimred.engine import stores
 from dask_dimred.engine.estimator import (
     check_before_fit,
     check_before_transform,
-    check_same_features,
 )
+from dask_dimred.engine.features import check_features
+from dask_dimred.engine.matrix import as_matrix
 from dask_dimred.engine.source import source_of
 from dask_dimred.errors import InputError
-from dask_dimred.io import embedding, graph, open_labels, open_matrix
-from dask_dimred.io.locations import check_apart, open_input
-from dask_dimred.io.publication import Publication, publish_together
+from dask_dimred.io.locations import open_input
+from dask_dimred.io.matrix import as_dask
+from dask_dimred.io.publication import publish_together
 from dask_dimred.neighbors.base import check_neighbour_count
 from dask_dimred.persistence import load_model, models
 
@@ -60,20 +62,12 @@ def _estimator(kind: Any, label: str, arguments: Namespace, **from_flags: Any) -
 def _configured(arguments: Namespace) -> Iterator[ClusterOptions]:
     options = ClusterOptions.check(arguments.scheduler, arguments.workers, arguments.memory_limit)
     chosen = {"dimred.scratch": arguments.scratch, "dimred.absent-chunks": arguments.absent_chunks}
+    chosen["dimred.scratch-options"] = storage_options(arguments, "scratch")
     with dask.config.set({name: value for name, value in chosen.items() if value}):
         yield options
 
 
-def _reserved(arguments: Namespace, X: Any) -> list[tuple[str, str]]:
-    """List the inputs, in which neither an output nor scratch files may land."""
-    inputs = embedding.input_addresses(source_of(X))
-    if arguments.scratch:
-        files = Path(arguments.scratch).expanduser().resolve() / "dask-dimred"
-        check_apart("scratch folder", files.as_posix(), inputs)
-    return inputs
-
-
-def _labels(estimator: Any, arguments: Namespace) -> Any:
+def _labels(estimator: Any, data: Data, arguments: Namespace) -> Any:
     needed, key = get_tags(estimator).target_tags.required, arguments.labels
     if needed and key is None:
         raise InputError(f"{arguments.method} learns from labels. Name their array with --labels.")
@@ -81,7 +75,7 @@ def _labels(estimator: Any, arguments: Namespace) -> Any:
         raise InputError(
             f"{arguments.method} uses no labels. Leave out --labels, or use lda, nca or lmnn."
         )
-    return open_labels(arguments.input, key) if needed else None
+    return data.labels(arguments) if needed else None
 
 
 def _quality(model: Any) -> str:
@@ -103,65 +97,65 @@ def _quality(model: Any) -> str:
     return f"{model.explained_variance_ratio_.sum():.1%} of the variance"
 
 
-def _report(Z: Any, output: Publication, detail: str = "") -> None:
-    print(f"Wrote {Z.shape[0]:,} rows x {Z.shape[1]:,} components{detail} to {output.address}")
+def _report(Z: Any, address: str, detail: str = "") -> None:
+    print(f"Wrote {Z.shape[0]:,} rows x {Z.shape[1]:,} components{detail} to {address}")
 
 
 def reduce(arguments: Namespace) -> None:
     with contextlib.ExitStack() as stack:
         options = stack.enter_context(_configured(arguments))
-        X = open_matrix(arguments.input, arguments.key)
+        data = Data.open(arguments)
         kind = getattr(dask_dimred, METHODS[arguments.method])
         estimator = _estimator(
             kind, arguments.method, arguments, n_components=arguments.n_components
         )
-        y = _labels(estimator, arguments)
-        check_before_fit(estimator, X, y)
+        y = _labels(estimator, data, arguments)
+        check_before_fit(estimator, data.outline(), y)
 
         # Both are written in full before either appears, so that a failure changes neither.
-        apart = _reserved(arguments, X)
-        how = {"overwrite": arguments.overwrite}
-        output = Publication(arguments.output, embedding.KIND, apart_from=apart, **how)
-        saved = None
+        apart, saved = reserved(arguments, data.rows.source), None
+        output = destination(arguments, data, estimator, data.rows.source, apart)
         if arguments.model is not None:
-            apart = [*apart, ("embedding", output.address)]
-            saved = Publication(arguments.model, models.KIND, apart_from=apart, **how)
-        publications = [stack.enter_context(each) for each in (output, saved) if each]
+            apart = [*apart, *(("embedding", each.address) for each in output.publications)]
+            saved = stack.enter_context(publication(arguments, "model", models.KIND, apart))
+        stack.enter_context(output.context)
 
         with connected(options):
-            embedding.add_samples(output, source_of(X))
-            Z = estimator.fit_transform(X, y)
-            embedding.add_embedding(output, Z, source_of(Z))
+            output.start()
+            if data.rows is data.training:
+                Z = estimator.fit_transform(data.prepare(), y)
+            else:
+                Z = estimator.fit(data.prepare(), y).transform(as_dask(data.rows))
+            output.add_embedding(Z, estimator)
         if saved:
             models.add_model(saved, estimator)
-        publish_together(publications)
-    _report(Z, output, f" ({_quality(estimator)})")
+            if output.publications:
+                publish_together([*output.publications, saved])
+    _report(Z, output.address, f" ({_quality(estimator)})")
     if saved:
         print(f"Saved the model to {saved.address}")
 
 
 def transform(arguments: Namespace) -> None:
     with _configured(arguments) as options:
-        model = load_model(arguments.model)
+        for_model = storage_options(arguments, "model")
+        home = stores.address(open_input(arguments.model, for_model)[0])
+        model = load_model(arguments.model, storage_options=for_model)
         if not hasattr(model, "transform"):
             raise InputError(
-                f"{arguments.model} holds a {type(model).__name__} that reduces no rows. Load it "
-                "in Python, or give a model that `reduce --model` saved."
+                f"{home} holds a {type(model).__name__} that reduces no rows. Load it in Python, "
+                "or give a model that `reduce --model` saved."
             )
-        X = open_matrix(arguments.input, arguments.key)
+        data = Data.open(arguments, model)
+        X = as_dask(data.rows)
         check_before_transform(model, X)
-        apart = [
-            *_reserved(arguments, X),
-            ("model", stores.address(open_input(arguments.model)[0])),
-        ]
-        output = Publication(
-            arguments.output, embedding.KIND, overwrite=arguments.overwrite, apart_from=apart
-        )
-        with output, connected(options):
-            embedding.add_samples(output, source_of(X))
+        apart = [*reserved(arguments, data.rows.source), ("model", home)]
+        output = destination(arguments, data, model, data.rows.source, apart)
+        with output.context, connected(options):
+            output.start()
             Z = model.transform(X)
-            embedding.add_embedding(output, Z, source_of(Z))
-    _report(Z, output)
+            output.add_embedding(Z, model)
+    _report(Z, output.address)
 
 
 def _calibrate(search: Any, queries: Any) -> None:
@@ -173,28 +167,27 @@ def _calibrate(search: Any, queries: Any) -> None:
 
 def neighbors(arguments: Namespace) -> None:
     with _configured(arguments) as options:
-        X, k, queries = open_matrix(arguments.input, arguments.key), arguments.n_neighbors, None
+        data, k, queries = Data.open(arguments), arguments.n_neighbors, None
         flags = {"n_neighbors": k, "metric": arguments.metric}
         search = _estimator(dask_dimred.NearestNeighbors, "neighbors", arguments, **flags)
+        X, source = data.outline(), data.rows.source
         check_before_fit(search, X)
-        apart = _reserved(arguments, X)
+        apart, n_rows = reserved(arguments, source), len(X)
         if arguments.query is not None:
-            key = arguments.key if arguments.query_key is None else arguments.query_key
-            queries = open_matrix(arguments.query, key)
-            check_same_features(X, queries, "--query")
-            apart += _reserved(arguments, queries)
+            queries = open_queries(arguments)
+            source, n_rows = source_of(queries), len(queries)
+            check_features(as_matrix(queries).features, data.recipe.features, "--query", "INPUT")
+            apart += reserved(arguments, source)
         elif arguments.query_key is not None:
             raise InputError("--query-key names an array in the store of --query. Give that too.")
         check_neighbour_count(k, len(X), own_left_out=queries is None)
 
-        how = {"overwrite": arguments.overwrite, "apart_from": apart}
-        source = source_of(X if queries is None else queries)
-        with Publication(arguments.output, graph.KIND, **how) as output, connected(options):
-            graph.add_rows(output, source)
-            search.fit(X)
+        output = destination(arguments, data, search, source, apart)
+        with output.context, connected(options):
+            output.start()
+            search.fit(data.prepare())
             if queries is not None:
                 _calibrate(search, queries)
-            distances, indices = search.kneighbors(queries)
-            graph.add_neighbors(output, distances, indices, source, search)
+            output.add_neighbors(search, queries)
     quality = f"recall {search.recall_:.3f}" if search.n_probes_ else "exact"
-    print(f"Wrote {k:,} neighbours of {len(indices):,} rows ({quality}) to {output.address}")
+    print(f"Wrote {k:,} neighbours of {n_rows:,} rows ({quality}) to {output.address}")

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from dask_dimred.cli import commands
-from dask_dimred.cli.options import build_parser
+from dask_dimred.cli.options import parse
 from dask_dimred.errors import InputError
 from dask_dimred.io import open_matrix
 from dask_dimred.io.publication import Publication
@@ -60,7 +60,7 @@ def demo(arguments: Namespace) -> None:
     line = ["reduce", images, embedding, "--n-components", "10", "--model", model]
     line += ["--workers", "2", "--overwrite"]
     logger.info("Running: dask-dimred %s", shlex.join(line))
-    commands.reduce(build_parser().parse_args(line))
+    commands.reduce(parse(line))
 
     picture = folder / "digits.png"
     _draw(open_matrix(embedding).compute(), digits.target, load_model(model), picture)

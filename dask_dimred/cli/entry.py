@@ -6,25 +6,26 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
-from dask_dimred.cli.options import build_parser
+from dask_dimred.cli.data_options import secrets_in
+from dask_dimred.cli.options import parse
+from dask_dimred.engine.remote import public
 from dask_dimred.errors import InputError, RunError
 
 logger = logging.getLogger("dask_dimred")
 
 
-def _say(kind: str, message: object) -> None:
-    print(f"dask-dimred: {kind}: {message}", file=sys.stderr)
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _say("warning", message)
+def _say(secrets: Sequence[str], kind: str, message: object) -> None:
+    text = public(message)
+    for secret in secrets:  # a service may quote them in its answer
+        text = text.replace(secret, "***")
+    print(f"dask-dimred: {kind}: {text}", file=sys.stderr)
 
 
 @contextlib.contextmanager
-def _console() -> Iterator[None]:
+def _console(say: Callable[[str, object], None]) -> Iterator[None]:
     """Send progress and warnings to stderr, and let SIGTERM clean up as Ctrl-C does."""
     with contextlib.ExitStack() as stack:
         handler = logging.StreamHandler(sys.stderr)
@@ -33,7 +34,7 @@ def _console() -> Iterator[None]:
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.INFO)
         stack.enter_context(warnings.catch_warnings())
-        warnings.showwarning = _show_warning
+        warnings.showwarning = lambda message, *_, **__: say("warning", message)
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.callback(signal.signal, signal.SIGTERM, before)
@@ -42,20 +43,21 @@ def _console() -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv`, and give its exit status."""
-    arguments = build_parser().parse_args(argv)
+    arguments = parse(argv)
+    say = partial(_say, secrets_in(arguments))
     try:
-        with _console():
+        with _console(say):
             from dask_dimred.cli import commands, demo
 
             home = demo if arguments.command == "demo" else commands
             getattr(home, arguments.command)(arguments)
     except (InputError, RunError) as error:
-        _say("error", error)
+        say("error", error)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        _say("error", "Interrupted.")
+        say("error", "Interrupted.")
         return 1
     except Exception as error:
-        _say("error", f"{type(error).__name__}: {error}")
+        say("error", f"{type(error).__name__}: {error}")
         return 1
     return 0

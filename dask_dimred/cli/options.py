@@ -2,8 +2,10 @@
 
 import argparse
 import json
+from collections.abc import Sequence
 from typing import Any
 
+from dask_dimred.cli.data_options import add_steps, add_stores
 from dask_dimred.version import __version__
 
 # The public class behind each value of --method.
@@ -49,18 +51,6 @@ def _parameter(text: str) -> tuple[str, Any]:
     return name.replace("-", "_"), parsed
 
 
-def _add_stores(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", metavar="INPUT", help="a Zarr folder or zip")
-    parser.add_argument("output", metavar="OUTPUT", help="the Zarr group to write")
-    parser.add_argument("--key", help="the array in INPUT, if it has several")
-    parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
-    parser.add_argument(
-        "--absent-chunks",
-        choices=["warn", "raise", "ignore"],
-        help="what to do if INPUT lacks chunks, which read as its fill value (default: warn)",
-    )
-
-
 def _add_parameters(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument(
         "--param",
@@ -84,7 +74,9 @@ def _add_cluster(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="for each local worker, such as 2GB (default: a share)",
     )
-    group.add_argument("--scratch", metavar="PATH", help="a folder that all workers can reach")
+    group.add_argument(
+        "--scratch", metavar="PATH", help="a folder or URL that all workers can reach"
+    )
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -102,7 +94,8 @@ def build_parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
 
     reduce = command("reduce", "Fit a method to INPUT, and write its reduced rows to OUTPUT.")
-    _add_stores(reduce)
+    add_stores(reduce)
+    add_steps(reduce)
     reduce.add_argument("--method", choices=METHODS, default="pca", help="(default: pca)")
     reduce.add_argument(
         "--n-components",
@@ -118,11 +111,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     transform = command("transform", "Reduce the rows of INPUT with a saved MODEL.")
     transform.add_argument("model", metavar="MODEL", help="written by --model or save_model")
-    _add_stores(transform)
+    add_stores(transform)
     _add_cluster(transform)
 
     neighbors = command("neighbors", "Write the nearest rows of INPUT, for each row, to OUTPUT.")
-    _add_stores(neighbors)
+    add_stores(neighbors)
+    add_steps(neighbors)
     neighbors.add_argument(
         "-k", "--n-neighbors", type=_count, default=15, metavar="N", help="(default: 15)"
     )
@@ -142,3 +136,32 @@ def build_parser() -> argparse.ArgumentParser:
         "folder", metavar="FOLDER", nargs="?", default="dimred-demo", help="(default: dimred-demo)"
     )
     return parser
+
+
+def _place_stores(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    if arguments.in_place:
+        arguments.inputs, arguments.output = arguments.stores, None
+        if len(arguments.stores) > 1:
+            parser.error("--in-place takes one INPUT and no OUTPUT")
+        if getattr(arguments, "query", None):
+            parser.error(
+                "--in-place writes the graph among the rows of INPUT, and takes no --query"
+            )
+    else:
+        *arguments.inputs, arguments.output = arguments.stores
+        if not arguments.inputs:
+            parser.error("OUTPUT is required, unless --in-place writes into an AnnData INPUT")
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Read a command line, in which options may stand between the stores."""
+    parser = build_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # Only their names are shown, as the value of a mistyped option may be a secret.
+    unknown = [word.partition("=")[0] for word in rest if word.startswith("-")]
+    if unknown or (rest and arguments.command == "demo"):
+        parser.error(f"unrecognized arguments: {' '.join(unknown or rest)}")
+    if arguments.command != "demo":
+        arguments.stores += rest
+        _place_stores(parser, arguments)
+    return arguments

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.engine.budget import Budget
 from dask_dimred.engine.estimator import Estimator
+from dask_dimred.engine.features import Features, check_features
 from dask_dimred.engine.folding import Kernel
 from dask_dimred.engine.grid import Grid, cut
 from dask_dimred.engine.maps import rescale_columns
-from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.parameters import check_flag
 from dask_dimred.engine.passes import Pass, run_pass
 from dask_dimred.engine.stages import Plan, Stage
@@ -45,7 +47,8 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
     feature_names_in_ : ndarray of shape (n_features,)
         Only if the features have names.
     empty_features_ : ndarray of int
-        The columns that were NaN in every row. `transform` gives 0 for them.
+        The columns that were NaN in every row. `transform` gives 0 for them, or NaN if some
+        samples were missing too.
 
     Examples
     --------
@@ -91,12 +94,11 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
             "empty_features_": found.left_out,
         }
 
-    def _prepare(self, X: Any) -> tuple[Matrix, Array, Array]:
-        """Give the checked input, and new arrays of the shift and the divisor of each feature."""
-        matrix = self._new_rows(X)
+    def _units(self, matrix: Matrix) -> tuple[Array, Array]:
+        """Give new arrays of the shift and the divisor of each feature."""
         self._check(matrix)
         shift = self.mean_ * self.with_mean  # keeps the NaN of the features left out
-        return matrix, shift, np.ones_like(shift) if self.scale_ is None else self.scale_.copy()
+        return shift, np.ones_like(shift) if self.scale_ is None else self.scale_.copy()
 
     def transform(self, X: Any) -> Any:
         """Standardise rows, in one pass.
@@ -110,14 +112,16 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         array of shape (n_samples, n_features)
             Lazy for dask or Zarr input, and sparse for sparse input.
         """
-        matrix, shift, divisor = self._prepare(X)
+        matrix = self._new_rows(X)
+        shift, divisor = self._units(matrix)
         return rescale_columns(
             matrix,
             "standardise",
             self.empty_features_,
             centre=np.nan_to_num(shift),
             factor=np.isfinite(shift) / divisor,
-            offset=np.zeros_like(shift),
+            # Zeros would hide from the next step that a sample is missing.
+            offset=shift * 0 if self._empty_samples.size else np.zeros_like(shift),
         )
 
     def inverse_transform(self, X: Any) -> Any:
@@ -131,7 +135,11 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         -------
         array of shape (n_samples, n_features)
         """
-        matrix, shift, divisor = self._prepare(X)
+        check_is_fitted(self)
+        matrix = as_matrix(X)
+        known = Features(self.n_features_in_, getattr(self, "feature_names_in_", None))
+        check_features(matrix.features, known, "X", type(self).__name__)
+        shift, divisor = self._units(matrix)
         return rescale_columns(
             matrix,
             "unstandardise",

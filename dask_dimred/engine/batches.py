@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from dask.task_spec import TaskRef
 
 from dask_dimred.engine.budget import Budget
@@ -20,6 +21,7 @@ from dask_dimred.engine.stages import check_stages, check_task_memory
 from dask_dimred.engine.supplies import task_name
 from dask_dimred.engine.tasks import Tasks, for_each
 from dask_dimred.numerics.blocks import Array, Block, join
+from dask_dimred.numerics.kept import spread
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,13 @@ def _unchanged(block: Block) -> Block:
 
 def _on_batch(step: Callable[..., Any], block: Block, rows: slice, first: int | None) -> Any:
     batch = block if rows == slice(None) else block[rows]
-    return step(batch, None if first is None else range(first, first + batch.shape[0]))
+    numbers = None if first is None else range(first, first + batch.shape[0])
+    # Screening lets NaN through only in the rows of missing samples.
+    if sp.issparse(batch) or batch.dtype.kind != "f" or not np.isnan(batch[:, 0]).any():
+        return step(batch, numbers)
+    present = ~np.isnan(batch[:, 0])
+    results = step(batch[present], numbers and np.array(numbers)[present].tolist())
+    return tuple(spread(result, present) for result in results)
 
 
 def _whole_rows(matrix: Matrix, budget: Budget, reserve: int, height: int) -> Grid:
@@ -83,7 +91,7 @@ def map_batches(
     """Call `step(batch, row_numbers)` on screened batches of up to `height` rows.
 
     `reserve` is what it needs beside the batch. Chunks of unknown length are not cut, and have no
-    row numbers.
+    row numbers. Missing samples are kept from `step`, and are blank in its results.
     """
     grid = _whole_rows(matrix, budget, reserve, height)
     check_stages(grid.stages, budget)
@@ -105,5 +113,4 @@ def map_batches(
             heights.append(size)
             start += size
     tasks = for_each(label, partial(_on_batch, step), arguments, below)
-    source = Source(inputs=matrix.source.inputs, samples=matrix.source.samples)
-    return Batches(tasks, tuple(heights), source, matrix.lazy)
+    return Batches(tasks, tuple(heights), matrix.source.of_results(), matrix.lazy)

@@ -1,20 +1,29 @@
 """The base of every estimator: check, plan, run the stages, keep the results."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Self
 
+import dask.array as da
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.engine.budget import Budget, current_budget
+from dask_dimred.engine.features import Features
 from dask_dimred.engine.matrix import Matrix, as_matrix
+from dask_dimred.engine.preparation.census import take_census
+from dask_dimred.engine.preparation.replay import like_training
+from dask_dimred.engine.screening import MissingValueError
 from dask_dimred.engine.stages import Plan, run_stages
+from dask_dimred.engine.subsets import select_rows
+from dask_dimred.engine.targets import counted
 from dask_dimred.engine.workers import check_cluster
 from dask_dimred.errors import InputError, QualityWarning, warn
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.kept import Kept
 
 
 class NotConvergedWarning(QualityWarning, ConvergenceWarning):
@@ -26,14 +35,8 @@ def is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _check_names(names: Array | None, known: Array | None) -> None:
-    if names is not None and known is not None and (names != known).any():
-        first = int(np.argmax(names != known))
-        raise InputError(
-            f"The feature names should match those that were passed during fit: column {first} "
-            f"is {names[first]!r}, and was {known[first]!r}. Select the columns in the order "
-            "of the training data."
-        )
+def _some(numbers: Array) -> str:
+    return np.array2string(numbers, threshold=10, separator=", ")
 
 
 class Estimator(BaseEstimator, ABC):
@@ -63,7 +66,7 @@ class Estimator(BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : dask array, zarr.Array, NumPy array, SciPy sparse or data frame
+        X : dask array, zarr.Array, NumPy array, SciPy sparse, data frame or DataArray
             Of shape (n_samples, n_features), in any chunking.
         y : array of shape (n_samples,) or (n_samples, n_targets), optional
             The labels or values for a supervised method, chunked in any way. Others ignore it.
@@ -73,20 +76,21 @@ class Estimator(BaseEstimator, ABC):
         self
             A fit that fails leaves the estimator as it was.
         """
-        with self._training_data(X, y) as matrix:
-            self._check(matrix)
-            if matrix.lazy:
-                check_cluster(matrix.source.inputs)
-            budget = current_budget(lazy=matrix.lazy, threaded=self._threaded)
-            plan = self._plan(matrix, budget)
-            fitted = {**plan.choices, **self._conclude(run_stages(plan.stages, budget))}
-        fitted |= {"n_features_in_": matrix.n_features, "n_passes_": matrix.passes}
-        if matrix.source.features.names is not None:
-            fitted["feature_names_in_"] = matrix.source.features.names
+        matrix = self._training_data(X, y)
+        self._check(matrix)
+        fitted = self._fit_present_rows(matrix)
+        fitted |= {"n_features_in_": matrix.n_features, "preprocessing_": matrix.source.recipe}
+        if matrix.source.names is not None:
+            fitted["feature_names_in_"] = matrix.source.names
         if (empty := fitted["empty_features_"]).size:
             warn(
                 f"{empty.size:,} column(s) are NaN in every row, and were left out: "
-                f"{np.array2string(empty, threshold=10, separator=', ')}. See empty_features_."
+                f"{_some(empty)}. See empty_features_."
+            )
+        if (empty := fitted["empty_samples_"]).size:
+            warn(
+                f"{empty.size:,} row(s) are NaN in every column, and were left out: "
+                f"{_some(empty)}. Their results are NaN. See empty_samples_."
             )
         for name in list(filter(is_fitted_name, vars(self))):
             delattr(self, name)
@@ -94,13 +98,59 @@ class Estimator(BaseEstimator, ABC):
             setattr(self, name, value)
         return self
 
-    def _new_rows(self, X: Any) -> Matrix:
+    def _run(self, matrix: Matrix) -> dict[str, Any]:
+        with matrix:
+            if matrix.lazy:
+                check_cluster(matrix.source.inputs)
+            budget = current_budget(lazy=matrix.lazy, threaded=self._threaded)
+            plan = self._plan(matrix, budget)
+            fitted = {**plan.choices, **self._conclude(run_stages(plan.stages, budget))}
+        return fitted | {"n_passes_": matrix.passes}
+
+    def _known_gaps(self, matrix: Matrix) -> Array:
+        """List the missing samples, as far as that needs no pass."""
+        return np.empty(0, np.int64)
+
+    def _fit_present_rows(self, matrix: Matrix) -> dict[str, Any]:
+        """Fit. Most data have no missing samples, so they are looked for only after a NaN."""
+        empty = self._known_gaps(matrix)
+        if not empty.size:
+            try:
+                return self._run(matrix) | {"empty_samples_": empty}
+            except MissingValueError:
+                if not matrix.gaps or matrix.n_rows is None:
+                    raise
+            matrix = matrix.with_data(matrix.data)  # the first one's scratch files are gone
+            census = take_census(matrix)
+            census.check_steady()
+            empty = np.flatnonzero(~census.present)
+        present = Kept.without(empty, matrix.data.shape[0])
+        fewer = matrix.without_gaps().with_data(select_rows(matrix.data, present))
+        if isinstance(matrix.targets, np.ndarray | da.Array):
+            fewer.targets = select_rows(counted(matrix.targets), present)
+        self._check(fewer)
+        fitted = self._run(fewer)
+        for name, numbers in fitted.items():
+            if name.endswith("_indices_") and numbers is not None:
+                fitted[name] = present.places(numbers)
+        return fitted | {"empty_samples_": empty}
+
+    @property
+    def _empty_samples(self) -> Array:
+        # A model of format 1 lacks the attribute.
+        return getattr(self, "empty_samples_", np.empty(0, np.int64))
+
+    def _present_samples(self, count: int) -> Kept | None:
+        """Say which training rows are the `count` that were fitted, unless all are."""
+        empty = self._empty_samples
+        return Kept.without(empty, count + empty.size) if empty.size else None
+
+    def _new_rows(self, X: Any, *, prepare: bool = True) -> Matrix:
         """Wrap the input of a fitted model, which must have the training features."""
         check_is_fitted(self)
-        matrix = as_matrix(X)
-        self._check_width(matrix, self.n_features_in_)
-        _check_names(matrix.source.features.names, getattr(self, "feature_names_in_", None))
-        return matrix
+        recipe = getattr(self, "preprocessing_", None)
+        known = Features(self.n_features_in_, getattr(self, "feature_names_in_", None))
+        return like_training(X, recipe, known, "X", type(self).__name__, run=prepare)
 
     def _check_width(self, matrix: Matrix, expected: int) -> None:
         if matrix.n_features != expected:
@@ -122,19 +172,9 @@ def check_before_fit(estimator: Estimator, X: Any, y: Any = None) -> None:
     estimator._check(estimator._training_data(X, y))
 
 
-def check_same_features(X: Any, new_rows: Any, label: str) -> None:
-    """Raise now what a model of X would raise on `new_rows`, after its fit."""
-    known, matrix = as_matrix(X), as_matrix(new_rows)
-    if matrix.n_features != known.n_features:
-        raise InputError(
-            f"{label} has {matrix.n_features} features, and the training data have "
-            f"{known.n_features}. Check that they belong together."
-        )
-    _check_names(matrix.source.features.names, known.source.features.names)
-
-
-def check_before_transform(model: Any, X: Any) -> None:
+def check_before_transform(model: Any, X: Any) -> Matrix:
     """Raise now if a fitted estimator, or the first of a pipeline, does not suit the features."""
     while hasattr(model, "steps"):
         model = model[0]
-    model._new_rows(X)
+    with warnings.catch_warnings(action="ignore", category=QualityWarning):  # `transform` warns
+        return model._new_rows(X, prepare=False)

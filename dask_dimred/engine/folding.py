@@ -44,8 +44,10 @@ class Kernel:
         The size of a result.
     operands : dict of arrays
         Sent to each worker once.
-    position : {"rows", "columns"} or None
-        Also hands `step` the range of the block's rows or columns, under that name.
+    position : {"rows", "columns", "cell"} or None
+        Also hands `step` the range of the block's rows or columns, or both, under that name.
+    screened : bool
+        Whether NaN and infinity are kept from `step`.
     """
 
     name: str
@@ -53,7 +55,8 @@ class Kernel:
     merge: Callable[[Any, Any], Any] | None = None
     partial_bytes: int = 0
     operands: Mapping[str, Array] = field(default_factory=dict)
-    position: Literal["rows", "columns"] | None = None
+    position: Literal["rows", "columns", "cell"] | None = None
+    screened: bool = True
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class _Job:
     inputs: Sequence[Place]
     fresh: bool
     in_parallel: bool
+    screened: bool
+    gaps: bool
     version: str = __version__
 
     @contextlib.contextmanager
@@ -80,15 +85,18 @@ class _Job:
             yield
 
     def apply(self, block: Block, cell: Cell, operands: Mapping[str, Array]) -> Any:
-        where = {self.position: getattr(cell, self.position)} if self.position else {}
-        if self.left_out is not None:
-            block = screening.admit(block, cell, self.left_out, in_place=self.fresh)
+        where = {self.position: getattr(cell, self.position, cell)} if self.position else {}
+        how = {"in_place": self.fresh, "gaps": self.gaps}
+        if not self.screened:
             return self.step(block, **where, **operands)
-        block, survey = screening.survey(block, cell, in_place=self.fresh)
+        if self.left_out is not None:
+            block = screening.admit(block, cell, self.left_out, **how)
+            return self.step(block, **where, **operands)
+        block, survey = screening.survey(block, cell, **how)
         return survey, None if block is None else self.step(block, **where, **operands)
 
     def combine(self, earlier: Any, later: Any) -> Any:
-        if self.left_out is not None:
+        if self.left_out is not None or not self.screened:
             return self.merge(earlier, later)
         values = [partial[1] for partial in (earlier, later) if partial[1] is not None]
         return Survey.merge(earlier[0], later[0]), reduce(self.merge, values) if values else None
@@ -146,9 +154,11 @@ def fold(
         kernel.merge,
         kernel.position,
         left_out,
-        matrix.source.inputs,
+        matrix.source.stored.witnesses if matrix.source.stored else matrix.source.inputs,
         grid.supply.fresh,
         matrix.lazy or grid.budget.threads > 1,
+        kernel.screened,
+        matrix.gaps,
     )
     job_key, operands_key = task_name("kernel"), task_name("operands")
     tasks: list[GraphNode] = [DataNode(job_key, job), ship(operands_key, kernel.operands, matrix)]

@@ -17,11 +17,13 @@ from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel, fold
 from dask_dimred.engine.grid import Grid, cut
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.passes import compute_groups
-from dask_dimred.engine.source import Features, Source, describe
+from dask_dimred.engine.screening import FILL, MissingValueError
+from dask_dimred.engine.source import describe
 from dask_dimred.engine.stages import check_stages, check_task_memory
 from dask_dimred.engine.supplies import Cell, task_name
 from dask_dimred.numerics import affine
 from dask_dimred.numerics.blocks import Array, join, result_dtype
+from dask_dimred.numerics.boxes import numbers
 
 
 def _result(
@@ -45,7 +47,7 @@ def _result(
     if sparse:
         meta = _csr_class(matrix)(meta)
     graph = fold(grid, kernel, keyed, left_out).graph
-    source = Source(None, matrix.source.inputs, Features(), matrix.source.samples)
+    source = matrix.source.of_results()
     result = da.Array(graph, name, (grid.heights, widths), meta=meta)
     if matrix.source.stored and matrix.row_chunks and max(matrix.row_chunks) <= max(grid.heights):
         result = result.rechunk({0: matrix.row_chunks}, method="tasks")
@@ -80,6 +82,12 @@ def _split(sizes: Sequence[int], limit: int) -> tuple[int, ...]:
     return tuple(min(limit, size - start) for size in sizes for start in range(0, size, limit))
 
 
+def _add_agreeing(earlier: Array, later: Array) -> Array:
+    if (np.isnan(earlier).all(axis=1) != np.isnan(later).all(axis=1)).any():
+        raise MissingValueError(f"Some rows of X are NaN in only a part of the columns. {FILL}")
+    return earlier + later
+
+
 def project_rows(matrix: Matrix, name: str, left_out: Array, **operands: Array) -> Any:
     """Give `(X - centre) @ weights + offset`, with the operands of `affine.project`.
 
@@ -93,12 +101,17 @@ def project_rows(matrix: Matrix, name: str, left_out: Array, **operands: Array) 
     kernel = Kernel(
         name,
         partial(affine.project, tile_bytes=budget.tile),
-        operator.add,
+        _add_agreeing if matrix.gaps else operator.add,
         0 if matrix.n_rows is None else max(grid.heights) * row_bytes,
         operands,
         "columns",
     )
-    groups = {(band, 0): cells for band, cells in enumerate(grid.bands)}
+    # A stripe that is left out altogether adds nothing, and cannot tell which samples are missing.
+    idle = [matrix.gaps and np.isin(numbers(own), left_out).all() for own in grid.columns]
+    groups = {
+        (band, 0): [cell for cell in cells if not idle[cell.stripe]]
+        for band, cells in enumerate(grid.bands)
+    }
     return _result(grid, kernel, groups, (width,), left_out)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,8 +13,10 @@ import numpy as np
 import scipy.sparse as sp
 import zarr
 
+from dask_dimred.engine.features import Features, names_of
+from dask_dimred.engine.labelled import flattened, is_labelled
 from dask_dimred.engine.scratch import Files, MemoryFiles, Scratch, new_files
-from dask_dimred.engine.source import Source, features_of, source_of
+from dask_dimred.engine.source import Source, source_of
 from dask_dimred.engine.stored import StoredMatrix, check_matrix
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Block, as_block
@@ -76,6 +79,21 @@ class Matrix:
             return self.data.nbytes / math.prod(self.data.shape)
         return self.dtype.itemsize
 
+    @property
+    def features(self) -> Features:
+        """What the columns are, after any steps."""
+        recipe = self.source.recipe
+        if recipe and not recipe.steps:
+            return recipe.features
+        whole = recipe and recipe.var_mask is None
+        grid = recipe.features.frame if recipe and whole else None
+        return Features(self.n_features, self.source.names, grid)
+
+    @property
+    def gaps(self) -> bool:
+        """Whether a row that is NaN throughout is a missing sample."""
+        return self.source.samples.gaps and not self.sparse
+
     @cached_property
     def scratch(self) -> Scratch:
         """A scratch folder, made on first use."""
@@ -103,6 +121,17 @@ class Matrix:
         data = self.as_array().astype(np.float64)
         return replace(self, data=data, source=replace(self.source, stored=None))
 
+    def with_data(self, data: Any, **changes: Any) -> "Matrix":
+        """Give a handle on other values, with some changes to the description."""
+        stored = data if isinstance(data, StoredMatrix) else None
+        source = replace(self.source, stored=stored, **changes)
+        row_chunks = self.row_chunks if data.shape[0] == self.data.shape[0] else None
+        return Matrix(data, source, self.sparse_matrix, row_chunks, self.passes, self.targets)
+
+    def without_gaps(self) -> "Matrix":
+        """Give a handle for work that has no way to answer a missing sample."""
+        return self.with_data(self.data, samples=replace(self.source.samples, gaps=False))
+
     def __enter__(self) -> Self:
         return self
 
@@ -113,14 +142,23 @@ class Matrix:
                 vars(self)[name].close()
 
 
-def as_matrix(X: Any) -> Matrix:
-    """Check what can be checked of an input without reading it, and wrap it."""
+def as_matrix(X: Any, sample_dims: Sequence[str | int] | None = None) -> Matrix:
+    """Check what can be checked of an input without reading it, and wrap it.
+
+    `sample_dims` is for a DataArray, and says which of its dimensions are the rows.
+    """
     if isinstance(X, str | os.PathLike | zarr.Group):
         raise InputError(f"X is a {type(X).__name__}, not an array. Open a store with open_matrix.")
     if isinstance(X, zarr.Array):
         source = Source.of_zarr(X)
         return Matrix(source.stored, source)
-    features = features_of(X)
+    if is_labelled(X):
+        values, source = flattened(X, sample_dims)
+        plain = as_matrix(values)
+        return replace(
+            plain, source=replace(source, stored=plain.source.stored, inputs=plain.source.inputs)
+        )
+    names = names_of(X)
     if hasattr(X, "to_dask_array"):
         # Columns of different numeric types would otherwise meet as Python objects.
         kinds = {dtype.kind for dtype in np.ravel(X.dtypes)}
@@ -133,11 +171,11 @@ def as_matrix(X: Any) -> Matrix:
     elif hasattr(X, "dims") and dask.is_dask_collection(X):
         X = getattr(X, "data", X)
     if not dask.is_dask_collection(X):
-        return Matrix(_in_memory(X), Source(features=features), isinstance(X, sp.spmatrix))
+        return Matrix(_in_memory(X), Source(names=names), isinstance(X, sp.spmatrix))
     _check_lazy(X)
     source = source_of(X)
-    if features.names is not None:
-        source = replace(source, features=features)
+    if names is not None:
+        source = replace(source, names=names)
     return Matrix(source.stored or X, source, isinstance(X._meta, sp.spmatrix), X.chunks[0])
 
 

@@ -5,20 +5,29 @@ import os
 import shutil
 import uuid
 import weakref
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from dask.utils import format_bytes
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
+from zarr.abc.store import Store
+from zarr.storage import FsspecStore, LocalStore
 
-from dask_dimred.engine import settings
+from dask_dimred.engine import remote, settings
 from dask_dimred.engine.leases import NOTE, PREFIX, Lease, clear_abandoned
 from dask_dimred.engine.workers import active_client, check_here
 from dask_dimred.errors import BudgetError, InputError, RunError
 
 _REMEDY = "Choose another place with the setting dimred.scratch, or --scratch."
+
+
+def _open_place() -> tuple[Any, str]:
+    place = settings.scratch()
+    options = remote.options_for(place, settings.scratch_options()) if "://" in place else {}
+    return url_to_fs(place, **options)
 
 
 class Scratch:
@@ -30,14 +39,19 @@ class Scratch:
 
     def __init__(self) -> None:
         _sweep()
-        self._filesystem, root = url_to_fs(settings.scratch())
-        clear_abandoned(self._filesystem, root)
+        self._filesystem, root = _open_place()
         self.path = f"{root.rstrip('/')}/{PREFIX}{uuid.uuid4().hex}"
         try:
-            self._filesystem.makedirs(self.path)
-            folder = _Folder(Lease(self._filesystem, self.path))
+            with self._reaching():
+                clear_abandoned(self._filesystem, root)
+                if not self._filesystem.async_impl:  # an object store would make a missing bucket
+                    self._filesystem.makedirs(self.path)
+                folder = _Folder(Lease(self._filesystem, self.path))
         except OSError as error:
-            raise InputError(f"Cannot write scratch files in {root}: {error}. {_REMEDY}") from error
+            where = remote.public(root)
+            raise InputError(
+                f"Cannot write scratch files in {where}: {error}. {_REMEDY}"
+            ) from error
         _folders.add(folder)
         weakref.finalize(self, _release, folder, _held_results()).atexit = False
         self._folder: _Folder | None = folder
@@ -47,6 +61,20 @@ class Scratch:
 
     def __deepcopy__(self, _: object) -> Self:
         return self  # so that the copy of an estimator keeps the files alive too
+
+    @property
+    def _local(self) -> bool:
+        return isinstance(self._filesystem, LocalFileSystem)
+
+    def _reaching(self) -> AbstractContextManager[None]:
+        return remote.reaching("" if self._local else self._filesystem.unstrip_protocol(self.path))
+
+    def as_store(self) -> Store:
+        """Give a Zarr store inside the folder."""
+        path = f"{self.path}/store"
+        if self._local:
+            return LocalStore(path)
+        return FsspecStore.from_mapper(self._filesystem.get_mapper(path))
 
     def close(self) -> None:
         """Remove the folder now, if this is the object that made it."""
@@ -61,19 +89,21 @@ class Scratch:
         return self.has(NOTE)
 
     def has(self, name: str) -> bool:
-        return bool(self._filesystem.exists(f"{self.path}/{name}"))
+        with self._reaching():
+            return bool(self._filesystem.exists(f"{self.path}/{name}"))
 
     def write(self, name: str, data: bytes | memoryview) -> None:
         """Write a file so that it is whole or absent, also if Dask runs a task twice."""
         check_here([self])
         path = f"{self.path}/{name}"
         try:
-            if isinstance(self._filesystem, LocalFileSystem):
+            if self._local:
                 draft = Path(f"{path}.{uuid.uuid4().hex}")
                 draft.write_bytes(data)
                 draft.replace(path)
             else:
-                self._filesystem.pipe_file(path, bytes(data))
+                with self._reaching():
+                    self._filesystem.pipe_file(path, bytes(data))
         except OSError as error:
             raise RunError(f"Cannot write in {self.path}: {error}. {_REMEDY}") from error
 
@@ -81,7 +111,8 @@ class Scratch:
         if start == stop:
             return b""
         try:
-            data = self._filesystem.cat_file(f"{self.path}/{name}", start, stop)
+            with self._reaching():
+                data = self._filesystem.cat_file(f"{self.path}/{name}", start=start, end=stop)
         except FileNotFoundError:
             check_here([self])
             data = b""
@@ -144,7 +175,7 @@ def places_of(*files: Files) -> list[Scratch]:
 
 def check_space(needed: int, remedy: str = _REMEDY) -> None:
     """Refuse work whose scratch files would not fit on their disk."""
-    filesystem, root = url_to_fs(settings.scratch())
+    filesystem, root = _open_place()
     if not needed or not isinstance(filesystem, LocalFileSystem):
         return
     _sweep()

@@ -15,12 +15,21 @@ from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.boxes import numbers
 from dask_dimred.numerics.missing import Fault
 
+FILL = (
+    "Open X with missing='drop' or missing='fill' (--missing), and fit on that, to leave out such "
+    "features or to fill their gaps."
+)
+
+
+class MissingValueError(InputError):
+    """X has NaN in some rows of a column."""
+
 
 def _refusal(row: object, column: int, value: float) -> InputError:
-    return InputError(
+    return (MissingValueError if np.isnan(value) else InputError)(
         f"X has {'NaN' if np.isnan(value) else 'an infinity'} at row {row}, column {column} "
         "(counting from 0). Fill in or drop such values first; only a column that is NaN in every "
-        "training row is left out by itself."
+        "training row is left out by itself." + f" {FILL}" * bool(np.isnan(value))
     )
 
 
@@ -41,7 +50,7 @@ class Survey:
         For each stripe, the first band with each list of all-NaN columns. Two lists disagree,
         so no more are kept.
     faults : list
-        The first band with a bad value, if that could not be refused for lack of a row number.
+        The first band with a bad value, if its task did not refuse that.
     """
 
     heights: dict[int, int] = field(default_factory=dict)
@@ -80,15 +89,18 @@ class Survey:
         return n_rows, columns
 
 
-def survey(block: Block, cell: Cell, *, in_place: bool) -> tuple[Block | None, Survey]:
-    """Screen a training block. Give it with its all-NaN columns blanked, or None if unusable."""
+def survey(block: Block, cell: Cell, *, in_place: bool, gaps: bool) -> tuple[Block | None, Survey]:
+    """Screen a training block. Give it with its all-NaN columns blanked, or None if unusable.
+
+    With `gaps` the fit may go on after a NaN, so no task fails for one.
+    """
     heights = {cell.band: block.shape[0]}
     if block.shape[0] == 0:
         return None, Survey(heights)
     suspects = missing.suspect_columns(block)
     empty = missing.all_nan(block, suspects)
     fault = missing.first_fault(block, np.setdiff1d(suspects, empty))
-    if fault and cell.rows:
+    if fault and cell.rows and not (gaps and np.isnan(fault.value)):
         raise _located(fault, cell)
     if fault:
         fault = fault._replace(column=int(numbers(cell.columns)[fault.column]))
@@ -97,10 +109,23 @@ def survey(block: Block, cell: Cell, *, in_place: bool) -> tuple[Block | None, S
     return missing.blank(block, empty, in_place=in_place), Survey(heights, blanked)
 
 
-def admit(block: Block, cell: Cell, left_out: Array, *, in_place: bool) -> Block:
-    """Screen a block for a fitted model, which ignores the columns `left_out`."""
+def admit(block: Block, cell: Cell, left_out: Array, *, in_place: bool, gaps: bool) -> Block:
+    """Screen a block for a fitted model, which ignores the columns `left_out`.
+
+    With `gaps`, a row that is NaN in all the other columns passes, as NaN throughout.
+    """
     suspects = missing.suspect_columns(block)
-    ignored = np.isin(numbers(cell.columns)[suspects], left_out)
+    if not suspects.size:
+        return block
+    unused = np.isin(numbers(cell.columns), left_out)
+    ignored = unused[suspects]
+    if gaps and 0 < np.count_nonzero(~ignored) == np.count_nonzero(~unused):
+        absent = missing.rows_of_nan(block, suspects[~ignored])
+        block = block if in_place else block.copy()
+        block[absent] = 0
+        block = admit(block, cell, left_out, in_place=True, gaps=False)
+        block[absent] = np.nan
+        return block
     if fault := missing.first_fault(block, suspects[~ignored]):
         raise _located(fault, cell)
     return missing.blank(block, suspects[ignored], in_place=in_place)

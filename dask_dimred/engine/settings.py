@@ -57,6 +57,14 @@ def scratch() -> str:
     return str(chosen or tempfile.gettempdir())
 
 
+def scratch_options() -> dict[str, Any]:
+    """Give what fsspec needs to open the scratch URL."""
+    options = dask.config.get("dimred.scratch-options", None) or {}
+    if not isinstance(options, dict):
+        raise InputError("The setting dimred.scratch-options must map names to values.")
+    return options
+
+
 def worker_timeout() -> float:
     """Give the seconds to wait for a cluster's first worker."""
     value = dask.config.get("dimred.worker-timeout", "10 minutes")

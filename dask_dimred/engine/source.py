@@ -15,6 +15,9 @@ from dask.task_spec import DataNode
 from distributed import Future
 
 from dask_dimred.engine.absence import label_of
+from dask_dimred.engine.features import Features
+from dask_dimred.engine.frames import Frame
+from dask_dimred.engine.preparation.recipe import Preprocessing
 from dask_dimred.engine.readers.decoding import Decoder
 from dask_dimred.engine.readers.dense import DenseMatrix
 from dask_dimred.engine.stored import StoredMatrix, witness_of
@@ -22,21 +25,26 @@ from dask_dimred.engine.supplies import DESCRIPTION
 from dask_dimred.engine.workers import Witness
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
-
-
-@dataclass(frozen=True, eq=False)
-class Features:
-    """What the columns are. `fit` records this, and `transform` compares it."""
-
-    names: Array | None = None
+from dask_dimred.numerics.kept import Kept
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """What the rows are. `transform` hands this on, and `write_embedding` stores it."""
+    """What the rows are. `transform` hands this on, and `write_embedding` stores it.
 
-    dimension: str = "sample"
-    coordinate: zarr.Array[Any] | None = None
+    Attributes
+    ----------
+    frame : Frame or None
+        The axes of the rows, after any selection.
+    kept : Kept or None
+        Which of the stored rows these are.
+    gaps : bool
+        Whether a row that is NaN throughout is a missing sample, and no mistake.
+    """
+
+    frame: Frame | None = None
+    kept: Kept | None = None
+    gaps: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,20 +54,36 @@ class Source:
     Attributes
     ----------
     stored : StoredMatrix or None
-        The store, key and chunk layout, if the matrix is exactly a stored array.
+        What reads the matrix, if no Dask operation is needed for that.
     inputs : tuple of Witness
         Every store that is read to compute the matrix.
+    recipe : Preprocessing or None
+        How it was opened. A plain array has none.
+    raw : StoredMatrix, array or None
+        Its rows before the steps of the recipe, if that has any.
+    prepared : bool
+        Whether it was computed from a matrix that had such steps.
     """
 
     stored: StoredMatrix | None = None
     inputs: tuple[Witness, ...] = ()
-    features: Features = field(default_factory=Features)
     samples: Samples = field(default_factory=Samples)
+    names: Array | None = None
+    recipe: Preprocessing | None = None
+    raw: Any = None
+    prepared: bool = False
 
     @classmethod
     def of_zarr(cls, array: zarr.Array[Any]) -> "Source":
         stored = DenseMatrix(array)
-        return cls(stored, stored.witnesses)
+        dims = [f"dim_{axis}" for axis in range(1, array.ndim)]
+        grid = Frame(dims, array.shape[1:]) if len(dims) > 1 else None
+        recipe = Preprocessing(Features(stored.shape[1], frame=grid))
+        return cls(stored, stored.witnesses, Samples(gaps=bool(stored.decoder)), recipe=recipe)
+
+    def of_results(self) -> "Source":
+        """Describe what is computed from this matrix, row for row."""
+        return Source(inputs=self.inputs, samples=self.samples)
 
 
 def describe(array: da.Array, source: Source) -> da.Array:
@@ -95,7 +119,8 @@ def source_of(array: da.Array) -> Source:
                 "not decode. Open them with open_matrix."
             )
         return Source.of_zarr(origin)
-    return Source(inputs=_stores_behind(array.dask))
+    finder = _search(array.dask)
+    return Source(inputs=tuple(finder.found.values()), prepared=finder.prepared)
 
 
 class _Finder(cloudpickle.Pickler):
@@ -104,6 +129,7 @@ class _Finder(cloudpickle.Pickler):
     def __init__(self) -> None:
         super().__init__(SimpleNamespace(write=len))
         self.found: dict[tuple[int, str], Witness] = {}
+        self.prepared = False
 
     def persistent_id(self, value: object) -> int | None:
         if isinstance(value, zarr.Array | zarr.Group):
@@ -112,12 +138,13 @@ class _Finder(cloudpickle.Pickler):
             self.found[id(value.store), value.key] = value
         elif isinstance(value, Source):
             self.found |= {(id(known.store), known.key): known for known in value.inputs}
+            self.prepared |= value.prepared
         elif not isinstance(value, np.ndarray | StoredMatrix | Future):
             return None
         return 0  # look no deeper
 
 
-def _stores_behind(graph: HighLevelGraph) -> tuple[Witness, ...]:
+def _search(graph: HighLevelGraph) -> _Finder:
     """Find the stores that a graph reads, also inside the wrappers of xarray and anndata."""
     finder = _Finder()
     for name, layer in graph.layers.items():
@@ -125,11 +152,4 @@ def _stores_behind(graph: HighLevelGraph) -> tuple[Witness, ...]:
             # Threads can run what cannot be pickled, such as a function that holds a lock.
             with contextlib.suppress(TypeError, pickle.PicklingError):
                 finder.dump(layer)
-    return tuple(finder.found.values())
-
-
-def features_of(frame: Any) -> Features:
-    """Take a data frame's column names, if all are text, as scikit-learn does."""
-    names = list(getattr(frame, "columns", ()))
-    named = names and all(isinstance(name, str) for name in names)
-    return Features(np.array(names, dtype=object) if named else None)
+    return finder

@@ -1,14 +1,22 @@
 """Blocking access to the keys of a Zarr store, and where a store really is."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any, TypeVar
 
+import zarr
 from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import RangeByteRequest, Store
 from zarr.core.buffer import default_buffer_prototype
+from zarr.core.common import concurrent_map
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
+
+from dask_dimred.engine import remote
+
+_Result = TypeVar("_Result")
 
 
 def join_keys(*parts: str) -> str:
@@ -16,31 +24,51 @@ def join_keys(*parts: str) -> str:
     return "/".join(part for part in parts if part)
 
 
+def reaching(store: Store) -> AbstractContextManager[None]:
+    """Explain the failures of a store at a URL."""
+    return remote.reaching(address(store) if is_remote(store) else "")
+
+
+def _wait(store: Store, action: Coroutine[Any, Any, _Result]) -> _Result:
+    with reaching(store):
+        return sync(action)
+
+
 def get(store: Store, key: str) -> bytes | None:
     """Read a key; None if it, or the whole store, is absent."""
+    return _wait(store, _get(store, key))
+
+
+async def _get(store: Store, key: str) -> bytes | None:
     try:
-        value = sync(store.get(key, default_buffer_prototype()))
+        value = await store.get(key, default_buffer_prototype())
     except FileNotFoundError:
         return None
     return None if value is None else value.to_bytes()
 
 
+def get_many(store: Store, keys: Iterable[str]) -> list[bytes | None]:
+    """Read several keys at once."""
+    limit = zarr.config.get("async.concurrency")
+    return _wait(store, concurrent_map([(store, key) for key in keys], _get, limit))
+
+
 def is_empty(store: Store, key: str) -> bool:
     """Tell whether a key is there and has no bytes."""
-    first = sync(store.get(key, default_buffer_prototype(), RangeByteRequest(0, 1)))
+    first = _wait(store, store.get(key, default_buffer_prototype(), RangeByteRequest(0, 1)))
     return first is not None and len(first) == 0
 
 
 def put(store: Store, key: str, value: bytes) -> None:
-    sync(store.set(key, default_buffer_prototype().buffer.from_bytes(value)))
+    _wait(store, store.set(key, default_buffer_prototype().buffer.from_bytes(value)))
 
 
 def delete(store: Store, key: str) -> None:
-    sync(store.delete(key))
+    _wait(store, store.delete(key))
 
 
 def delete_tree(store: Store, path: str) -> None:
-    sync(store.delete_dir(path))
+    _wait(store, store.delete_dir(path))
 
 
 async def _drain(keys: AsyncIterator[str]) -> list[str]:
@@ -50,7 +78,7 @@ async def _drain(keys: AsyncIterator[str]) -> list[str]:
 def children(store: Store, path: str) -> list[str]:
     """List the names directly under `path`."""
     try:
-        return sorted(filter(None, sync(_drain(store.list_dir(path)))))
+        return sorted(filter(None, _wait(store, _drain(store.list_dir(path)))))
     except FileNotFoundError:
         return []
 
@@ -64,7 +92,7 @@ def keys_under(store: Store, path: str) -> list[str]:
         )
         return [file.relative_to(top).as_posix() for file in files if file.exists()]
     prefix = f"{path}/" if path else ""
-    keys = sync(_drain(store.list_prefix(prefix)))
+    keys = _wait(store, _drain(store.list_prefix(prefix)))
     return [key[len(prefix) :] for key in keys if key.startswith(prefix) and key[-1:] != "/"]
 
 
@@ -81,6 +109,10 @@ def folder_of(store: Store) -> Path | None:
 
 def is_remote(store: Store) -> bool:
     return isinstance(unwrap(store), FsspecStore) and folder_of(unwrap(store)) is None
+
+
+def is_zip(store: Store) -> bool:
+    return isinstance(unwrap(store), ZipStore)
 
 
 def anchored(store: Store) -> Store:
@@ -108,5 +140,7 @@ def address(store: Store) -> str:
         return store.path.resolve().as_posix()
     if isinstance(store, FsspecStore):
         folder = folder_of(store)
-        return folder.as_posix() if folder else store.fs.unstrip_protocol(store.path).rstrip("/")
-    return str(store)
+        if folder:
+            return folder.as_posix()
+        return remote.public(store.fs.unstrip_protocol(store.path)).rstrip("/")
+    return remote.public(store)

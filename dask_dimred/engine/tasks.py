@@ -1,18 +1,20 @@
 """Tasks that are no fold over the input: one function, called for each of some arguments."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import dask.array as da
+import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, DataNode, GraphNode, List, Task, TaskRef
 
 from dask_dimred.engine.execution import compute, one_blas_thread
 from dask_dimred.engine.supplies import task_name, with_layer
 from dask_dimred.engine.workers import check_here
-from dask_dimred.numerics.blocks import Block
+from dask_dimred.numerics.blocks import Block, ranges
 from dask_dimred.version import __version__
 
 
@@ -74,6 +76,19 @@ class Tasks:
         return compute(
             self.graph, self.keys, self.label, self.name, self.count, lazy=lazy, threaded=True
         )
+
+
+def blockwise(
+    label: str, step: Callable[..., Any], array: da.Array, chunks: Any, meta: Block
+) -> da.Array:
+    """Call `step(chunk, *its_ranges)` for each chunk of an array, which gives one of `chunks`."""
+    name, work = task_name(label), DataNode(task_name("kernel"), _Work(step))
+    places = itertools.product(*map(ranges, array.chunks))
+    tasks = [
+        Task((name, *index), _call, work.ref(), TaskRef((array.name, *index)), *place)
+        for index, place in zip(np.ndindex(array.numblocks), places, strict=True)
+    ]
+    return da.Array(with_layer(name, [work, *tasks], array.dask), name, chunks, meta=meta)
 
 
 def for_each(

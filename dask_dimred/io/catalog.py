@@ -42,7 +42,14 @@ class Node:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.metadata["shape"] if self.is_array else self.attributes.get("shape", ()))
+        stated = self.attributes.get("shape") or self.attributes.get("h5sparse_shape", ())
+        return tuple(self.metadata["shape"] if self.is_array else stated)
+
+    @property
+    def fields(self) -> list[str]:
+        """The names of the parts of a structured array in format 2."""
+        dtype = self.metadata.get("dtype")
+        return [field[0] for field in dtype] if isinstance(dtype, list) else []
 
     @property
     def is_matrix(self) -> bool:
@@ -116,3 +123,10 @@ def open_array(store: Store, node: Node) -> zarr.Array[Any]:
             f"Zarr cannot open {where}: {error}. Install the codec if one is missing, or store "
             "the array with a standard type and codec."
         ) from error
+
+
+def require_array(store: Store, path: str) -> zarr.Array[Any]:
+    node = read_node(store, path)
+    if node is None or not node.is_array:
+        raise InputError(f"{stores.address(store)} lacks the array {path}. Restore the store.")
+    return open_array(store, node)

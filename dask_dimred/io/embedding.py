@@ -1,7 +1,8 @@
 """Writing the reduced rows."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import dask
@@ -11,17 +12,23 @@ import scipy.sparse as sp
 import zarr
 
 from dask_dimred.engine import stores
-from dask_dimred.engine.source import Samples, Source, source_of
+from dask_dimred.engine.frames import Frame
+from dask_dimred.engine.source import Source, source_of
 from dask_dimred.engine.stored import check_matrix
-from dask_dimred.engine.workers import check_cluster
+from dask_dimred.engine.workers import Place, check_cluster
 from dask_dimred.errors import InputError
-from dask_dimred.io.labels import portable_attributes
+from dask_dimred.io.axes import Maps, apart_from, maps_of, names_in
+from dask_dimred.io.chunk_writer import Values
+from dask_dimred.io.inputs import SAMPLE_DIMS
 from dask_dimred.io.locations import Location, StorageOptions
 from dask_dimred.io.publication import Publication
 from dask_dimred.numerics.blocks import as_block
 
 KIND = "embedding"
-_COMPONENT = "component"
+COMPONENT = "component"
+COMPONENTS = "components"
+RATIO = "explained_variance_ratio"
+NAMES = (KIND, COMPONENT, COMPONENTS, RATIO)
 
 
 def input_addresses(source: Source) -> list[tuple[str, str]]:
@@ -44,29 +51,68 @@ def _as_array(Z: Any) -> Any:
     return Z
 
 
-def sample_dimension(samples: Samples, taken: Collection[str] = (KIND, _COMPONENT)) -> str:
-    """Name the rows as their source does, unless the output has another use for that name."""
-    return Samples().dimension if samples.dimension in taken else samples.dimension
+def add_coordinates(output: Publication, frame: Frame) -> dict[str, Any]:
+    """Copy coordinates undecoded. Give the attributes that tie an array to them."""
+    for each in frame.coordinates:
+        output.add(each.name, each.values, each.dims, each.attributes)
+    others = [each.name for each in frame.coordinates if each.name not in frame.dims]
+    return {"coordinates": " ".join(others)} if others else {}
 
 
-def add_samples(output: Publication, source: Source, name: str | None = None) -> None:
-    """Check the workers, and copy the rows' coordinate undecoded. This comes before the work."""
-    check_cluster([*source.inputs, output.witness])
-    if (coordinate := source.samples.coordinate) is not None:
-        name = name or sample_dimension(source.samples)
-        output.add(name, coordinate, [name], portable_attributes(coordinate))
+@dataclass(frozen=True)
+class Rows:
+    """The rows of an open publication, on the axes that they have in their source."""
+
+    output: Publication
+    frame: Frame | None
+    attributes: dict[str, Any]
+
+    @classmethod
+    def start(cls, output: Publication, source: Source, taken: Collection[str] = NAMES) -> "Rows":
+        """Check the workers, and copy the rows' coordinates. This comes before the work."""
+        check_cluster([*source.inputs, output.witness])
+        frame = source.samples.frame and apart_from(source.samples.frame, taken)
+        return cls(output, frame, add_coordinates(output, frame) if frame else {})
+
+    def add(self, arrays: Mapping[str, Any], last_dim: str, inputs: Sequence[Place]) -> None:
+        """Write 2-D arrays that have these rows."""
+        dims, lead = (self.frame.dims, self.frame.shape) if self.frame else (["sample"], None)
+        attributes = self.attributes | ({SAMPLE_DIMS: list(dims)} if len(dims) > 1 else {})
+        values = {name: Values.of(array, lead) for name, array in arrays.items()}
+        self.output.add_together(values, [*dims, last_dim], attributes, inputs)
 
 
-def add_embedding(output: Publication, Z: Any, source: Source) -> None:
-    """Put a 2-D NumPy or dask array into an open publication."""
+def grid_beside(maps: Maps, rows: Frame | None) -> Frame:
+    """Give the grid of the components, under names that nothing else in the output has."""
+    return apart_from(maps.frame, [*NAMES, "sample", *(names_in(rows) if rows else ())])
+
+
+def add_embedding(rows: Rows, Z: Any, source: Source, maps: Maps | None = None) -> None:
+    """Put a 2-D NumPy or dask array into an open publication, after any components."""
+    if maps:
+        if len(maps.values) != Z.shape[1]:
+            raise InputError(
+                f"model has {len(maps.values)} components, and Z has {Z.shape[1]} columns. Give "
+                "the model that Z comes from."
+            )
+        grid = grid_beside(maps, rows.frame)
+        tied = add_coordinates(rows.output, grid)
+        rows.output.add(COMPONENTS, maps.values, [COMPONENT, *grid.dims], tied)
+        if maps.variance_ratio is not None:
+            rows.output.add(RATIO, maps.variance_ratio, [COMPONENT])
     if math.isnan(Z.size):
         Z = Z.copy().compute_chunk_sizes()
         check_matrix("Z", Z.shape, Z.dtype)
-    output.add(KIND, Z, [sample_dimension(source.samples), _COMPONENT], inputs=source.inputs)
+    rows.add({KIND: Z}, COMPONENT, source.inputs)
 
 
 def write_embedding(
-    Z: Any, store: Location, *, overwrite: bool = False, storage_options: StorageOptions = None
+    Z: Any,
+    store: Location,
+    *,
+    model: Any = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Compute `Z`, and write it in parallel as the array "embedding" of a Zarr group.
 
@@ -76,9 +122,12 @@ def write_embedding(
     Parameters
     ----------
     Z : dask or NumPy array of shape (n_samples, n_components)
-        If it comes straight from `transform`, the input's row coordinate is written with it.
+        If it comes straight from `transform`, it gets the sample dimensions and coordinates of the
+        input.
     store : path, URL or Zarr store
         It must not overlap a store that `Z` is computed from.
+    model : fitted estimator, optional
+        If it is linear, its components are written too, as maps on the grid of its features.
     overwrite : bool, default=False
         Replace an earlier embedding. Nothing else is ever replaced.
     storage_options : dict, optional
@@ -100,6 +149,5 @@ def write_embedding(
         storage_options=storage_options,
         apart_from=input_addresses(source),
     ) as output:
-        if isinstance(Z, da.Array):
-            add_samples(output, source)
-        add_embedding(output, Z, source)
+        rows = Rows.start(output, source) if isinstance(Z, da.Array) else Rows(output, None, {})
+        add_embedding(rows, Z, source, None if model is None else maps_of(model))

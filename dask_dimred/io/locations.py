@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from dask_dimred.engine import stores
+from dask_dimred.engine import remote, stores
 from dask_dimred.errors import InputError, MissingStoreError, OutputExistsError
 
 Location: TypeAlias = str | os.PathLike[str] | Store
@@ -27,11 +27,12 @@ def _resolve(location: Location, options: StorageOptions, *, read_only: bool) ->
     text = os.fspath(location).removeprefix("file://")
     if "://" not in text:
         return Path(text).expanduser().resolve()
+    options = remote.options_for(text, options)
     try:
-        return FsspecStore.from_url(text, storage_options=dict(options or {}), read_only=read_only)
-    except (ImportError, ValueError) as error:
+        return FsspecStore.from_url(text, storage_options=options, read_only=read_only)
+    except (ImportError, TypeError, ValueError) as error:
         protocol = text.partition("://")[0]
-        raise InputError(f"Cannot open a {protocol}:// URL: {error}") from error
+        raise InputError(f"Cannot open a {protocol}:// URL: {remote.public(error)}") from None
 
 
 def open_input(location: Location, options: StorageOptions = None) -> tuple[Store, str]:
@@ -61,7 +62,7 @@ def open_output(location: Location, options: StorageOptions = None) -> Store:
             raise OutputExistsError(f"{found} is a file, and stays. Choose another output path.")
         zipped, store = found.suffix == ".zip", LocalStore(found)
     else:
-        zipped, store = isinstance(stores.unwrap(found), ZipStore), found  # type: ignore[assignment]
+        zipped, store = stores.is_zip(found), found  # type: ignore[assignment]
     if zipped:
         raise InputError("Workers cannot write one zip together. Write a folder, and zip it after.")
     if getattr(location, "read_only", False):

@@ -1,89 +1,200 @@
-"""Opening a stored array as a matrix."""
+"""Opening stored data as a matrix."""
 
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
-import zarr
-from zarr.abc.store import Store
 
-from dask_dimred.engine import stores
+from dask_dimred.engine import parameters
+from dask_dimred.engine.frames import Frame
 from dask_dimred.engine.grid import usual_block_bytes
-from dask_dimred.engine.source import describe
-from dask_dimred.errors import InputError, MissingStoreError
-from dask_dimred.io.catalog import Node, find_arrays, listing, path_of, read_node
-from dask_dimred.io.locations import Location, StorageOptions, open_input
-from dask_dimred.io.plain import describe_array
-from dask_dimred.io.publication import check_finished
+from dask_dimred.engine.labelled import SampleDims, is_labelled
+from dask_dimred.engine.matrix import Matrix, as_matrix
+from dask_dimred.engine.preparation import times
+from dask_dimred.engine.preparation.recipe import MEDIAN, Preprocessing
+from dask_dimred.engine.preparation.replay import prepare
+from dask_dimred.engine.source import Samples, describe
+from dask_dimred.engine.stored import StoredMatrix
+from dask_dimred.engine.subsets import select_along, select_rows
+from dask_dimred.errors import InputError, warn
+from dask_dimred.io import operands
+from dask_dimred.io.inputs import Input, Opened, open_one, open_roots
+from dask_dimred.io.joining import join_sources
+from dask_dimred.io.locations import StorageOptions
+from dask_dimred.numerics.kept import Kept
 
 
-def _locate(store: Store, root: str, key: str | None) -> Node:
-    path = path_of(root, key)
-    node = read_node(store, path)
-    if node and (node.is_array or node.is_sparse):
-        return node
-    below = list(find_arrays(store, path))
-    matrices = [found for found in below if found.is_matrix]
-    if len(matrices) == 1 or len(below) == 1:
-        return (matrices or below)[0]
+def as_dask(matrix: Matrix) -> da.Array:
+    """Give the array that users hold, from which `as_matrix` gets the same matrix back."""
+    data = matrix.data
+    if isinstance(data, StoredMatrix):
+        blocks = data.lattices(patches=False)[0].grown("any", usual_block_bytes(data.nbytes))
+        data = data.to_dask((blocks.heights, blocks.widths))
+    elif not matrix.lazy:
+        data = da.from_array(data, ("auto", -1), name=False)
+    return describe(data, matrix.source)
 
-    where, found = stores.address(store), below or list(find_arrays(store, root))
-    if not found:
-        raise MissingStoreError(f"There is no Zarr array in {where}. Check the path.")
-    if not below:
-        fault = f"There is no array {key!r} in {where}"
-    else:
-        fault = f"{where} has {len(matrices) or 'no'} numeric arrays of 2 or more dimensions"
-    found.sort(key=lambda node: not node.is_matrix)
-    raise InputError(f"{fault}. Choose one by key (--key). {listing(found, root)}")
+
+def open_stored(
+    store: Any,
+    key: str | None,
+    sample_dims: str | int | SampleDims,
+    level: int | None,
+    storage_options: StorageOptions,
+) -> tuple[Matrix, list[Opened]]:
+    """Open all rows as they are stored. Also give each store's part."""
+    dims = [sample_dims] if isinstance(sample_dims, str | numbers.Integral) else sample_dims
+    chosen = None if dims is None else list(dims)  # type: ignore[arg-type]
+    if is_labelled(store):
+        if key is not None or level is not None:
+            raise InputError("key and level choose an array in a store. A DataArray takes neither.")
+        return as_matrix(store, chosen), []
+    if hasattr(store, "data_vars"):
+        raise InputError(f"This is a Dataset. Pass one of its variables: {list(store.data_vars)}.")
+    parts = [open_one(*root, key, chosen, level) for root in open_roots(store, storage_options)]
+    source = join_sources([part.source for part in parts])
+    return Matrix(source.stored, source), parts
+
+
+def with_rows(matrix: Matrix, parts: Sequence[Opened], obs_mask: Any, time_range: Any) -> Matrix:
+    """Select rows, of a matrix that has them all."""
+    frame = matrix.source.samples.frame
+    if frame is None or (obs_mask is None and time_range is None):
+        return matrix
+    dim, wanted = frame.dims[0], True
+    if time_range is not None:
+        dim, wanted = times.within(frame, time_range)  # type: ignore[assignment]
+    chosen: Any = wanted if obs_mask is None else wanted & operands.row_mask(frame, parts, obs_mask)
+    if not chosen.any():
+        raise InputError("No sample is in both obs_mask and time_range. Check them.")
+    kept = Kept.of(frame.spread([dim], chosen))
+    samples = Samples(select_along(frame, dim, chosen), kept, matrix.source.samples.gaps)
+    return matrix.with_data(select_rows(matrix.data, kept), samples=samples)
+
+
+def recipe_for(
+    matrix: Matrix,
+    parts: Sequence[Opened],
+    *,
+    normalize_total: Any,
+    log1p: bool,
+    var_mask: Any,
+    weights: Any,
+    climatology: str | None,
+    missing: str,
+) -> Preprocessing:
+    """Check the options, and look up the mask and the weights."""
+    total = normalize_total
+    is_number = isinstance(total, numbers.Real) and not isinstance(total, bool)
+    positive = is_number and 0 < total < math.inf
+    if not (positive or total is None or (isinstance(total, str) and total == MEDIAN)):
+        raise InputError(f"normalize_total is {total!r}. Give a total such as 10000, or 'median'.")
+    parameters.check_flag("log1p", log1p)
+    parameters.check_choice("missing", missing, ("raise", "drop", "fill"))
+    if climatology is not None:
+        parameters.check_choice("climatology", climatology, list(times.CLIMATOLOGIES))
+    if (total or log1p) and any(part.home and part.home.is_logged(part.store) for part in parts):
+        warn(
+            "The store has uns/log1p, so its X seems to hold logarithms already. Choose the raw "
+            "counts by key, such as 'layers/counts', or leave out normalize_total and log1p."
+        )
+    recipe = matrix.source.recipe
+    assert recipe is not None
+    grid = recipe.features.frame or Frame(["feature"], [matrix.n_features])
+    return replace(
+        recipe,
+        normalize_total=float(total) if positive else total,
+        log1p=bool(log1p),
+        var_mask=None if var_mask is None else operands.column_mask(grid, parts, var_mask),
+        weights=None if weights is None else operands.column_weights(grid, parts, weights),
+        climatology=climatology,
+        missing=missing,
+    )
 
 
 def open_matrix(
-    store: Location | zarr.Group | zarr.Array[Any],
+    store: Input | Sequence[Input] | Any,
     key: str | None = None,
     *,
+    sample_dims: str | int | SampleDims = None,
+    level: int | None = None,
+    obs_mask: Any = None,
+    time_range: tuple[Any, Any] | None = None,
+    normalize_total: float | str | None = None,
+    log1p: bool = False,
+    var_mask: Any = None,
+    climatology: str | None = None,
+    missing: str = "raise",
+    weights: Any = None,
     storage_options: StorageOptions = None,
 ) -> da.Array:
-    """Open a Zarr array as a lazy matrix with one row for each sample.
+    """Open a plain, AnnData, xarray or OME store as a lazy matrix with one row for each sample.
 
-    Only metadata, the list of chunks and the feature names are read.
+    The steps from `obs_mask` to `weights` run in that order, on each block as it is read. A model
+    fitted on the result keeps those from `normalize_total` on, and applies them to new data.
+
+    Opening reads metadata, feature names and masks. `climatology` and `missing` take one pass now.
+    So does `normalize_total`, for the median or where the stored chunks cut the rows.
 
     Parameters
     ----------
-    store : path, URL, or Zarr store, group or array
-        A folder or a zip in Zarr format 2 or 3, sharded or not.
+    store : path, URL, Zarr store, group or array; a list of these; or a DataArray
+        A folder or a zip, in Zarr format 2 or 3. Several are joined along the samples.
     key : str, optional
-        The array's path in the store, such as "X" or "obsm/X_pca". It may be left out if the
-        store has only one numeric array of two or more dimensions.
+        The array's path in the store, such as "layers/counts" or "sst". By default AnnData's X, an
+        OME image, or the only numeric array of two or more dimensions.
+    sample_dims : name or position of a dimension, or a list of them, optional
+        By default the first. The other dimensions are flattened into the features.
+    level : int, optional
+        The level of an OME-Zarr image, from 0, which is the finest and the default.
+    obs_mask : str or array of bool, optional
+        The rows to keep: a column of `obs`, a key in the store, or the values.
+    time_range : (start, stop), optional
+        The times to keep, both included, as in ("1991", "2020-06"). Either may be None.
+    normalize_total : float or "median", optional
+        Scale each row so that its sum over all features is this, or the median sum.
+    log1p : bool, default=False
+    var_mask : str or array of bool, optional
+        The features to keep: a column of `var`, a key in the store, or the values.
+    climatology : {"monthly", "daily"}, optional
+        Subtract each feature's mean for the month, or for the day of the year.
+    missing : {"raise", "drop", "fill"}, default="raise"
+        What becomes of a feature that is NaN in only some samples: an error, a column that is left
+        out, or its mean in the gaps.
+    weights : "coslat", str, array or DataArray, optional
+        Multiply each feature: by the square root of the cosine of its latitude, by the array with
+        this key, or by the values, which may be broadcast.
     storage_options : dict, optional
         Passed to fsspec for a URL.
 
     Returns
     -------
     dask array of shape (n_samples, n_features)
-        Axes after the first are flattened into the features. Small chunks are merged.
+        With CSR blocks for a sparse matrix. Packed values are decoded, and missing ones are NaN.
 
     Examples
     --------
-    >>> import numpy as np
+    >>> import numpy as np, zarr
     >>> store = zarr.storage.MemoryStore()
     >>> _ = zarr.create_array(store, name="frames", data=np.ones((100, 8, 8), "uint8"))
     >>> open_matrix(store).shape
     (100, 64)
+    >>> open_matrix(store, sample_dims=[1, 2]).shape
+    (64, 100)
     """
-    if isinstance(store, zarr.Group | zarr.Array):
-        opened, root = open_input(store.store)[0], store.path
-    else:
-        opened, root = open_input(store, storage_options)
-    check_finished(opened, root)
-    node = _locate(opened, root, key)
-    if node.is_sparse:
-        raise InputError(
-            f"{node.path} in {stores.address(opened)} is a sparse matrix, and open_matrix reads "
-            "dense arrays. Open it with anndata.experimental.read_elem_lazy, and pass the dask "
-            "array to the estimator."
-        )
-    source = describe_array(opened, node)
-    stored = source.stored
-    assert stored is not None
-    blocks = stored.lattices(patches=False)[0].grown("any", usual_block_bytes(stored.nbytes))
-    return describe(stored.to_dask((blocks.heights, blocks.widths)), source)
+    matrix, parts = open_stored(store, key, sample_dims, level, storage_options)
+    recipe = recipe_for(
+        matrix,
+        parts,
+        normalize_total=normalize_total,
+        log1p=log1p,
+        var_mask=var_mask,
+        weights=weights,
+        climatology=climatology,
+        missing=missing,
+    )
+    matrix = with_rows(matrix, parts, obs_mask, time_range)
+    return as_dask(prepare(matrix if matrix.lazy else as_matrix(as_dask(matrix)), recipe))

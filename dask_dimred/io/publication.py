@@ -8,7 +8,6 @@ exchanged, and the new root is written. Only then are the old chunks removed.
 
 import contextlib
 import json
-import math
 import re
 import time
 import uuid
@@ -26,11 +25,11 @@ from dask_dimred.engine import stores
 from dask_dimred.engine.workers import Place, Witness
 from dask_dimred.errors import InputError, OutputExistsError, RunError
 from dask_dimred.io.catalog import read_json
-from dask_dimred.io.chunk_writer import Values, chunk_rows, write_chunks
+from dask_dimred.io.chunk_writer import Values, write_chunks
 from dask_dimred.io.locations import Location, StorageOptions, check_apart, open_output
 from dask_dimred.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _METADATA = "zarr.json"
 _CLAIM = ".dimred-writing"
@@ -61,9 +60,9 @@ def check_finished(store: Store, root: str) -> None:
 
 def check_version(attributes: Mapping[str, Any], where: str) -> None:
     version = attributes.get("dimred_format_version")
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{where} has format version {version}, and dask_dimred {__version__} knows version "
+            f"{where} has format version {version}, and dask_dimred {__version__} knows up to "
             f"{FORMAT_VERSION}. Upgrade to the release that wrote it, "
             f"{attributes.get('dimred_version')}, or a later one."
         )
@@ -102,7 +101,7 @@ class Publication:
         self.address = stores.address(self._store)
         check_apart("output", self.address, apart_from)
         self.attributes: dict[str, Any] = {}
-        self._kind, self._overwrite = kind, overwrite
+        self.kind, self._overwrite = kind, overwrite
         self._token = uuid.uuid4().hex
         self._added: dict[str, dict[str, Any]] = {}
         self._tasks_ran = self._published = False
@@ -132,7 +131,7 @@ class Publication:
 
     def _check_replaceable(self, root: dict[str, Any] | None, *, abandoned: bool) -> None:
         attributes = (root or {}).get("attributes") or {}
-        if attributes.get("dimred_format") == self._kind:
+        if attributes.get("dimred_format") == self.kind:
             if not self._overwrite:
                 raise OutputExistsError(
                     f"{self.address} exists. Choose another path, or pass overwrite=True "
@@ -145,7 +144,7 @@ class Publication:
         others = [name for name in stores.children(self._store, "") if name != _METADATA]
         if not blank or not (abandoned or all(name.endswith(".partial") for name in others)):
             raise OutputExistsError(
-                f"{self.address} exists, and is no {self._kind} that dask_dimred wrote, so it is "
+                f"{self.address} exists, and is no {self.kind} that dask_dimred wrote, so it is "
                 "never replaced. Choose another path, or remove it yourself."
             )
 
@@ -178,13 +177,13 @@ class Publication:
     def add(
         self,
         name: str,
-        values: Values,
+        values: Any,
         dimensions: Sequence[str],
         attributes: Mapping[str, Any] | None = None,
         inputs: Sequence[Place] = (),
     ) -> None:
         """Write an array's chunks. Add the main array last: its metadata then appears last."""
-        self.add_together({name: values}, dimensions, attributes, inputs)
+        self.add_together({name: Values.of(values)}, dimensions, attributes, inputs)
 
     def add_together(
         self,
@@ -201,15 +200,7 @@ class Publication:
         except RunError:
             self._check_claim()  # a lost claim would explain it better
             raise
-        for name, (target, metadata) in drafts.items():
-            indices, rest = range(math.ceil(target.shape[0] / target.chunks[0])), target.ndim - 1
-            keys = {target.metadata.encode_chunk_key((i,) + (0,) * rest) for i in indices}
-            if lost := keys.difference(stores.keys_under(self._store, name)):
-                raise RunError(
-                    f"{len(lost)} of the {len(keys)} chunks that the workers wrote are not in "
-                    f"{self.address}. Write to storage that the workers share with this process."
-                )
-            self._added[name] = metadata
+        self._added |= {name: metadata for name, (_, metadata) in drafts.items()}
 
     def _draft(
         self,
@@ -228,15 +219,15 @@ class Publication:
         self._touched.add(name)
         self._claim(self._token)
         separator = "." if self._separator(name) == "/" else "/"
-        scratch_metadata = MemoryStore()
+        scratch_metadata, dtype = MemoryStore(), values.array.dtype
         draft = zarr.create_array(
             scratch_metadata,
             shape=values.shape,
-            dtype=str if values.dtype.kind in "OSTU" else values.dtype.newbyteorder("="),
-            chunks=(chunk_rows(values), *values.shape[1:]),
+            dtype=str if dtype.kind in "OSTU" else dtype.newbyteorder("="),
+            chunks=values.chunks,
             compressors=ZstdCodec(checksum=True),
             # A reader that holds on to replaced metadata then gets NaN, and not plausible zeros.
-            fill_value=np.nan if values.dtype.kind == "f" else None,
+            fill_value=np.nan if dtype.kind == "f" else None,
             chunk_key_encoding={"name": "default", "separator": separator},  # type: ignore[arg-type]
             dimension_names=dimensions,
             attributes=dict(attributes or {}),
@@ -244,7 +235,7 @@ class Publication:
         )
         at, config = StorePath(self._store, name), {"write_empty_chunks": True}
         target = zarr.Array(zarr.AsyncArray(draft.metadata, at, config))  # type: ignore[call-overload]
-        self._tasks_ran |= not isinstance(values, np.ndarray)
+        self._tasks_ran |= not isinstance(values.array, np.ndarray)
         return target, read_json(scratch_metadata, _METADATA) or {}
 
     def _check_claim(self) -> None:
@@ -266,7 +257,7 @@ class Publication:
             "zarr_format": 3,
             "node_type": "group",
             "attributes": {
-                "dimred_format": self._kind,
+                "dimred_format": self.kind,
                 "dimred_format_version": FORMAT_VERSION,
                 "dimred_version": __version__,
                 "dimred_arrays": list(self._added),

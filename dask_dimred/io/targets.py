@@ -1,95 +1,54 @@
 """Opening stored labels or values, one for each row of a matrix."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import dask.array as da
-import numpy as np
-import zarr
 from zarr.abc.store import Store
 
-from dask_dimred.engine import settings, stores
-from dask_dimred.engine.absence import label_of, report_absent_chunks
-from dask_dimred.engine.readers.decoding import Decoder
-from dask_dimred.engine.stored import witness_of
-from dask_dimred.engine.supplies import task_name
-from dask_dimred.engine.targets import BYTES_PER_LABEL
-from dask_dimred.engine.workers import Witness, check_here
+from dask_dimred.engine import stores
+from dask_dimred.engine.absence import label_of
+from dask_dimred.engine.frames import Frame
+from dask_dimred.engine.source import source_of
+from dask_dimred.engine.subsets import select_rows
 from dask_dimred.errors import InputError
-from dask_dimred.io.catalog import Node, find_arrays, listing, open_array, path_of, read_node
-from dask_dimred.io.labels import read_labels
-from dask_dimred.io.locations import Location, StorageOptions, open_input
-from dask_dimred.io.publication import check_finished
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.io.catalog import find_arrays, listing, path_of, read_node
+from dask_dimred.io.columns import open_column
+from dask_dimred.io.inputs import Input, open_roots
+from dask_dimred.io.locations import StorageOptions
 
 
-@dataclass(frozen=True, eq=False)
-class _Reader:
-    """Gives Dask the slices of an array, with codes looked up and missing values as None."""
-
-    values: zarr.Array[Any]
-    witness: Witness
-    categories: Array | None = None
-    mask: zarr.Array[Any] | None = None
-    decoder: Decoder | None = None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape
-
-    @property
-    def ndim(self) -> int:
-        return self.values.ndim
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        if self.decoder:
-            return self.decoder.dtype
-        plain = self.categories is None and self.mask is None and self.values.dtype.kind in "biuf"
-        return self.values.dtype.newbyteorder("=") if plain else np.dtype(object)
-
-    def __getitem__(self, key: Any) -> Array:
-        values = read_labels(self.values, key)
-        if self.decoder:
-            values = self.decoder(values)
-        if self.categories is not None:
-            values = np.array([*self.categories, None], object)[values]  # code -1 is the last
-        if self.mask is not None:
-            values = np.where(read_labels(self.mask, key), np.array(None), values.astype(object))
-        check_here([self.witness])
-        return values.astype(self.dtype)
-
-
-def _open(store: Store, path: str) -> zarr.Array[Any]:
-    node = read_node(store, path)
-    if node is None or not node.is_array:
-        raise InputError(f"{stores.address(store)} lacks the array {path}. Restore the store.")
-    return open_array(store, node)
-
-
-def _reader(store: Store, node: Node) -> _Reader | None:
-    """Open a plain array, or a column as AnnData stores categories and nullable values."""
-    encoding = str(node.attributes.get("encoding-type"))
-    categories = mask = None
-    if encoding == "categorical":
-        values, categories = (_open(store, f"{node.path}/{at}") for at in ("codes", "categories"))
-    elif encoding.startswith("nullable-"):
-        values, mask = (_open(store, f"{node.path}/{at}") for at in ("values", "mask"))
-    elif node.is_array:
-        values = open_array(store, node)
-        if isinstance(beside := node.attributes.get("categories"), str):  # before anndata 0.8
-            categories = _open(store, stores.join_keys(node.path.rpartition("/")[0], beside))
-    else:
-        return None
-    known = None if categories is None else read_labels(categories).astype(object)
-    plain = known is None and mask is None
-    decoder = Decoder.of(values, label_of(values)) if plain else None
-    return _Reader(values, witness_of(values), known, mask, decoder)
+def _open(store: Store, root: str, key: str, rows: Frame | None) -> da.Array:
+    column = open_column(store, path_of(root, key), path_of(root, f"obs/{key}"))
+    if column is None:
+        found = sorted(find_arrays(store, root), key=lambda node: len(node.shape) != 1)
+        raise InputError(
+            f"There are no labels {key!r} in {stores.address(store)}. Choose another key. "
+            f"{listing(found, root)}"
+        )
+    image = rows is not None and column.ndim == len(rows.dims) > 1
+    if (
+        not (image or column.ndim in (1, 2))
+        or 0 in column.shape
+        or column.dtype.kind not in "biufO"
+    ):
+        raise InputError(
+            f"{label_of(column.values)} holds {column.values.dtype} in the shape {column.shape}. "
+            "Choose an array of numbers or text with one entry or one row for each sample."
+        )
+    labels = column.lazy()
+    node = read_node(store, path_of(root, key))
+    if rows and node and image and set(node.dimensions) == set(rows.dims):
+        labels = labels.transpose([node.dimensions.index(dim) for dim in rows.dims])
+    return labels.ravel() if image else labels
 
 
 def open_labels(
-    store: Location | zarr.Group, key: str, *, storage_options: StorageOptions = None
+    store: Input | Sequence[Input],
+    key: str,
+    *,
+    rows_of: Any = None,
+    storage_options: StorageOptions = None,
 ) -> da.Array:
     """Open stored labels or target values as a lazy array, for the `y` of an estimator.
 
@@ -97,10 +56,14 @@ def open_labels(
 
     Parameters
     ----------
-    store : path, URL, or Zarr store or group
+    store : path, URL, or Zarr store or group; or a list of these
+        Several are joined, as by `open_matrix`.
     key : str
         The path in the store of a 1-D array, a 2-D one with several targets, or an AnnData column
-        such as "obs/cell_type". It is "" if the store is the array.
+        such as "obs/cell_type" or just "cell_type". It is "" if the store is the array.
+    rows_of : dask array, optional
+        What `open_matrix` gave. Its selection of rows is applied, and where its samples are
+        pixels, an image of labels is flattened.
     storage_options : dict, optional
         Passed to fsspec for a URL.
 
@@ -111,33 +74,24 @@ def open_labels(
 
     Examples
     --------
+    >>> import zarr
     >>> store = zarr.storage.MemoryStore()
     >>> zarr.create_array(store, name="kind", shape=3, dtype=str)[:] = ["B", "T", "B"]
     >>> open_labels(store, "kind").compute()
     array(['B', 'T', 'B'], dtype=object)
     """
-    if isinstance(store, zarr.Group):
-        opened, root = open_input(store.store)[0], store.path
-    else:
-        opened, root = open_input(store, storage_options)
-    check_finished(opened, root)
-    node = read_node(opened, path_of(root, key))
-    reader = _reader(opened, node) if node else None
-    if reader is None:
-        found = sorted(find_arrays(opened, root), key=lambda node: len(node.shape) != 1)
+    samples = source_of(rows_of).samples if isinstance(rows_of, da.Array) else None
+    if rows_of is not None and (samples is None or samples.frame is None):
+        raise InputError("rows_of must be an array just as open_matrix or transform gave it.")
+    rows = samples.frame if samples else None
+    parts = [_open(*root, key, rows) for root in open_roots(store, storage_options)]
+    labels = da.concatenate(parts)
+    if samples is None:
+        return labels
+    stored_rows = samples.kept.total if samples.kept else len(rows_of)
+    if len(labels) != stored_rows:
         raise InputError(
-            f"There are no labels {key!r} in {stores.address(opened)}. Choose another key. "
-            f"{listing(found, root)}"
+            f"{key!r} has {len(labels):,} labels, and X is stored with {stored_rows:,} rows: "
+            "inconsistent numbers of samples. Check that they belong together."
         )
-    values = reader.values
-    if values.ndim not in (1, 2) or not values.size or values.dtype.kind not in "biufOSTU":
-        raise InputError(
-            f"{label_of(values)} holds {values.dtype} in the shape {values.shape}. Choose an array "
-            "of numbers or text with one entry or one row for each sample."
-        )
-    report_absent_chunks(values)
-    unit = (values.shards or values.chunks)[0]
-    wanted = settings.block_size() // (BYTES_PER_LABEL * math.prod(values.shape[1:]))
-    chunks = (unit * max(1, wanted // unit), *values.shape[1:])
-    meta = np.empty((0,) * values.ndim, reader.dtype)
-    return da.from_array(reader, chunks, name=task_name("read-labels"), fancy=False, meta=meta)
+    return select_rows(labels, samples.kept) if samples.kept else labels

@@ -14,7 +14,8 @@ from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.parameters import check_choice, check_count, check_seed
 from dask_dimred.engine.passes import count_rows
 from dask_dimred.engine.sampling import resolve_seed
-from dask_dimred.engine.source import Source, describe
+from dask_dimred.engine.source import describe
+from dask_dimred.engine.subsets import restore_rows
 from dask_dimred.engine.tables import Table
 from dask_dimred.errors import InputError, warn
 from dask_dimred.manifold.embedding import EMBEDDING
@@ -91,6 +92,8 @@ class EmbeddingEstimator(LandmarkEstimator):
         """The training rows, embedded: a dask array if they were lazy, and else a NumPy array."""
         check_is_fitted(self)
         scores = self.embedding_table_.as_array(EMBEDDING, settings.block_size())
+        if present := self._present_samples(len(scores)):
+            return restore_rows(scores, present)
         return scores if isinstance(scores, da.Array) else scores.copy()
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
@@ -98,5 +101,4 @@ class EmbeddingEstimator(LandmarkEstimator):
         scores = self.fit(X, y, **options).embedding_
         if not isinstance(scores, da.Array):
             return scores
-        source = as_matrix(X).source
-        return describe(scores, Source(inputs=source.inputs, samples=source.samples))
+        return describe(scores, as_matrix(X).source.of_results())

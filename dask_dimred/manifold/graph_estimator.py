@@ -17,6 +17,7 @@ from dask_dimred.neighbors.base import (
 )
 from dask_dimred.neighbors.choice import ALGORITHMS
 from dask_dimred.neighbors.index import Index, Question
+from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
 
 
@@ -28,6 +29,7 @@ def _reusable(search: Any, matrix: Matrix, metric: Metric, asked: str) -> Index:
         )
     check_is_fitted(search)
     index, (n, width) = search.index_, (search.n_samples_fit_, search.n_features_in_)
+    n += search._empty_samples.size * matrix.gaps
     if matrix.n_rows not in (None, n) or matrix.n_features != width:
         raise InputError(
             f"neighbors was fitted on {n:,} x {width:,} values, which is not the shape of X. Fit "
@@ -80,6 +82,10 @@ class GraphEstimator(EmbeddingEstimator):
         matrix = as_matrix(X)
         matrix.targets = y
         return matrix
+
+    def _known_gaps(self, matrix: Matrix) -> Array:
+        search = matrix.targets
+        return super()._known_gaps(matrix) if search is None else search._empty_samples
 
     def fit(self, X: Any, y: Any = None, *, neighbors: Any = None) -> Self:
         """Fit the model now, on the active Dask scheduler.

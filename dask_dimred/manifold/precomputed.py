@@ -11,7 +11,7 @@ from dask.task_spec import TaskRef
 from dask_dimred.engine.budget import Budget
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.scratch import Files, places_of
-from dask_dimred.engine.source import Source, describe
+from dask_dimred.engine.source import describe
 from dask_dimred.engine.stages import Stage
 from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
 from dask_dimred.engine.tasks import for_each
@@ -176,4 +176,4 @@ def transform(axes: Axes, numbers: Array, matrix: Matrix) -> Any:
         (columns.chunks[0], axes.offset.size),
     )
     scores = da.map_blocks(step, columns, chunks=chunks, meta=meta, token="place-rows")
-    return describe(scores, Source(inputs=matrix.source.inputs, samples=matrix.source.samples))
+    return describe(scores, matrix.source.of_results())

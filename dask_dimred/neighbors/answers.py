@@ -10,10 +10,20 @@ from dask_dimred.engine.tables import Table
 from dask_dimred.engine.targets import TARGETS
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block, spans
+from dask_dimred.numerics.kept import Kept
 
 _VOTES_AT_ONCE = 2**18
 
 Weights = str | Callable[[Array], Array] | None
+
+
+def renumbered(present: Kept, step: Callable[..., Any], *answer: Block) -> Any:
+    """Call `step` on distances and ids, or on a graph, with the ids counted among all rows."""
+    if len(answer) == 2:
+        return step(answer[0], present.places(answer[1]))
+    (graph,) = answer
+    parts = graph.data, present.places(graph.indices), graph.indptr
+    return step(sp.csr_array(parts, (graph.shape[0], present.total)))
 
 
 def as_arrays(distances: Array, ids: Array) -> tuple[Array, Array]:

@@ -20,6 +20,7 @@ from dask_dimred.engine.passes import count_rows
 from dask_dimred.engine.sampling import resolve_seed, sample_indices, take_rows
 from dask_dimred.engine.scratch import new_files
 from dask_dimred.engine.stages import Plan, Stage, run_stages
+from dask_dimred.engine.subsets import restore_rows
 from dask_dimred.engine.tables import Table, row_arrays
 from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers, queries
@@ -130,6 +131,11 @@ class NeighborsEstimator(Estimator):
             grid = oriented(matrix, budget, "rows")
             stage = take_rows(grid, chosen, index.metric.left_out)
             rows = run_stages([*grid.stages, stage], budget)[stage.name].rows
+            if matrix.gaps:
+                present = ~np.isnan(rows[:, 0])
+                rows, chosen = rows[present], chosen[present]
+        if not chosen.size:
+            return self
         arrays = row_arrays("trial", index.metric.prepare(rows, chosen))
         table = Table(new_files(lazy=index.table.lazy), {}).extended(arrays)
         budget, trial = queries.index_budget(index), Trial(table, index.width)
@@ -155,6 +161,17 @@ class NeighborsEstimator(Estimator):
             return queries.for_training_rows(self.index_, question, finish).arrays(empties)
         return queries.for_new_rows(self.index_, question, finish, matrix).arrays(empties)
 
+    def _find(
+        self, matrix: Matrix | None, question: Question, finish: Finish, empties: Sequence[Block]
+    ) -> list[Any]:
+        """Ask for neighbours, with the rows numbered as if the fit had left none out."""
+        present = self._present_samples(self.n_samples_fit_)
+        if present is None:
+            return self._ask(matrix, question, finish, empties)
+        step = partial(answers.renumbered, present, finish.step)
+        found = self._ask(matrix, question, replace(finish, step=step), empties)
+        return found if matrix else [restore_rows(each, present) for each in found]
+
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
@@ -179,14 +196,14 @@ class NeighborsEstimator(Estimator):
         matrix = self._queries(X)
         question, real = self._question(matrix, n_neighbors), distance_type(self.index_, matrix)
         empties = [np.empty((0, question.k), dtype) for dtype in (real, np.int64)]
-        distances, indices = self._ask(matrix, question, Finish(answers.as_arrays), empties)
+        distances, indices = self._find(matrix, question, Finish(answers.as_arrays), empties)
         return (distances, indices) if return_distance else indices
 
     def _graph(self, matrix: Matrix | None, question: Question, mode: str) -> Any:
         check_choice("mode", mode, ("connectivity", "distance"))
-        n, real = self.n_samples_fit_, distance_type(self.index_, matrix)
+        n, real = self.n_samples_fit_ + self._empty_samples.size, distance_type(self.index_, matrix)
         finish = Finish(partial(answers.as_graph, n, mode))
-        (graph,) = self._ask(matrix, question, finish, [sp.csr_matrix((0, n), dtype=real)])
+        (graph,) = self._find(matrix, question, finish, [sp.csr_matrix((0, n), dtype=real)])
         return sp.csr_matrix(graph) if sp.issparse(graph) else graph
 
     def kneighbors_graph(

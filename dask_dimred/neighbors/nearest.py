@@ -125,7 +125,7 @@ class NearestNeighbors(NeighborsEstimator):
         """
         empties = [np.empty(0, object)] * 2
         matrix, finish = self._queries(X), Finish(answers.as_lists, _LIST_BYTES)
-        distances, indices = self._ask(matrix, self._within(matrix, radius), finish, empties)
+        distances, indices = self._find(matrix, self._within(matrix, radius), finish, empties)
         return (distances, indices) if return_distance else indices
 
     def radius_neighbors_graph(

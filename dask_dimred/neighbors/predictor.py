@@ -90,6 +90,12 @@ class Predictor(NeighborsEstimator):
         """Give the arrays whose blocks are `form(targets, detail, weights, distances, ids)`."""
         self._check_weights()
         matrix = self._queries(X)
+        if matrix is None and self._empty_samples.size:
+            raise InputError(
+                f"{self._empty_samples.size:,} training rows are NaN throughout, and have no "
+                "prediction. Fit on the other rows alone."
+            )
+        matrix = matrix and matrix.without_gaps()
         question = self._question(matrix)
         targets = self.targets_.for_workers() if matrix and matrix.lazy else self.targets_
         row_bytes = _BYTES_PER_VOTE * question.k * targets.layouts[TARGETS].tail[0]

@@ -1,5 +1,6 @@
 """A selection of rows or columns, at one bit for each, and putting selected rows back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,19 +47,27 @@ class Kept:
         run = place // _RUN
         return int(self.before[run] + self.mask(slice(run * _RUN, place)).sum())
 
-    def _place(self, rank: int) -> int:
-        run = int(self.before.searchsorted(rank, "right")) - 1
-        own = np.flatnonzero(self.mask(slice(run * _RUN, (run + 1) * _RUN)))
-        return run * _RUN + int(own[rank - self.before[run]])
+    def ranks(self, places: Iterable[int]) -> Array:
+        return np.array([self.rank(int(place)) for place in places])
+
+    def place(self, rank: int) -> int:
+        """Give the kept place that has `rank` of them ahead of it."""
+        return int(self.places(np.array([rank]))[0])
+
+    def places(self, ranks: Array) -> Array:
+        """Do as `place` for many ranks, in any order and shape."""
+        shape, ranks = ranks.shape, ranks.ravel()
+        order, found = np.argsort(ranks), np.empty(ranks.size, np.int64)
+        cuts = ranks[order].searchsorted(self.before)
+        for run in np.flatnonzero(np.diff(cuts)):
+            own = order[cuts[run] : cuts[run + 1]]
+            kept = np.flatnonzero(self.mask(slice(run * _RUN, (run + 1) * _RUN)))
+            found[own] = run * _RUN + kept[ranks[own] - self.before[run]]
+        return found.reshape(shape)
 
     def span(self, ranks: slice) -> slice:
         """Give the shortest range of places that holds a range, not empty, of the kept ones."""
-        return slice(self._place(ranks.start), self._place(ranks.stop - 1) + 1)
-
-
-def original_numbers(ranks: Array, left_out: Array) -> Array:
-    """Turn numbers among the rows that remain into those among all, given the ascending others."""
-    return ranks + np.searchsorted(left_out - np.arange(left_out.size), ranks, "right")
+        return slice(self.place(ranks.start), self.place(ranks.stop - 1) + 1)
 
 
 def spread(block: Block, present: Array) -> Block:

@@ -45,6 +45,15 @@ def all_nan(block: Block, columns: Array) -> Array:
     return columns[np.isnan(np.fmax.reduce(block, axis=0)[columns])]
 
 
+def rows_of_nan(block: Array, columns: Array) -> Array:
+    """List the rows of a dense block that are NaN in all of `columns`."""
+    rows = np.flatnonzero(np.isnan(block[:, columns[0]]))
+    runs = (rows[own] for own in spans(rows.size, max(1, _SCAN_VALUES // columns.size)))
+    return np.concatenate(
+        [rows[:0], *(own[np.isnan(block[np.ix_(own, columns)]).all(1)] for own in runs)]
+    )
+
+
 def first_fault(block: Block, columns: Array) -> Fault | None:
     """Find the earliest value in `columns` that is not finite."""
     if columns.size == 0:

@@ -10,6 +10,9 @@ from sklearn.pipeline import Pipeline
 
 import dask_dimred
 from dask_dimred.engine.estimator import is_fitted_name
+from dask_dimred.engine.features import Features
+from dask_dimred.engine.frames import Coordinate, Frame
+from dask_dimred.engine.preparation.recipe import Preprocessing
 from dask_dimred.engine.tables import Table
 from dask_dimred.errors import InputError
 from dask_dimred.manifold.atlas import Atlas
@@ -41,9 +44,13 @@ CLASSES = (
 _PARTS = {
     "atlas": Atlas,
     "axes": Axes,
+    "coordinate": Coordinate,
+    "features": Features,
+    "frame": Frame,
     "index": Index,
     "metric": Metric,
     "neighbourhood": Neighbourhood,
+    "preprocessing": Preprocessing,
     "projection": Projection,
     "similarity": Similarity,
 }

@@ -208,7 +208,7 @@ class LinearDiscriminantAnalysis(
         return project_rows(matrix, "lda", self.empty_features_, **operands)
 
     def _decide(self, X: Any, finish: Callable[[Array], Array]) -> Any:
-        matrix = self._new_rows(X)
+        matrix = self._new_rows(X).without_gaps()
         sizes = np.abs(self.intercept_[self.priors_ > 0])
         if matrix.dtype == np.float32 and sizes.max() > _LARGEST_SINGLE_SCORE:
             matrix = matrix.widened()

@@ -107,7 +107,8 @@ class PairwiseMetricLearner(MetricLearner):
         return super().fit(X, (must_link, cannot_link))
 
     def _training_data(self, X: Any, y: Any) -> Matrix:
-        return replace(as_matrix(X), targets=tuple(map(_as_pairs, _NAMES, y)))
+        # The pairs name rows, so none can be left out.
+        return replace(as_matrix(X).without_gaps(), targets=tuple(map(_as_pairs, _NAMES, y)))
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         must, cannot = matrix.targets

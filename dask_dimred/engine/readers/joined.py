@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from dask_dimred.engine.lattice import Lattice
 from dask_dimred.engine.stored import StoredMatrix
+from dask_dimred.engine.workers import check_here
 from dask_dimred.numerics.blocks import Array, Block, join, ranges
 from dask_dimred.numerics.boxes import Columns
 
@@ -46,7 +47,7 @@ class JoinedMatrix(StoredMatrix):
         self.dtype = np.result_type(*(part.dtype for part in parts))
         self.sparse = any(part.sparse for part in parts)
         self.label = f"{parts[0].label} and {len(parts) - 1:,} more"
-        self.witnesses = tuple(witness for part in parts for witness in part.witnesses)
+        self.witnesses = ()  # `read` checks those of the few parts that a block lies in
 
     def _growth(self, part: StoredMatrix) -> float:
         turned = _SPARSE_GROWTH if self.sparse and not part.sparse else 1
@@ -71,6 +72,7 @@ class JoinedMatrix(StoredMatrix):
             start, stop = max(rows.start, place.start), min(rows.stop, place.stop)
             if start < stop:
                 piece = part.read(slice(start - place.start, stop - place.start), columns)
+                check_here(part.witnesses)
                 piece = piece.astype(self.dtype, copy=False)
                 pieces.append(sp.csr_array(piece) if self.sparse else piece)
         return join(pieces, axis=0)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import StorePath
+from zarr.storage import MemoryStore, StorePath
 
-from dask_dimred.engine import stores
+from dask_dimred.engine import remote, stores
 from dask_dimred.engine.absence import label_of
 from dask_dimred.engine.readers.chunks import DamagedChunk, DirectReader, overlapping_chunks
 from dask_dimred.errors import RunError
@@ -22,6 +22,7 @@ class RegionReader:
         self.label = label_of(array)
         self.dtype = array.dtype.newbyteorder("=")
         self._direct = DirectReader.of(self.array)
+        self._remote = stores.is_remote(self.array.store)
 
     @property
     def units(self) -> list[tuple[int, ...]]:
@@ -48,37 +49,60 @@ class RegionReader:
             return self._direct.read(region) if self._direct else self._read_by_zarr(region)
         except DamagedChunk as error:
             remedy = "Restore or rewrite that chunk, and check that its codec is installed."
-            if not self._direct and stores.is_remote(self.array.store):
+            if self._remote:
                 remedy = f"Check the connection, and run again. If it recurs: {remedy}"
             raise RunError(
-                f"Cannot read chunk {error.args[0]} of {self.label}: {error.__cause__}. {remedy}"
-            ) from error.__cause__
+                f"Cannot read chunk {error.args[0]} of {self.label}: "
+                f"{remote.public(error.__cause__)}. {remedy}"
+            ) from (None if self._remote else error.__cause__)
 
     def _read_by_zarr(self, region: Box) -> Array:
+        array = self._fetched(region) or self.array
         try:
-            values = np.asarray(self.array[region], self.dtype)
+            values = np.asarray(array[region], self.dtype)
         except Exception:  # codecs and stores share no narrower type
-            self._blame_a_chunk(region)
-            raise
-        if self.array.shards:
-            self._refuse_empty_shards(region, values, self.array.shards)
+            _blame_a_chunk(array, region)
+            values = np.asarray(array[region], self.dtype)  # each could be read, so it has passed
+        if array.shards:
+            _refuse_empty_shards(array, region, values, array.shards)
         return values
 
-    def _refuse_empty_shards(self, region: Box, values: Array, shards: tuple[int, ...]) -> None:
-        """Zarr takes a shard of zero bytes for an absent one, and reads it as the fill value."""
-        for index, _, outside in overlapping_chunks(region, shards):
-            part, key = values[outside], self.array.metadata.encode_chunk_key(index)
-            uniform = part[0].tobytes() == part[-1].tobytes() and not part.max() > part.min()
-            if uniform and stores.is_empty(
-                self.array.store, stores.join_keys(self.array.path, key)
-            ):
-                raise DamagedChunk(key) from ValueError("the file is empty")
+    def _fetched(self, region: Box) -> zarr.Array[Any] | None:
+        """Bring the remote shards that a region covers into memory, with one request for each.
 
-    def _blame_a_chunk(self, region: Box) -> None:
-        unit = self.array.shards or self.array.chunks
-        for index, _, outside in overlapping_chunks(region, unit):
-            part = zip(region, outside, strict=True)
-            try:
-                self.array[tuple(slice(a.start + b.start, a.start + b.stop) for a, b in part)]
-            except Exception as error:
-                raise DamagedChunk(self.array.metadata.encode_chunk_key(index)) from error
+        Zarr would ask for the index of a shard at the array's edge, and then for each chunk.
+        """
+        shards, shape = self.array.shards, self.array.shape
+        if not (self._remote and shards):
+            return None
+        for span, size, end in zip(region, shards, shape, strict=True):
+            if span.start % size or (span.stop % size and span.stop != end):
+                return None
+        held, metadata = MemoryStore(), self.array.metadata
+        keys = [metadata.encode_chunk_key(at) for at, _, _ in overlapping_chunks(region, shards)]
+        paths = [stores.join_keys(self.array.path, key) for key in keys]
+        for key, value in zip(keys, stores.get_many(self.array.store, paths), strict=True):
+            if value is not None:
+                stores.put(held, key, value)
+        return zarr.Array(zarr.AsyncArray(metadata, StorePath(held)))  # type: ignore[type-var]
+
+
+def _refuse_empty_shards(
+    array: zarr.Array[Any], region: Box, values: Array, shards: tuple[int, ...]
+) -> None:
+    """Zarr takes a shard of zero bytes for an absent one, and reads it as the fill value."""
+    for index, _, outside in overlapping_chunks(region, shards):
+        part, key = values[outside], array.metadata.encode_chunk_key(index)
+        uniform = part[0].tobytes() == part[-1].tobytes() and not part.max() > part.min()
+        if uniform and stores.is_empty(array.store, stores.join_keys(array.path, key)):
+            raise DamagedChunk(key) from ValueError("the file is empty")
+
+
+def _blame_a_chunk(array: zarr.Array[Any], region: Box) -> None:
+    unit = array.shards or array.chunks
+    for index, _, outside in overlapping_chunks(region, unit):
+        part = zip(region, outside, strict=True)
+        try:
+            array[tuple(slice(a.start + b.start, a.start + b.stop) for a, b in part)]
+        except Exception as error:
+            raise DamagedChunk(array.metadata.encode_chunk_key(index)) from error

@@ -1,0 +1,105 @@
+"""Where a command's results go: into a new group, or into the AnnData that they come from."""
+
+import contextlib
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from dask_dimred.cli.inputs import Data, storage_options
+from dask_dimred.engine import remote
+from dask_dimred.engine.source import Source, source_of
+from dask_dimred.errors import InputError
+from dask_dimred.exchange.scanpy import InPlace
+from dask_dimred.io import embedding, graph
+from dask_dimred.io.axes import maps_of, steps_of
+from dask_dimred.io.locations import check_apart
+from dask_dimred.io.publication import Publication
+
+
+def reserved(arguments: Namespace, source: Source) -> list[tuple[str, str]]:
+    """List the inputs, in which neither an output nor scratch files may land."""
+    inputs, scratch = embedding.input_addresses(source), arguments.scratch
+    if scratch:
+        remote_place = "://" in scratch.removeprefix("file://")
+        folder = Path(scratch.removeprefix("file://")).expanduser().resolve().as_posix()
+        folder = remote.public(scratch).rstrip("/") if remote_place else folder
+        check_apart("scratch folder", f"{folder}/dask-dimred", inputs)
+    return inputs
+
+
+def publication(
+    arguments: Namespace, role: str, kind: str, apart: list[tuple[str, str]]
+) -> Publication:
+    return Publication(
+        getattr(arguments, role),
+        kind,
+        overwrite=arguments.overwrite,
+        storage_options=storage_options(arguments, role),
+        apart_from=apart,
+    )
+
+
+class NewGroup:
+    """Results at OUTPUT. `publications` lists what must appear together with a saved model."""
+
+    def __init__(self, output: Publication, source: Source) -> None:
+        self.address, self.publications, self._source = output.address, [output], source
+        self.context: contextlib.AbstractContextManager[Any] = output
+
+    def start(self) -> None:
+        """Check the workers, and copy the coordinates."""
+        (output,) = self.publications
+        taken = graph.NAMES if output.kind == graph.KIND else embedding.NAMES
+        self._rows = embedding.Rows.start(output, self._source, taken)
+
+    def add_embedding(self, Z: Any, model: Any) -> None:
+        # The components of a bare array would have no coordinates to go with, and are in the model.
+        recipe = getattr(steps_of(model)[0], "preprocessing_", None)
+        maps = maps_of(model) if recipe and recipe.features.frame else None
+        embedding.add_embedding(self._rows, Z, source_of(Z), maps)
+
+    def add_neighbors(self, search: Any, queries: Any) -> None:
+        distances, indices = search.kneighbors(queries)
+        graph.add_neighbors(self._rows, distances, indices, self._source, search)
+
+
+class SameStore:
+    """Results in the AnnData at INPUT."""
+
+    def __init__(self, arguments: Namespace, data: Data, model: Any) -> None:
+        home = data.parts[0].home
+        if home is None:
+            raise InputError(
+                f"--in-place is for the X, layers and obsm of AnnData, and {data.rows.data.label} "
+                "is none of those. Give an OUTPUT instead."
+            )
+        self._target = self.context = InPlace(
+            arguments.inputs[0],
+            model,
+            data.rows.source,
+            data.rows.n_rows,
+            overwrite=arguments.overwrite,
+            storage_options=storage_options(arguments, "input"),
+            path=home.path,
+        )
+        self.address = f"{self._target.keys[0]} in {self._target.address}"
+        self.publications: list[Publication] = []
+
+    def start(self) -> None:
+        """The workers are checked as the draft is written."""
+
+    def add_embedding(self, Z: Any, model: Any) -> None:
+        self._target.add_embedding(Z, model)
+
+    def add_neighbors(self, search: Any, queries: Any) -> None:
+        self._target.add_neighbors(search)
+
+
+def destination(
+    arguments: Namespace, data: Data, model: Any, source: Source, apart: list[tuple[str, str]]
+) -> NewGroup | SameStore:
+    """Name the place for results that have the rows of `source`. Nothing is written yet."""
+    if arguments.in_place:
+        return SameStore(arguments, data, model)
+    kind = graph.KIND if arguments.command == "neighbors" else embedding.KIND
+    return NewGroup(publication(arguments, "output", kind, apart), source)

@@ -1,0 +1,115 @@
+"""What the columns of a matrix are, and how those of two matrices differ."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine.frames import Coordinate, Frame
+from dask_dimred.errors import InputError, warn
+from dask_dimred.numerics.blocks import Array
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """`fit` records this, and `transform` compares it.
+
+    Attributes
+    ----------
+    frame : Frame or None
+        The grid, if the features have several axes or a named one.
+    """
+
+    count: int
+    names: Array | None = None
+    frame: Frame | None = None
+    units: str | None = None
+
+
+def names_of(table: Any) -> Array | None:
+    """Take a data frame's column names, if all are text, as scikit-learn does."""
+    names = list(getattr(table, "columns", ()))
+    named = names and all(isinstance(name, str) for name in names)
+    return np.array(names, dtype=object) if named else None
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + ", ..." * (len(names) > _MOST_NAMED)
+
+
+def _names_differ(names: Array, known: Array) -> str | None:
+    if np.array_equal(names, known):
+        return None
+    own, theirs = set(names), set(known)
+    lacking = [name for name in known if name not in own]
+    extra = [name for name in names if name not in theirs]
+    found = [f"{len(lacking):,} are absent ({_some(lacking)})"] if lacking else []
+    found += [f"{len(extra):,} are new ({_some(extra)})"] if extra else []
+    if names.size == known.size:
+        first = int(np.argmax(names != known))
+        found = found or ["they are in another order"]
+        found.append(f"column {first} is {names[first]!r}, and was {known[first]!r}")
+    return "the names differ: " + "; ".join(found or ["some are repeated"])
+
+
+def coordinates_differ(given: Coordinate, known: Coordinate) -> str | None:
+    """Compare two coordinates, of which either may have been rounded to float32."""
+    recoded = given.time_coding != known.time_coding
+    own, theirs = (
+        np.asarray(each.variable().values if recoded else each.values) for each in (given, known)
+    )
+    if own.shape != theirs.shape:
+        return f"the coordinate {given.name!r} has the shape {own.shape}, and had {theirs.shape}"
+    kinds = {own.dtype.kind, theirs.dtype.kind}
+    if "f" in kinds and kinds <= {*"iuf"} and not known.time_coding:
+        slack = 1e-6 * np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+        unequal = ~np.isclose(own, theirs, rtol=0, atol=slack, equal_nan=True)
+    else:
+        unequal = own.astype(object) != theirs.astype(object)
+    if not unequal.any():
+        return None
+    at = int(unequal.argmax())
+    return (
+        f"the coordinate {given.name!r} differs at {unequal.sum():,} of {unequal.size:,} places, "
+        f"first at {at}, where it is {own.flat[at]} and was {theirs.flat[at]}"
+    )
+
+
+def frames_differ(given: Frame, known: Frame) -> str | None:
+    turned = set(given.dims) == set(known.dims) and list(given.dims) != list(known.dims)
+    if turned or list(given.shape) != list(known.shape):
+        # A flat matrix may well hold the same cells, and cannot say so.
+        flat = 1 in (len(given.dims), len(known.dims))
+        return None if flat else f"the grid is {given}, and was {known}"
+    renamed = dict(zip(given.dims, known.dims, strict=True))
+    for own in given.coordinates:
+        theirs = known.along(renamed.get(own.name, own.name))
+        if theirs and (found := coordinates_differ(own, theirs)):
+            return found
+    return None
+
+
+def check_features(given: Features, known: Features, who: str, whose: str) -> None:
+    """Refuse other features than the `known` ones. What either leaves unsaid is not compared."""
+    found = None
+    if given.names is not None and known.names is not None:
+        found = _names_differ(given.names, known.names)
+    if not found and given.frame and known.frame:
+        found = frames_differ(given.frame, known.frame)
+    if found:
+        raise InputError(
+            f"The features of {who} should match those of {whose}, but {found}. Give the same "
+            "features in the same order."
+        )
+    if given.count != known.count:
+        raise InputError(
+            f"{who} has {given.count} features, but {whose} is expecting {known.count} features "
+            "as input. Check that they belong together."
+        )
+    if given.units and known.units and given.units != known.units:
+        warn(
+            f"The values of {who} are in {given.units!r}, and those of {whose} in {known.units!r}. "
+            "Convert them, unless these are two names of one unit."
+        )

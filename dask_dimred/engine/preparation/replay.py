@@ -1,0 +1,212 @@
+"""Carrying out a recipe: on training data, which it learns from, and again on new data."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine import settings
+from dask_dimred.engine.execution import LARGEST_INLINE_OPERAND
+from dask_dimred.engine.features import Features, check_features
+from dask_dimred.engine.labelled import is_labelled
+from dask_dimred.engine.matrix import Matrix, as_matrix
+from dask_dimred.engine.preparation.census import Census, take_census, take_totals
+from dask_dimred.engine.preparation.recipe import MEDIAN, Preprocessing
+from dask_dimred.engine.preparation.steps import Steps, apply_steps
+from dask_dimred.engine.preparation.times import CLIMATOLOGIES, periods_of
+from dask_dimred.engine.scratch import check_space, new_files
+from dask_dimred.engine.stored import StoredMatrix
+from dask_dimred.engine.tables import Table
+from dask_dimred.errors import InputError, warn
+from dask_dimred.numerics.blocks import Array, result_dtype
+from dask_dimred.numerics.kept import Kept
+
+logger = logging.getLogger(__name__)
+
+_LEAP_DAY = 365
+
+
+def check_suits(matrix: Matrix, recipe: Preprocessing) -> Array | None:
+    """Refuse steps that the data do not suit, reading only the times. Give the rows' periods."""
+    if matrix.sparse and (recipe.climatology or recipe.missing != "raise"):
+        raise InputError("climatology and missing are for dense data, and X is sparse. Drop them.")
+    if recipe.climatology is None:
+        return None
+    periods = periods_of(matrix.source.samples.frame, recipe.climatology)
+    if recipe.means is None:
+        return periods
+    unseen = np.isnan(np.fmax.reduce(recipe.means, axis=1))
+    if unseen.size > _LEAP_DAY and unseen[_LEAP_DAY]:
+        periods = periods.clip(max=_LEAP_DAY - 1)
+    if (lacking := np.unique(periods[unseen[periods]]) + 1).size:
+        word = CLIMATOLOGIES[recipe.climatology][2]
+        raise InputError(
+            f"The model's climatology lacks {word} {np.array2string(lacking, threshold=12)} of "
+            "the year, which X has. Fit on a time_range with a whole year, or narrow that of X."
+        )
+    return periods
+
+
+def _has_whole_rows(matrix: Matrix) -> bool:
+    """Tell whether blocks with every column cost nothing extra."""
+    if isinstance(matrix.data, StoredMatrix):
+        chunks = matrix.data.finest
+        return (
+            len(chunks.widths) == 1 or chunks.grown("rows", 0).block_bytes < settings.block_size()
+        )
+    return not matrix.lazy or matrix.data.numblocks[1] == 1
+
+
+def _table(matrix: Matrix, arrays: dict[str, Array]) -> Table:
+    nbytes = sum(each.nbytes for each in arrays.values())
+    large = matrix.lazy and nbytes > LARGEST_INLINE_OPERAND // 2
+    check_space(nbytes * large)
+    return Table(new_files(lazy=large), {}).extended(arrays)
+
+
+def _median(totals: Array) -> float:
+    if not totals.any():
+        raise InputError("Every row of X sums to zero, so there is nothing to normalise.")
+    return float(np.median(totals[totals > 0]))
+
+
+def _learnt(recipe: Preprocessing, census: Census, periods: Array | None) -> Preprocessing:
+    unsteady = census.unsteady
+    if recipe.missing == "raise":
+        census.check_steady()
+    elif recipe.missing == "drop":
+        if unsteady.size == np.count_nonzero(census.counts):
+            raise InputError(
+                f"Each of the {unsteady.size:,} cells with values is missing in some sample, so "
+                "missing='drop' would leave none. Use missing='fill'."
+            )
+        recipe = replace(recipe, dropped=unsteady)
+    if unsteady.size:
+        done = "left out" if recipe.missing == "drop" else "filled with their means"
+        logger.info("%s cells are missing in some samples, and are %s", f"{unsteady.size:,}", done)
+    if periods is not None and recipe.climatology:
+        sizes = np.bincount(periods[census.present])
+        if 2 * (alone := np.count_nonzero(sizes == 1)) > np.count_nonzero(sizes):
+            word = CLIMATOLOGIES[recipe.climatology][2]
+            warn(
+                f"{alone} {word}s of the year have a single sample, which the climatology turns "
+                "into zeros. Give several years, or leave out climatology."
+            )
+    needed = recipe.climatology or recipe.missing == "fill"
+    return replace(recipe, means=census.means) if needed else recipe
+
+
+def _for_columns(recipe: Preprocessing, width: int, dtype: np.dtype[Any]) -> dict[str, Array]:
+    arrays, means = {}, recipe.means
+    if recipe.climatology and means is not None:
+        arrays["means"] = means.ravel()
+    if recipe.missing == "fill" and means is not None:
+        arrays["filling"] = 0 * np.fmax.reduce(means, axis=0) if recipe.climatology else means[0]
+    if recipe.weights is not None or recipe.dropped is not None:
+        factors = np.ones(width) if recipe.weights is None else recipe.weights.copy()
+        if recipe.weights is not None and recipe.var_mask is not None:
+            factors = factors[recipe.var_mask]
+        if recipe.dropped is not None:
+            factors[recipe.dropped] = np.nan
+        arrays["factors"] = factors
+    return {name: values.astype(dtype, copy=False) for name, values in arrays.items()}
+
+
+def _first_steps(matrix: Matrix, recipe: Preprocessing) -> Steps:
+    """Give those that need nothing from a pass."""
+    kept = None if recipe.var_mask is None else Kept.of(recipe.var_mask)
+    width = kept.count if kept else matrix.n_features
+    dtype = np.dtype(result_dtype(matrix.dtype))
+    return Steps(dtype, width, None, recipe.log1p, kept, _table(matrix, {}))
+
+
+def _with_steps(matrix: Matrix, recipe: Preprocessing, steps: Steps) -> Matrix:
+    names, mask = recipe.features.names, recipe.var_mask
+    names = names if names is None or mask is None else names[mask]
+    samples = replace(matrix.source.samples, gaps=matrix.gaps or recipe.missing != "raise")
+    changes = {"samples": samples, "names": names, "recipe": recipe, "raw": matrix.data}
+    return matrix.with_data(apply_steps(matrix.data, steps), prepared=True, **changes)
+
+
+def outline(matrix: Matrix, recipe: Preprocessing) -> Matrix:
+    """Give a matrix of the prepared shape, type and names, for checks that read no values."""
+    check_suits(matrix, recipe)
+    return _with_steps(matrix, recipe, _first_steps(matrix, recipe)) if recipe.steps else matrix
+
+
+def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
+    """Apply the steps to raw rows, after any passes that they need first.
+
+    The result's recipe is complete: it has what a new one had yet to learn.
+    """
+    if not recipe.steps:
+        return matrix
+    periods, whole = check_suits(matrix, recipe), _has_whole_rows(matrix)
+    steps, arrays = _first_steps(matrix, recipe), {}
+    if recipe.normalize_total is not None:
+        unknown = recipe.total is None and recipe.normalize_total == MEDIAN
+        if unknown or not whole:
+            arrays["totals"] = take_totals(matrix)
+        total = _median(arrays["totals"]) if unknown else recipe.total or recipe.normalize_total
+        recipe = replace(recipe, total=float(total))
+        arrays = {} if whole else arrays
+        steps = replace(steps, total=recipe.total, whole_rows=whole)
+
+    fill = recipe.missing == "fill"
+    unlearnt = recipe.means is None and recipe.dropped is None
+    learning = unlearnt and (recipe.climatology is not None or recipe.missing != "raise")
+    if learning or (fill and not whole):
+        so_far = _with_steps(matrix, recipe, replace(steps, operands=_table(matrix, arrays)))
+        if learning and recipe.climatology:
+            census = take_census(so_far, periods, CLIMATOLOGIES[recipe.climatology][1])
+        else:
+            census = take_census(so_far)
+        matrix.passes = so_far.passes
+        recipe = _learnt(recipe, census, periods) if learning else recipe
+        arrays |= {"present": census.present} if fill and not whole else {}
+    arrays |= _for_columns(recipe, steps.width, steps.dtype)
+    arrays |= {} if periods is None else {"periods": periods}
+    whole_rows = steps.whole_rows or (fill and whole)
+    steps = replace(steps, operands=_table(matrix, arrays), whole_rows=whole_rows)
+    return _with_steps(matrix, recipe, steps)
+
+
+def like_training(
+    X: Any, recipe: Preprocessing | None, known: Features, who: str, whose: str, *, run: bool
+) -> Matrix:
+    """Check new rows against a model's features, and with `run` prepare them by its recipe."""
+    dims = recipe.sample_dims if recipe else None
+    usable = dims and is_labelled(X) and all(d in X.dims or not isinstance(d, str) for d in dims)
+    matrix = as_matrix(X, dims if usable else None)
+    own = matrix.source.recipe
+    if recipe is None or not recipe.steps:
+        check_features(matrix.features, recipe.features if recipe else known, who, whose)
+        return matrix
+    if own is None:
+        _check_plain(matrix, recipe, known, who, whose)
+        return matrix
+    if own.identity == recipe.identity:
+        return matrix
+    check_features(own.features, recipe.features, who, whose)
+    recipe.check_covers(own)
+    raw = matrix if matrix.source.raw is None else matrix.with_data(matrix.source.raw)
+    return (prepare if run else outline)(raw, recipe)
+
+
+def _check_plain(
+    matrix: Matrix, recipe: Preprocessing, known: Features, who: str, whose: str
+) -> None:
+    """An array with no description may be raw or prepared, and is taken as prepared."""
+    fact = (
+        f"{whose} applies {', '.join(recipe.steps)} to what open_matrix gives and to a DataArray, "
+        f"but {who} is a plain array"
+    )
+    if matrix.n_features == recipe.features.count != known.count:
+        raise InputError(
+            f"{fact}, with all {matrix.n_features:,} stored features in place of the "
+            f"{known.count:,} selected. Open its store with open_matrix, or prepare it yourself."
+        )
+    check_features(matrix.features, known, who, whose)
+    if not matrix.source.prepared:
+        warn(f"{fact}, and is taken to be prepared already. If it is raw, use open_matrix.")

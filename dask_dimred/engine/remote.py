@@ -1,0 +1,65 @@
+"""Object storage: opening a URL, naming it without its secrets, and explaining its failures."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dask_dimred.errors import InputError, RunError, optional
+
+_LIBRARIES = {
+    "s3": ("s3fs", "s3"),
+    "s3a": ("s3fs", "s3"),
+    "gs": ("gcsfs", "gcs"),
+    "gcs": ("gcsfs", "gcs"),
+}
+_USER = re.compile(r"(?<=://)(?:[^/\s@:]+:[^\s@]*|[^/\s@]+)@(?=[^/\s@]*(?:[/\s]|$))")
+_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]+")
+
+
+class AccessError(InputError, PermissionError):
+    """A service refused the credentials, or found none."""
+
+
+class ServiceError(RunError, OSError):
+    """A service failed, and its library has given up trying again."""
+
+
+def public(text: object) -> str:
+    """Cut the password and the signed query from each URL in a text."""
+    return _QUERY.sub(r"\1", _USER.sub("", str(text)))
+
+
+def options_for(url: str, options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Check that a URL's library is there, and give the options for it."""
+    protocol = url.partition("://")[0]
+    if protocol not in _LIBRARIES:
+        return dict(options or {})
+    optional(*_LIBRARIES[protocol], f"A {protocol}:// URL")
+    # Workers change what a listing holds, and a cached one would hide that.
+    return {"use_listings_cache": False, **(options or {})}
+
+
+@contextlib.contextmanager
+def reaching(address: str) -> Iterator[None]:
+    """Explain a failure at a URL. The libraries share no type of error, and may quote secrets."""
+    try:
+        yield
+    except (FileNotFoundError, InputError, RunError):
+        raise
+    except Exception as error:
+        if "://" not in address:
+            raise
+        kind = type(error).__name__
+        cause = public(f"{address}: {error or kind}")
+        refused = getattr(error, "status", getattr(error, "code", None)) in (401, 403)
+        if refused or isinstance(error, PermissionError) or "Credential" in kind:
+            raise AccessError(
+                f"No access to {cause}. Give credentials in the environment or in storage_options "
+                "(--storage-option), or anon=true for public data."
+            ) from None
+        if isinstance(error, TypeError):
+            raise InputError(f"Cannot open {cause}. Check the storage options.") from None
+        raise ServiceError(
+            f"Cannot reach {cause}. Check the address and the connection, and run again."
+        ) from None

@@ -1,0 +1,101 @@
+"""Neighbour lists as scanpy's two sparse graphs, with no process holding either."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import scipy.sparse as sp
+from dask.task_spec import TaskRef
+
+from dask_dimred.engine import settings
+from dask_dimred.engine.budget import current_budget
+from dask_dimred.engine.grid import regular
+from dask_dimred.engine.scratch import Files, check_space, new_files
+from dask_dimred.engine.shuffle import read_piece, write_piece
+from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
+from dask_dimred.engine.tasks import for_each
+from dask_dimred.engine.workers import check_cluster
+from dask_dimred.numerics import fuzzy
+from dask_dimred.numerics.blocks import Array, Block, ranges, spans
+from dask_dimred.numerics.kept import Kept
+
+GRAPHS = ("distances", "connectivities")
+
+# An edge in both directions, with the copies that sorting and adding make.
+_WORKING_BYTES = 160
+_STORED_BYTES = 64
+_ROWS_AT_ONCE = 2**13
+
+
+def _scatter(
+    files: Files, height: int, n: int, kept: Kept | None, rows: slice, distances: Array, ids: Array
+) -> None:
+    """Weigh some rows' edges. Store them, and send each to the band of the row that it ends in."""
+    owners = np.flatnonzero(ids[:, 0] >= 0)
+    distances, ends = distances[owners], ids[owners].ravel()
+    ends = ends if kept is None else kept.places(ends)
+    parts = [fuzzy.memberships(distances[own]) for own in spans(owners.size or 1, _ROWS_AT_ONCE)]
+    edges = [np.repeat(rows.start + owners, ids.shape[1]), ends, np.concatenate(parts).ravel()]
+    write_piece(files, f"out.{rows.start}", 0 * ends, 1, [*edges, distances.ravel()])
+    write_piece(files, f"in.{rows.start}", ends // height, -(-n // height), edges)
+
+
+def _band(rows: slice, n: int, pieces: Sequence[Sequence[Array]]) -> Block:
+    none = np.empty(0, np.int64)
+    starts, ends, values = map(
+        np.concatenate, zip((none, none, none.view("f4")), *pieces, strict=True)
+    )
+    return sp.csr_array((values, (starts - rows.start, ends)), (rows.stop - rows.start, n))
+
+
+def _gather(pieces: Files, files: Files, bands: Sequence[slice], band: int) -> dict[str, Layout]:
+    rows, n = bands[band], bands[-1].stop
+    own = list(filter(None, [read_piece(pieces, f"out.{rows.start}", 0)]))
+    others = filter(None, (read_piece(pieces, f"in.{each.start}", band) for each in bands))
+    incoming = _band(rows, n, [(ends, starts, weights) for starts, ends, weights in others])
+    graphs = (
+        _band(rows, n, [(starts, ends, lengths) for starts, ends, _, lengths in own]),
+        fuzzy.union(_band(rows, n, [edges[:3] for edges in own]), incoming),
+    )
+    arrays, index = {}, np.int32 if n < 2**31 else np.int64
+    for name, graph in zip(GRAPHS, graphs, strict=True):
+        arrays[f"{name}_data"] = graph.data.astype(np.float32)
+        arrays[f"{name}_indices"] = graph.indices.astype(index)
+        arrays[f"{name}_sizes"] = np.diff(graph.indptr).astype(np.int64)
+    return write_segment(files, band, arrays)
+
+
+def sparse_graphs(distances: da.Array, ids: da.Array, kept: Kept | None) -> dict[str, da.Array]:
+    """Give the three arrays of each of `GRAPHS` in CSR form, by their paths.
+
+    `ids` are -1 in a row that has no neighbours, and count only the `kept` rows.
+    """
+    (n, k), budget = ids.shape, current_budget(lazy=True)
+    height = max(1, min(4 * settings.block_size(), budget.task // 2) // (_WORKING_BYTES * k))
+    bands = ranges(regular(n, height))
+    check_space(_STORED_BYTES * n * k)
+    pieces, files = new_files(lazy=True), new_files(lazy=True)
+    check_cluster([pieces])  # type: ignore[list-item]
+    arrays = [each.rechunk((height, -1), method="tasks") for each in (distances, ids)]
+    work = [
+        (rows, *(TaskRef((each.name, at, 0)) for each in arrays)) for at, rows in enumerate(bands)
+    ]
+    scatter = partial(_scatter, pieces, height, n, kept)
+    for_each("weigh-edges", scatter, work, *(each.dask for each in arrays)).run(lazy=True)
+    gather = for_each(
+        "join-edges", partial(_gather, pieces, files, bands), [*zip(range(len(bands)))]
+    )
+    table = Table(files, end_to_end(gather.run(lazy=True)))
+    pieces.close()
+
+    found: dict[str, da.Array] = {}
+    for name in GRAPHS:
+        data, indices, sizes = (
+            table.as_array(f"{name}_{part}", settings.block_size() // 4)
+            for part in ("data", "indices", "sizes")
+        )
+        index = indices.dtype if len(data) < 2**31 else np.int64
+        indptr = da.concatenate([da.zeros(1, dtype=index), sizes.cumsum(0).astype(index)])
+        found |= {f"{name}/data": data, f"{name}/indices": indices, f"{name}/indptr": indptr}
+    return found

@@ -1,0 +1,238 @@
+"""Results inside an AnnData store, under the names that scanpy looks for."""
+
+import warnings
+from types import TracebackType
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+
+from dask_dimred.engine import stores
+from dask_dimred.engine.estimator import check_before_transform
+from dask_dimred.engine.source import Source
+from dask_dimred.engine.subsets import restore_rows, select_rows
+from dask_dimred.errors import InputError, optional, warn
+from dask_dimred.exchange.graphs import GRAPHS, sparse_graphs
+from dask_dimred.io.amendment import Amendment
+from dask_dimred.io.anndata import index_of, is_anndata
+from dask_dimred.io.axes import maps_of, steps_of
+from dask_dimred.io.catalog import read_node
+from dask_dimred.io.locations import Location, StorageOptions, open_input, open_output
+
+_NEIGHBORS = "neighbors"
+_NAMES = {
+    "ClassicalMDS": "mds",
+    "Isomap": "isomap",
+    "KernelPCA": "kpca",
+    "LargeMarginNearestNeighbor": "lmnn",
+    "LinearDiscriminantAnalysis": "lda",
+    "LocallyLinearEmbedding": "lle",
+    "NearestNeighbors": _NEIGHBORS,
+    "NeighborhoodComponentsAnalysis": "nca",
+    "PCA": "pca",
+    "PairwiseMetricLearner": "metric",
+    "TruncatedSVD": "svd",
+}
+_ARRAY = {"encoding-type": "array", "encoding-version": "0.2.0"}
+
+
+def _name_of(model: Any) -> str:
+    for kind in type(steps_of(model)[-1]).__mro__:
+        if kind.__name__ in _NAMES:
+            return _NAMES[kind.__name__]
+    raise InputError(
+        f"AnnData has no place for the result of a {type(steps_of(model)[-1]).__name__}. Give one "
+        "of dask_dimred's reducers, or its NearestNeighbors."
+    )
+
+
+class InPlace:
+    """A context in which the results of `model` for the rows of `source` go into their store."""
+
+    def __init__(
+        self,
+        location: Location,
+        model: Any,
+        source: Source,
+        n_rows: int | None,
+        *,
+        overwrite: bool,
+        storage_options: StorageOptions,
+        path: str = "",
+    ) -> None:
+        self._write_elem = optional("anndata", "anndata", "Writing into AnnData").io.write_elem
+        self._store, root = open_input(location, storage_options)
+        self._path, self._name, self._source = path or root, _name_of(model), source
+        group = read_node(self._store, self._path)
+        self.address = stores.address(self._store)
+        if group is None or not is_anndata(self._store, self._path):
+            raise InputError(f"{self.address} is no AnnData store. Write to a new output instead.")
+        if stores.is_zip(self._store):
+            raise InputError(f"{self.address} is a zip, which cannot be changed. Unpack it first.")
+        name = self._name
+        self.keys = [f"obsm/X_{name}", f"varm/{'PCs' if name == 'pca' else name}", f"uns/{name}"]
+        if name == _NEIGHBORS:
+            self.keys[:2] = [f"obsp/{graph}" for graph in GRAPHS]
+        self._check_parents()
+        self._check_rows(n_rows)
+        writable = open_output(location, storage_options)
+        self._amendment = Amendment(writable, group, self.keys, overwrite)
+
+    def _check_parents(self) -> None:
+        for parent in {key.partition("/")[0] for key in self.keys}:
+            node = read_node(self._store, stores.join_keys(self._path, parent))
+            if node and node.is_array:
+                raise InputError(
+                    f"{self.address} keeps {parent} as one array, as anndata did before 0.7. Read "
+                    "and write it once with a current anndata, or write to a new output."
+                )
+
+    def _check_rows(self, n_rows: int | None) -> None:
+        cells = index_of(self._store, stores.join_keys(self._path, "obs"))
+        kept, frame = self._source.samples.kept, self._source.samples.frame
+        if cells is None or cells.shape != (kept.total if kept else n_rows,):
+            raise InputError(
+                f"The rows of X are not the {cells.shape[0] if cells else 0:,} cells of "
+                f"{self.address}. Open X from that store alone, and select cells by obs_mask."
+            )
+        if frame and (names := frame.along("sample")):
+            own = select_rows(cells.lazy(), kept) if kept else cells.lazy()
+            if not (own == names.values).all().compute():
+                raise InputError(
+                    f"The rows of X have other names than the cells of {self.address}. Open X "
+                    "from that store."
+                )
+
+    def __enter__(self) -> Self:
+        self._amendment.__enter__()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._amendment.__exit__(kind, error, traceback)
+
+    def _put(self, key: str, value: Any) -> None:
+        """Draft a small element, in the encoding that anndata gives it."""
+        parent, _, name = key.rpartition("/")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="anndata|zarr")  # on their coming defaults
+            if parent and parent not in self._amendment.root:
+                self._put(parent, {})
+            self._write_elem(
+                self._amendment.root[parent] if parent else self._amendment.root, name, value
+            )
+
+    def _all_cells(self, values: Any) -> Any:
+        kept = self._source.samples.kept
+        return restore_rows(values, kept) if kept else values
+
+    def _loadings(self, model: Any) -> Any:
+        """Give a linear model's components by gene, if its features are the store's genes."""
+        maps = maps_of(model)
+        names = maps and maps.frame.along(maps.frame.dims[0])
+        if maps is None or names is None:
+            return None
+        genes = index_of(self._store, stores.join_keys(self._path, "var"))
+        if genes is None or not np.array_equal(genes.load().astype(str), names.values):
+            warn(
+                f"The model's features are not the genes in var, so {self.keys[1]} is not written."
+            )
+            return None
+        return np.nan_to_num(maps.values.T)  # scanpy gives zeros to the genes that it left out
+
+    def add_embedding(self, Z: Any, model: Any) -> None:
+        last = steps_of(model)[-1]
+        given = last.get_params().items()
+        params = {name: value for name, value in given if isinstance(value, str | int | float)}
+        if self._name == "pca":
+            params |= {"zero_center": True, "use_highly_variable": False}
+        spectrum = {
+            name: getattr(last, f"explained_{name}_")
+            for name in ("variance", "variance_ratio")
+            if hasattr(last, f"explained_{name}_")
+        }
+        self._put(self.keys[2], {"params": params, **spectrum})
+        if (loadings := self._loadings(model)) is not None:
+            self._put(self.keys[1], loadings)
+        self._put("obsm", {})
+        self._amendment.add_arrays({self.keys[0]: self._all_cells(Z)}, _ARRAY, self._source.inputs)
+
+    def add_neighbors(self, search: Any) -> None:
+        """Draft the graph among the training rows of a fitted search."""
+        distances, ids = (self._all_cells(da.asarray(each)) for each in search.kneighbors())
+        key = getattr(getattr(search, "preprocessing_", None), "key", None) or ""
+        params = {
+            "n_neighbors": ids.shape[1] + 1,  # scanpy counts the cell itself
+            "method": "umap",
+            "metric": search.effective_metric_,
+            "random_state": search.seed_,
+            "use_rep": key.rpartition("/")[2] if "obsm" in key.split("/")[-2:-1] else "X",
+        }
+        names = {f"{graph}_key": graph for graph in GRAPHS}
+        self._put(self.keys[2], {**names, "params": params, "recall": search.recall_})
+        self._put("obsp", {})
+        layout = {
+            "encoding-type": "csr_matrix",
+            "encoding-version": "0.1.0",
+            "shape": [len(ids)] * 2,
+        }
+        for graph in GRAPHS:
+            self._amendment.root.create_group(f"obsp/{graph}", attributes=layout)
+        arrays = sparse_graphs(distances, ids, self._source.samples.kept)
+        self._amendment.add_arrays({f"obsp/{at}": own for at, own in arrays.items()}, {})
+
+
+def write_anndata(
+    model: Any,
+    X: Any,
+    store: Location,
+    *,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Put a fitted model's results for X into an AnnData store, under scanpy's names.
+
+    A reducer writes `obsm/X_<method>` and `uns/<method>`, and a linear one its loadings to `varm`.
+    `NearestNeighbors` writes `obsp/distances`, `obsp/connectivities` and `uns/neighbors`. The cost
+    is one pass, or one search. A failure leaves the store as it was.
+
+    Parameters
+    ----------
+    model : fitted reducer, a Pipeline that ends in one, or NearestNeighbors
+    X : array of shape (n_cells, n_features)
+        The cells of the store; for a search, its training data. Cells that `obs_mask` left out get
+        NaN, or no edges.
+    store : path, URL or Zarr store
+    overwrite : bool, default=False
+        Replace those keys if they exist.
+    storage_options : dict, optional
+        Passed to fsspec for a URL.
+
+    Examples
+    --------
+    >>> import anndata, zarr
+    >>> from dask_dimred import PCA, open_matrix
+    >>> store = zarr.storage.MemoryStore()
+    >>> with warnings.catch_warnings(action="ignore"):
+    ...     anndata.AnnData(np.eye(5)).write_zarr(store)
+    >>> X = open_matrix(store)
+    >>> write_anndata(PCA(2).fit(X), X, store)
+    >>> anndata.read_zarr(store).obsm["X_pca"].shape
+    (5, 2)
+    """
+    searching = _name_of(model) == _NEIGHBORS
+    matrix = check_before_transform(model, X)
+    if searching and (
+        hasattr(model, "steps") or matrix.n_rows != model.n_samples_fit_ + model._empty_samples.size
+    ):
+        raise InputError("The graph is among the training rows. Give a search fitted on X itself.")
+    how: Any = {"overwrite": overwrite, "storage_options": storage_options}
+    with InPlace(store, model, matrix.source, matrix.n_rows, **how) as output:
+        if searching:
+            output.add_neighbors(model)
+        else:
+            output.add_embedding(model.transform(X), model)

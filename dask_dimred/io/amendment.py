@@ -1,0 +1,207 @@
+"""Adding some elements to a store that is not ours, so that a failure leaves it as it was.
+
+Workers write to a draft in scratch storage. Only when that is whole does this process touch the
+store: it copies what it will replace, writes a journal, and copies the draft in. Metadata goes out
+first and comes in last, so that a kill leaves an element whole or invisible. The next amendment
+then undoes the killed one from its journal.
+"""
+
+import contextlib
+import json
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import zarr
+from zarr.abc.store import Store
+
+from dask_dimred.engine import stores
+from dask_dimred.engine.scratch import Scratch
+from dask_dimred.engine.workers import Place, check_cluster
+from dask_dimred.errors import InputError, OutputExistsError, RunError, warn
+from dask_dimred.io.catalog import Node, path_of, read_json, read_node
+from dask_dimred.io.chunk_writer import Values, write_chunks
+
+_UNDO = ".dimred-undo"
+_DEFINING = ("zarr.json", ".zarray", ".zgroup")
+_NO_MEMBERS = {"kind": "inline", "must_understand": False, "metadata": {}}
+
+
+def _in_order(store: Store, path: str) -> list[str]:
+    """List the keys under a path, with each node's metadata after all that it covers."""
+    keys = stores.keys_under(store, path)
+    return sorted(keys, key=lambda key: (posixpath.basename(key) in _DEFINING, -key.count("/")))
+
+
+def _copy(origin: Store, path: str, target: Store, new_path: str) -> None:
+    for key in _in_order(origin, path):
+        value = stores.get(origin, f"{path}/{key}")
+        if value is None:
+            raise RunError(f"{path}/{key} has vanished from {stores.address(origin)}. Run again.")
+        stores.put(target, f"{new_path}/{key}", value)
+
+
+def _remove(store: Store, path: str) -> None:
+    for name in _DEFINING:
+        stores.delete(store, f"{path}/{name}")
+    stores.delete_tree(store, path)
+
+
+def _entries(store: Store, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the metadata under a path, by the names that consolidated metadata gives it."""
+    for key in stores.keys_under(store, path):
+        name, full = posixpath.basename(key), f"{path}/{key}"
+        if name in (*_DEFINING, ".zattrs") and (document := read_json(store, full)) is not None:
+            if document.get("node_type") == "group":
+                document["consolidated_metadata"] = _NO_MEMBERS
+            yield posixpath.dirname(full) if name == "zarr.json" else full, document
+
+
+def _summaries(store: Store, paths: Sequence[str]) -> Iterator[tuple[str, Any, dict[str, Any]]]:
+    """Yield the key, the document and the entries of the consolidated metadata above some paths."""
+    groups = {
+        "/".join(path.split("/")[:depth]) for path in paths for depth in range(path.count("/") + 1)
+    }
+    for group in sorted(groups):
+        for name in ("zarr.json", ".zmetadata"):
+            document = read_json(store, key := stores.join_keys(group, name)) or {}
+            holder = document if name == ".zmetadata" else document.get("consolidated_metadata")
+            if holder and "metadata" in holder:
+                yield key, document, holder["metadata"]
+
+
+def _relist(store: Store, paths: Sequence[str], *, shown: bool) -> None:
+    """Edit the consolidated metadata. Zarr would parse every node for that, and may fail on one."""
+    found = {at: entry for path in paths if shown for at, entry in _entries(store, path)}
+    below = tuple(f"{path}/" for path in paths)
+    for key, document, entries in _summaries(store, paths):
+        prefix = key.removesuffix(posixpath.basename(key))
+        for name in [name for name in entries if f"{prefix}{name}/".startswith(below)]:
+            del entries[name]
+        entries |= {at[len(prefix) :]: own for at, own in found.items() if at.startswith(prefix)}
+        # Zarr takes the entries of one group to stand together.
+        ordered = sorted(entries.items(), key=lambda item: (item[0].count("/"), item[0]))
+        entries.clear()
+        entries.update(ordered)
+        stores.put(store, key, json.dumps(document, indent=2).encode())
+
+
+def _replace(store: Store, paths: Sequence[str], origin: Store, prefix: str) -> None:
+    _relist(store, paths, shown=False)
+    for path in paths:
+        _remove(store, path)
+    for path in paths:
+        _copy(origin, stores.join_keys(prefix, path), store, path)
+    _relist(store, paths, shown=True)
+
+
+class Amendment:
+    """A context in which the `elements` of a group are drafted. They go in if it succeeds.
+
+    An element that is not drafted is removed, as it belongs to the result that is replaced.
+    """
+
+    def __init__(self, store: Store, group: Node, elements: Sequence[str], overwrite: bool) -> None:
+        self._store, self._group, self._overwrite = store, group, overwrite
+        self._paths = [path_of(group.path, name) for name in elements]
+        self._undo = stores.join_keys(group.path, _UNDO)
+        self.address = stores.join_keys(stores.address(store), group.path)
+
+    def _check_free(self) -> None:
+        taken = [path for path in self._paths if read_node(self._store, path)]
+        if taken and not self._overwrite:
+            raise OutputExistsError(
+                f"{stores.address(self._store)} has {', '.join(taken)} already. Pass "
+                "overwrite=True (--overwrite) to replace that."
+            )
+
+    def __enter__(self) -> Self:
+        try:
+            if self._roll_back():
+                warn(f"A killed run had begun to change {self.address}. That is undone now.")
+            self._check_free()
+            stores.put(self._store, f"{self._undo}/probe", b"")
+            stores.delete_tree(self._store, self._undo)
+        except OutputExistsError:
+            raise
+        except OSError as error:
+            raise InputError(
+                f"Cannot write in {self.address}: {error}. Use a copy that you can write to."
+            ) from error
+        self._scratch = Scratch()
+        self._draft = self._scratch.as_store()
+        how: Any = {"zarr_format": self._group.zarr_format, "use_consolidated": False}
+        self.root = zarr.open_group(self._draft, path=self._group.path, mode="a", **how)
+        return self
+
+    def add_arrays(
+        self, arrays: Mapping[str, Any], attributes: Mapping[str, Any], inputs: Sequence[Place] = ()
+    ) -> None:
+        """Draft NumPy or dask arrays, in one computation."""
+        jobs = []
+        for name, array in arrays.items():
+            values = Values.of(array)
+            target = self.root.create_array(
+                name,
+                shape=values.shape,
+                dtype=array.dtype,
+                chunks=values.chunks,
+                attributes=dict(attributes),
+                config={"write_empty_chunks": True},
+            )
+            jobs.append((target, values))
+        check_cluster([*inputs, self._scratch])
+        write_chunks(jobs, [*inputs, self._scratch])
+
+    def _roll_back(self) -> bool:
+        journal = read_json(self._store, f"{self._undo}/journal")
+        if journal:
+            paths = [path_of(self._group.path, name) for name in journal["elements"]]
+            _replace(self._store, paths, self._store, f"{self._undo}/old")
+            stores.delete(self._store, f"{self._undo}/journal")
+        stores.delete_tree(self._store, self._undo)
+        return bool(journal)
+
+    def _commit(self) -> None:
+        self._check_free()
+        store, paths = self._store, []
+        for path in self._paths:  # a missing parent comes in with its members
+            parent = posixpath.dirname(path)
+            paths.append(path if read_node(store, parent) else parent)
+        paths = list(dict.fromkeys(paths))
+        before = {key: stores.get(store, key) for key, *_ in _summaries(store, paths)}
+        journal = {"elements": [path.removeprefix(self._group.path) for path in paths]}
+        try:
+            for path in paths:
+                _copy(store, path, store, f"{self._undo}/old/{path}")
+            stores.put(store, f"{self._undo}/journal", json.dumps(journal).encode())
+            _replace(store, paths, self._draft, "")
+            stores.delete(store, f"{self._undo}/journal")
+        except BaseException:
+            with contextlib.suppress(OSError):  # the journal then tells the next run what to do
+                if self._roll_back():
+                    for key, text in before.items():
+                        stores.put(store, key, text or b"")
+            raise
+        with contextlib.suppress(OSError):
+            stores.delete_tree(store, self._undo)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        try:
+            if error is None:
+                self._commit()
+        except OutputExistsError:
+            raise
+        except OSError as failure:
+            raise RunError(
+                f"Cannot write in {self.address}: {failure}. Check the free space and the "
+                "permissions there, and run again."
+            ) from failure
+        finally:
+            self._scratch.close()

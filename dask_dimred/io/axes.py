@@ -1,0 +1,76 @@
+"""The dimensions and coordinates of a result, and a linear model's components on their grid."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine.frames import Coordinate, Frame
+from dask_dimred.errors import InputError
+from dask_dimred.io.publication import is_array_name
+from dask_dimred.numerics.blocks import Array
+
+
+def apart_from(frame: Frame, taken: Collection[str]) -> Frame:
+    """Rename what an output has another use for, or cannot store under its name."""
+    own = [*frame.dims, *(each.name for each in frame.coordinates)]
+    names = {name: name for name in own}
+    for place, name in enumerate(names):
+        if name in taken or not is_array_name(name):
+            new = name if is_array_name(name) else f"axis_{place}"
+            new = "sample" if place == 0 and "sample" not in {*taken, *own} else new
+            while new in taken or new in own:
+                new += "_"
+            names[name] = new
+    coordinates = [
+        replace(each, name=names[each.name], dims=[names[dim] for dim in each.dims])
+        for each in frame.coordinates
+    ]
+    return Frame([names[dim] for dim in frame.dims], frame.shape, coordinates)
+
+
+def names_in(frame: Frame) -> list[str]:
+    return [*frame.dims, *(each.name for each in frame.coordinates)]
+
+
+@dataclass(frozen=True)
+class Maps:
+    """Components over all stored features, NaN where one was left out, and the grid of those."""
+
+    values: Array
+    frame: Frame
+    variance_ratio: Array | None
+
+
+def steps_of(model: Any) -> list[Any]:
+    """List a pipeline's estimators, or the one that is given."""
+    if not hasattr(model, "steps"):
+        return [model]
+    return [each for _, step in model.steps for each in steps_of(step)]
+
+
+def maps_of(model: Any) -> Maps | None:
+    """Give the components of a linear model, which scalers may come before; None for any other."""
+    *before, last = steps = steps_of(model)
+    if not hasattr(last, "n_features_in_"):
+        raise InputError(f"model is a {type(last).__name__} that is not fitted. Fit it first.")
+    if not hasattr(last, "components_") or not all(hasattr(step, "with_std") for step in before):
+        return None
+    values = np.array(last.components_)
+    for step in steps:
+        values[:, getattr(step, "empty_features_", [])] = np.nan
+    recipe = getattr(steps[0], "preprocessing_", None)
+    names = recipe.features.names if recipe else getattr(steps[0], "feature_names_in_", None)
+    if recipe and recipe.var_mask is not None:
+        values, selected = (
+            np.full((len(values), recipe.var_mask.size), np.nan, values.dtype),
+            values,
+        )
+        values[:, recipe.var_mask] = selected
+    frame = (recipe and recipe.features.frame) or Frame(["feature"], values.shape[1:])
+    if names is not None:
+        named = Coordinate(frame.dims[0], frame.dims, names)
+        frame = replace(frame, coordinates=[named, *frame.coordinates])
+    ratio = getattr(last, "explained_variance_ratio_", None)
+    return Maps(values.reshape(len(values), *frame.shape), frame, ratio)

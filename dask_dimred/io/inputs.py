@@ -1,0 +1,139 @@
+"""Finding the matrix in one store, and describing it by whichever convention the store follows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import zarr
+from zarr.abc.store import Store
+
+from dask_dimred.engine import stores
+from dask_dimred.engine.frames import Frame
+from dask_dimred.engine.labelled import SampleDims, divide, sample_axes
+from dask_dimred.engine.preparation.recipe import Preprocessing
+from dask_dimred.engine.readers.dense import DenseMatrix
+from dask_dimred.engine.source import Samples, Source
+from dask_dimred.engine.stored import StoredMatrix, check_matrix
+from dask_dimred.errors import InputError, MissingStoreError
+from dask_dimred.io import anndata, ome, xarray
+from dask_dimred.io.catalog import Node, find_arrays, listing, open_array, path_of, read_node
+from dask_dimred.io.columns import Column, open_column
+from dask_dimred.io.locations import Location, StorageOptions, open_input
+from dask_dimred.io.publication import check_finished
+
+Input: TypeAlias = Location | zarr.Group | zarr.Array[Any]
+
+# The attribute by which an output says that all its dimensions but the last are samples.
+SAMPLE_DIMS = "dimred_sample_dims"
+
+
+def open_roots(given: Input | Sequence[Input], options: StorageOptions) -> list[tuple[Store, str]]:
+    """Open one store or a list of them, each with the path that keys start from."""
+    roots = []
+    for each in given if isinstance(given, list | tuple) else [given]:
+        if isinstance(each, zarr.Group | zarr.Array):
+            roots.append((open_input(each.store)[0], each.path))
+        else:
+            roots.append(open_input(each, options))  # type: ignore[arg-type]
+        check_finished(*roots[-1])
+    if not roots:
+        raise InputError("The list of stores is empty. Check the pattern that was to find them.")
+    return roots
+
+
+def _usual_matrix(store: Store, group: Node | None, level: int | None) -> Node | None:
+    """Give the matrix that a group's convention puts first."""
+    if path := ome.level_path(store, group, level):
+        return read_node(store, path)
+    if group and group.attributes.get("dimred_format") == "embedding":
+        return read_node(store, stores.join_keys(group.path, "embedding"))
+    if group and anndata.is_anndata(store, group.path):
+        return read_node(store, stores.join_keys(group.path, "X"))
+    return None
+
+
+def locate(store: Store, root: str, key: str | None, level: int | None = None) -> Node:
+    path = path_of(root, key)
+    node = read_node(store, path)
+    node = _usual_matrix(store, node, level) or node
+    if node and (node.is_array or node.is_sparse):
+        return node
+    below = list(find_arrays(store, path))
+    matrices = [found for found in below if found.is_matrix]
+    if len(matrices) == 1 or len(below) == 1:
+        return (matrices or below)[0]
+
+    where, found = stores.address(store), below or list(find_arrays(store, root))
+    if not found:
+        raise MissingStoreError(f"There is no Zarr array in {where}. Check the path.")
+    if not below:
+        fault = f"There is no array {key!r} in {where}"
+    elif anndata.is_anndata(store, path):
+        fault = f"The AnnData in {where} has no X"
+    else:
+        fault = f"{where} has {len(matrices) or 'no'} numeric arrays of 2 or more dimensions"
+    found.sort(key=lambda node: not node.is_matrix)
+    raise InputError(f"{fault}. Choose one by key (--key). {listing(found, root)}")
+
+
+def _complete(given: Sequence[str | None], ndim: int) -> list[str]:
+    """Give each axis a name of its own."""
+    names = given if len(given) == ndim else [None] * ndim
+    return [
+        name if isinstance(name, str) and name and name not in names[:axis] else f"dim_{axis}"
+        for axis, name in enumerate(names)
+    ]
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A matrix, and the store in which its masks and weights are looked up."""
+
+    store: Store
+    root: str
+    node: Node
+    home: anndata.Home | None
+    source: Source
+
+    def column(self, key: str, table: str | None = None) -> Column | None:
+        """Open an array by its path, or by its name in AnnData's table "obs" or "var"."""
+        own = getattr(self.home, table, None) if table else None
+        return open_column(
+            self.store, *(path_of(at, key) for at in (own, self.root) if at is not None)
+        )
+
+
+def open_one(
+    store: Store, root: str, key: str | None, chosen: SampleDims, level: int | None
+) -> Opened:
+    node = locate(store, root, key, level)
+    array = None if node.is_sparse else open_array(store, node)
+    if array is not None:
+        label = stores.join_keys(stores.address(store), node.path)
+        check_matrix(f"The array {label}", array.shape, array.dtype)
+    sparse = anndata.open_sparse(store, node) if array is None else None
+    home = anndata.Home.of(store, node) if len(node.shape) == 2 else None
+    names = node.dimensions or ome.axis_names(store, node)
+    dims = _complete(names, len(node.shape))
+    whole = home.frame(store, node) if home else xarray.frame_of(store, node, dims)
+    if chosen is None and node.attributes.get(SAMPLE_DIMS):
+        axes = list(range(len(dims) - 1))
+    else:
+        axes = sample_axes(whole.dims, chosen)
+    if (home or sparse) and axes != [0]:
+        raise InputError(
+            "The samples of AnnData and of a sparse matrix are its rows. Drop sample_dims."
+        )
+    rows, features = divide(whole, axes, node.attributes.get("units"))
+    if list(rows.dims) == ["dim_0"]:
+        rows = Frame(["sample"], rows.shape)
+    if features.frame and list(features.frame.dims) == ["dim_1"]:
+        features = replace(features, frame=None)
+
+    stored: StoredMatrix = sparse or DenseMatrix(array, axes)  # type: ignore[arg-type]
+    masked = isinstance(stored, DenseMatrix) and stored.decoder is not None
+    gaps = masked or bool(names) or chosen is not None or bool(home and not home.var)
+    own_key = node.path.removeprefix(root).strip("/")
+    recipe = Preprocessing(features, own_key or None, chosen)
+    source = Source(stored, stored.witnesses, Samples(rows, gaps=gaps), features.names, recipe)
+    return Opened(store, root, node, home, source)

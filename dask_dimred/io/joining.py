@@ -1,0 +1,93 @@
+"""The descriptions of several stores as that of one, joined along the samples."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from dask_dimred.engine import settings
+from dask_dimred.engine.features import check_features, frames_differ
+from dask_dimred.engine.frames import Coordinate, Frame
+from dask_dimred.engine.readers.joined import JoinedMatrix
+from dask_dimred.engine.source import Samples, Source
+from dask_dimred.engine.targets import BYTES_PER_LABEL
+from dask_dimred.errors import InputError, optional, warn
+
+_CODING = ("units", "calendar", "scale_factor", "add_offset")
+_STORE = "store"
+
+
+def _coding(coordinate: Coordinate) -> tuple[Any, ...]:
+    return *map(coordinate.attributes.get, _CODING), coordinate.values.dtype.kind == "O"
+
+
+def _joined_coordinate(parts: Sequence[Coordinate], axis: int) -> Coordinate | None:
+    first = parts[0]
+    if all(_coding(part) == _coding(first) for part in parts):
+        return replace(first, values=da.concatenate([part.values for part in parts], axis))
+    variables = [part.variable() for part in parts]
+    kinds = {
+        (own.dtype.kind, own.attrs.get("units"), getattr(own.values.flat[0], "calendar", None))
+        for own in variables
+    }
+    if len(kinds) > 1:
+        return None
+    # Each yearly store tends to count its times from its own first day.
+    xr = optional("xarray", "xarray", "Joining coordinates")
+    return Coordinate.of_variable(first.name, xr.Variable.concat(variables, first.dims[axis]))
+
+
+def _other_axes(frame: Frame) -> Frame:
+    own = [each for each in frame.coordinates if frame.dims[0] not in each.dims]
+    return Frame(frame.dims[1:], frame.shape[1:], own)
+
+
+def _joined_frame(frames: Sequence[Frame], labels: Sequence[str]) -> Frame:
+    first, dim = frames[0], frames[0].dims[0]
+    rest = _other_axes(first)
+    for frame, label in zip(frames, labels, strict=True):
+        unlike = [*frame.shape[1:]] != [*rest.shape] and f"its samples are {frame}, and not {first}"
+        if found := unlike or frames_differ(_other_axes(frame), rest):
+            raise InputError(
+                f"{label} cannot be joined to {labels[0]} along {dim!r}: {found}. Put the "
+                "dimension in which the stores differ first in sample_dims."
+            )
+    coordinates = list(rest.coordinates)
+    for own in first.coordinates:
+        if dim not in own.dims or own.name == _STORE:
+            continue
+        parts = [part for frame in frames if (part := frame.along(own.name))]
+        alike = [list(part.dims) for part in parts] == [list(own.dims)] * len(frames)
+        if joined := alike and _joined_coordinate(parts, list(own.dims).index(dim)):
+            coordinates.append(joined)
+        else:
+            warn(f"The stores do not all have the same kind of {own.name!r}, so outputs lack it.")
+    height = max(1, settings.block_size() // BYTES_PER_LABEL)
+    homes = [
+        da.full(frame.shape[0], label, dtype=object, chunks=height)
+        for frame, label in zip(frames, labels, strict=True)
+    ]
+    coordinates.append(Coordinate(_STORE, [dim], da.concatenate(homes)))
+    return Frame(first.dims, [sum(frame.shape[0] for frame in frames), *rest.shape], coordinates)
+
+
+def join_sources(sources: Sequence[Source]) -> Source:
+    """Check that the features agree. The coordinate "store" then says where each row is from."""
+    if len(sources) == 1:
+        return sources[0]
+    parts = [source.stored for source in sources if source.stored]
+    recipes = [source.recipe for source in sources if source.recipe]
+    frames = [source.samples.frame for source in sources if source.samples.frame]
+    labels = [part.label for part in parts]
+    label, count = Counter(labels).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{label} is listed {count} times. List each store once.")
+    best = int(np.argmax([recipe.features.names is not None for recipe in recipes]))
+    for recipe, label in zip(recipes, labels, strict=True):
+        check_features(recipe.features, recipes[best].features, label, labels[best])
+    samples = Samples(_joined_frame(frames, labels), gaps=any(own.samples.gaps for own in sources))
+    inputs = tuple(witness for source in sources for witness in source.inputs)
+    return Source(JoinedMatrix(parts), inputs, samples, sources[best].names, recipes[best])

@@ -1,0 +1,138 @@
+"""The masks and weights of `open_matrix`, as one value for each row or column."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine import stores
+from dask_dimred.engine.features import coordinates_differ
+from dask_dimred.engine.frames import Coordinate, Frame
+from dask_dimred.engine.labelled import is_labelled
+from dask_dimred.errors import InputError
+from dask_dimred.io.catalog import find_arrays, listing, path_of, read_node
+from dask_dimred.io.inputs import Opened
+from dask_dimred.numerics.blocks import Array
+
+_COSLAT = "coslat"
+_LATITUDES = ("lat", "latitude", "nav_lat")
+
+
+def _on_frame(option: str, frame: Frame, values: Array, dims: Sequence[Any] = ()) -> Array:
+    """Give a value for each flattened place: by the names of `dims`, or else by broadcasting."""
+    if dims and values.shape == tuple(map(frame.sizes.get, dims)):
+        return frame.spread(dims, values)
+    if not dims or len(frame.dims) == 1:
+        if values.shape == (np.prod(frame.shape),):
+            return values
+        tails = zip(values.shape[::-1], frame.shape[::-1], strict=False)
+        if 0 < values.ndim <= len(frame.dims) > 1 and all(own in (1, size) for own, size in tails):
+            return np.broadcast_to(values, frame.shape).ravel()
+    named = f" along {list(dims)}" if dims else ""
+    raise InputError(
+        f"{option} has the shape {values.shape}{named}, which does not suit {frame}. Give one "
+        "value for each of those."
+    )
+
+
+def _given(option: str, frame: Frame, values: Any) -> Array:
+    if not is_labelled(values):
+        return _on_frame(option, frame, np.asarray(values))
+    for dim in values.dims:
+        if dim in values.coords and (known := frame.along(dim)):
+            own = Coordinate.of_variable(dim, values[dim].variable.to_base_variable())
+            if found := coordinates_differ(own, known):
+                raise InputError(f"In {option}, {found} in X. Bring it to the grid of X.")
+    return _on_frame(option, frame, values.to_numpy(), values.dims)
+
+
+def _stored(option: str, frame: Frame, opened: Opened, key: str, table: str) -> Array:
+    column = opened.column(key, table)
+    if column is None:
+        place = getattr(opened.home, table, None) or opened.root
+        found = listing(list(find_arrays(opened.store, place)), opened.root)
+        raise InputError(
+            f"{option} is {key!r}, and {stores.address(opened.store)} has no such array or column. "
+            f"{found}"
+        )
+    node = read_node(opened.store, path_of(opened.root, key))
+    return _on_frame(option, frame, column.load(), node.dimensions if node else ())
+
+
+def _check_has_store(option: str, parts: Sequence[Opened]) -> None:
+    if not parts:
+        raise InputError(f"{option} is a key, and a DataArray has no store. Give the values.")
+
+
+def _for_features(option: str, frame: Frame, parts: Sequence[Opened], value: Any) -> Array:
+    if not isinstance(value, str):
+        return _given(option, frame, value)
+    _check_has_store(option, parts)
+    having = [part for part in parts if part.column(value, "var")] or parts[:1]
+    first, *others = (_stored(option, frame, part, value, "var") for part in having)
+    if any(((own != first) & ((own == own) | (first == first))).any() for own in others):
+        raise InputError(
+            f"The stores differ in {value!r}, so it cannot be the {option} of all. Give the values."
+        )
+    return first
+
+
+def _as_mask(option: str, values: Array) -> Array:
+    wrong = ~((values == 0) | (values == 1)) if values.dtype.kind in "biufO" else values == values
+    if wrong.any():
+        at = int(wrong.argmax())
+        raise InputError(
+            f"{option} has {values.tolist()[at]!r} at place {at}. It must be True or False "
+            "throughout, as a comparison gives."
+        )
+    if not values.any():
+        raise InputError(f"{option} is False everywhere, which leaves nothing. Check it.")
+    return values.astype(bool)
+
+
+def row_mask(frame: Frame, parts: Sequence[Opened], value: Any) -> Array:
+    if len(frame.dims) > 1:
+        raise InputError(f"obs_mask needs a single sample dimension, and the samples are {frame}.")
+    if not isinstance(value, str):
+        return _as_mask("obs_mask", _given("obs_mask", frame, value))
+    _check_has_store("obs_mask", parts)
+    own = [_stored("obs_mask", p.source.samples.frame or frame, p, value, "obs") for p in parts]
+    return _as_mask("obs_mask", np.concatenate(own))
+
+
+def column_mask(frame: Frame, parts: Sequence[Opened], value: Any) -> Array:
+    return _as_mask("var_mask", _for_features("var_mask", frame, parts, value))
+
+
+def _is_latitude(coordinate: Coordinate) -> bool:
+    known = coordinate.attributes
+    northward = str(known.get("units")).lower().replace("_", "") in ("degreesnorth", "degreenorth")
+    named = coordinate.name.lower() in _LATITUDES or known.get("standard_name") == "latitude"
+    return northward or named
+
+
+def _area_weights(frame: Frame) -> Array:
+    found = next(filter(_is_latitude, frame.coordinates), None)
+    if found is None:
+        raise InputError(
+            f"weights='coslat' needs a latitude among the coordinates of the features, which are "
+            f"{[each.name for each in frame.coordinates]}. Name it 'lat', or give the weights."
+        )
+    latitudes = found.variable()
+    values = np.asarray(latitudes.values, float)
+    values = np.degrees(values) if "rad" in str(latitudes.attrs.get("units")) else values
+    if (np.abs(values) > 90.001).any():
+        raise InputError(f"{found.name!r} goes beyond 90 degrees. Correct it, or give the weights.")
+    return frame.spread(found.dims, np.sqrt(np.cos(np.radians(values)).clip(0)))
+
+
+def column_weights(frame: Frame, parts: Sequence[Opened], value: Any) -> Array:
+    if isinstance(value, str) and value == _COSLAT:
+        return _area_weights(frame)
+    weights = _for_features("weights", frame, parts, value)
+    numeric = weights.dtype.kind in "biuf"
+    if not numeric or (weights < 0).any() or np.isinf(weights).any() or not (weights > 0).any():
+        raise InputError(
+            "weights must be finite numbers from 0, and not all zero. NaN leaves a feature out."
+        )
+    return weights.astype(float)

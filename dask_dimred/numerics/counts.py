@@ -1,0 +1,48 @@
+"""Counts, normalised by each row's total and taken to the logarithm. Zeros stay zeros."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from dask_dimred.errors import InputError
+from dask_dimred.numerics.blocks import Array, Block
+
+
+def _values(block: Block) -> Array:
+    return block.data if sp.issparse(block) else block
+
+
+def _least(block: Block) -> float:
+    return float(np.fmin.reduce(_values(block), axis=None, initial=0))
+
+
+def row_totals(block: Block) -> Array:
+    """Sum each row in float64. NaN is skipped here, for screening to find."""
+    if (least := _least(block)) < 0:
+        raise InputError(
+            f"normalize_total is for counts, and X has the value {least:g}. Choose the raw counts "
+            "by key, such as 'layers/counts' or 'raw/X', or leave out normalize_total."
+        )
+    if not sp.issparse(block):
+        return block.sum(axis=1, dtype=np.float64, where=np.isfinite(block))
+    totals, filled = np.zeros(block.shape[0]), np.diff(block.indptr) > 0
+    values = block.data if np.isfinite(block.data).all() else np.nan_to_num(block.data, posinf=0)
+    totals[filled] = np.add.reduceat(values, block.indptr[:-1][filled], dtype=np.float64)
+    return totals
+
+
+def normalise(block: Block, totals: Array, target: float) -> None:
+    """Bring the rows of a block of floats from `totals` to `target`. An empty row stays so."""
+    factors = (target / np.where(totals > 0, totals, target)).astype(block.dtype)
+    if sp.issparse(block):
+        block.data *= np.repeat(factors, np.diff(block.indptr))
+    else:
+        block *= factors[:, None]
+
+
+def log1p(block: Block) -> None:
+    if (least := _least(block)) <= -1:
+        raise InputError(
+            f"log1p needs values above -1, and X has {least:g}. Choose the raw counts by key, "
+            "such as 'layers/counts' or 'raw/X', or leave out log1p."
+        )
+    np.log1p(_values(block), out=_values(block))
