@@ -118,8 +118,7 @@ class InPlace:
     def _put(self, key: str, value: Any) -> None:
         """Draft a small element, in the encoding that anndata gives it."""
         parent, _, name = key.rpartition("/")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="anndata|zarr")  # on their coming defaults
+        with warnings.catch_warnings(action="ignore"):  # on the coming defaults of anndata and Zarr
             if parent and parent not in self._amendment.root:
                 self._put(parent, {})
             self._write_elem(

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numcodecs
 import zarr
 from zarr.abc.store import Store
 
@@ -117,7 +118,11 @@ def open_array(store: Store, node: Node) -> zarr.Array[Any]:
     if "pickle" in json.dumps(codecs):
         raise InputError(f"{where} is stored by pickle, which can run code. Use another codec.")
     try:
-        return zarr.open_array(store, path=node.path, mode="r", zarr_format=node.zarr_format)  # type: ignore[arg-type]
+        array = zarr.open_array(store, path=node.path, mode="r", zarr_format=node.zarr_format)  # type: ignore[arg-type]
+        for codec in (*array.filters, array.serializer, *array.compressors):
+            if config := getattr(codec, "codec_config", None):  # else missed until the first read
+                numcodecs.get_codec(config)
+        return array
     except (ValueError, TypeError, KeyError, ImportError) as error:
         raise InputError(
             f"Zarr cannot open {where}: {error}. Install the codec if one is missing, or store "

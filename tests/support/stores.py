@@ -54,6 +54,9 @@ class StepStore(WrapperStore):
         super().__init__(store)
         self.before_change = before_change
 
+    def with_read_only(self, read_only=False):
+        return type(self)(self._store.with_read_only(read_only), self.before_change)
+
     async def set(self, key, value):
         self.before_change(key)
         await self._store.set(key, value)

@@ -186,7 +186,7 @@ def like_training(
     if own is None:
         _check_plain(matrix, recipe, known, who, whose)
         return matrix
-    if own.identity == recipe.identity:
+    if own.steps and own.identity == recipe.identity:  # the raw rows share it, and have no steps
         return matrix
     check_features(own.features, recipe.features, who, whose)
     recipe.check_covers(own)
