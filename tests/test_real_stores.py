@@ -86,9 +86,9 @@ def test_published_weighted_eofs(real_data, weighting):
 
 
 def test_a_satellite_cube_with_a_changing_mask_and_absent_chunks(real_data):
-    with pytest.raises(ddr.InputError, match="conc_chl.*conc_tsm"):
+    with pytest.raises(ddr.InputError, match=r"conc_chl.*conc_tsm"):
         ddr.open_matrix(real_data / CUBE)
-    with pytest.warns(ddr.QualityWarning, match="114 of .*160 chunks"):
+    with pytest.warns(ddr.QualityWarning, match=r"114 of .*160 chunks"):
         X = ddr.open_matrix(real_data / CUBE, "conc_chl")
     known = xr.open_zarr(real_data / CUBE, consolidated=False)["conc_chl"].notnull().values
     known = known[known.any(axis=(1, 2))]

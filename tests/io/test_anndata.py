@@ -183,7 +183,7 @@ def test_values_that_are_no_counts(tmp_path):
     for option in ({"log1p": True}, {"normalize_total": 10}):
         with pytest.warns(ddr.QualityWarning, match="logarithms already"):
             X = ddr.open_matrix(tmp_path, **option)
-        with pytest.raises(ddr.InputError, match="-2. Choose the raw counts"):
+        with pytest.raises(ddr.InputError, match=r"-2\. Choose the raw counts"):
             ddr.PCA(2).fit(X)
 
 
