@@ -11,7 +11,9 @@ import pytest
 import zarr
 
 from dask_dimred.cli import commands, main
+from dask_dimred.cli.options import parse
 from tests.support.data import decaying, stored
+from tests.support.fields import cells, ocean, read_cells, write_cells, write_field, write_ome
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -39,6 +41,10 @@ def _stores(tmp_path, monkeypatch):
     for seed, name in enumerate(["cells.zarr", "new-cells.zarr"]):
         stored(decaying(300, 60, ratio=0.9, seed=seed), name, (100, 60), name="X")
         zarr.create_array(name, name="kind", shape=300, dtype=str)[:] = ["B", "T", "NK"] * 100
+    for seed, prefix in enumerate(["", "new-"]):
+        write_cells(cells(seed=seed), f"{prefix}counts.zarr")
+        write_field(ocean(seed=seed, land=False), f"{prefix}sst.zarr")
+    write_ome("image.zarr", 3)
 
 
 @pytest.mark.usefixtures("_stores")
@@ -51,13 +57,16 @@ def test_python_samples(page):
 
 
 @pytest.mark.usefixtures("_stores")
+@pytest.mark.filterwarnings("default:.*NaN in every column")  # the cells that a mask left out
 @pytest.mark.parametrize("page", [p for p in PAGES if command_lines(p)], ids=lambda p: p.name)
 def test_command_samples(page, client, monkeypatch):
     monkeypatch.setattr(commands, "connected", lambda _: client.as_current())
     for words in command_lines(page):
         assert main(words) == 0
-        output = zarr.open(words[3 if words[0] == "transform" else 2], mode="r")
-        assert output["indices" if words[0] == "neighbors" else "embedding"].shape[0] == 300
+        given = parse(words)
+        keys = ("obsp/distances", "obsm/X_pca") if given.in_place else ("indices", "embedding")
+        output = zarr.open(given.output or given.inputs[0], mode="r")
+        assert keys[words[0] != "neighbors"] in output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -90,6 +99,7 @@ def test_the_example_that_starts_a_cluster(tmp_path):
         ("label_transfer", "Accuracy on new rows: 0.9"),
         ("swiss_roll", "Isomap follows the roll with a rank correlation of 1.00"),
         ("circles", "Kernel PCA: a line parts 100%"),
+        ("pixel_spectra", "(256, 256, 3) holds 9"),
     ],
 )
 def test_examples(example, expected, run_example):
@@ -100,6 +110,19 @@ def test_the_example_of_the_faces(real_data, tmp_path, run_example):
     printed = run_example("frey_faces", real_data / "imaging/frey_faces.zarr")
     assert float(printed.split()[-1]) == pytest.approx(0.255, abs=0.02)
     assert (tmp_path / "frey-faces.png").stat().st_size > 50_000
+
+
+def test_the_example_of_single_cells(tmp_path, run_example):
+    printed = run_example("single_cell", write_cells(cells(), tmp_path / "counts.zarr"))
+    assert "PC 3 is led by gène" in printed
+    assert read_cells(tmp_path / "counts.zarr").obsp["distances"].nnz == 90 * 14
+
+
+def test_the_example_of_the_ocean(real_data, tmp_path, run_example):
+    with pytest.warns(UserWarning, match="NaN in every row"):
+        printed = run_example("climate_eofs", real_data / "climate/ostia_packed_v3.zarr", "sst")
+    assert "EOF 3: " in printed
+    assert (tmp_path / "eofs.png").stat().st_size > 50_000
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read counters of Linux")

@@ -49,6 +49,10 @@ class PCA(LinearReduction):
         Only if the features have names.
     empty_features_ : ndarray of int
         The columns that were NaN in every row. They have zero loadings and a NaN mean.
+    empty_samples_ : ndarray of int
+        The rows that were NaN in every column, and were left out.
+    preprocessing_ : record or None
+        The steps of `open_matrix` that new data are given. Its fields are private.
     svd_solver_ : str
         The solver that ran.
     n_passes_ : int

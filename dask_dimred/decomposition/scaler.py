@@ -49,6 +49,10 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
     empty_features_ : ndarray of int
         The columns that were NaN in every row. `transform` gives 0 for them, or NaN if some
         samples were missing too.
+    empty_samples_ : ndarray of int
+        The rows that were NaN in every column, and were left out.
+    preprocessing_ : record or None
+        The steps of `open_matrix` that new data are given. Its fields are private.
 
     Examples
     --------

@@ -69,6 +69,10 @@ class Isomap(GraphEstimator):
     n_landmarks_, n_samples_fit_, n_features_in_, n_passes_, seed_ : int
     empty_features_ : ndarray of int
         The columns that are NaN in every row, and were left out.
+    empty_samples_ : ndarray of int
+        The rows that were NaN in every column, and were left out.
+    preprocessing_ : record or None
+        The steps of `open_matrix` that new data are given. Its fields are private.
 
     Examples
     --------

@@ -53,6 +53,10 @@ class NearestNeighbors(NeighborsEstimator):
         Only if the features have names.
     empty_features_ : ndarray of int
         The columns that were NaN in every row. Distances leave them out.
+    empty_samples_ : ndarray of int
+        The rows that were NaN in every column, and were left out.
+    preprocessing_ : record or None
+        The steps of `open_matrix` that new data are given. Its fields are private.
 
     Examples
     --------

@@ -68,6 +68,10 @@ class LinearDiscriminantAnalysis(
         `n_samples_` counts the labelled rows.
     empty_features_ : ndarray of int
         The columns that are NaN in every row, and were left out.
+    empty_samples_ : ndarray of int
+        The rows that were NaN in every column, and were left out.
+    preprocessing_ : record or None
+        The steps of `open_matrix` that new data are given. Its fields are private.
 
     Examples
     --------

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import xarray as xr
-import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,23 +11,9 @@ from zarr.storage import MemoryStore
 
 import dask_dimred as ddr
 from tests.support.data import stored
+from tests.support.fields import IMAGE, write_ome
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
-
-IMAGE = np.random.default_rng(0).integers(256, size=(5, 22, 14), dtype=np.uint8)
-
-
-def write_ome(path, zarr_format):
-    """Give OME-Zarr 0.4 for Zarr's format 2, and 0.5 for format 3."""
-    names = ["full", "half"]
-    pyramid = {"axes": [{"name": name} for name in "cyx"], "datasets": [{"path": n} for n in names]}
-    attributes = {"multiscales": [pyramid]}
-    attributes = {"ome": attributes} if zarr_format == 3 else attributes
-    root = zarr.create_group(path, zarr_format=zarr_format, attributes=attributes)
-    for name, step in zip(names, (1, 2), strict=True):
-        root.create_array(name, data=IMAGE[:, ::step, ::step], chunks=(1, 8, 8))
-    root.create_array("labels/bright", data=(IMAGE[0] > 127).astype(np.uint8))
-    return path
 
 
 @given(st.tuples(*[st.integers(1, 5)] * 4), st.permutations(range(4)), st.integers(1, 3))

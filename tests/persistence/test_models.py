@@ -15,6 +15,7 @@ import dask_dimred as ddr
 from tests.contract.cases import every_case
 from tests.support import exact
 from tests.support.data import decaying, snapshot
+from tests.support.fields import cells, ocean, write_cells
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -150,3 +151,23 @@ def test_neighbours_of_format_1_open(tmp_path):
     assert_array_equal(found["indices"], exact.nearest(ROWS, 2)[1])
     assert_allclose(ddr.open_matrix(tmp_path, "distances"), exact.nearest(ROWS, 2)[0])
     assert found.attrs["recall"] == 1
+
+
+def test_models_of_format_2_apply_their_steps(tmp_path):
+    given = np.load(RELEASED / "scores-2.npz")
+    field, counts = ocean(24).copy(data=given["field"]), cells()
+    counts.X = given["counts"]
+    for name, X in {"field": field, "counts": write_cells(counts, tmp_path)}.items():
+        model = ddr.load_model(RELEASED / f"model-2-{name}.zip")
+        assert_allclose(model.transform(ddr.open_matrix(X)), given[f"{name}_scores"], atol=1e-6)
+
+
+def test_outputs_of_format_2_open(tmp_path):
+    for kind in ("embedding", "neighbors"):
+        shutil.unpack_archive(RELEASED / f"{kind}-2.zip", tmp_path / kind)
+    found, given = xr.open_zarr(tmp_path / "embedding"), np.load(RELEASED / "scores-2.npz")
+    assert_allclose(found["embedding"], given["field_scores"], atol=1e-6)
+    assert_array_equal(found["time"], ocean(24)["time"])
+    assert found["components"].dims == ("component", "lat", "lon")
+    assert xr.open_zarr(tmp_path / "neighbors")["indices"].dims == ("y", "x", "neighbor")
+    assert ddr.open_matrix(tmp_path / "neighbors", "distances").shape == (77, 2)

@@ -71,3 +71,19 @@ def sea_cells(field):
     """Give the rows that PCA should see: one for each time, with no column of land."""
     values = field.values.reshape(len(field), -1)
     return values[:, ~np.isnan(values).all(axis=0)]
+
+
+IMAGE = np.random.default_rng(0).integers(256, size=(5, 22, 14), dtype=np.uint8)
+
+
+def write_ome(path, zarr_format):
+    """Give OME-Zarr 0.4 for Zarr's format 2, and 0.5 for format 3."""
+    names = ["full", "half"]
+    pyramid = {"axes": [{"name": name} for name in "cyx"], "datasets": [{"path": n} for n in names]}
+    attributes = {"multiscales": [pyramid]}
+    attributes = {"ome": attributes} if zarr_format == 3 else attributes
+    root = zarr.create_group(path, zarr_format=zarr_format, attributes=attributes)
+    for name, step in zip(names, (1, 2), strict=True):
+        root.create_array(name, data=IMAGE[:, ::step, ::step], chunks=(1, 8, 8))
+    root.create_array("labels/bright", data=(IMAGE[0] > 127).astype(np.uint8))
+    return path
