@@ -6,11 +6,12 @@ from typing import Any
 
 import dask.array as da
 
+from dask_dimred.engine.lineage import steps_of
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.preparation.recipe import Preprocessing
 from dask_dimred.engine.preparation.replay import outline, prepare
+from dask_dimred.errors import warn
 from dask_dimred.io import open_labels
-from dask_dimred.io.axes import steps_of
 from dask_dimred.io.catalog import find_arrays, path_of, read_node
 from dask_dimred.io.inputs import Opened, open_roots
 from dask_dimred.io.matrix import as_dask, open_stored, recipe_for, with_rows
@@ -77,7 +78,13 @@ def _usual_key(location: str, options: dict[str, Any], key: str | None) -> str |
     ((store, root),) = open_roots(location, options)
     if key is None or read_node(store, path_of(root, key)):
         return key
-    return key if sum(node.is_matrix for node in find_arrays(store, root)) > 1 else None
+    found = [node.path for node in find_arrays(store, root) if node.is_matrix]
+    if len(found) == 1 and found[0] != root:
+        warn(
+            f"The model was fitted on {key!r}, and INPUT has only {found[0]!r}. Confirm that it "
+            "is the same quantity by naming it with --key."
+        )
+    return key if len(found) > 1 else None
 
 
 def open_queries(arguments: Namespace) -> da.Array:

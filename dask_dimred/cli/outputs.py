@@ -7,11 +7,12 @@ from typing import Any
 
 from dask_dimred.cli.inputs import Data, storage_options
 from dask_dimred.engine import remote
+from dask_dimred.engine.lineage import steps_of
 from dask_dimred.engine.source import Source, source_of
 from dask_dimred.errors import InputError
 from dask_dimred.exchange.scanpy import InPlace
 from dask_dimred.io import embedding, graph
-from dask_dimred.io.axes import maps_of, steps_of
+from dask_dimred.io.axes import maps_of
 from dask_dimred.io.locations import check_apart
 from dask_dimred.io.publication import Publication
 

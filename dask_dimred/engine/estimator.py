@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.engine.budget import Budget, current_budget
 from dask_dimred.engine.features import Features
+from dask_dimred.engine.lineage import steps_of
 from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.preparation.census import take_census
-from dask_dimred.engine.preparation.replay import like_training
+from dask_dimred.engine.preparation.replay import like_training, record_of
 from dask_dimred.engine.screening import MissingValueError
 from dask_dimred.engine.stages import Plan, run_stages
 from dask_dimred.engine.subsets import select_rows
@@ -79,7 +80,7 @@ class Estimator(BaseEstimator, ABC):
         matrix = self._training_data(X, y)
         self._check(matrix)
         fitted = self._fit_present_rows(matrix)
-        fitted |= {"n_features_in_": matrix.n_features, "preprocessing_": matrix.source.recipe}
+        fitted |= {"n_features_in_": matrix.n_features, "preprocessing_": record_of(matrix)}
         if matrix.source.names is not None:
             fitted["feature_names_in_"] = matrix.source.names
         if (empty := fitted["empty_features_"]).size:
@@ -174,7 +175,5 @@ def check_before_fit(estimator: Estimator, X: Any, y: Any = None) -> None:
 
 def check_before_transform(model: Any, X: Any) -> Matrix:
     """Raise now if a fitted estimator, or the first of a pipeline, does not suit the features."""
-    while hasattr(model, "steps"):
-        model = model[0]
     with warnings.catch_warnings(action="ignore", category=QualityWarning):  # `transform` warns
-        return model._new_rows(X, prepare=False)
+        return steps_of(model)[0]._new_rows(X, prepare=False)

@@ -1,6 +1,6 @@
 """What the columns of a matrix are, and how those of two matrices differ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,24 @@ class Features:
     ----------
     frame : Frame or None
         The grid, if the features have several axes or a named one.
+    logged : bool
+        Whether the store says that the values are logarithms.
     """
 
     count: int
     names: Array | None = None
     frame: Frame | None = None
     units: str | None = None
+    logged: bool = False
+
+
+def named_grid(features: Features) -> Frame:
+    """Give the axes of the features, with any names as a coordinate."""
+    frame = features.frame or Frame(["feature"], [features.count])
+    if features.names is None:
+        return frame
+    named = Coordinate(frame.dims[0], frame.dims, features.names)
+    return replace(frame, coordinates=[named, *frame.coordinates])
 
 
 def names_of(table: Any) -> Array | None:
@@ -54,9 +66,18 @@ def _names_differ(names: Array, known: Array) -> str | None:
     return "the names differ: " + "; ".join(found or ["some are repeated"])
 
 
+def _slack(own: Array, theirs: Array) -> float:
+    """Allow for rounding, but for no more than a small part of a cell."""
+    size = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+    steps = np.hstack([np.abs(np.diff(theirs, axis=axis)).ravel() for axis in range(theirs.ndim)])
+    cell = np.median(steps[steps > 0]) if (steps > 0).any() else np.inf
+    rounding = np.finfo(np.float32).eps * (np.float32 in (own.dtype, theirs.dtype))
+    return float(max(rounding * size, min(1e-6 * size, cell / 100)))
+
+
 def coordinates_differ(given: Coordinate, known: Coordinate) -> str | None:
     """Compare two coordinates, of which either may have been rounded to float32."""
-    recoded = given.time_coding != known.time_coding
+    recoded = given.time_coding != known.time_coding or given.packing or known.packing
     own, theirs = (
         np.asarray(each.variable().values if recoded else each.values) for each in (given, known)
     )
@@ -64,7 +85,7 @@ def coordinates_differ(given: Coordinate, known: Coordinate) -> str | None:
         return f"the coordinate {given.name!r} has the shape {own.shape}, and had {theirs.shape}"
     kinds = {own.dtype.kind, theirs.dtype.kind}
     if "f" in kinds and kinds <= {*"iuf"} and not known.time_coding:
-        slack = 1e-6 * np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+        slack = _slack(own, theirs.astype(np.promote_types(theirs.dtype, np.float32)))
         unequal = ~np.isclose(own, theirs, rtol=0, atol=slack, equal_nan=True)
     else:
         unequal = own.astype(object) != theirs.astype(object)
@@ -77,15 +98,31 @@ def coordinates_differ(given: Coordinate, known: Coordinate) -> str | None:
     )
 
 
+def _by_cell(coordinate: Coordinate, frame: Frame) -> Coordinate:
+    values = frame.spread(coordinate.dims, np.asarray(coordinate.values))
+    return replace(coordinate, dims=["cell"], values=values)
+
+
+def _runs_in_time(frame: Frame) -> bool:
+    return any(each.time_coding and each.name in frame.dims for each in frame.coordinates)
+
+
 def frames_differ(given: Frame, known: Frame) -> str | None:
     turned = set(given.dims) == set(known.dims) and list(given.dims) != list(known.dims)
-    if turned or list(given.shape) != list(known.shape):
-        # A flat matrix may well hold the same cells, and cannot say so.
-        flat = 1 in (len(given.dims), len(known.dims))
-        return None if flat else f"the grid is {given}, and was {known}"
-    renamed = dict(zip(given.dims, known.dims, strict=True))
+    alike = list(given.shape) == list(known.shape) and not turned
+    # A flat matrix may well hold the same cells as a grid. Only its coordinates can tell.
+    flat = 1 in (len(given.dims), len(known.dims))
+    unrelated = set(given.dims).isdisjoint(known.dims) and "dim_1" not in {*given.dims, *known.dims}
+    if not (alike or flat) or (unrelated and _runs_in_time(given) != _runs_in_time(known)):
+        return f"the grid is {given}, and was {known}"
+    if np.prod(given.shape) != np.prod(known.shape):
+        return None
+    renamed = dict(zip(given.dims, known.dims, strict=True)) if alike else {}
+    by_name = {each.usual_name: each for each in known.coordinates}
     for own in given.coordinates:
-        theirs = known.along(renamed.get(own.name, own.name))
+        theirs = by_name.get(own.usual_name) or known.along(renamed.get(own.name, own.name))
+        if theirs and [renamed.get(dim) for dim in own.dims] != list(theirs.dims):
+            own, theirs = _by_cell(own, given), _by_cell(theirs, known)
         if theirs and (found := coordinates_differ(own, theirs)):
             return found
     return None

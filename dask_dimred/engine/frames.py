@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from dask_dimred.engine.readers.decoding import as_marker
 from dask_dimred.errors import InputError, optional
 
 _TIME_CODING = ("units", "calendar")
+_SCALING = ["scale_factor", "add_offset"]
+_MARKERS = ("_FillValue", "missing_value")
+_USUAL_NAMES = {"latitude": "lat", "nav_lat": "lat", "longitude": "lon", "nav_lon": "lon"}
 
 
 def _as_json(value: Any) -> Any:
@@ -57,6 +61,11 @@ class Coordinate:
         return cls.of(name, list(map(str, variable.dims)), values, variable.attrs)
 
     @property
+    def usual_name(self) -> str:
+        """One name for the several that latitude and longitude go by."""
+        return _USUAL_NAMES.get(self.name.lower(), self.name.lower())
+
+    @property
     def attributes(self) -> dict[str, Any]:
         return json.loads(self.notes)
 
@@ -67,15 +76,29 @@ class Coordinate:
         is_time = " since " in str(known.get("units"))
         return {name: known[name] for name in _TIME_CODING if is_time and name in known}
 
-    def variable(self) -> Any:
+    @property
+    def packing(self) -> dict[str, Any]:
+        """The attributes by which the values are scaled, or marked as missing."""
+        known = self.attributes
+        found = {name: known[name] for name in _SCALING if name in known}
+        for name in _MARKERS if self.values.dtype.kind in "iuf" else ():
+            marker = as_marker(known.get(name, 0), self.values.dtype)
+            # Zarr's default fill would mark the zeros, which are common in a coordinate.
+            if np.nan_to_num(marker).any():
+                found[name] = marker
+        return found
+
+    def variable(self, *, use_cftime: bool | None = None) -> Any:
         """Give an xarray variable, with packed values and times decoded."""
         xr = optional("xarray", "xarray", f"Decoding the coordinate {self.name!r}")
-        # A coordinate has no missing values, and Zarr's default fill would mark its zeros so.
-        known = {name: value for name, value in self.attributes.items() if name != "_FillValue"}
+        known = {name: value for name, value in self.attributes.items() if name not in _MARKERS}
+        known |= self.packing
+        times = xr.coders.CFDatetimeCoder(use_cftime=use_cftime)
         axes = [f"axis{axis}" for axis in range(len(self.dims))]
         values = np.asarray(self.values) if self.time_coding else self.values
         try:
-            decoded = xr.decode_cf(xr.Dataset({"values": (axes, values, known)}))["values"]
+            stored = xr.Dataset({"values": (axes, values, known)})
+            decoded = xr.decode_cf(stored, decode_times=times)["values"]
             return xr.Variable(self.dims, decoded.data, decoded.attrs)
         except (ValueError, OverflowError) as error:
             raise InputError(

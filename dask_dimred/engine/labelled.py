@@ -73,8 +73,13 @@ def is_labelled(X: Any) -> bool:
 def flattened(X: Any, chosen: SampleDims) -> tuple[Any, Source]:
     """Give the values of a DataArray in two dimensions, and their description."""
     check_matrix("X", X.shape, X.dtype)
-    if {"scale_factor", "add_offset"} & X.attrs.keys():
-        raise InputError("X is still packed. Decode it first, as xarray.decode_cf does.")
+    markers = [X.attrs.get(name) for name in ("_FillValue", "missing_value")]
+    masked = any(each is not None and np.any(each == each) for each in markers)
+    if masked or {"scale_factor", "add_offset"} & X.attrs.keys():
+        raise InputError(
+            "X is still packed, or has a marker for missing values. Decode it first, as "
+            "xarray.decode_cf does."
+        )
     dims = list(map(str, X.dims))
     axes = sample_axes(dims, chosen)
     stacked = {name for name, index in X.indexes.items() if index.nlevels > 1 and name in dims}

@@ -149,6 +149,10 @@ def as_matrix(X: Any, sample_dims: Sequence[str | int] | None = None) -> Matrix:
     """
     if isinstance(X, str | os.PathLike | zarr.Group):
         raise InputError(f"X is a {type(X).__name__}, not an array. Open a store with open_matrix.")
+    if hasattr(X, "obs_names"):
+        raise InputError(
+            "X is an AnnData. Pass its .X or a layer, or open its store by open_matrix."
+        )
     if isinstance(X, zarr.Array):
         source = Source.of_zarr(X)
         return Matrix(source.stored, source)

@@ -27,6 +27,9 @@ from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.kept import Kept
 
+# Starts the name of an array with steps. `persist` keeps the name, and drops the description.
+PREPARED = "read-and-prepare"
+
 
 @dataclass(frozen=True, eq=False)
 class Samples:
@@ -120,7 +123,8 @@ def source_of(array: da.Array) -> Source:
             )
         return Source.of_zarr(origin)
     finder = _search(array.dask)
-    return Source(inputs=tuple(finder.found.values()), prepared=finder.prepared)
+    prepared = finder.prepared or any(str(name).startswith(PREPARED) for name in array.dask.layers)
+    return Source(inputs=tuple(finder.found.values()), prepared=prepared)
 
 
 class _Finder(cloudpickle.Pickler):

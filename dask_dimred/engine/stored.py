@@ -83,9 +83,9 @@ class StoredMatrix(ABC):
     def _empty(self, shape: tuple[int, ...]) -> Block:
         return sp.csr_array(shape, dtype=self.dtype) if self.sparse else np.empty(shape, self.dtype)
 
-    def to_dask(self, chunks: Any) -> da.Array:
+    def to_dask(self, chunks: Any, label: str = "read-zarr") -> da.Array:
         # A new name each time: Dask's own would stay the same after the stored values change.
-        name, meta = task_name("read-zarr"), self._empty((0, 0))
+        name, meta = task_name(label), self._empty((0, 0))
         return da.from_array(self, chunks, name=name, asarray=False, fancy=False, meta=meta)
 
     def __getitem__(self, key: Any) -> Block:

@@ -9,13 +9,14 @@ import numpy as np
 
 from dask_dimred.engine import stores
 from dask_dimred.engine.estimator import check_before_transform
+from dask_dimred.engine.lineage import steps_of
 from dask_dimred.engine.source import Source
 from dask_dimred.engine.subsets import restore_rows, select_rows
 from dask_dimred.errors import InputError, optional, warn
 from dask_dimred.exchange.graphs import GRAPHS, sparse_graphs
 from dask_dimred.io.amendment import Amendment
 from dask_dimred.io.anndata import index_of, is_anndata
-from dask_dimred.io.axes import maps_of, steps_of
+from dask_dimred.io.axes import maps_of
 from dask_dimred.io.catalog import read_node
 from dask_dimred.io.locations import Location, StorageOptions, open_input, open_output
 
@@ -169,8 +170,9 @@ class InPlace:
             "method": "umap",
             "metric": search.effective_metric_,
             "random_state": search.seed_,
-            "use_rep": key.rpartition("/")[2] if "obsm" in key.split("/")[-2:-1] else "X",
         }
+        if key:
+            params["use_rep"] = key.rpartition("/")[2] if "obsm" in key.split("/")[-2:-1] else "X"
         names = {f"{graph}_key": graph for graph in GRAPHS}
         self._put(self.keys[2], {**names, "params": params, "recall": search.recall_})
         self._put("obsp", {})
@@ -197,7 +199,7 @@ def write_anndata(
 
     A reducer writes `obsm/X_<method>` and `uns/<method>`, and a linear one its loadings to `varm`.
     `NearestNeighbors` writes `obsp/distances`, `obsp/connectivities` and `uns/neighbors`. The cost
-    is one pass, or one search. A failure leaves the store as it was.
+    is one pass, and for a graph one search. A failure leaves the store as it was.
 
     Parameters
     ----------
@@ -225,9 +227,7 @@ def write_anndata(
     """
     searching = _name_of(model) == _NEIGHBORS
     matrix = check_before_transform(model, X)
-    if searching and (
-        hasattr(model, "steps") or matrix.n_rows != model.n_samples_fit_ + model._empty_samples.size
-    ):
+    if searching and (hasattr(model, "steps") or not model._was_fitted_on(X)):
         raise InputError("The graph is among the training rows. Give a search fitted on X itself.")
     how: Any = {"overwrite": overwrite, "storage_options": storage_options}
     with InPlace(store, model, matrix.source, matrix.n_rows, **how) as output:

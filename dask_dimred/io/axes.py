@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.frames import Coordinate, Frame
+from dask_dimred.engine.features import Features, named_grid
+from dask_dimred.engine.frames import Frame
+from dask_dimred.engine.lineage import steps_of
 from dask_dimred.errors import InputError
 from dask_dimred.io.publication import is_array_name
 from dask_dimred.numerics.blocks import Array
@@ -43,13 +45,6 @@ class Maps:
     variance_ratio: Array | None
 
 
-def steps_of(model: Any) -> list[Any]:
-    """List a pipeline's estimators, or the one that is given."""
-    if not hasattr(model, "steps"):
-        return [model]
-    return [each for _, step in model.steps for each in steps_of(step)]
-
-
 def maps_of(model: Any) -> Maps | None:
     """Give the components of a linear model, which scalers may come before; None for any other."""
     *before, last = steps = steps_of(model)
@@ -61,16 +56,13 @@ def maps_of(model: Any) -> Maps | None:
     for step in steps:
         values[:, getattr(step, "empty_features_", [])] = np.nan
     recipe = getattr(steps[0], "preprocessing_", None)
-    names = recipe.features.names if recipe else getattr(steps[0], "feature_names_in_", None)
+    names = getattr(steps[0], "feature_names_in_", None)
     if recipe and recipe.var_mask is not None:
         values, selected = (
             np.full((len(values), recipe.var_mask.size), np.nan, values.dtype),
             values,
         )
         values[:, recipe.var_mask] = selected
-    frame = (recipe and recipe.features.frame) or Frame(["feature"], values.shape[1:])
-    if names is not None:
-        named = Coordinate(frame.dims[0], frame.dims, names)
-        frame = replace(frame, coordinates=[named, *frame.coordinates])
+    frame = named_grid(recipe.features if recipe else Features(values.shape[1], names))
     ratio = getattr(last, "explained_variance_ratio_", None)
     return Maps(values.reshape(len(values), *frame.shape), frame, ratio)

@@ -130,6 +130,8 @@ def open_one(
     if features.frame and list(features.frame.dims) == ["dim_1"]:
         features = replace(features, frame=None)
 
+    features = replace(features, logged=bool(home and home.is_logged(store)))
+
     stored: StoredMatrix = sparse or DenseMatrix(array, axes)  # type: ignore[arg-type]
     masked = isinstance(stored, DenseMatrix) and stored.decoder is not None
     gaps = masked or bool(names) or chosen is not None or bool(home and not home.var)

@@ -6,22 +6,22 @@ from dataclasses import replace
 from typing import Any
 
 import dask.array as da
-import numpy as np
 
 from dask_dimred.engine import settings
-from dask_dimred.engine.features import check_features, frames_differ
+from dask_dimred.engine.features import Features, check_features, frames_differ
 from dask_dimred.engine.frames import Coordinate, Frame
 from dask_dimred.engine.readers.joined import JoinedMatrix
 from dask_dimred.engine.source import Samples, Source
 from dask_dimred.engine.targets import BYTES_PER_LABEL
 from dask_dimred.errors import InputError, optional, warn
 
-_CODING = ("units", "calendar", "scale_factor", "add_offset")
+_CODING = ("units", "calendar")
 _STORE = "store"
 
 
 def _coding(coordinate: Coordinate) -> tuple[Any, ...]:
-    return *map(coordinate.attributes.get, _CODING), coordinate.values.dtype.kind == "O"
+    is_text = coordinate.values.dtype.kind == "O"
+    return *map(coordinate.attributes.get, _CODING), coordinate.packing, is_text
 
 
 def _joined_coordinate(parts: Sequence[Coordinate], axis: int) -> Coordinate | None:
@@ -29,6 +29,8 @@ def _joined_coordinate(parts: Sequence[Coordinate], axis: int) -> Coordinate | N
     if all(_coding(part) == _coding(first) for part in parts):
         return replace(first, values=da.concatenate([part.values for part in parts], axis))
     variables = [part.variable() for part in parts]
+    if {own.dtype.kind for own in variables} == {"M", "O"}:  # NumPy's times end in 2262
+        variables = [part.variable(use_cftime=True) for part in parts]
     kinds = {
         (own.dtype.kind, own.attrs.get("units"), getattr(own.values.flat[0], "calendar", None))
         for own in variables
@@ -74,6 +76,10 @@ def _joined_frame(frames: Sequence[Frame], labels: Sequence[str]) -> Frame:
     return Frame(first.dims, [sum(frame.shape[0] for frame in frames), *rest.shape], coordinates)
 
 
+def _detail(features: Features) -> tuple[bool, int]:
+    return features.names is not None, len(features.frame.coordinates) if features.frame else 0
+
+
 def join_sources(sources: Sequence[Source]) -> Source:
     """Check that the features agree. The coordinate "store" then says where each row is from."""
     if len(sources) == 1:
@@ -85,9 +91,13 @@ def join_sources(sources: Sequence[Source]) -> Source:
     label, count = Counter(labels).most_common(1)[0]
     if count > 1:
         raise InputError(f"{label} is listed {count} times. List each store once.")
-    best = int(np.argmax([recipe.features.names is not None for recipe in recipes]))
+    best = max(range(len(recipes)), key=lambda at: _detail(recipes[at].features))
     for recipe, label in zip(recipes, labels, strict=True):
         check_features(recipe.features, recipes[best].features, label, labels[best])
+    if len(keys := {recipe.key for recipe in recipes if recipe.key}) > 1:
+        warn(f"The stores hold arrays of different names, {sorted(keys)}. Check that they agree.")
+    if len({recipe.features.logged for recipe in recipes}) > 1:
+        warn("Only some of the stores have uns/log1p. Check that all hold the same kind of values.")
     samples = Samples(_joined_frame(frames, labels), gaps=any(own.samples.gaps for own in sources))
     inputs = tuple(witness for source in sources for witness in source.inputs)
     return Source(JoinedMatrix(parts), inputs, samples, sources[best].names, recipes[best])

@@ -9,14 +9,14 @@ from typing import Any
 import dask.array as da
 
 from dask_dimred.engine import parameters
-from dask_dimred.engine.frames import Frame
+from dask_dimred.engine.features import named_grid
 from dask_dimred.engine.grid import usual_block_bytes
 from dask_dimred.engine.labelled import SampleDims, is_labelled
 from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.preparation import times
-from dask_dimred.engine.preparation.recipe import MEDIAN, Preprocessing
+from dask_dimred.engine.preparation.recipe import LOGGED, MEDIAN, Preprocessing
 from dask_dimred.engine.preparation.replay import prepare
-from dask_dimred.engine.source import Samples, describe
+from dask_dimred.engine.source import PREPARED, Samples, describe
 from dask_dimred.engine.stored import StoredMatrix
 from dask_dimred.engine.subsets import select_along, select_rows
 from dask_dimred.errors import InputError, warn
@@ -32,7 +32,8 @@ def as_dask(matrix: Matrix) -> da.Array:
     data = matrix.data
     if isinstance(data, StoredMatrix):
         blocks = data.lattices(patches=False)[0].grown("any", usual_block_bytes(data.nbytes))
-        data = data.to_dask((blocks.heights, blocks.widths))
+        label = PREPARED if matrix.source.prepared else "read-zarr"
+        data = data.to_dask((blocks.heights, blocks.widths), label)
     elif not matrix.lazy:
         data = da.from_array(data, ("auto", -1), name=False)
     return describe(data, matrix.source)
@@ -96,14 +97,11 @@ def recipe_for(
     parameters.check_choice("missing", missing, ("raise", "drop", "fill"))
     if climatology is not None:
         parameters.check_choice("climatology", climatology, list(times.CLIMATOLOGIES))
-    if (total or log1p) and any(part.home and part.home.is_logged(part.store) for part in parts):
-        warn(
-            "The store has uns/log1p, so its X seems to hold logarithms already. Choose the raw "
-            "counts by key, such as 'layers/counts', or leave out normalize_total and log1p."
-        )
     recipe = matrix.source.recipe
     assert recipe is not None
-    grid = recipe.features.frame or Frame(["feature"], [matrix.n_features])
+    if (total or log1p) and recipe.features.logged:
+        warn(f"{LOGGED}, or leave out normalize_total and log1p.")
+    grid = named_grid(recipe.features)
     return replace(
         recipe,
         normalize_total=float(total) if positive else total,

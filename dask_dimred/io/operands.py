@@ -15,7 +15,6 @@ from dask_dimred.io.inputs import Opened
 from dask_dimred.numerics.blocks import Array
 
 _COSLAT = "coslat"
-_LATITUDES = ("lat", "latitude", "nav_lat")
 
 
 def _on_frame(option: str, frame: Frame, values: Array, dims: Sequence[Any] = ()) -> Array:
@@ -25,6 +24,11 @@ def _on_frame(option: str, frame: Frame, values: Array, dims: Sequence[Any] = ()
     if not dims or len(frame.dims) == 1:
         if values.shape == (np.prod(frame.shape),):
             return values
+        if values.ndim == 1 and values.size > 1 and list(frame.shape).count(values.size) > 1:
+            raise InputError(
+                f"{option} has {values.size:,} values, which could lie along more than one of "
+                f"{frame}. Give a DataArray, or an array with all these axes."
+            )
         tails = zip(values.shape[::-1], frame.shape[::-1], strict=False)
         if 0 < values.ndim <= len(frame.dims) > 1 and all(own in (1, size) for own, size in tails):
             return np.broadcast_to(values, frame.shape).ravel()
@@ -35,12 +39,30 @@ def _on_frame(option: str, frame: Frame, values: Array, dims: Sequence[Any] = ()
     )
 
 
+def _check_index(option: str, frame: Frame, index: Any) -> None:
+    """Refuse a pandas Series whose labels say that it is in another order."""
+    known = frame.along(frame.dims[0])
+    if known and known.values.dtype == object and index.dtype.kind == "O":
+        in_order = np.array_equal(np.asarray(known.values), index.to_numpy())
+    else:
+        in_order = index.dtype.kind not in "iu" or index.is_monotonic_increasing
+    if not in_order:
+        raise InputError(
+            f"The index of {option} is not that of X, or is in another order. Reindex it, or pass "
+            "its .values to go by position."
+        )
+
+
 def _given(option: str, frame: Frame, values: Any) -> Array:
     if not is_labelled(values):
-        return _on_frame(option, frame, np.asarray(values))
-    for dim in values.dims:
-        if dim in values.coords and (known := frame.along(dim)):
-            own = Coordinate.of_variable(dim, values[dim].variable.to_base_variable())
+        flat = _on_frame(option, frame, np.asarray(values))
+        if hasattr(values, "iloc"):
+            _check_index(option, frame, values.index)
+        return flat
+    for name, given in values.coords.items():
+        if (known := frame.along(name)) and set(known.dims) == set(given.dims):
+            turned = given.variable.to_base_variable().transpose(*known.dims)
+            own = Coordinate.of_variable(name, turned)
             if found := coordinates_differ(own, known):
                 raise InputError(f"In {option}, {found} in X. Bring it to the grid of X.")
     return _on_frame(option, frame, values.to_numpy(), values.dims)
@@ -107,7 +129,7 @@ def column_mask(frame: Frame, parts: Sequence[Opened], value: Any) -> Array:
 def _is_latitude(coordinate: Coordinate) -> bool:
     known = coordinate.attributes
     northward = str(known.get("units")).lower().replace("_", "") in ("degreesnorth", "degreenorth")
-    named = coordinate.name.lower() in _LATITUDES or known.get("standard_name") == "latitude"
+    named = coordinate.usual_name == "lat" or known.get("standard_name") == "latitude"
     return northward or named
 
 

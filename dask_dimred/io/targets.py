@@ -84,10 +84,14 @@ def open_labels(
     if rows_of is not None and (samples is None or samples.frame is None):
         raise InputError("rows_of must be an array just as open_matrix or transform gave it.")
     rows = samples.frame if samples else None
-    parts = [_open(*root, key, rows) for root in open_roots(store, storage_options)]
-    labels = da.concatenate(parts)
+    roots = open_roots(store, storage_options)
+    labels = da.concatenate([_open(*root, key, rows) for root in roots])
     if samples is None:
         return labels
+    own = [stores.address(opened) for opened, _ in roots]
+    theirs = [stores.address(witness.store) for witness in source_of(rows_of).inputs]
+    if own != theirs and sorted(own) == sorted(theirs):
+        raise InputError(f"The stores are not in the order of those of rows_of. Give {theirs}.")
     stored_rows = samples.kept.total if samples.kept else len(rows_of)
     if len(labels) != stored_rows:
         raise InputError(

@@ -13,7 +13,6 @@ import numpy as np
 from dask_dimred.engine.batches import Batches, map_batches
 from dask_dimred.engine.budget import Budget
 from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.sampling import Sample
 from dask_dimred.engine.stages import Stage
 from dask_dimred.errors import InputError
 from dask_dimred.manifold.landmarks import SAMPLED, Choice, landmark_stages
@@ -82,23 +81,13 @@ class Settled:
     mean_degree: float
 
 
-def _check_same_rows(index: Index, sample: Sample, numbers: Array) -> None:
-    known = index.table.read_rows("trial", index.width, 0, numbers.size)
-    same = np.array_equal(sample.left_out, index.metric.left_out)
-    if same:
-        given = index.metric.prepare(sample.rows[np.searchsorted(sample.numbers, numbers)], numbers)
-        same = not (given != known).sum()
-    if not same:
+def _settle(wanted: Wanted, budget: Budget, done: Mapping[str, Any]) -> Settled:
+    index, question = wanted.reused or done[BUILT], wanted.question
+    if wanted.reused and not index.holds(done[SAMPLED]):
         raise InputError(
             "neighbors was fitted on other rows than those of X, or in another order. Fit it on "
             "X, or leave it out."
         )
-
-
-def _settle(wanted: Wanted, budget: Budget, done: Mapping[str, Any]) -> Settled:
-    index, question = wanted.reused or done[BUILT], wanted.question
-    if wanted.reused:
-        _check_same_rows(index, done[SAMPLED], index.table.read("trial_ids"))
     search, mean = plan_search(replace(index, probes=0), question, budget)
     effort = calibrate(index, question, budget, edges_per_row=search.edges_per_row)
     found = Neighbourhood(replace(index, probes=effort.probes), *question, search.edges_per_row)

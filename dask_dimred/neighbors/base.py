@@ -17,7 +17,7 @@ from dask_dimred.engine.estimator import Estimator
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.parameters import check_choice, check_count, check_seed
 from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.sampling import resolve_seed, sample_indices, take_rows
+from dask_dimred.engine.sampling import Sample, resolve_seed, sample_indices, take_rows
 from dask_dimred.engine.scratch import new_files
 from dask_dimred.engine.stages import Plan, Stage, run_stages
 from dask_dimred.engine.subsets import restore_rows
@@ -29,7 +29,7 @@ from dask_dimred.neighbors.choice import ALGORITHMS, choose_algorithm
 from dask_dimred.neighbors.index import Effort, Index, Question
 from dask_dimred.neighbors.queries import Finish, distance_type
 from dask_dimred.neighbors.recall import Trial, calibrate, trial_size
-from dask_dimred.numerics.blocks import Block
+from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
 
 _MEASURED = "measure-recall"
@@ -128,9 +128,7 @@ class NeighborsEstimator(Estimator):
             budget = current_budget(lazy=matrix.lazy, threaded=True)
             size = trial_size(index.k, index.target_recall, 8 * index.width, budget)
             chosen = sample_indices(count_rows(matrix), size, [self.seed_, 5])
-            grid = oriented(matrix, budget, "rows")
-            stage = take_rows(grid, chosen, index.metric.left_out)
-            rows = run_stages([*grid.stages, stage], budget)[stage.name].rows
+            rows = self._sample(matrix, chosen).rows
             if matrix.gaps:
                 present = ~np.isnan(rows[:, 0])
                 rows, chosen = rows[present], chosen[present]
@@ -143,6 +141,21 @@ class NeighborsEstimator(Estimator):
         for name, value in _with_effort(replace(index, queries=table), effort).items():
             setattr(self, name, value)
         return self
+
+    def _sample(self, matrix: Matrix, numbers: Array) -> Sample:
+        grid = oriented(matrix, current_budget(lazy=matrix.lazy, threaded=True), "rows")
+        stage = take_rows(grid, numbers, self.index_.metric.left_out)
+        return run_stages([*grid.stages, stage], grid.budget)[stage.name]
+
+    def _was_fitted_on(self, X: Any) -> bool:
+        """Compare a sample of the rows with the index, in one pass."""
+        with self._new_rows(X) as matrix:
+            if count_rows(matrix) != self.n_samples_fit_ + self._empty_samples.size:
+                return False
+            own = self.index_.table.read("trial_ids")
+            present = self._present_samples(self.n_samples_fit_)
+            sample = self._sample(matrix, present.places(own) if present else own)
+        return self.index_.holds(replace(sample, numbers=own))
 
     def _queries(self, X: Any) -> Matrix | None:
         """Wrap new rows. None stands for the training rows."""

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
+from dask_dimred.engine.sampling import Sample
 from dask_dimred.engine.tables import READ_THROUGH, Table
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.search.metric import Metric
@@ -90,6 +93,14 @@ class Index:
 
     def for_workers(self) -> "Index":
         return replace(self, table=self.table.for_workers(), queries=None)
+
+    def holds(self, sample: Sample) -> bool:
+        """Tell whether a sample, which has the rows "trial_ids", is of the training data."""
+        if not np.array_equal(sample.left_out, self.metric.left_out):
+            return False
+        numbers = self.table.read("trial_ids")
+        given = self.metric.prepare(sample.rows[np.searchsorted(sample.numbers, numbers)], numbers)
+        return not (given != self.table.read_rows("trial", self.width, 0, numbers.size)).sum()
 
     def read(self, start: int, stop: int) -> tuple[Block, Array]:
         """Give the rows at some positions, and their row numbers in the training data."""

@@ -151,3 +151,10 @@ def test_places_that_results_cannot_go(tmp_path):
     for message, place in places.items():
         with pytest.raises(ddr.InputError, match=message):
             write_pca(place, source=store)
+
+
+def test_the_graph_of_other_cells_is_refused(tmp_path):
+    paths = [write_cells(cells(seed=seed), tmp_path / str(seed)) for seed in range(2)]
+    search = ddr.NearestNeighbors().fit(ddr.open_matrix(paths[1]))
+    with pytest.raises(ddr.InputError, match="fitted on X itself"):
+        ddr.write_anndata(search, ddr.open_matrix(paths[0]), paths[0])

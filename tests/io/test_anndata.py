@@ -218,3 +218,30 @@ def test_only_writing_needs_the_anndata_package(store, monkeypatch):
     X = ddr.open_matrix(store)
     with pytest.raises(ddr.InputError, match=r"dask-dimred\[anndata\]"):
         ddr.write_anndata(ddr.PCA(2).fit(X), X, store)
+
+
+def test_steps_that_would_be_skipped_or_doubled_get_a_warning(tmp_path):
+    data = cells(layout="dense")
+    raw = write_cells(data, tmp_path / "raw")
+    data.uns["log1p"] = {}
+    X, done = ddr.open_matrix(raw, log1p=True), ddr.open_matrix(write_cells(data, tmp_path / "log"))
+    for training, new, message in [
+        (X, done, "logarithms already"),
+        (X.persist(), ddr.open_matrix(raw), "did not keep the steps"),
+        (X[:50], ddr.open_matrix(raw), "did not keep the steps"),
+        (ddr.open_matrix(raw), X, "was fitted without"),
+    ]:
+        with pytest.warns(ddr.QualityWarning, match=message):
+            ddr.PCA(2).fit(training).transform(new)
+    assert_allclose(ddr.PCA(2).fit(X.persist()).transform(X), ddr.PCA(2).fit_transform(X))
+
+
+def test_a_series_in_another_order_is_no_mask(store):
+    data = cells()
+    masks = {"obs_mask": data.obs["good"], "var_mask": data.var["variable"]}
+    assert ddr.open_matrix(store, **masks).shape == logged(data).shape
+    for name, mask in masks.items():
+        with pytest.raises(ddr.InputError, match=f"The index of {name}"):
+            ddr.open_matrix(store, **{name: mask[::-1]})
+    with pytest.raises(ddr.InputError, match="X is an AnnData"):
+        ddr.PCA(2).fit(data)

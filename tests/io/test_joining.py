@@ -75,3 +75,24 @@ def test_an_output_may_lie_in_none_of_them(tmp_path):
     X = ddr.open_matrix([stored(decaying(), tmp_path / name, (50, 12)) for name in "ab"])
     with pytest.raises(ddr.InputError, match="lies inside the input"):
         ddr.write_embedding(ddr.PCA(2).fit_transform(X), tmp_path / "b" / "out")
+
+
+def test_labels_of_the_stores_in_another_order(tmp_path):
+    paths = [write_cells(cells(seed=seed), tmp_path / str(seed)) for seed in range(2)]
+    with pytest.raises(ddr.InputError, match="not in the order"):
+        ddr.open_labels(paths[::-1], "kind", rows_of=ddr.open_matrix(paths))
+
+
+def test_a_first_store_without_coordinates_hides_no_difference(tmp_path):
+    fields = [ocean().drop_vars(["lat", "lon"]), ocean(), ocean()[:, ::-1]]
+    paths = [write_field(field, tmp_path / str(at)) for at, field in enumerate(fields)]
+    with pytest.raises(ddr.InputError, match="'lat' differs"):
+        ddr.open_matrix(paths)
+
+
+@pytest.mark.filterwarnings("ignore:Unable to decode time axis")
+def test_times_on_both_sides_of_the_end_of_numpy_times(tmp_path):
+    for year in ("2250", "2270"):
+        time = xr.date_range(year, periods=24, freq="MS", use_cftime=True)
+        write_field(ocean(24).assign_coords(time=time), tmp_path / year)
+    assert len(ddr.open_matrix(sorted(tmp_path.iterdir()), time_range=("2251", "2270"))) == 24

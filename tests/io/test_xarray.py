@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
 
 import dask_dimred as ddr
 from tests.support.data import values_of
@@ -160,6 +161,10 @@ def test_given_weights_and_masks_go_by_the_names_of_their_dimensions(tmp_path):
         (lambda field: field[:, ::-1], "'lat' differs at 6 of 6 places"),
         (lambda field: field[:, :, 1:], "the grid is lat 6 x lon 7, and was lat 6 x lon 8"),
         (lambda field: field.transpose("time", "lon", "lat"), "the grid is lon 8 x lat 6"),
+        (lambda field: field.stack(z=["lon", "lat"]), "differs at 42 of 48"),
+        (lambda field: field[:, ::-1].rename(lat="latitude"), "'latitude' differs"),
+        (lambda field: field.assign_attrs(missing_value=-999), "Decode it first"),
+        (lambda field: field.stack(z=["lat", "lon"]).T, "the grid is time 48"),
         (lambda field: field.where(field["lon"] > 0), r"NaN at row \d+, column 0"),
     ],
 )
@@ -190,3 +195,46 @@ def test_without_xarray_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "xarray", None)
     with pytest.raises(ddr.InputError, match=r"dask-dimred\[xarray\]"):
         ddr.open_matrix(tmp_path)
+
+
+def test_the_same_cells_may_come_stacked_or_through_a_pipeline():
+    field = ocean()
+    model = make_pipeline("passthrough", ddr.PCA(3)).fit(field)
+    found = ddr.to_xarray(model, field.stack(z=["lat", "lon"]))["embedding"]
+    assert_allclose(found, scores(sea_cells(field)), atol=1e-9)
+
+
+def test_a_shift_of_one_pixel_far_from_the_origin():
+    field = ocean().assign_coords(lat=5.5e6 + 3 * np.arange(6))
+    with pytest.raises(ddr.InputError, match="'lat' differs"):
+        ddr.PCA(2).fit(field).transform(field.assign_coords(lat=field["lat"] + 3))
+
+
+def test_packed_and_masked_coordinates_are_decoded(tmp_path):
+    field = ocean().rename(lat="y", lon="x")
+    field = field.assign_coords(
+        lat=(field["y"] + 0 * field["x"]).where(field.notnull().all("time"))
+    )
+    field["lat"].encoding = {"_FillValue": -999, "scale_factor": 0.5, "dtype": "int16"}
+    model = ddr.PCA(3).fit(ddr.open_matrix(write_field(field, tmp_path), "sst", weights="coslat"))
+    assert_allclose(model.transform(field), scores(sea_cells(weighted(field))), atol=1e-6)
+
+
+def test_weights_that_could_lie_along_either_axis():
+    with pytest.raises(ddr.InputError, match="more than one of lat 6 x lon 6"):
+        ddr.open_matrix(ocean()[:, :, :6], weights=np.arange(6))
+
+
+@pytest.mark.filterwarnings(r"ignore:4 row")
+def test_a_month_that_is_missing_in_every_year():
+    field = ocean().where(lambda field: field["time"].dt.month != 12)
+    model = ddr.PCA(2).fit(ddr.open_matrix(field, climatology="monthly"))
+    with pytest.warns(ddr.QualityWarning, match=r"all missing in month \[12\]"):
+        assert list(np.flatnonzero(np.isnan(model.transform(field)[:, 0]))) == [11, 23, 35, 47]
+
+
+def test_a_daily_climatology_keeps_to_its_length_of_year():
+    time = xr.date_range("2003-01-01", periods=720, calendar="360_day")
+    field = ocean(720, start="1900").assign_coords(time=time)
+    with pytest.raises(ddr.InputError, match="360_day calendar"):
+        ddr.PCA(2).fit(ddr.open_matrix(field, climatology="daily")).transform(ocean(5))

@@ -12,6 +12,10 @@ from dask_dimred.numerics.blocks import Array
 
 _OPTIONS = ("normalize_total", "log1p", "var_mask", "weights", "climatology", "missing")
 MEDIAN = "median"
+LOGGED = (
+    "The store has uns/log1p, so its X seems to hold logarithms already. Choose the raw counts by "
+    "key, such as 'layers/counts'"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,10 @@ class Preprocessing:
         or a single row to fill gaps with. NaN where there was no value.
     dropped : ndarray of int or None
         Those of the kept features that `missing="drop"` leaves out.
+    periods, calendar
+        The months or days that the climatology had samples of, and the calendar of those.
+    lost : bool
+        Whether the data had steps, whose record did not survive an operation on the array.
     identity : str
         Equal in two records only if they come from the same call.
     """
@@ -50,6 +58,9 @@ class Preprocessing:
     total: float | None = None
     means: Array | None = None
     dropped: Array | None = None
+    periods: Array | None = None
+    calendar: str | None = None
+    lost: bool = False
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property

@@ -12,9 +12,9 @@ from dask_dimred.engine.features import Features, check_features
 from dask_dimred.engine.labelled import is_labelled
 from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.preparation.census import Census, take_census, take_totals
-from dask_dimred.engine.preparation.recipe import MEDIAN, Preprocessing
+from dask_dimred.engine.preparation.recipe import LOGGED, MEDIAN, Preprocessing
 from dask_dimred.engine.preparation.steps import Steps, apply_steps
-from dask_dimred.engine.preparation.times import CLIMATOLOGIES, periods_of
+from dask_dimred.engine.preparation.times import CLIMATOLOGIES, calendar_of, periods_of
 from dask_dimred.engine.scratch import check_space, new_files
 from dask_dimred.engine.stored import StoredMatrix
 from dask_dimred.engine.tables import Table
@@ -36,14 +36,25 @@ def check_suits(matrix: Matrix, recipe: Preprocessing) -> Array | None:
     periods = periods_of(matrix.source.samples.frame, recipe.climatology)
     if recipe.means is None:
         return periods
+    calendar = calendar_of(matrix.source.samples.frame)
+    if recipe.climatology == "daily" and [calendar, recipe.calendar].count("360_day") == 1:
+        raise InputError(
+            f"The model's daily climatology is in the {recipe.calendar} calendar, and X in the "
+            f"{calendar} one. Convert X with xarray's convert_calendar, or use a monthly one."
+        )
     unseen = np.isnan(np.fmax.reduce(recipe.means, axis=1))
     if unseen.size > _LEAP_DAY and unseen[_LEAP_DAY]:
         periods = periods.clip(max=_LEAP_DAY - 1)
     if (lacking := np.unique(periods[unseen[periods]]) + 1).size:
-        word = CLIMATOLOGIES[recipe.climatology][2]
-        raise InputError(
-            f"The model's climatology lacks {word} {np.array2string(lacking, threshold=12)} of "
-            "the year, which X has. Fit on a time_range with a whole year, or narrow that of X."
+        which = f"{CLIMATOLOGIES[recipe.climatology][2]} {np.array2string(lacking, threshold=12)}"
+        if recipe.periods is None or not np.isin(lacking - 1, recipe.periods).all():
+            raise InputError(
+                f"The model's climatology lacks {which} of the year, which X has. Fit on a "
+                "time_range with a whole year, or narrow that of X."
+            )
+        warn(
+            f"The training data were all missing in {which} of the year, so the results there are "
+            "NaN. Fit on data that cover it, if X has values then."
         )
     return periods
 
@@ -86,9 +97,12 @@ def _learnt(recipe: Preprocessing, census: Census, periods: Array | None) -> Pre
         done = "left out" if recipe.missing == "drop" else "filled with their means"
         logger.info("%s cells are missing in some samples, and are %s", f"{unsteady.size:,}", done)
     if periods is not None and recipe.climatology:
+        word, recipe = (
+            CLIMATOLOGIES[recipe.climatology][2],
+            replace(recipe, periods=np.unique(periods)),
+        )
         sizes = np.bincount(periods[census.present])
         if 2 * (alone := np.count_nonzero(sizes == 1)) > np.count_nonzero(sizes):
-            word = CLIMATOLOGIES[recipe.climatology][2]
             warn(
                 f"{alone} {word}s of the year have a single sample, which the climatology turns "
                 "into zeros. Give several years, or leave out climatology."
@@ -160,6 +174,7 @@ def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
         so_far = _with_steps(matrix, recipe, replace(steps, operands=_table(matrix, arrays)))
         if learning and recipe.climatology:
             census = take_census(so_far, periods, CLIMATOLOGIES[recipe.climatology][1])
+            recipe = replace(recipe, calendar=calendar_of(matrix.source.samples.frame))
         else:
             census = take_census(so_far)
         matrix.passes = so_far.passes
@@ -182,6 +197,8 @@ def like_training(
     own = matrix.source.recipe
     if recipe is None or not recipe.steps:
         check_features(matrix.features, recipe.features if recipe else known, who, whose)
+        if recipe and own:
+            _check_unprepared(recipe, own, who, whose)
         return matrix
     if own is None:
         _check_plain(matrix, recipe, known, who, whose)
@@ -190,8 +207,32 @@ def like_training(
         return matrix
     check_features(own.features, recipe.features, who, whose)
     recipe.check_covers(own)
+    if (recipe.log1p or recipe.total) and own.features.logged and not recipe.features.logged:
+        warn(f"{LOGGED}: {whose} normalises or takes logarithms itself.")
     raw = matrix if matrix.source.raw is None else matrix.with_data(matrix.source.raw)
     return (prepare if run else outline)(raw, recipe)
+
+
+def _check_unprepared(recipe: Preprocessing, own: Preprocessing, who: str, whose: str) -> None:
+    """A model with no steps may still be meant for these data, so neither case is refused."""
+    steps = [name for name in own.steps if name != "missing"]
+    if recipe.lost and not own.steps:
+        warn(
+            f"{whose} was fitted on an array that was changed after open_matrix had prepared it, "
+            f"so it did not keep the steps, and {who} has none. Open {who} with the same steps."
+        )
+    elif steps and not recipe.lost:
+        warn(
+            f"{who} was opened with {', '.join(steps)}, and {whose} was fitted without. Leave "
+            "that out, unless the training data were stored so prepared."
+        )
+
+
+def record_of(matrix: Matrix) -> Preprocessing | None:
+    """Give what a model keeps of how its training data were opened."""
+    source = matrix.source
+    lost = source.prepared and source.recipe is None
+    return Preprocessing(matrix.features, lost=True) if lost else source.recipe
 
 
 def _check_plain(

@@ -51,6 +51,10 @@ def within(frame: Frame | None, time_range: Any) -> tuple[str, Array]:
     return axis.dims[0], np.isin(np.arange(times.size), chosen.values)
 
 
+def calendar_of(frame: Frame | None) -> str:
+    return str(_time_axis(frame, "climatology").time_coding.get("calendar", "standard"))
+
+
 def periods_of(frame: Frame | None, climatology: str) -> Array:
     """Give each row's month or day of the year, from 0."""
     axis = _time_axis(frame, "climatology")

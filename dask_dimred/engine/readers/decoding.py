@@ -16,7 +16,7 @@ _PACKING = ("scale_factor", "add_offset")
 _MARKERS = ("_FillValue", "missing_value")
 
 
-def _marker(value: Any, dtype: np.dtype[Any]) -> Any:
+def as_marker(value: Any, dtype: np.dtype[Any]) -> Any:
     """Give a marker as a number. In format 3, xarray writes a float as base 64."""
     if isinstance(value, str):
         packed = value.endswith("=") and dtype.kind == "f"
@@ -35,7 +35,7 @@ def _coding(array: zarr.Array[Any]) -> dict[str, Any]:
     if array.dtype.kind in "iu":
         found["_Unsigned"] = array.attrs.get("_Unsigned")
     for name in _MARKERS:
-        marker = None if found[name] is None else _marker(found[name], array.dtype)
+        marker = None if found[name] is None else as_marker(found[name], array.dtype)
         found[name] = None if marker is None or np.isnan(marker).all() else marker
     return {name: value for name, value in found.items() if value is not None}
 
