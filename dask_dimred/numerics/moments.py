@@ -6,7 +6,7 @@ whole (`Scatter`), applied to a few vectors (`ProbedScatter`) or as a triangular
 `Moments.bridge`, so no step subtracts one large sum from another.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -17,6 +17,8 @@ from dask_dimred.numerics.blocks import Array, Block, Tiling, spans, sparse_span
 from dask_dimred.numerics.boxes import Columns, in_order
 
 _SHIFT_SAMPLE = 8
+# An operation on stored values takes about as long as this many in a dense product.
+SPARSE_PRICE = 30
 
 
 def _bridge_weight(n_first: int, n_second: int) -> float:
@@ -101,22 +103,27 @@ def column_squares(tile: Array) -> Array:
     return np.einsum("ij,ij->j", tile, tile)
 
 
+def _runs(block: Block, tiling: Tiling, width: int = 0) -> Iterator[Block]:
+    """Cut a sparse block into float64 copies, with room for `width` results in each row."""
+    for rows in sparse_spans(block, tiling.nbytes, width):
+        yield block[rows].astype(np.float64).sorted_indices()
+
+
 def _sparse_moments(rows: Block) -> Moments:
+    from dask_dimred.numerics.sparse_products import column_sums
+
     count, width = rows.shape
-    unstored = count - np.bincount(rows.indices, minlength=width)
-    mean = np.bincount(rows.indices, rows.data, width) / count
+    stored, sums, _ = column_sums(rows.indices, rows.data, np.zeros(width))
+    mean, unstored = sums / count, count - stored
     # The second round removes the rounding error of the first from a constant column.
-    drift = np.bincount(rows.indices, rows.data - mean[rows.indices], width) - unstored * mean
-    mean += drift / count
-    squares = np.bincount(rows.indices, (rows.data - mean[rows.indices]) ** 2, width)
-    return Moments(count, mean, squares + unstored * mean**2)
+    mean += (column_sums(rows.indices, rows.data, mean)[1] - unstored * mean) / count
+    return Moments(count, mean, column_sums(rows.indices, rows.data, mean)[2] + unstored * mean**2)
 
 
 def moments(block: Block, tiling: Tiling) -> Moments:
     """Measure each column of a block that has at least one row."""
     if sp.issparse(block):
-        runs = (block[rows].astype(np.float64) for rows in sparse_spans(block, tiling.nbytes, 0))
-        return reduce(Moments.merge, map(_sparse_moments, runs))
+        return reduce(Moments.merge, map(_sparse_moments, _runs(block, tiling)))
     squares = np.zeros(block.shape[1])
 
     def consume(tile: Array) -> None:
@@ -141,9 +148,32 @@ class Scatter:
         return Scatter(self.moments.merge(other.moments), matrix)
 
 
+def _sparse_scatter(block: Block, tiling: Tiling) -> Scatter:
+    """Subtract the means' products from those of the stored values.
+
+    That would cancel in a column that is mostly filled, so those few are centred first.
+    """
+    from dask_dimred.numerics.sparse_products import add_upper_products
+
+    columns, (count, width) = moments(block, tiling), block.shape
+    shift = np.where(count * columns.mean**2 > 4 * columns.squares, columns.mean, 0)
+    shifts, matrix = sp.csr_array(shift[None]), np.zeros((width, width))
+    for rows in _runs(block, tiling):
+        if shifts.nnz:
+            rows = (rows - shifts[np.zeros(rows.shape[0], int)]).sorted_indices()
+        add_upper_products(rows.indptr, rows.indices, rows.data, matrix)
+    matrix += np.triu(matrix, 1).T
+    matrix -= np.outer(count * (columns.mean - shift), columns.mean - shift)
+    return Scatter(columns, matrix)
+
+
 def scatter(block: Block, tiling: Tiling) -> Scatter:
-    """Form the scatter of a block. A sparse one is made dense a tile at a time."""
-    width = block.shape[1]
+    """Form the scatter of a block. A sparse one with many values is made dense a tile at a time."""
+    n_rows, width = block.shape
+    if sp.issparse(block):
+        pairs = np.square(np.diff(block.indptr), dtype=float).sum()
+        if SPARSE_PRICE * pairs < n_rows * width**2:
+            return _sparse_scatter(block, tiling)
     matrix = np.zeros((width, width))
     product = np.empty((width, width), tiling.dtype)
 
@@ -172,12 +202,18 @@ class ProbedScatter:
         return ProbedScatter(merged, image, self.probed_mean + step * (second.count / merged.count))
 
 
-def _probe_sparse(rows: Block, probe: Array) -> ProbedScatter:
-    columns = _sparse_moments(rows)
-    probed_mean = columns.mean @ probe
-    scores = rows @ probe - probed_mean
-    image = rows.T @ scores
-    image -= np.outer(columns.mean, scores.sum(axis=0))
+def _probe_sparse(block: Block, tiling: Tiling, probe: Array) -> ProbedScatter:
+    from dask_dimred.numerics.sparse_products import add_product
+
+    # A copy, so that the kernel is compiled for one kind of array.
+    columns, probe = moments(block, tiling), np.array(probe, np.float64, order="C")
+    probed_mean, image, total = columns.mean @ probe, np.zeros(probe.shape), 0
+    for rows in _runs(block, tiling, probe.shape[1]):
+        scores = np.tile(-probed_mean, (rows.shape[0], 1))
+        add_product(rows.indptr, rows.indices, rows.data, scores, probe, False)
+        add_product(rows.indptr, rows.indices, rows.data, scores, image, True)
+        total += scores.sum(axis=0)
+    image -= np.outer(columns.mean, total)
     return ProbedScatter(columns, image, probed_mean)
 
 
@@ -185,9 +221,7 @@ def probe_scatter(block: Block, tiling: Tiling, probe: Array) -> ProbedScatter:
     """Apply the scatter of a block to `probe`. A sparse block is centred implicitly."""
     width, n_vectors = probe.shape
     if sp.issparse(block):
-        runs = sparse_spans(block, tiling.nbytes, n_vectors)
-        parts = (_probe_sparse(block[rows].astype(np.float64), probe) for rows in runs)
-        return reduce(ProbedScatter.merge, parts)
+        return _probe_sparse(block, tiling, probe)
     # Summed as its transpose, the form of the product that OpenBLAS runs faster.
     image = np.zeros((n_vectors, width))
     squares = np.zeros(width)

@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import dask_dimred as ddr
@@ -77,3 +78,15 @@ def test_a_tolerance_finer_than_float32_is_met_in_float64():
     model, repeated = fit(power_law(600, 400), "randomized", 5, tol=1e-9)
     assert repeated
     assert 0 < model.residual_ <= 1e-9
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "randomized"])
+@pytest.mark.parametrize("tile_bytes", [10**5, 10**8])
+def test_thin_sparse_rows_with_a_full_column_far_from_zero(solver, tile_bytes, budget):
+    budget(10**6 + 20 * tile_bytes)
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(9000, 150)) * (rng.random((9000, 150)) < 0.06) / np.arange(1, 151)
+    values[:, 7], values[:, 9] = rng.normal(1e7, 1, 9000), 0.1
+    found = ddr.PCA(4, svd_solver=solver, tol=1e-7, random_state=0).fit(sp.csr_array(values))
+    exact = np.linalg.eigvalsh(np.cov(values.T))[:-5:-1]
+    assert_allclose(found.explained_variance_, exact, rtol=1e-7)

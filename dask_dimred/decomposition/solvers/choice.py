@@ -38,7 +38,7 @@ _NARROW = 2000
 
 
 def _cost(problem: Problem, name: str, proposal: Proposal) -> float:
-    values = (problem.matrix.n_rows or 0) * problem.matrix.n_features
+    values = (problem.matrix.n_rows or 0) * problem.matrix.n_features * min(1, 2 * problem.density)
     copies = sum(stage.name == "copy-to-scratch" for stage in proposal.stages)
     cost = proposal.flops + _FLOPS_PER_READ * values * (proposal.passes + 2 * copies)
     return _PRICE_OF_APPROXIMATION * cost + _NEGLIGIBLE_FLOPS if name == "randomized" else cost

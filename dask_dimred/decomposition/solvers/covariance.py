@@ -9,7 +9,7 @@ from dask_dimred.engine.copying import oriented
 from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel
 from dask_dimred.engine.passes import Pass, run_pass
 from dask_dimred.engine.stages import Stage
-from dask_dimred.numerics.moments import Scatter, scatter
+from dask_dimred.numerics.moments import SPARSE_PRICE, Scatter, scatter
 from dask_dimred.numerics.spectrum import EIGH_ERROR, leading_eigenpairs, product_error
 
 _REMEDY = "use the randomized solver or smaller chunks"
@@ -30,7 +30,8 @@ def propose(problem: Problem) -> Proposal:
             remedy=_REMEDY,
         ),
     ]
-    return Proposal(stages, flops=float(n) * d * d + 4.0 * d**3, passes=1)
+    share = min(1.0, SPARSE_PRICE * problem.density**2)
+    return Proposal(stages, flops=share * n * d * d + 4.0 * d**3, passes=1)
 
 
 def _solve(problem: Problem, found: Pass) -> Spectrum:

@@ -69,6 +69,13 @@ class Problem:
         return Tiling(self.precision, self.budget.tile)
 
     @property
+    def density(self) -> float:
+        """The share of the values that are stored, where a store tells that."""
+        each = self.matrix.dtype.itemsize
+        known = self.matrix.sparse and self.matrix.source.stored is not None
+        return min(1, self.matrix.value_bytes / (each + 4)) if known else 1
+
+    @property
     def eps(self) -> float:
         return float(np.finfo(self.precision).eps)
 

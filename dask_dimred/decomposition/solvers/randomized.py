@@ -22,6 +22,8 @@ _USUAL_PASSES = 6
 # A narrower block would save little, since reading then costs more than the products.
 _NARROWEST = 32
 _SPARE_VECTORS = 14
+# Sparse products with a block of vectors are this many times slower for each stored value.
+_SPARSE_PRICE = 8
 
 
 def _width(problem: Problem, k: int) -> int:
@@ -57,7 +59,8 @@ def propose(problem: Problem) -> Proposal:
     passes, memory = (1, problem.max_iter), _client_memory(problem, width)
     stages.append(Stage(SOLVE, partial(_solve, problem), passes, grid.memory, memory, 0, _REMEDY))
     n, d = problem.matrix.n_rows or 0, problem.matrix.n_features
-    flops = _USUAL_PASSES * width * d * (4.0 * n + 60.0 * _USUAL_PASSES * width)
+    share = min(1.0, _SPARSE_PRICE * problem.density)
+    flops = _USUAL_PASSES * width * d * (4 * share * n + 60.0 * _USUAL_PASSES * width)
     return Proposal(stages, flops, _USUAL_PASSES + problem.scale)
 
 
