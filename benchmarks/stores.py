@@ -132,7 +132,8 @@ def genes(folder: Path, repeats: int) -> None:
 
 
 def eofs(folder: Path, repeats: int) -> None:
-    entries = {"dask_dimred": (ours, "2GB"), "xeofs on Dask": (xeofs, "2GB")}
+    """xeofs gets more memory: workers of 2 GB pause under its graph, and never go on."""
+    entries = {"dask_dimred": (ours, "2GB"), "xeofs on Dask": (xeofs, "8GB")}
     for name, chunks in {"time": (50, 360, 720), "space": (5_000, 36, 72)}.items():
         title = f"{N_MODES} EOFs of 5,000 x 360 x 720, chunked by {name}"
         _table(title, Cube(5_000, chunks), entries, folder, repeats)

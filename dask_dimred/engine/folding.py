@@ -125,7 +125,7 @@ def _cells_per_task(grid: Grid, kernel: Kernel, n_cells: int) -> int:
         return 1
     block = max(grid.heights) * max(grid.widths) * grid.matrix.value_bytes
     for_merging = math.ceil(_READ_PER_PARTIAL * kernel.partial_bytes / block)
-    for_threads = n_cells // (4 * grid.budget.threads)
+    for_threads = math.ceil(n_cells / (4 * grid.budget.threads))
     return max(min(for_merging, for_threads), math.ceil(n_cells / _MAX_LEAVES))
 
 

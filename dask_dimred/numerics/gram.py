@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from dask_dimred.numerics.blocks import Array, Block, Tiling, dense, spans
 from dask_dimred.numerics.moments import Moments, centre, column_squares, side_by_side
+from dask_dimred.numerics.symmetric import add_inner_products, mirrored
 
 
 def _centred_tiles(block: Block, tiling: Tiling, scale: bool) -> Iterator[tuple[Array, Moments]]:
@@ -39,13 +40,12 @@ def gram(block: Block, tiling: Tiling, scale: bool) -> tuple[Gram, Moments]:
     """Form a block's share of the Gram matrix, and measure its columns."""
     n_rows = block.shape[0]
     matrix, along_mean = np.zeros((n_rows, n_rows)), np.zeros(n_rows)
-    product = np.empty((n_rows, n_rows), tiling.dtype)
     parts = []
     for tile, moments in _centred_tiles(block, tiling, scale):
-        matrix += np.matmul(tile, tile.T, out=product)
+        add_inner_products(matrix, tile)
         along_mean += tile @ moments.mean.astype(tiling.dtype)
         parts.append(moments)
-    return Gram(matrix, along_mean), side_by_side(parts)
+    return Gram(mirrored(matrix), along_mean), side_by_side(parts)
 
 
 def merge_grams(first: tuple[Gram, Moments], second: tuple[Gram, Moments]) -> tuple[Gram, Moments]:

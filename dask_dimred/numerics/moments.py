@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 from dask_dimred.numerics.blocks import Array, Block, Tiling, spans, sparse_spans
 from dask_dimred.numerics.boxes import Columns, in_order
+from dask_dimred.numerics.symmetric import add_inner_products, mirrored
 
 _SHIFT_SAMPLE = 8
 # An operation on stored values takes about as long as this many in a dense product.
@@ -162,9 +163,8 @@ def _sparse_scatter(block: Block, tiling: Tiling) -> Scatter:
         if shifts.nnz:
             rows = (rows - shifts[np.zeros(rows.shape[0], int)]).sorted_indices()
         add_upper_products(rows.indptr, rows.indices, rows.data, matrix)
-    matrix += np.triu(matrix, 1).T
     matrix -= np.outer(count * (columns.mean - shift), columns.mean - shift)
-    return Scatter(columns, matrix)
+    return Scatter(columns, mirrored(matrix))
 
 
 def scatter(block: Block, tiling: Tiling) -> Scatter:
@@ -175,13 +175,8 @@ def scatter(block: Block, tiling: Tiling) -> Scatter:
         if SPARSE_PRICE * pairs < n_rows * width**2:
             return _sparse_scatter(block, tiling)
     matrix = np.zeros((width, width))
-    product = np.empty((width, width), tiling.dtype)
-
-    def consume(tile: Array) -> None:
-        matrix[:] += np.matmul(tile.T, tile, out=product)
-
-    mean = _feed(block, tiling, tiling.rows(width), consume)
-    return Scatter(Moments(block.shape[0], mean, matrix.diagonal().copy()), matrix)
+    mean = _feed(block, tiling, tiling.rows(width), lambda tile: add_inner_products(matrix, tile.T))
+    return Scatter(Moments(block.shape[0], mean, matrix.diagonal().copy()), mirrored(matrix))
 
 
 @dataclass(frozen=True)

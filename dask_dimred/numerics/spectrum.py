@@ -4,11 +4,26 @@ import numpy as np
 import scipy.linalg
 
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.krylov import BlockKrylov
 
 _EPS = float(np.finfo(np.float64).eps)
 
 # How far `leading_eigenpairs` may be off, as a fraction of the largest eigenvalue.
 EIGH_ERROR = 64 * _EPS
+# From this order on, LAPACK takes seconds however few pairs are wanted.
+_LARGE = 2500
+
+
+def _by_iteration(matrix: Array, k: int) -> tuple[Array, Array] | None:
+    """Find a few pairs to within rounding, or give up before that costs what LAPACK would."""
+    size, width = len(matrix), k + 12
+    krylov = BlockKrylov(size, 4 * _EPS, np.random.default_rng(0))
+    for _ in range(size // (4 * width)):
+        block = krylov.propose(width)
+        krylov.accept(block, matrix @ block)
+        if krylov.judge(k, 0)[1]:
+            return krylov.ritz.values[:k], (krylov.basis @ krylov.ritz.coordinates[:, :k]).T
+    return None
 
 
 def leading_eigenpairs(matrix: Array, k: int | None) -> tuple[Array, Array]:
@@ -17,6 +32,8 @@ def leading_eigenpairs(matrix: Array, k: int | None) -> tuple[Array, Array]:
     The matrix is overwritten.
     """
     size = matrix.shape[0]
+    if k and size >= _LARGE and 60 * k < size and (found := _by_iteration(matrix, k)):
+        return found
     subset = None if k is None or 4 * k > size else (size - k, size - 1)
     # The transpose of a symmetric matrix is itself, in the order that spares LAPACK a copy.
     values, vectors = scipy.linalg.eigh(

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import dask_dimred as ddr
 from dask_dimred.decomposition.solvers import choice
+from dask_dimred.numerics import spectrum
 from tests.support.data import decaying, power_law
 
 every_solver = pytest.mark.parametrize("solver", ["covariance_eigh", "gram", "randomized"])
@@ -90,3 +91,21 @@ def test_thin_sparse_rows_with_a_full_column_far_from_zero(solver, tile_bytes, b
     found = ddr.PCA(4, svd_solver=solver, tol=1e-7, random_state=0).fit(sp.csr_array(values))
     exact = np.linalg.eigvalsh(np.cov(values.T))[:-5:-1]
     assert_allclose(found.explained_variance_, exact, rtol=1e-7)
+
+
+@pytest.mark.parametrize("repeats", [1, 3, 600])
+def test_a_few_pairs_of_a_large_matrix(repeats, monkeypatch):
+    monkeypatch.setattr(spectrum, "_LARGE", 0)
+    values = 1 / np.repeat(np.arange(1.0, 1201), repeats)[:1200] ** 2
+    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(1200, 1200)))[0]
+    matrix = basis * values @ basis.T
+    found, vectors = spectrum.leading_eigenpairs(matrix.copy(), 6)
+    assert_allclose(found, values[:6], rtol=1e-12)
+    assert_allclose(vectors @ matrix, found[:, None] * vectors, atol=1e-14)
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "gram"])
+def test_products_of_several_panels(solver):
+    values = power_law(700, 600)
+    exact = np.linalg.eigvalsh(np.cov(values.T))[:-5:-1]
+    assert_allclose(ddr.PCA(4, svd_solver=solver).fit(values).explained_variance_, exact, rtol=1e-9)

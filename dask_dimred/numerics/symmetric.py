@@ -1,0 +1,26 @@
+"""Summing `rows @ rows.T` over many tiles.
+
+NumPy fills in the lower triangle after each product, which for a large result takes longer than the
+product. So the sum is kept in panels from the diagonal on, and mirrored once.
+"""
+
+import numpy as np
+
+from dask_dimred.numerics.blocks import Array, spans
+
+_PANEL = 512
+
+
+def add_inner_products(total: Array, rows: Array) -> None:
+    for panel in spans(len(rows), _PANEL):
+        total[panel, panel] += rows[panel] @ rows[panel].T
+        total[panel, panel.stop :] += rows[panel] @ rows[panel.stop :].T
+
+
+def mirrored(total: Array) -> Array:
+    """Copy the upper triangle to the lower one, in place."""
+    for panel in spans(len(total), _PANEL):
+        corner = total[panel, panel]
+        corner[:] = np.triu(corner) + np.triu(corner, 1).T
+        total[panel.stop :, panel] = total[panel, panel.stop :].T
+    return total
