@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import command, fits, learners, manifolds, searches, stores
+from benchmarks import command, fits, learners, manifolds, plans, searches, stores, trials
 from benchmarks.data import Dataset
 
 TALL = ["dask_dimred", "plain Dask read", "X.T @ X alone, in memory"]
 TALL_PEERS = ["scanpy on Dask", "dask-ml", "scikit-learn IncrementalPCA"]
 WIDE = ["dask_dimred, randomized", "plain Dask read"]
 WIDE_PEERS = ["dask-ml", "dask-ml, 4 power iterations"]
-OTHERS = stores.SUITES | manifolds.SUITES | learners.SUITES
+OTHERS = stores.SUITES | manifolds.SUITES | learners.SUITES | plans.SUITES | trials.SUITES
 SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS)
 
 

@@ -18,7 +18,7 @@ from dask_dimred import load_model
 WORKERS = 2
 
 
-def _workers_of(client: psutil.Process) -> list[int]:
+def workers_of(client: psutil.Process) -> list[int]:
     with contextlib.suppress(psutil.Error):
         return [child.pid for child in client.children() if "spawn_main" in str(child.cmdline())]
     return []
@@ -33,7 +33,7 @@ def watch(words: Sequence[object], memory: str) -> tuple[float, int, list[int]]:
     with tempfile.TemporaryFile("w+") as log:
         client = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
         while client.poll() is None:
-            for pid in [client.pid, *_workers_of(client)]:
+            for pid in [client.pid, *workers_of(client)]:
                 peaks[pid] = max(peaks.get(pid, 0), peak_memory(pid))
             time.sleep(0.1)
         if client.returncode:

@@ -1,15 +1,18 @@
 """Measuring and reporting. The counters are Linux's."""
 
+import contextlib
+import logging
 import multiprocessing
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from distributed import Client, LocalCluster
 
 # A contestant that takes longer than this runs once.
 SLOW_SECONDS = 60
@@ -53,6 +56,17 @@ def median_run(
     while len(runs) < repeats and runs[0]["seconds"] < SLOW_SECONDS:
         runs.append(isolated(function, **options))
     return sorted(runs, key=lambda run: run["seconds"])[len(runs) // 2]
+
+
+@contextlib.contextmanager
+def local_client(workers: int, memory: str) -> Iterator[Client]:
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    local |= {"worker_dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+    with (
+        LocalCluster(n_workers=workers, memory_limit=memory, **local) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
 
 
 def warm(store: Path) -> None:

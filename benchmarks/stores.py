@@ -1,6 +1,5 @@
 """PCA of AnnData and of climate cubes on two small workers, against scanpy and xeofs."""
 
-import logging
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import zarr
-from distributed import Client, KilledWorker, LocalCluster
+from distributed import KilledWorker
 
 from benchmarks.command import WORKERS
 from benchmarks.data import N_COMPONENTS
 from benchmarks.fields import N_MODES, Cells, Cube
 from benchmarks.measure import (
     Run,
+    local_client,
     median_run,
     peak_memory,
     print_header,
@@ -69,21 +69,15 @@ def _prepare_worker(contestant: Callable[[Path, int], Fit], store: Path) -> None
 
 def on_workers(contestant: Callable[[Path, int], Fit], store: Path, k: int, memory: str) -> Run:
     """Time a fit on a cluster that is up, and whose workers have imported the library."""
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    local |= {"worker_dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
     warm(store)
-    with (
-        warnings.catch_warnings(action="ignore"),
-        LocalCluster(n_workers=WORKERS, memory_limit=memory, **local) as cluster,
-        Client(cluster) as client,
-    ):
+    with warnings.catch_warnings(action="ignore"), local_client(WORKERS, memory) as client:
         client.run(_prepare_worker, contestant, store)
-        first = {nanny.pid for nanny in cluster.workers.values()}
+        first = {nanny.pid for nanny in client.cluster.workers.values()}
         try:
             seconds, (values, vectors, passes) = timed(contestant(store, k))
         except KilledWorker:
             return {"seconds": np.inf}
-        last = {nanny.pid for nanny in cluster.workers.values()}
+        last = {nanny.pid for nanny in client.cluster.workers.values()}
         workers = {"worker": max(map(peak_memory, last)), "restarts": len(last - first)}
     return {"seconds": seconds, "values": values, "vectors": vectors, "passes": passes, **workers}
 

@@ -7,7 +7,7 @@ from dask_dimred.errors import InputError, QualityWarning, RunError
 from dask_dimred.version import __version__
 
 if _TYPE_CHECKING:
-    from dask_dimred import metrics
+    from dask_dimred import metrics, plot
     from dask_dimred.decomposition import PCA, StandardScaler, TruncatedSVD
     from dask_dimred.exchange.scanpy import write_anndata
     from dask_dimred.exchange.xarray import to_xarray
@@ -20,6 +20,7 @@ if _TYPE_CHECKING:
     from dask_dimred.neighbors.nearest import NearestNeighbors
     from dask_dimred.neighbors.regressor import KNeighborsRegressor
     from dask_dimred.persistence import load_model, save_model
+    from dask_dimred.planning.forecast import plan
     from dask_dimred.selection.choose import select_n_components
     from dask_dimred.supervised.from_labels import (
         LargeMarginNearestNeighbor,
@@ -51,6 +52,8 @@ __all__ = [
     "metrics",
     "open_labels",
     "open_matrix",
+    "plan",
+    "plot",
     "save_model",
     "select_n_components",
     "to_xarray",
@@ -78,6 +81,7 @@ _HOMES = {
     "load_model": "persistence",
     "open_labels": "io",
     "open_matrix": "io",
+    "plan": "planning.forecast",
     "save_model": "persistence",
     "select_n_components": "selection.choose",
     "to_xarray": "exchange.xarray",
@@ -87,8 +91,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name == "metrics":
-        return _import_module(f"{__name__}.metrics")
+    if name in ("metrics", "plot"):
+        return _import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)

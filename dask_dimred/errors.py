@@ -19,6 +19,10 @@ class QualityWarning(UserWarning):
     """The run finished, but its result may not be what was asked for."""
 
 
+class LeftOutWarning(QualityWarning):
+    """Features or samples were missing throughout."""
+
+
 class MissingStoreError(InputError, FileNotFoundError):
     """Nothing is stored at the given location."""
 

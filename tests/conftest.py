@@ -7,7 +7,9 @@ import pytest
 from distributed import Client
 from hypothesis import settings
 
+from dask_dimred.cli import main
 from tests.support.clusters import local_cluster
+from tests.support.data import decaying, stored
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -68,3 +70,19 @@ def real_data():
 def form(request):
     """Turns rows into what a test fits."""
     return (lambda X: X) if request.param == "memory" else lambda X: da.from_array(X, (317, -1))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys, cluster):
+    """Run a command line in a folder that holds `x.zarr`. Give its status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    stored(decaying(), "x.zarr", (25, 12))
+
+    def call(line, joined=True):
+        try:
+            status = main(line.split() + ["--scheduler", cluster.scheduler_address] * joined)
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return call

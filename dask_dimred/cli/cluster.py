@@ -14,6 +14,8 @@ from dask.utils import format_bytes, parse_bytes
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
+from dask_dimred.cli.watchdog import watched
+from dask_dimred.engine.budget import Budget, budget_of_workers
 from dask_dimred.errors import InputError, RunError
 
 logger = logging.getLogger(__name__)
@@ -56,6 +58,13 @@ class ClusterOptions:
                 "Give --memory-limit at least 300MB, or use fewer --workers."
             )
         return cls(scheduler, workers, limit)
+
+    @property
+    def budget(self) -> Budget | None:
+        """That of a local cluster, which is known before it starts."""
+        return (
+            None if self.scheduler else budget_of_workers([(self.memory_limit, 1)] * self.workers)
+        )
 
 
 def _join(address: str) -> Client:
@@ -123,4 +132,5 @@ def connected(options: ClusterOptions) -> Iterator[Client]:
         served = options.scheduler or importlib.util.find_spec("bokeh")
         note = "" if served else " (its pages need the extra 'dashboard')"
         logger.info("Dashboard: %s%s", client.dashboard_link, note)
-        yield client
+        with watched(client):
+            yield client

@@ -16,7 +16,7 @@ def _dimensions(text: str) -> list[str | int]:
     return [int(name) if name.removeprefix("-").isdecimal() else name for name in names]
 
 
-def _time_range(text: str) -> tuple[str | None, str | None]:
+def time_range_of(text: str) -> tuple[str | None, str | None]:
     if text.count("/") != 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not START/STOP, such as 1991/2020-06")
     start, stop = (end.strip() or None for end in text.split("/"))
@@ -73,7 +73,10 @@ def add_stores(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--in-place", action="store_true", help="write into an AnnData INPUT, and give no OUTPUT"
     )
-    parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    add_selection(parser)
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("input")
     group.add_argument("--key", help="the array in INPUT, such as layers/counts or sst")
     group.add_argument(
@@ -86,7 +89,7 @@ def add_stores(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--obs-mask", metavar="KEY", help="keep the rows where this column is true")
     group.add_argument(
         "--time-range",
-        type=_time_range,
+        type=time_range_of,
         metavar="START/STOP",
         help="such as 1991/2020; reduce fits on it and writes all times, the others keep only it",
     )
@@ -95,6 +98,10 @@ def add_stores(parser: argparse.ArgumentParser) -> None:
         choices=["warn", "raise", "ignore"],
         help="what to do if INPUT lacks chunks, which read as its fill value (default: warn)",
     )
+    add_storage_option(group)
+
+
+def add_storage_option(group: Any) -> None:
     group.add_argument(
         "--storage-option",
         type=_storage_option,

@@ -3,7 +3,6 @@
 import importlib.util
 import logging
 import shlex
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from sklearn.datasets import load_digits
 
 from dask_dimred.cli import commands
 from dask_dimred.cli.options import parse
+from dask_dimred.cli.summary import Summary
 from dask_dimred.errors import InputError
 from dask_dimred.io import open_matrix
 from dask_dimred.io.publication import Publication
@@ -47,7 +47,8 @@ def _draw(scores: Array, digits: Array, model: Any, path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def demo(arguments: Namespace) -> None:
+def demo(summary: Summary) -> None:
+    arguments = summary.arguments
     if importlib.util.find_spec("matplotlib") is None:
         raise InputError("The demo draws with matplotlib. Install this package's extra 'plot'.")
     folder = Path(arguments.folder).expanduser().resolve()
@@ -60,8 +61,9 @@ def demo(arguments: Namespace) -> None:
     line = ["reduce", images, embedding, "--n-components", "10", "--model", model]
     line += ["--workers", "2", "--overwrite"]
     logger.info("Running: dask-dimred %s", shlex.join(line))
-    commands.reduce(parse(line))
+    summary.arguments = parse(line)
+    commands.reduce(summary)
 
     picture = folder / "digits.png"
     _draw(open_matrix(embedding).compute(), digits.target, load_model(model), picture)
-    print(f"Drew {picture}")
+    summary.lines.append(f"Drew {picture}")

@@ -35,7 +35,9 @@ class Data:
     recipe: Preprocessing
 
     @classmethod
-    def open(cls, arguments: Namespace, model: Any = None) -> "Data":
+    def open(
+        cls, arguments: Namespace, model: Any = None, *, writes_all_times: bool = False
+    ) -> "Data":
         """Read nothing but metadata, masks and coordinates."""
         options, key, dims = (
             storage_options(arguments, "input"),
@@ -54,7 +56,7 @@ class Data:
             )
         assert recipe is not None
         rows = training = with_rows(matrix, parts, arguments.obs_mask, arguments.time_range)
-        if arguments.command == "reduce" and arguments.time_range:
+        if writes_all_times and arguments.time_range:
             rows = with_rows(matrix, parts, arguments.obs_mask, None)
         return cls(rows, training, parts, recipe)
 
@@ -66,8 +68,8 @@ class Data:
         """Give the training data, which may take a pass."""
         return as_dask(prepare(self.training, self.recipe))
 
-    def labels(self, arguments: Namespace) -> da.Array:
-        options, rows = storage_options(arguments, "input"), as_dask(self.training)
+    def labels(self, arguments: Namespace, of: Matrix) -> da.Array:
+        options, rows = storage_options(arguments, "input"), as_dask(of)
         return open_labels(
             arguments.inputs, arguments.labels, rows_of=rows, storage_options=options
         )

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from dask_dimred.cli.data_options import add_steps, add_stores
+from dask_dimred.cli.data_options import add_selection, add_steps, add_storage_option, add_stores
 from dask_dimred.version import __version__
 
 # The public class behind each value of --method.
@@ -79,6 +79,36 @@ def _add_cluster(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_json(parser: Any) -> None:
+    parser.add_argument("--json", action="store_true", help="print one summary as JSON")
+
+
+def _add_outcome(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("outcome", "A result that is up to date is left as it is.")
+    group.add_argument("--overwrite", action="store_true", help="compute anew, and replace results")
+    group.add_argument(
+        "--strict", action="store_true", help="fail at a quality warning, and publish nothing"
+    )
+    group.add_argument("--report", metavar="FILE", help="write an HTML page about the run")
+    _add_json(group)
+
+
+def _add_method(parser: argparse.ArgumentParser, *, planning: bool) -> None:
+    methods = [*METHODS, "neighbors"] if planning else METHODS
+    parser.add_argument("--method", choices=methods, default="pca", help="(default: pca)")
+    parser.add_argument(
+        "--n-components",
+        type=_components,
+        required=not planning,
+        metavar="N",
+        help="a count or, for pca and svd, a fraction of the variance such as 0.95",
+    )
+    parser.add_argument(
+        "--labels", metavar="KEY", help="in INPUT, for lda, nca and lmnn, or to colour a report"
+    )
+    _add_parameters(parser, "whiten=true or n_neighbors=12")
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="dask-dimred",
@@ -96,23 +126,15 @@ def build_parser() -> argparse.ArgumentParser:
     reduce = command("reduce", "Fit a method to INPUT, and write its reduced rows to OUTPUT.")
     add_stores(reduce)
     add_steps(reduce)
-    reduce.add_argument("--method", choices=METHODS, default="pca", help="(default: pca)")
-    reduce.add_argument(
-        "--n-components",
-        type=_components,
-        required=True,
-        metavar="N",
-        help="a count or, for pca and svd, a fraction of the variance such as 0.95",
-    )
-    reduce.add_argument("--labels", metavar="KEY", help="in INPUT, for lda, nca and lmnn")
-    _add_parameters(reduce, "whiten=true or n_neighbors=12")
+    _add_method(reduce, planning=False)
     reduce.add_argument("--model", metavar="PATH", help="also save the fitted model here")
-    _add_cluster(reduce)
 
     transform = command("transform", "Reduce the rows of INPUT with a saved MODEL.")
     transform.add_argument("model", metavar="MODEL", help="written by --model or save_model")
     add_stores(transform)
-    _add_cluster(transform)
+    transform.add_argument(
+        "--append", action="store_true", help="embed only the rows that OUTPUT does not have yet"
+    )
 
     neighbors = command("neighbors", "Write the nearest rows of INPUT, for each row, to OUTPUT.")
     add_stores(neighbors)
@@ -129,7 +151,21 @@ def build_parser() -> argparse.ArgumentParser:
     neighbors.add_argument("--query", metavar="STORE", help="search for these rows instead")
     neighbors.add_argument("--query-key", metavar="KEY", help="the array in STORE (default: --key)")
     _add_parameters(neighbors, "target_recall=0.95")
-    _add_cluster(neighbors)
+
+    run = command("run", "Run the chain of methods in a job file. Flags go before its values.")
+    run.add_argument("job", metavar="JOB.toml")
+    add_storage_option(run)
+    for each in (reduce, transform, neighbors, run):
+        _add_outcome(each)
+        _add_cluster(each)
+
+    plan = command("plan", "Say what reduce, neighbors or run would do and need, without a pass.")
+    plan.add_argument("stores", nargs="+", metavar="INPUT", help="or a job file, ending in .toml")
+    add_selection(plan)
+    add_steps(plan)
+    _add_method(plan, planning=True)
+    _add_json(plan)
+    _add_cluster(plan)
 
     demo = command("demo", "Reduce handwritten digits from Zarr to Zarr, and draw the result.")
     demo.add_argument(
@@ -139,7 +175,13 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _place_stores(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
-    if arguments.in_place:
+    if getattr(arguments, "append", False) and (arguments.in_place or arguments.overwrite):
+        parser.error("--append adds to OUTPUT, and goes with neither --in-place nor --overwrite")
+    if arguments.command == "plan":
+        arguments.inputs = arguments.stores
+        if len(arguments.stores) == 1 and arguments.stores[0].lower().endswith(".toml"):
+            arguments.job = arguments.stores[0]
+    elif arguments.in_place:
         arguments.inputs, arguments.output = arguments.stores, None
         if len(arguments.stores) > 1:
             parser.error("--in-place takes one INPUT and no OUTPUT")
@@ -159,9 +201,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     arguments, rest = parser.parse_known_args(argv)
     # Only their names are shown, as the value of a mistyped option may be a secret.
     unknown = [word.partition("=")[0] for word in rest if word.startswith("-")]
-    if unknown or (rest and arguments.command == "demo"):
+    if unknown or (rest and "stores" not in arguments):
         parser.error(f"unrecognized arguments: {' '.join(unknown or rest)}")
-    if arguments.command != "demo":
+    if "stores" in arguments:
         arguments.stores += rest
         _place_stores(parser, arguments)
     return arguments

@@ -3,11 +3,11 @@
 import contextlib
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from dask_dimred.cli.inputs import Data, storage_options
-from dask_dimred.engine import remote
-from dask_dimred.engine.lineage import steps_of
+from dask_dimred.engine import remote, stores
+from dask_dimred.engine.lineage import RECORD, steps_of
 from dask_dimred.engine.source import Source, source_of
 from dask_dimred.errors import InputError
 from dask_dimred.exchange.scanpy import InPlace
@@ -16,11 +16,13 @@ from dask_dimred.io.axes import maps_of
 from dask_dimred.io.locations import check_apart
 from dask_dimred.io.publication import Publication
 
+Places: TypeAlias = list[tuple[str, str]]
 
-def reserved(arguments: Namespace, source: Source) -> list[tuple[str, str]]:
+
+def reserved(arguments: Namespace, *sources: Source) -> Places:
     """List the inputs, in which neither an output nor scratch files may land."""
-    inputs, scratch = embedding.input_addresses(source), arguments.scratch
-    if scratch:
+    inputs = [place for source in sources for place in embedding.input_addresses(source)]
+    if scratch := arguments.scratch:
         remote_place = "://" in scratch.removeprefix("file://")
         folder = Path(scratch.removeprefix("file://")).expanduser().resolve().as_posix()
         folder = remote.public(scratch).rstrip("/") if remote_place else folder
@@ -28,9 +30,7 @@ def reserved(arguments: Namespace, source: Source) -> list[tuple[str, str]]:
     return inputs
 
 
-def publication(
-    arguments: Namespace, role: str, kind: str, apart: list[tuple[str, str]]
-) -> Publication:
+def publication(arguments: Namespace, role: str, kind: str, apart: Places) -> Publication:
     return Publication(
         getattr(arguments, role),
         kind,
@@ -46,6 +46,10 @@ class NewGroup:
     def __init__(self, output: Publication, source: Source) -> None:
         self.address, self.publications, self._source = output.address, [output], source
         self.context: contextlib.AbstractContextManager[Any] = output
+        self.record, self.earlier = output.attributes[RECORD], output.earlier
+
+    def allow_overwrite(self) -> None:
+        self.publications[0].overwrite = True
 
     def start(self) -> None:
         """Check the workers, and copy the coordinates."""
@@ -74,7 +78,7 @@ class SameStore:
                 f"--in-place is for the X, layers and obsm of AnnData, and {data.rows.data.label} "
                 "is none of those. Give an OUTPUT instead."
             )
-        self._target = self.context = InPlace(
+        self._target = self.context = target = InPlace(
             arguments.inputs[0],
             model,
             data.rows.source,
@@ -83,8 +87,11 @@ class SameStore:
             storage_options=storage_options(arguments, "input"),
             path=home.path,
         )
-        self.address = f"{self._target.keys[0]} in {self._target.address}"
+        self.key = stores.join_keys(home.path, target.keys[0])
+        self.address = f"{target.keys[0]} in {target.address}"
         self.publications: list[Publication] = []
+        self.record, self.earlier = target.record, target.earlier
+        self.allow_overwrite = target.allow_overwrite
 
     def start(self) -> None:
         """The workers are checked as the draft is written."""
@@ -96,11 +103,4 @@ class SameStore:
         self._target.add_neighbors(search)
 
 
-def destination(
-    arguments: Namespace, data: Data, model: Any, source: Source, apart: list[tuple[str, str]]
-) -> NewGroup | SameStore:
-    """Name the place for results that have the rows of `source`. Nothing is written yet."""
-    if arguments.in_place:
-        return SameStore(arguments, data, model)
-    kind = graph.KIND if arguments.command == "neighbors" else embedding.KIND
-    return NewGroup(publication(arguments, "output", kind, apart), source)
+Destination: TypeAlias = NewGroup | SameStore

@@ -81,7 +81,7 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         if solver == "randomized":
             problem = replace(problem, seed=resolve_seed(self.random_state))
         stages = [*solver_stages(problem, solver), Stage("tidy", partial(_tidy, problem))]
-        return Plan(stages, {f"{self._solver_parameter}_": solver, "seed_": problem.seed})
+        return Plan(stages, {f"{self._solver_parameter}_": solver, "seed_": problem.seed}, solver)
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         found: Spectrum = results["tidy"]

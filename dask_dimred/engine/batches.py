@@ -68,7 +68,7 @@ def _on_batch(step: Callable[..., Any], block: Block, rows: slice, first: int | 
     return tuple(spread(result, present) for result in results)
 
 
-def _whole_rows(matrix: Matrix, budget: Budget, reserve: int, height: int) -> Grid:
+def whole_rows(matrix: Matrix, budget: Budget, reserve: int, height: int) -> Grid:
     wish = height * matrix.n_features * matrix.value_bytes
     grid = cut(matrix, budget, "rows", reserve, wish=wish)
     if grid.fits or not matrix.lazy or matrix.n_rows is None:
@@ -93,7 +93,7 @@ def map_batches(
     `reserve` is what it needs beside the batch. Chunks of unknown length are not cut, and have no
     row numbers. Missing samples are kept from `step`, and are blank in its results.
     """
-    grid = _whole_rows(matrix, budget, reserve, height)
+    grid = whole_rows(matrix, budget, reserve, height)
     check_stages(grid.stages, budget)
     check_task_memory(label, grid.memory, budget)
     read = task_name("read-rows")

@@ -112,13 +112,13 @@ class _CopySupply:
 
     tiles: Grid
     transposed: bool
-    written: bool = False
+    written: _Copy | None = None
     name: str = field(default_factory=lambda: task_name("open-copy"))
     writers: str = field(default_factory=lambda: task_name("copy-to-scratch"))
     streams = True
     fresh = False
 
-    def graph(self) -> HighLevelGraph:
+    def _layout(self) -> _Copy:
         tiles, matrix = self.tiles, self.tiles.matrix
         lines, widths = (tiles.heights, tiles.widths)[:: -1 if self.transposed else 1]
         layout = (
@@ -129,10 +129,13 @@ class _CopySupply:
             matrix.dtype,
             matrix.sparse,
         )
-        copy = _Copy(matrix.scratch, self.name, *layout)
+        return _Copy(matrix.scratch, self.name, *layout)
+
+    def graph(self) -> HighLevelGraph:
         if self.written:
-            return with_layer(self.name, [DataNode(self.name, copy)])
-        shared = DataNode(task_name("copy-layout"), copy)
+            return with_layer(self.name, [DataNode(self.name, self.written)])
+        tiles, matrix = self.tiles, self.tiles.matrix
+        shared = DataNode(task_name("copy-layout"), self._layout())
         inputs = DataNode(None, matrix.source.inputs)
         writes = [
             Task(
@@ -152,15 +155,18 @@ class _CopySupply:
     def fetch(self, cells: Sequence[Cell]) -> GraphNode:
         return fetch_from(self.name, cells)
 
-    def write(self, _: object) -> None:
+    def write(self, _: object) -> _Copy:
         if self.written:
-            return
+            return self.written
         matrix = self.tiles.matrix
         check_cluster([matrix.scratch])
         matrix.passes += 1
         title = f"copy-to-scratch (pass {matrix.passes})"
         compute(self.graph(), [self.name], title, self.writers, len(self.tiles.cells), lazy=True)
-        self.written = True
+        return self._layout()
+
+    def adopt(self, written: _Copy) -> None:
+        self.written = written
 
 
 def through_copy(
@@ -181,6 +187,7 @@ def through_copy(
         passes=(1, 1),
         task_memory=supply.tiles.memory,
         scratch=0 if unknown or supply.written else int(shape[0] * shape[1] * each),
+        adopt=supply.adopt,
     )
     memory = reserve + budget.temporaries + int(2 * height * width * each * uneven)
     heights, widths = regular(shape[0], height), regular(shape[1], width)

@@ -11,9 +11,10 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from dask_dimred.engine import journal
 from dask_dimred.engine.budget import Budget, current_budget
 from dask_dimred.engine.features import Features
-from dask_dimred.engine.lineage import steps_of
+from dask_dimred.engine.lineage import as_html, handled_by, quality_of, steps_of
 from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.preparation.census import take_census
 from dask_dimred.engine.preparation.replay import like_training, record_of
@@ -22,7 +23,7 @@ from dask_dimred.engine.stages import Plan, run_stages
 from dask_dimred.engine.subsets import select_rows
 from dask_dimred.engine.targets import counted
 from dask_dimred.engine.workers import check_cluster
-from dask_dimred.errors import InputError, QualityWarning, warn
+from dask_dimred.errors import InputError, LeftOutWarning, QualityWarning, warn
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.kept import Kept
 
@@ -58,6 +59,10 @@ class Estimator(BaseEstimator, ABC):
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         """Make the choices, and declare the stages."""
 
+    def _foresee(self, matrix: Matrix, budget: Budget) -> Plan:
+        """Give the plan without a pass, for a method whose `_plan` takes one."""
+        return self._plan(matrix, budget)
+
     @abstractmethod
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         """Turn the stages' results into fitted attributes, `empty_features_` among them."""
@@ -79,19 +84,23 @@ class Estimator(BaseEstimator, ABC):
         """
         matrix = self._training_data(X, y)
         self._check(matrix)
-        fitted = self._fit_present_rows(matrix)
+        fitted = journal.remembered(type(self).__name__, lambda: self._fit_present_rows(matrix))
         fitted |= {"n_features_in_": matrix.n_features, "preprocessing_": record_of(matrix)}
         if matrix.source.names is not None:
             fitted["feature_names_in_"] = matrix.source.names
         if (empty := fitted["empty_features_"]).size:
             warn(
                 f"{empty.size:,} column(s) are NaN in every row, and were left out: "
-                f"{_some(empty)}. See empty_features_."
+                f"{_some(empty)}. See empty_features_. If that is a mask such as land, "
+                "all is well, and --missing drop lets --strict accept it.",
+                LeftOutWarning,
             )
         if (empty := fitted["empty_samples_"]).size:
             warn(
                 f"{empty.size:,} row(s) are NaN in every column, and were left out: "
-                f"{_some(empty)}. Their results are NaN. See empty_samples_."
+                f"{_some(empty)}. Their results are NaN; see empty_samples_. If such gaps are "
+                "expected, all is well, and --missing drop lets --strict accept them.",
+                LeftOutWarning,
             )
         for name in list(filter(is_fitted_name, vars(self))):
             delattr(self, name)
@@ -103,9 +112,11 @@ class Estimator(BaseEstimator, ABC):
         with matrix:
             if matrix.lazy:
                 check_cluster(matrix.source.inputs)
-            budget = current_budget(lazy=matrix.lazy, threaded=self._threaded)
+            budget = journal.same_budget(current_budget(lazy=matrix.lazy, threaded=self._threaded))
             plan = self._plan(matrix, budget)
-            fitted = {**plan.choices, **self._conclude(run_stages(plan.stages, budget))}
+            names = [stage.name for stage in plan.stages]
+            journal.check_same_plan([budget.task, budget.client, dict(plan.choices), names])
+            fitted = {**plan.choices, **self._conclude(run_stages(plan.stages, budget, matrix))}
         return fitted | {"n_passes_": matrix.passes}
 
     def _known_gaps(self, matrix: Matrix) -> Array:
@@ -151,7 +162,9 @@ class Estimator(BaseEstimator, ABC):
         check_is_fitted(self)
         recipe = getattr(self, "preprocessing_", None)
         known = Features(self.n_features_in_, getattr(self, "feature_names_in_", None))
-        return like_training(X, recipe, known, "X", type(self).__name__, run=prepare)
+        return handled_by(
+            self, like_training(X, recipe, known, "X", type(self).__name__, run=prepare)
+        )
 
     def _check_width(self, matrix: Matrix, expected: int) -> None:
         if matrix.n_features != expected:
@@ -159,6 +172,13 @@ class Estimator(BaseEstimator, ABC):
                 f"X has {matrix.n_features} features, but {type(self).__name__} is expecting "
                 f"{expected} features as input. Check that the data and the model belong together."
             )
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        """Show a notebook the quality figures under scikit-learn's diagram."""
+        shown = super()._repr_mimebundle_(**options)
+        if "text/html" in shown and (figures := quality_of(self)):
+            shown["text/html"] += as_html(figures)
+        return shown
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -22,6 +22,8 @@ from dask_dimred.numerics.boxes import Columns
 # A small matrix is still cut into many blocks, so that all threads have work.
 _BLOCKS_WANTED = 64
 _SMALLEST_BLOCK = 4 * 2**20
+# A block may cost five tasks on its way to an output, and a scheduler slows beyond 100,000.
+_MOST_BLOCKS = 8000
 
 # A chunk of a dask array, its copy in the joined block, and the next one that Dask has ready.
 _COPIES_OF_A_CHUNK = 3
@@ -86,7 +88,8 @@ def regular(length: int, step: int) -> tuple[int, ...]:
 
 def usual_block_bytes(total: float) -> float:
     """Give the size of a block, of a matrix of `total` bytes, where memory is no concern."""
-    return min(settings.block_size(), max(_SMALLEST_BLOCK, total / _BLOCKS_WANTED))
+    usual = min(settings.block_size(), max(_SMALLEST_BLOCK, total / _BLOCKS_WANTED))
+    return max(usual, total / _MOST_BLOCKS)
 
 
 def target_bytes(matrix: Matrix, budget: Budget, reserve: int, wish: float) -> float:

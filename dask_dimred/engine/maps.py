@@ -88,16 +88,24 @@ def _add_agreeing(earlier: Array, later: Array) -> Array:
     return earlier + later
 
 
+def _row_bytes(matrix: Matrix, width: int) -> int:
+    return width * np.dtype(result_dtype(matrix.dtype)).itemsize
+
+
+def grid_for_projection(matrix: Matrix, budget: Budget, width: int) -> Grid:
+    return _grid_for_results(
+        matrix, budget, 16 * matrix.n_features * width, _row_bytes(matrix, width)
+    )
+
+
 def project_rows(matrix: Matrix, name: str, left_out: Array, **operands: Array) -> Any:
     """Give `(X - centre) @ weights + offset`, with the operands of `affine.project`.
 
     The product is summed over stripes, so an input chunked by columns needs no copy.
     """
     budget = current_budget(lazy=matrix.lazy)
-    weights = operands["weights"]
-    width = weights.shape[1]
-    row_bytes = width * np.dtype(result_dtype(matrix.dtype)).itemsize
-    grid = _grid_for_results(matrix, budget, 2 * weights.nbytes, row_bytes)
+    width = operands["weights"].shape[1]
+    grid, row_bytes = grid_for_projection(matrix, budget, width), _row_bytes(matrix, width)
     kernel = Kernel(
         name,
         partial(affine.project, tile_bytes=budget.tile),

@@ -5,8 +5,10 @@ import os
 import shutil
 import uuid
 import weakref
+from collections.abc import ItemsView
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -24,10 +26,28 @@ from dask_dimred.errors import BudgetError, InputError, RunError
 _REMEDY = "Choose another place with the setting dimred.scratch, or --scratch."
 
 
-def _open_place() -> tuple[Any, str]:
+def open_place() -> tuple[Any, str]:
     place = settings.scratch()
     options = remote.options_for(place, settings.scratch_options()) if "://" in place else {}
     return url_to_fs(place, **options)
+
+
+def store_at(filesystem: Any, path: str) -> Store:
+    if isinstance(filesystem, LocalFileSystem):
+        return LocalStore(path)
+    return FsspecStore.from_mapper(filesystem.get_mapper(path))
+
+
+@dataclass
+class Shelf:
+    """A folder in which new scratch folders outlast the process. Its owner removes the `closed`."""
+
+    path: str
+    closed: set[str] = field(default_factory=set)
+    found_bytes: int = 0
+
+
+shelf: ContextVar[Shelf | None] = ContextVar("shelf", default=None)
 
 
 class Scratch:
@@ -37,15 +57,23 @@ class Scratch:
     process, can use the folder but never removes it.
     """
 
+    _folder: "_Folder | None" = None
+    _shelf: Shelf | None = None
+
     def __init__(self) -> None:
         _sweep()
-        self._filesystem, root = _open_place()
+        self._filesystem, root = open_place()
+        self._shelf = shelf.get()
+        root = self._shelf.path if self._shelf else root
         self.path = f"{root.rstrip('/')}/{PREFIX}{uuid.uuid4().hex}"
         try:
             with self._reaching():
-                clear_abandoned(self._filesystem, root)
                 if not self._filesystem.async_impl:  # an object store would make a missing bucket
                     self._filesystem.makedirs(self.path)
+                if self._shelf:
+                    self._filesystem.pipe_file(f"{self.path}/{NOTE}", b"{}")
+                    return
+                clear_abandoned(self._filesystem, root)
                 folder = _Folder(Lease(self._filesystem, self.path))
         except OSError as error:
             where = remote.public(root)
@@ -54,10 +82,17 @@ class Scratch:
             ) from error
         _folders.add(folder)
         weakref.finalize(self, _release, folder, _held_results()).atexit = False
-        self._folder: _Folder | None = folder
+        self._folder = folder
+
+    @classmethod
+    def kept_at(cls, path: str) -> Self:
+        """Give a handle on a folder that an earlier process left on a shelf."""
+        found = cls.__new__(cls)
+        found._filesystem, found.path = open_place()[0], path
+        return found
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_folder": None}
+        return {**vars(self), "_folder": None, "_shelf": None}
 
     def __deepcopy__(self, _: object) -> Self:
         return self  # so that the copy of an estimator keeps the files alive too
@@ -71,15 +106,14 @@ class Scratch:
 
     def as_store(self) -> Store:
         """Give a Zarr store inside the folder."""
-        path = f"{self.path}/store"
-        if self._local:
-            return LocalStore(path)
-        return FsspecStore.from_mapper(self._filesystem.get_mapper(path))
+        return store_at(self._filesystem, f"{self.path}/store")
 
     def close(self) -> None:
         """Remove the folder now, if this is the object that made it."""
         if self._folder:
             self._folder.remove()
+        if self._shelf:
+            self._shelf.closed.add(self.path)
 
     @property
     def label(self) -> str:
@@ -140,6 +174,9 @@ class MemoryFiles:
     def has(self, name: str) -> bool:
         return name in self._files
 
+    def items(self) -> ItemsView[str, bytes]:
+        return self._files.items()
+
     def write(self, name: str, data: bytes | memoryview) -> None:
         self._files[name] = bytes(data)
 
@@ -175,14 +212,15 @@ def places_of(*files: Files) -> list[Scratch]:
 
 def check_space(needed: int, remedy: str = _REMEDY) -> None:
     """Refuse work whose scratch files would not fit on their disk."""
-    filesystem, root = _open_place()
+    filesystem, root = open_place()
     if not needed or not isinstance(filesystem, LocalFileSystem):
         return
     _sweep()
     clear_abandoned(filesystem, root)
     while not filesystem.exists(root):
         root = os.path.dirname(root)  # noqa: PTH120
-    free = shutil.disk_usage(root).free
+    # What an earlier try of this run has written is part of what is needed.
+    free = shutil.disk_usage(root).free + (resumed.found_bytes if (resumed := shelf.get()) else 0)
     if needed > free:
         raise BudgetError(
             f"The run needs {format_bytes(needed)} of scratch space, and {root} has "

@@ -65,10 +65,18 @@ def scratch_options() -> dict[str, Any]:
     return options
 
 
+def _seconds(name: str, default: str) -> float:
+    return _positive(name, dask.config.get(f"dimred.{name}", default), parse_timedelta, default)
+
+
 def worker_timeout() -> float:
-    """Give the seconds to wait for a cluster's first worker."""
-    value = dask.config.get("dimred.worker-timeout", "10 minutes")
-    return _positive("worker-timeout", value, parse_timedelta, "10 minutes")
+    """Give the seconds to wait while a cluster has no worker."""
+    return _seconds("worker-timeout", "10 minutes")
+
+
+def scheduler_timeout() -> float:
+    """Give the seconds for which the command bears with a silent scheduler."""
+    return _seconds("scheduler-timeout", "2 minutes")
 
 
 def progress() -> str:

@@ -66,6 +66,8 @@ class Source:
         Its rows before the steps of the recipe, if that has any.
     prepared : bool
         Whether it was computed from a matrix that had such steps.
+    history : tuple of dict
+        A description of each estimator that it comes from.
     """
 
     stored: StoredMatrix | None = None
@@ -75,6 +77,7 @@ class Source:
     recipe: Preprocessing | None = None
     raw: Any = None
     prepared: bool = False
+    history: tuple[dict[str, Any], ...] = ()
 
     @classmethod
     def of_zarr(cls, array: zarr.Array[Any]) -> "Source":
@@ -86,7 +89,7 @@ class Source:
 
     def of_results(self) -> "Source":
         """Describe what is computed from this matrix, row for row."""
-        return Source(inputs=self.inputs, samples=self.samples)
+        return Source(inputs=self.inputs, samples=self.samples, history=self.history)
 
 
 def describe(array: da.Array, source: Source) -> da.Array:

@@ -1,14 +1,17 @@
 """A fit as a list of named stages, each of which states its cost before it runs."""
 
 import logging
-import time
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from dask.utils import format_bytes
 
 from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.journal import remembered
+from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.scratch import check_space
 from dask_dimred.errors import BudgetError
 
@@ -24,13 +27,18 @@ class Stage:
     Attributes
     ----------
     run : callable
-        Takes the results of the earlier stages by name, and returns this one's.
+        Takes the results of the earlier stages by name, and returns this one's. A resumed run does
+        not call it, so all that later stages need must be in that result.
     passes : (int, int)
         The fewest and the most times that it reads the data.
     task_memory, client_memory, scratch : int
         Peak bytes in one task, in the calling process and in scratch storage.
     remedy : str
         How to need less memory, to follow "or".
+    room : int
+        What a task is expected to take, in a stage that fits its own batches to the budget.
+    adopt : callable or None
+        Is given the result, also a kept one.
     """
 
     name: str
@@ -40,6 +48,8 @@ class Stage:
     client_memory: int = 0
     scratch: int = 0
     remedy: str = SMALLER_CHUNKS
+    room: int = 0
+    adopt: Callable[[Any], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,23 @@ class Plan:
 
     stages: Sequence[Stage]
     choices: Mapping[str, Any] = field(default_factory=dict)
+    solver: str = ""
+
+
+reasons: ContextVar[list[str] | None] = ContextVar("reasons", default=None)
+
+
+def explain(reason: str) -> None:
+    """Say why a choice was made: to `plan` if that is asking, and else to the log."""
+    if (collected := reasons.get()) is None:
+        logger.info(reason)
+    else:
+        collected.append(reason)
+
+
+def distinct(stages: Sequence[Stage]) -> list[Stage]:
+    """Drop the repeats of a copy that several grids share."""
+    return list({stage.adopt or id(stage): stage for stage in stages}.values())
 
 
 def check_task_memory(name: str, needed: int, budget: Budget, remedy: str = SMALLER_CHUNKS) -> None:
@@ -72,15 +99,15 @@ def check_stages(stages: Sequence[Stage], budget: Budget) -> None:
     for stage in stages:
         check_task_memory(stage.name, stage.task_memory, budget, stage.remedy)
         check_client_memory(stage.name, stage.client_memory, budget, stage.remedy)
-    check_space(sum(stage.scratch for stage in stages))
+    check_space(sum(stage.scratch for stage in distinct(stages)))
 
 
-def run_stages(stages: Sequence[Stage], budget: Budget) -> dict[str, Any]:
-    """Check all stages against the budget, run them in order, and give their results by name."""
+def run_stages(stages: Sequence[Stage], budget: Budget, matrix: Matrix) -> dict[str, Any]:
+    """Check all stages against the budget, run them on a matrix, and give their results by name."""
     check_stages(stages, budget)
     results: dict[str, Any] = {}
-    for stage in stages:
-        started = time.perf_counter()
-        results[stage.name] = stage.run(results)
-        logger.debug("Stage '%s' took %.2f s", stage.name, time.perf_counter() - started)
+    for stage in distinct(stages):
+        results[stage.name] = remembered(stage.name, partial(stage.run, results), matrix)
+        if stage.adopt:
+            stage.adopt(results[stage.name])
     return results

@@ -29,14 +29,14 @@ def reaching(store: Store) -> AbstractContextManager[None]:
     return remote.reaching(address(store) if is_remote(store) else "")
 
 
-def _wait(store: Store, action: Coroutine[Any, Any, _Result]) -> _Result:
+def wait(store: Store, action: Coroutine[Any, Any, _Result]) -> _Result:
     with reaching(store):
         return sync(action)
 
 
 def get(store: Store, key: str) -> bytes | None:
     """Read a key; None if it, or the whole store, is absent."""
-    return _wait(store, _get(store, key))
+    return wait(store, _get(store, key))
 
 
 async def _get(store: Store, key: str) -> bytes | None:
@@ -50,25 +50,25 @@ async def _get(store: Store, key: str) -> bytes | None:
 def get_many(store: Store, keys: Iterable[str]) -> list[bytes | None]:
     """Read several keys at once."""
     limit = zarr.config.get("async.concurrency")
-    return _wait(store, concurrent_map([(store, key) for key in keys], _get, limit))
+    return wait(store, concurrent_map([(store, key) for key in keys], _get, limit))
 
 
 def is_empty(store: Store, key: str) -> bool:
     """Tell whether a key is there and has no bytes."""
-    first = _wait(store, store.get(key, default_buffer_prototype(), RangeByteRequest(0, 1)))
+    first = wait(store, store.get(key, default_buffer_prototype(), RangeByteRequest(0, 1)))
     return first is not None and len(first) == 0
 
 
 def put(store: Store, key: str, value: bytes) -> None:
-    _wait(store, store.set(key, default_buffer_prototype().buffer.from_bytes(value)))
+    wait(store, store.set(key, default_buffer_prototype().buffer.from_bytes(value)))
 
 
 def delete(store: Store, key: str) -> None:
-    _wait(store, store.delete(key))
+    wait(store, store.delete(key))
 
 
 def delete_tree(store: Store, path: str) -> None:
-    _wait(store, store.delete_dir(path))
+    wait(store, store.delete_dir(path))
 
 
 async def _drain(keys: AsyncIterator[str]) -> list[str]:
@@ -78,7 +78,7 @@ async def _drain(keys: AsyncIterator[str]) -> list[str]:
 def children(store: Store, path: str) -> list[str]:
     """List the names directly under `path`."""
     try:
-        return sorted(filter(None, _wait(store, _drain(store.list_dir(path)))))
+        return sorted(filter(None, wait(store, _drain(store.list_dir(path)))))
     except FileNotFoundError:
         return []
 
@@ -92,7 +92,7 @@ def keys_under(store: Store, path: str) -> list[str]:
         )
         return [file.relative_to(top).as_posix() for file in files if file.exists()]
     prefix = f"{path}/" if path else ""
-    keys = _wait(store, _drain(store.list_prefix(prefix)))
+    keys = wait(store, _drain(store.list_prefix(prefix)))
     return [key[len(prefix) :] for key in keys if key.startswith(prefix) and key[-1:] != "/"]
 
 

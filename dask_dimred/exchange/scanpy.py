@@ -1,5 +1,6 @@
 """Results inside an AnnData store, under the names that scanpy looks for."""
 
+import contextlib
 import warnings
 from types import TracebackType
 from typing import Any, Self
@@ -9,7 +10,7 @@ import numpy as np
 
 from dask_dimred.engine import stores
 from dask_dimred.engine.estimator import check_before_transform
-from dask_dimred.engine.lineage import steps_of
+from dask_dimred.engine.lineage import RECORD, described, steps_of, versions
 from dask_dimred.engine.source import Source
 from dask_dimred.engine.subsets import restore_rows, select_rows
 from dask_dimred.errors import InputError, optional, warn
@@ -18,6 +19,7 @@ from dask_dimred.io.amendment import Amendment
 from dask_dimred.io.anndata import index_of, is_anndata
 from dask_dimred.io.axes import maps_of
 from dask_dimred.io.catalog import read_node
+from dask_dimred.io.embedding import input_labels
 from dask_dimred.io.locations import Location, StorageOptions, open_input, open_output
 
 _NEIGHBORS = "neighbors"
@@ -78,6 +80,17 @@ class InPlace:
         self._check_rows(n_rows)
         writable = open_output(location, storage_options)
         self._amendment = Amendment(writable, group, self.keys, overwrite)
+        self.record: dict[str, Any] = {"versions": versions()}
+
+    def earlier(self) -> tuple[dict[str, Any], bool]:
+        """Give the record of the result that is there now, and whether that is whole."""
+        main, _, notes = (stores.join_keys(self._path, key) for key in self.keys)
+        node = read_node(self._store, notes)
+        whole = read_node(self._store, main) is not None and not self._amendment.interrupted
+        return node.attributes.get(RECORD, {}) if node else {}, whole
+
+    def allow_overwrite(self) -> None:
+        self._amendment.overwrite = True
 
     def _check_parents(self) -> None:
         for parent in {key.partition("/")[0] for key in self.keys}:
@@ -114,7 +127,12 @@ class InPlace:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._amendment.__exit__(kind, error, traceback)
+        with contextlib.ExitStack() as stack:
+            if error is not None:
+                return self._amendment.__exit__(kind, error, traceback)
+            stack.push(self._amendment)
+            self._amendment.root[self.keys[2]].attrs[RECORD] = self.record
+        return None
 
     def _put(self, key: str, value: Any) -> None:
         """Draft a small element, in the encoding that anndata gives it."""
@@ -139,7 +157,8 @@ class InPlace:
         genes = index_of(self._store, stores.join_keys(self._path, "var"))
         if genes is None or not np.array_equal(genes.load().astype(str), names.values):
             warn(
-                f"The model's features are not the genes in var, so {self.keys[1]} is not written."
+                f"The model's features are not the genes in var, so {self.keys[1]} is not written. "
+                "Save the model to keep its components."
             )
             return None
         return np.nan_to_num(maps.values.T)  # scanpy gives zeros to the genes that it left out
@@ -231,6 +250,8 @@ def write_anndata(
         raise InputError("The graph is among the training rows. Give a search fitted on X itself.")
     how: Any = {"overwrite": overwrite, "storage_options": storage_options}
     with InPlace(store, model, matrix.source, matrix.n_rows, **how) as output:
+        steps = [*matrix.source.history[:-1], *map(described, steps_of(model))]
+        output.record |= {"inputs": input_labels(matrix.source), "steps": steps}
         if searching:
             output.add_neighbors(model)
         else:

@@ -17,6 +17,7 @@ import zarr
 from zarr.abc.store import Store
 
 from dask_dimred.engine import stores
+from dask_dimred.engine.claims import Claim
 from dask_dimred.engine.scratch import Scratch
 from dask_dimred.engine.workers import Place, check_cluster
 from dask_dimred.errors import InputError, OutputExistsError, RunError, warn
@@ -103,26 +104,36 @@ class Amendment:
     """
 
     def __init__(self, store: Store, group: Node, elements: Sequence[str], overwrite: bool) -> None:
-        self._store, self._group, self._overwrite = store, group, overwrite
+        self._store, self._group, self.overwrite = store, group, overwrite
+        self._lock = Claim(store, group.path)
         self._paths = [path_of(group.path, name) for name in elements]
         self._undo = stores.join_keys(group.path, _UNDO)
         self.address = stores.join_keys(stores.address(store), group.path)
 
     def _check_free(self) -> None:
         taken = [path for path in self._paths if read_node(self._store, path)]
-        if taken and not self._overwrite:
+        if taken and not self.overwrite:
             raise OutputExistsError(
                 f"{stores.address(self._store)} has {', '.join(taken)} already. Pass "
                 "overwrite=True (--overwrite) to replace that."
             )
 
+    @property
+    def interrupted(self) -> bool:
+        return stores.get(self._store, f"{self._undo}/journal") is not None
+
     def __enter__(self) -> Self:
+        with contextlib.ExitStack() as undo:
+            self._open(undo)
+            undo.pop_all()
+        return self
+
+    def _open(self, undo: contextlib.ExitStack) -> None:
         try:
+            undo.enter_context(self._lock)
             if self._roll_back():
                 warn(f"A killed run had begun to change {self.address}. That is undone now.")
             self._check_free()
-            stores.put(self._store, f"{self._undo}/probe", b"")
-            stores.delete_tree(self._store, self._undo)
         except OutputExistsError:
             raise
         except OSError as error:
@@ -133,7 +144,6 @@ class Amendment:
         self._draft = self._scratch.as_store()
         how: Any = {"zarr_format": self._group.zarr_format, "use_consolidated": False}
         self.root = zarr.open_group(self._draft, path=self._group.path, mode="a", **how)
-        return self
 
     def add_arrays(
         self, arrays: Mapping[str, Any], attributes: Mapping[str, Any], inputs: Sequence[Place] = ()
@@ -164,6 +174,7 @@ class Amendment:
         return bool(journal)
 
     def _commit(self) -> None:
+        self._lock.check()
         self._check_free()
         store, paths = self._store, []
         for path in self._paths:  # a missing parent comes in with its members
@@ -204,4 +215,5 @@ class Amendment:
                 "permissions there, and run again."
             ) from failure
         finally:
+            self._lock.__exit__()
             self._scratch.close()

@@ -7,6 +7,7 @@ know. Only the array that is wanted is opened here, and never through consolidat
 import json
 import re
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,10 @@ class Node:
     @property
     def dimensions(self) -> list[str | None]:
         return self.metadata.get("dimension_names") or self.attributes.get("_ARRAY_DIMENSIONS", [])
+
+
+# Whoever sets a list here learns of each array that is opened.
+opened: ContextVar[list[tuple[Store, Node]] | None] = ContextVar("opened", default=None)
 
 
 def read_json(store: Store, key: str) -> dict[str, Any] | None:
@@ -122,6 +127,8 @@ def open_array(store: Store, node: Node) -> zarr.Array[Any]:
         for codec in (*array.filters, array.serializer, *array.compressors):
             if config := getattr(codec, "codec_config", None):  # else missed until the first read
                 numcodecs.get_codec(config)
+        if (watcher := opened.get()) is not None:
+            watcher.append((store, node))
         return array
     except (ValueError, TypeError, KeyError, ImportError) as error:
         raise InputError(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from posixpath import dirname
 from typing import Any
 
 import dask
@@ -13,6 +14,7 @@ import zarr
 
 from dask_dimred.engine import stores
 from dask_dimred.engine.frames import Frame
+from dask_dimred.engine.lineage import RECORD, described, steps_of
 from dask_dimred.engine.source import Source, source_of
 from dask_dimred.engine.stored import check_matrix
 from dask_dimred.engine.workers import Place, check_cluster
@@ -34,6 +36,11 @@ NAMES = (KIND, COMPONENT, COMPONENTS, RATIO)
 def input_addresses(source: Source) -> list[tuple[str, str]]:
     """List the stores behind a matrix, for `Publication` to stay apart from."""
     return [(witness.role, stores.address(witness.store)) for witness in source.inputs]
+
+
+def input_labels(source: Source) -> list[str]:
+    """Name the arrays behind a matrix."""
+    return [stores.join_keys(stores.address(at.store), dirname(at.key)) for at in source.inputs]
 
 
 def _as_array(Z: Any) -> Any:
@@ -150,4 +157,6 @@ def write_embedding(
         apart_from=input_addresses(source),
     ) as output:
         rows = Rows.start(output, source) if isinstance(Z, da.Array) else Rows(output, None, {})
+        steps = list(source.history) or list(map(described, steps_of(model)))
+        output.attributes[RECORD] |= {"inputs": input_labels(source), "steps": steps}
         add_embedding(rows, Z, source, None if model is None else maps_of(model))

@@ -94,6 +94,7 @@ class Opened:
     node: Node
     home: anndata.Home | None
     source: Source
+    axes: Sequence[int]
 
     def column(self, key: str, table: str | None = None) -> Column | None:
         """Open an array by its path, or by its name in AnnData's table "obs" or "var"."""
@@ -138,4 +139,4 @@ def open_one(
     own_key = node.path.removeprefix(root).strip("/")
     recipe = Preprocessing(features, own_key or None, chosen)
     source = Source(stored, stored.witnesses, Samples(rows, gaps=gaps), features.names, recipe)
-    return Opened(store, root, node, home, source)
+    return Opened(store, root, node, home, source, axes)

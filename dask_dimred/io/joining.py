@@ -66,7 +66,10 @@ def _joined_frame(frames: Sequence[Frame], labels: Sequence[str]) -> Frame:
         if joined := alike and _joined_coordinate(parts, list(own.dims).index(dim)):
             coordinates.append(joined)
         else:
-            warn(f"The stores do not all have the same kind of {own.name!r}, so outputs lack it.")
+            warn(
+                f"The stores do not all have the same kind of {own.name!r}, so outputs lack it. "
+                "Give it the same units and calendar in each."
+            )
     height = max(1, settings.block_size() // BYTES_PER_LABEL)
     homes = [
         da.full(frame.shape[0], label, dtype=object, chunks=height)

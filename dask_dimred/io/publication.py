@@ -21,10 +21,12 @@ from zarr.abc.store import Store
 from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore, StorePath
 
-from dask_dimred.engine import stores
+from dask_dimred.engine import claims, stores
+from dask_dimred.engine.absence import count_absent_chunks
+from dask_dimred.engine.lineage import RECORD, versions
 from dask_dimred.engine.workers import Place, Witness
 from dask_dimred.errors import InputError, OutputExistsError, RunError
-from dask_dimred.io.catalog import read_json
+from dask_dimred.io.catalog import open_array, read_json, read_node
 from dask_dimred.io.chunk_writer import Values, write_chunks
 from dask_dimred.io.locations import Location, StorageOptions, check_apart, open_output
 from dask_dimred.version import __version__
@@ -100,20 +102,48 @@ class Publication:
         self._store = open_output(location, storage_options)
         self.address = stores.address(self._store)
         check_apart("output", self.address, apart_from)
-        self.attributes: dict[str, Any] = {}
-        self.kind, self._overwrite = kind, overwrite
+        self.attributes: dict[str, Any] = {RECORD: {"versions": versions()}}
+        self.kind, self.overwrite = kind, overwrite
+        self._lock = claims.Claim(self._store)
         self._token = uuid.uuid4().hex
-        self._added: dict[str, dict[str, Any]] = {}
+        self.arrays: dict[str, dict[str, Any]] = {}
         self._tasks_ran = self._published = False
         folder = stores.folder_of(stores.unwrap(self._store))
         lineage = (folder, *folder.parents) if folder else ()
         self._new_folders = [path for path in lineage if not path.exists()]
 
+    def earlier(self) -> tuple[dict[str, Any], bool]:
+        """Give the record of the group that is there now, and whether that has all its chunks."""
+        # Zarr would make the folder by looking into it.
+        root = {} if self._new_folders else read_json(self._store, _METADATA) or {}
+        attributes = root.get("attributes") or {}
+        if attributes.get("dimred_format") != self.kind:
+            return {}, False
+        nodes = [read_node(self._store, name) for name in _listed_arrays(root)]
+        whole = all(n and not count_absent_chunks(open_array(self._store, n))[0] for n in nodes)
+        return attributes.get(RECORD, {}), whole
+
+    def tidy(self) -> None:
+        """Clear what a run left that was killed just after it had published."""
+        if any(name.startswith(".dimred-") for name in stores.children(self._store, "")):
+            self.overwrite = True
+            with contextlib.suppress(OutputExistsError, InputError), self:
+                self._published = True
+
     def __enter__(self) -> Self:
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._remove_new_folders)
+            self._open(undo)
+            undo.pop_all()
+        return self
+
+    def _open(self, undo: contextlib.ExitStack) -> None:
         try:
+            self._check_replaceable()  # before anything is written, the lock included
+            undo.enter_context(self._lock)
+            self._check_replaceable()
             self._old_root = stores.get(self._store, _METADATA)
             root, dead_claim = read_json(self._store, _METADATA), read_json(self._store, _CLAIM)
-            self._check_replaceable(root, abandoned=dead_claim is not None)
             self._touched = {*_listed_arrays(root), *_listed_arrays(dead_claim)}
             if not _listed_arrays(root):
                 stores.put(self._store, _METADATA, _encode(_UNFINISHED))
@@ -122,17 +152,16 @@ class Publication:
         except OutputExistsError:
             raise
         except OSError as error:
-            self._remove_new_folders()
             raise InputError(
                 f"Cannot write at {self.address}: {error}. Choose a place that you can write to."
             ) from error
         self.witness = Witness.of("output", self._store, _CLAIM)
-        return self
 
-    def _check_replaceable(self, root: dict[str, Any] | None, *, abandoned: bool) -> None:
+    def _check_replaceable(self) -> None:
+        root = read_json(self._store, _METADATA)
         attributes = (root or {}).get("attributes") or {}
         if attributes.get("dimred_format") == self.kind:
-            if not self._overwrite:
+            if not self.overwrite:
                 raise OutputExistsError(
                     f"{self.address} exists. Choose another path, or pass overwrite=True "
                     "(--overwrite) to replace it."
@@ -141,8 +170,9 @@ class Publication:
             return
         blank = root == _UNFINISHED or {k for k, v in (root or {}).items() if v} <= _BARE_GROUP_KEYS
         # The temporary file of a first write that was killed ends in ".partial".
-        others = [name for name in stores.children(self._store, "") if name != _METADATA]
-        if not blank or not (abandoned or all(name.endswith(".partial") for name in others)):
+        names = stores.children(self._store, "")
+        others = [name for name in names if not name.startswith((_METADATA, claims.PREFIX))]
+        if not blank or not (_CLAIM in names or all(name.endswith(".partial") for name in others)):
             raise OutputExistsError(
                 f"{self.address} exists, and is no {self.kind} that dask_dimred wrote, so it is "
                 "never replaced. Choose another path, or remove it yourself."
@@ -200,7 +230,7 @@ class Publication:
         except RunError:
             self._check_claim()  # a lost claim would explain it better
             raise
-        self._added |= {name: metadata for name, (_, metadata) in drafts.items()}
+        self.arrays |= {name: metadata for name, (_, metadata) in drafts.items()}
 
     def _draft(
         self,
@@ -260,16 +290,16 @@ class Publication:
                 "dimred_format": self.kind,
                 "dimred_format_version": FORMAT_VERSION,
                 "dimred_version": __version__,
-                "dimred_arrays": list(self._added),
+                "dimred_arrays": list(self.arrays),
                 **self.attributes,
             },
             "consolidated_metadata": {
                 "kind": "inline",
                 "must_understand": False,
-                "metadata": self._added,
+                "metadata": self.arrays,
             },
         }
-        new = {name: _encode(metadata) for name, metadata in self._added.items()}
+        new = {name: _encode(metadata) for name, metadata in self.arrays.items()}
         old_names = _listed_arrays(read_json(self._store, _METADATA))
         old = {name: stores.get(self._store, f"{name}/{_METADATA}") for name in old_names}
         old_root = self._old_root if old_names and self._old_root else _encode(_UNFINISHED)
@@ -289,7 +319,6 @@ class Publication:
                 stores.delete(self._store, _METADATA)
             else:
                 stores.put(self._store, _METADATA, self._old_root)
-        self._remove_new_folders()
 
     def _remove_new_folders(self) -> None:
         for folder in self._new_folders:
@@ -313,6 +342,9 @@ class Publication:
                     stores.delete(self._store, _CLAIM)
                 else:
                     self._abandon()
+            self._lock.__exit__()
+            if not self._published:
+                self._remove_new_folders()
 
 
 def publish_together(publications: Sequence[Publication]) -> None:

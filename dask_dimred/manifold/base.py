@@ -10,11 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.engine import settings
 from dask_dimred.engine.estimator import Estimator
+from dask_dimred.engine.lineage import handled_by
 from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.parameters import check_choice, check_count, check_seed
 from dask_dimred.engine.passes import count_rows
 from dask_dimred.engine.sampling import resolve_seed
 from dask_dimred.engine.source import describe
+from dask_dimred.engine.stages import explain
 from dask_dimred.engine.subsets import restore_rows
 from dask_dimred.engine.tables import Table
 from dask_dimred.errors import InputError, warn
@@ -71,7 +73,11 @@ class LandmarkEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         n = count_rows(matrix)
         self._check_sizes(n)
         count = self.n_landmarks or default_count(n, usual, self.n_components or 1, fits)
-        return Choice(self.landmarks, min(int(count), n), n, resolve_seed(self.random_state))
+        choice = Choice(self.landmarks, min(int(count), n), n, resolve_seed(self.random_state))
+        why = "as asked" if self.n_landmarks else "the default"
+        why = "as many as fit" if not self.n_landmarks and count < min(n, usual) else why
+        explain(f"Landmarks: {choice.count:,} of {n:,} rows, {why}")
+        return choice
 
 
 def recorded(choice: Choice) -> dict[str, Any]:
@@ -101,4 +107,4 @@ class EmbeddingEstimator(LandmarkEstimator):
         scores = self.fit(X, y, **options).embedding_
         if not isinstance(scores, da.Array):
             return scores
-        return describe(scores, as_matrix(X).source.of_results())
+        return describe(scores, handled_by(self, as_matrix(X)).source.of_results())

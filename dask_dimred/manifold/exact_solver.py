@@ -28,11 +28,11 @@ _WIDEST_FRONT, _FRONT_PER_ROOT = 3000, 20
 
 @dataclass(frozen=True)
 class Solution:
-    """`scores_of(positions)` gives the embedding of a range of positions."""
+    """`scores_of(positions)` gives the embedding of a range of positions, until that is stored."""
 
     solver: str
     eigenvalues: Array
-    scores_of: Callable[[slice], Array]
+    scores_of: Callable[[slice], Array] | None
     closed_groups: int = 1
     error: float = 0.0
 

@@ -148,7 +148,7 @@ class Isomap(GraphEstimator):
         )
         k = int(self.n_components)
         options = unrolling.Options(self._wanted(matrix), k, self.disconnected, prunes)
-        return Plan(unrolling.stages(matrix, budget, options, choice), recorded(choice))
+        return Plan(unrolling.stages(matrix, budget, options, choice), recorded(choice), "landmark")
 
     def _report(self, fit: Unrolled) -> None:
         near = fit.atlas.neighbourhood

@@ -177,7 +177,7 @@ class KernelPCA(LandmarkEstimator):
             Stage(SCALED, lambda done: self._scale(done[CHOSEN])),
             *projection.axis_stages(matrix, budget, choice, self.n_components),
         ]
-        return Plan(stages, recorded(choice))
+        return Plan(stages, recorded(choice), "landmark")
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         scaled, (fitted, axes, of_all_rows) = results[SCALED], results[AXES]

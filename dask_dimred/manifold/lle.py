@@ -208,11 +208,12 @@ class LocallyLinearEmbedding(GraphEstimator):
             )
             groups = exact_solver.count_closed_groups(constraints, problem, budget)
             solution = replace(solution, closed_groups=groups)
+        assert solution.scores_of is not None
         files = found.table.files, matrix.kept
         table, (squares, fourths) = embedding.from_positions(
             index, solution.scores_of, found.batches, problem.n_components, budget, files
         )
-        return _Solved(solution, table, squares**2 / fourths)
+        return _Solved(replace(solution, scores_of=None), table, squares**2 / fourths)
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         n = count_rows(matrix)
@@ -248,7 +249,9 @@ class LocallyLinearEmbedding(GraphEstimator):
             remedy=FEWER,
         )
         return Plan(
-            [*search_stages(matrix, budget, wanted, choice), weigh, solve], recorded(choice)
+            [*search_stages(matrix, budget, wanted, choice), weigh, solve],
+            recorded(choice),
+            self.eigen_solver,
         )
 
     def _report(self, weighed: _Weighed, solved: _Solved, n: int) -> None:

@@ -167,7 +167,11 @@ class ClassicalMDS(EmbeddingEstimator):
                 client_memory=distances.client_bytes(choice.count),
                 remedy=FEWER,
             )
-            return Plan([precomputed.read_stage(matrix, budget, choice), place], recorded(choice))
+            return Plan(
+                [precomputed.read_stage(matrix, budget, choice), place],
+                recorded(choice),
+                "landmark",
+            )
 
         def scale(done: Mapping[str, Any]) -> Scaled:
             return Scaled.of(done[CHOSEN], Similarity(DISTANCE, done[CHOSEN].metric), k)
@@ -180,7 +184,7 @@ class ClassicalMDS(EmbeddingEstimator):
             *projection.axis_stages(matrix, budget, choice, k),
             Stage(_PLACED, partial(_place_features, matrix), (1, 1), scratch=kept),
         ]
-        return Plan(stages, recorded(choice))
+        return Plan(stages, recorded(choice), "landmark")
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         scaling: _Scaling = results[_PLACED]

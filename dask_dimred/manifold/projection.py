@@ -9,11 +9,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.engine import settings
-from dask_dimred.engine.batches import Batches, map_batches
+from dask_dimred.engine.batches import Batches, map_batches, whole_rows
 from dask_dimred.engine.budget import Budget, current_budget
 from dask_dimred.engine.copying import oriented
 from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel
-from dask_dimred.engine.grid import Grid
+from dask_dimred.engine.grid import Grid, usual_block_bytes
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.passes import compute_groups
 from dask_dimred.engine.scratch import MemoryFiles
@@ -193,23 +193,33 @@ def _place(
     return (np.concatenate([none, *(axes.place(values).astype(dtype) for values in tiles)]),)
 
 
+def _batching(matrix: Matrix, budget: Budget, count: int, k: int) -> dict[str, int]:
+    height = max(1, 2 * budget.tile // (8 * k))
+    if not matrix.sparse:
+        usual = usual_block_bytes(4.0 * (matrix.n_rows or 0) * matrix.n_features)
+        height = min(
+            height, max(1, int(max(settings.block_size(), usual)) // (4 * matrix.n_features))
+        )
+    if matrix.n_rows is not None:
+        height = min(height, max(1024, -(-matrix.n_rows // budget.threads)))
+    return {"height": height, "reserve": _landmark_bytes(matrix, count) + 16 * k * (count + height)}
+
+
+def grid_for_placing(matrix: Matrix, budget: Budget, count: int, k: int) -> Grid:
+    return whole_rows(matrix, budget, **_batching(matrix, budget, count, k))
+
+
 def place(projection: Projection, matrix: Matrix) -> Batches:
     """Give the tasks that place each row of `matrix`."""
     budget = current_budget(lazy=matrix.lazy, threaded=True)
     k, dtype = projection.axes.offset.size, result_dtype(matrix.dtype)
-    height = max(1, 2 * budget.tile // (8 * k))
-    if not matrix.sparse:
-        height = min(height, max(1, settings.block_size() // (4 * matrix.n_features)))
-    if matrix.n_rows is not None:
-        height = min(height, max(1024, -(-matrix.n_rows // budget.threads)))
     return map_batches(
         matrix,
         budget,
         "place-rows",
         partial(_place, projection.for_tasks(matrix), dtype, budget.tile),
         projection.similarity.metric.left_out,
-        height=height,
-        reserve=_landmark_bytes(matrix, projection.count) + 16 * k * (projection.count + height),
+        **_batching(matrix, budget, projection.count, k),
     )
 
 

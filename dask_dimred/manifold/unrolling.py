@@ -8,9 +8,16 @@ from typing import Any
 import numpy as np
 
 from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.journal import remembered
 from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.scratch import Files, new_files
-from dask_dimred.engine.stages import Stage, check_client_memory, check_task_memory, run_stages
+from dask_dimred.engine.stages import (
+    Stage,
+    check_client_memory,
+    check_task_memory,
+    explain,
+    run_stages,
+)
 from dask_dimred.engine.tables import Table
 from dask_dimred.errors import InputError
 from dask_dimred.manifold import distances, embedding, graph, joining, lists, pruning
@@ -83,6 +90,7 @@ class _Fit:
             rows = max(1, capacity.rows(_USUAL_GROWTH * k))
             first = landmark_stages(matrix, budget, wanted.metric, choice)
             run = partial(self._on_subset, rows)
+            explain(f"The graph has about {rows:,} rows: that of all would not fit in one task")
         files = in_memory_bytes(rows, m) + 40 * rows * k + 16 * n * self.options.n_components
         last = Stage(
             UNROLLED,
@@ -127,16 +135,21 @@ class _Fit:
             check_client_memory("find-neighbours", needed, budget, "open X from a store")
         numbers = np.union1d(chosen.numbers, self.choice.trial)
         extra = 3 * graph.SORTING_BYTES_PER_EDGE * (near.k + near.edges_per_row)
-        found = lists.find_lists(near, budget, files, numbers, real, extra)
-        parts = lists.find_parts(found)
-        edges = graph.undirected(found, self._links(settled, parts), capacity)
+        search = partial(lists.find_lists, near, budget, files, numbers, real, extra)
+        found = remembered("find-neighbours", search)
+        parts = remembered("find-parts", partial(lists.find_parts, found))
+        edges = remembered(
+            "join-graph", lambda: graph.undirected(found, self._links(settled, parts), capacity)
+        )
 
         landmarks, trial = map(found.positions_of, (chosen.numbers, self.choice.trial))
         closed = pruning.NONE
         if self.options.prunes:
-            closed = pruning.find_bridges(edges, landmarks, trial, k, budget)
+            prune = partial(pruning.find_bridges, edges, landmarks, trial, k, budget)
+            closed = remembered("prune", prune)
         sound, kept = ~np.isin(landmarks, closed), self.matrix.kept
-        table, sampled = find_geodesics(edges, landmarks[sound], trial, closed, budget, kept)
+        walk = partial(find_geodesics, edges, landmarks[sound], trial, closed, budget, kept)
+        table, sampled = remembered("shortest-paths", walk)
         lengths = Distances(table, [GEODESICS])
         axes = lengths.axes(distances.basis_of(sampled.between, k), k, budget, closed.tolist())
         scores, _ = embedding.from_positions(
@@ -170,7 +183,7 @@ class _Fit:
             size = fewer.data.shape[0]
             own = replace(choice, count=min(choice.count, size), n_rows=size)
             options = replace(self.options, wanted=replace(wanted, reused=None))
-            fit: Unrolled = run_stages(stages(fewer, budget, options, own), budget)[UNROLLED]
+            fit: Unrolled = run_stages(stages(fewer, budget, options, own), budget, fewer)[UNROLLED]
         near = fit.atlas.neighbourhood
         index = replace(near.index, metric=replace(near.index.metric, left_out=left_out))
         atlas = replace(fit.atlas, neighbourhood=replace(near, index=index))

@@ -90,7 +90,7 @@ class Space:
         reserve = 2 * (chosen.size * row_bytes + PARTIALS_ALIVE * self._partial_bytes)
         self._grid = oriented(matrix, budget, "rows", reserve)
         stage = take_rows(self._grid, chosen)
-        taken = run_stages([*self._grid.stages, stage], budget)[stage.name]
+        taken = run_stages([*self._grid.stages, stage], budget, self._grid.matrix)[stage.name]
         if taken.left_out.size:
             warn(f"{taken.left_out.size:,} column(s) are NaN in every row, and were left out.")
         self.metric = metric.fitted(taken.rows, chosen, taken.left_out)

@@ -100,7 +100,7 @@ class NeighborsEstimator(Estimator):
         question = Question(min(k, n - 1))
         measure = Stage(_MEASURED, lambda done: calibrate(done[BUILT], question, budget))
         choices = {"seed_": seed, "effective_metric_": metric.name, "n_samples_fit_": n}
-        return Plan([*stages, measure], choices)
+        return Plan([*stages, measure], choices, algorithm)
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         index = replace(results[BUILT], k=int(self.n_neighbors))
@@ -145,7 +145,7 @@ class NeighborsEstimator(Estimator):
     def _sample(self, matrix: Matrix, numbers: Array) -> Sample:
         grid = oriented(matrix, current_budget(lazy=matrix.lazy, threaded=True), "rows")
         stage = take_rows(grid, numbers, self.index_.metric.left_out)
-        return run_stages([*grid.stages, stage], grid.budget)[stage.name]
+        return run_stages([*grid.stages, stage], grid.budget, matrix)[stage.name]
 
     def _was_fitted_on(self, X: Any) -> bool:
         """Compare a sample of the rows with the index, in one pass."""

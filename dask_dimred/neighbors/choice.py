@@ -1,6 +1,5 @@
 """Choosing the back end, and the sizes of shards and cells."""
 
-import logging
 import math
 from dataclasses import dataclass
 
@@ -8,11 +7,10 @@ import numpy as np
 
 from dask_dimred.engine import settings
 from dask_dimred.engine.budget import Budget
+from dask_dimred.engine.stages import explain
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.pairs import ABSOLUTE, GIVEN
 from dask_dimred.numerics.search.sketch import SKETCH_WIDTH
-
-logger = logging.getLogger(__name__)
 
 ALGORITHMS = ("auto", "brute", "partition", "nndescent")
 
@@ -56,7 +54,7 @@ def choose_algorithm(asked: str, n: int, width: int, metric: Metric, target_reca
         entries = min(width, USUAL_ENTRIES)
         if exact_seconds(n, n, metric, width, entries) <= _NOT_WORTH[chosen]:
             chosen, why = "brute", f"exact search of {n:,} rows is quick"
-    logger.info("Neighbours by %s: %s", chosen, why)
+    explain(f"Neighbours by {chosen}: {why}")
     return chosen
 
 

@@ -17,7 +17,7 @@ from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.scratch import Files, check_space, new_files
 from dask_dimred.engine.shuffle import read_piece, write_piece
 from dask_dimred.engine.source import Source
-from dask_dimred.engine.stages import check_client_memory, check_task_memory
+from dask_dimred.engine.stages import Stage, check_client_memory, check_task_memory
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.neighbors.index import Effort, Index, Question
 from dask_dimred.neighbors.recall import Trial, calibrate, count_within
@@ -28,6 +28,7 @@ _TALLEST_BATCH = 2**17
 # A batch reads the cells that it probes, which only pays with some rows to share that.
 _SHORTEST_BATCH = 256
 _STORED_EDGE_BYTES = 16
+_USUAL_QUERY_BYTES, _USUAL_PROBES = 64, 12
 # Denser places than a sample saw are allowed for by this factor.
 _UNSEEN_DENSITY = 2
 
@@ -167,6 +168,20 @@ def _collect(
     ids, *answer = (join(blocks, axis=0) for blocks in zip(*pieces, strict=True))
     order = np.argsort(ids)
     return finish.step(*(block[order] for block in answer))
+
+
+def expected_room(matrix: Matrix, k: int, budget: Budget) -> int:
+    """Estimate, before there is an index, what a task takes that searches for the training rows."""
+    row_bytes = matrix.n_features * matrix.value_bytes
+    height = min(_TALLEST_BATCH, math.ceil(matrix.data.shape[0] / budget.threads))
+    batch = height * (2 * row_bytes + _USUAL_QUERY_BYTES * (k + _USUAL_PROBES))
+    return budget.temporaries + int(min(batch, (budget.task - budget.temporaries) * 3 // 4))
+
+
+def stage_for_training_rows(name: str, matrix: Matrix, k: int, budget: Budget) -> Stage:
+    """Declare the cost of `for_training_rows`, for a plan."""
+    files = matrix.data.shape[0] * (8 + _STORED_EDGE_BYTES * k)
+    return Stage(name, dict, scratch=files, room=expected_room(matrix, k, budget))
 
 
 def for_training_rows(index: Index, question: Question, finish: Finish) -> Batches:

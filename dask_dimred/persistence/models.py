@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,8 @@ from zarr.abc.store import Store
 from dask_dimred.engine import stores
 from dask_dimred.engine.tables import Table
 from dask_dimred.errors import InputError, RunError
-from dask_dimred.io.catalog import open_array, read_node
+from dask_dimred.io.catalog import Node, open_array, read_json, read_node
+from dask_dimred.io.fingerprint import digest
 from dask_dimred.io.locations import Location, StorageOptions, open_input
 from dask_dimred.io.publication import Publication, check_finished, check_version, is_array_name
 from dask_dimred.numerics.blocks import Array
@@ -38,6 +40,18 @@ def add_model(output: Publication, model: Any) -> None:
     for name, values in contents.arrays.items():
         dimensions = [f"{name}axis{axis}" for axis in range(values.ndim)]
         output.add(name, values, dimensions, {"crc32": _checksum(values)})
+
+
+def identity(attributes: Mapping[str, Any], arrays: Mapping[str, Any]) -> str:
+    """Sum up a model from its record, and from the checksums in its arrays' metadata."""
+    return digest(attributes["dimred_model"], {at: arrays[at]["attributes"] for at in arrays})
+
+
+def identity_of(store: Store, root: str) -> str:
+    attributes = (read_node(store, root) or Node(root, 3, {}, {})).attributes
+    names = filter(is_array_name, attributes["dimred_arrays"])
+    arrays = {at: read_json(store, stores.join_keys(root, at, "zarr.json")) for at in names}
+    return identity(attributes, arrays)
 
 
 def save_model(

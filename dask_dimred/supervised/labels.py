@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from dask_dimred.engine.scratch import Files
@@ -24,6 +25,14 @@ def as_labels(y: Any, user: str) -> Any:
     if y.shape[1:] not in ((), (1,)):
         raise InputError(f"y has {y.shape[1]} columns. Give one label for each row of X.")
     return y
+
+
+def classes_in_a_sample(y: Any) -> int:
+    """Count the labels that differ in some chunks from all over y, which may be sorted."""
+    if isinstance(y, da.Array):
+        y = y.blocks[np.unique(np.linspace(0, y.numblocks[0] - 1, 8, dtype=int)).tolist()]
+        return len(set().union(*(own.compute().ravel().tolist() for own in y.blocks)) - {None})
+    return len({label for label in np.ravel(y).tolist() if label == label} - {None})
 
 
 def _count(table: Table, n_classes: int, segment: int) -> Array:
@@ -65,7 +74,10 @@ class Labels:
         tasks = for_each("count-classes", partial(_count, table, classes.size), segments)
         counts = np.array(tasks.run(lazy=table.lazy))
         if missing := len(y) - counts.sum():
-            warn(f"{missing:,} of the {len(y):,} rows have no label, and were left out of the fit.")
+            warn(
+                f"{missing:,} of the {len(y):,} rows have no label, and were left out of the fit. "
+                "Label them, or select the others by obs_mask."
+            )
         return cls(table, classes, counts.sum(axis=0), counts.sum(axis=1))
 
     @property

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from dask_dimred.engine.maps import project_rows
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.parameters import check_components
 from dask_dimred.engine.source import describe, source_of
-from dask_dimred.engine.stages import Plan, Stage
+from dask_dimred.engine.stages import Plan, Stage, explain, run_stages
 from dask_dimred.errors import InputError, warn
 from dask_dimred.neighbors import scoring
 from dask_dimred.numerics.blocks import Array
@@ -25,7 +26,7 @@ from dask_dimred.numerics.supervised.classes import ClassScatter
 from dask_dimred.numerics.supervised.discriminant import discriminant, feature_scale
 from dask_dimred.supervised import class_passes
 from dask_dimred.supervised.base import LABELLED, LabelledEstimator
-from dask_dimred.supervised.labels import Labels
+from dask_dimred.supervised.labels import Labels, classes_in_a_sample
 
 _SCATTER, _SHRINKAGE = "class-scatter", "estimate-shrinkage"
 _MUCH_UNUSED = 1e-3
@@ -134,20 +135,28 @@ class LinearDiscriminantAnalysis(
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         # The memory depends on the number of classes, so the labels are read first.
-        labels, width = self._label_stage(matrix).run({}), matrix.n_features
+        labels = run_stages([self._label_stage(matrix)], budget, matrix)[LABELLED]
         self._check_classes(labels)
-        nbytes = class_passes.partial_bytes(labels.classes.size, width)
+        return self._plan_for(matrix, budget, labels.classes.size, labels)
+
+    def _foresee(self, matrix: Matrix, budget: Budget) -> Plan:
+        count = max(classes_in_a_sample(matrix.targets), (self.n_components or 1) + 1)
+        explain(f"The memory is for {count:,} classes, judging by a sample of the labels")
+        return self._plan_for(matrix, budget, count, None)
+
+    def _plan_for(self, matrix: Matrix, budget: Budget, n_classes: int, labels: Any) -> Plan:
+        nbytes = class_passes.partial_bytes(n_classes, matrix.n_features)
         grid = oriented(matrix, budget, "rows", (PARTIALS_ALIVE + 2) * nbytes)
         needs = (1, 1), grid.memory, 7 * nbytes, 0, "reduce the features with PCA first"
         stages = [
-            Stage(LABELLED, lambda _: labels),
+            replace(self._label_stage(matrix), run=lambda _: labels),
             *grid.stages,
             Stage(_SCATTER, lambda _: class_passes.scatter_pass(grid, labels), *needs),
         ]
         if self.shrinkage == "auto":
             estimate = partial(class_passes.shrinkage_pass, grid, labels)
             stages.append(Stage(_SHRINKAGE, lambda done: estimate(done[_SCATTER]), *needs))
-        return Plan(stages)
+        return Plan(stages, solver="eigh")
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         found: ClassScatter = results[_SCATTER].result

@@ -94,7 +94,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
                 remedy=_FEWER_FEATURES,
             ),
         ]
-        return Plan(stages, {"seed_": seed})
+        return Plan(stages, {"seed_": seed}, "adam")
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         drawn: pools.Pools = results[GATHERED]

@@ -67,7 +67,7 @@ def test_after_a_kill_readers_find_the_old_the_new_or_an_error(tmp_path, n_earli
 
     publish(StepStore(LocalStore(live), freeze), 2, 90)
     freeze(None)
-    del states[0]  # nothing had changed yet
+    del states[:2]  # nothing but the lock had been written yet
     for reader in READERS:
         seen = [key for key, _ in itertools.groupby(outcome(reader, state) for state in states)]
         assert seen == (["1", "error", "2"] if n_earlier else ["error", "2"]), reader
@@ -111,9 +111,12 @@ def test_an_error_at_any_step_leaves_the_earlier_output_as_it_was(tmp_path):
     assert outcome("xarray", tmp_path) == "2"
 
 
-def test_of_two_runs_at_one_output_the_earlier_yields(tmp_path):
+def test_a_run_that_was_taken_for_dead_yields(tmp_path):
     first = Publication(tmp_path, "embedding", overwrite=False).__enter__()
     first.add("embedding", np.ones((50, 4)), ["sample", "component"])
+    with pytest.raises(FileExistsError, match="Another run, process"):
+        publish(tmp_path, 2, 40)
+    next(tmp_path.glob(".dimred-run-*")).unlink()
     publish(tmp_path, 2, 40)
     with pytest.raises(ddr.RunError, match="Another run has taken over"):
         first.__exit__(None, None, None)

@@ -11,7 +11,7 @@ import numpy as np
 from dask_dimred.decomposition.solvers import covariance, gram, randomized, tsqr
 from dask_dimred.decomposition.solvers.problem import SOLVE, Overflow, Problem, Proposal, Spectrum
 from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.stages import Stage, check_stages, run_stages
+from dask_dimred.engine.stages import Stage, check_stages, explain, reasons, run_stages
 from dask_dimred.errors import BudgetError, InputError
 
 logger = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def choose(problem: Problem) -> str:
     d = problem.matrix.n_features
     uncounted = problem.matrix.n_rows is None
     if uncounted and d <= _NARROW and not _objection(problem, covariance.propose(problem)):
-        logger.info("Solver covariance_eigh: %d features take one pass at any row count", d)
+        explain(f"Solver covariance_eigh: {d} features take one pass at any row count")
         return "covariance_eigh"
     n = count_rows(problem.matrix)
     proposals = {name: SOLVERS[name](problem) for name in ("covariance_eigh", "gram", "randomized")}
@@ -81,7 +81,7 @@ def choose(problem: Problem) -> str:
     ]
     copy = any(stage.name == "copy-to-scratch" for stage in proposals[best].stages)
     note = " It needs a copy in scratch, as the chunks run the other way." if copy else ""
-    logger.info("Solver %s for %s x %s: %s.%s", best, f"{n:,}", f"{d:,}", "; ".join(others), note)
+    explain(f"Solver {best} for {n:,} x {d:,}: {'; '.join(others)}.{note}")
     return best
 
 
@@ -111,7 +111,7 @@ def _confirm(problem: Problem, solver: str, results: Mapping[str, Any]) -> Spect
             return found
         logger.info("float32 does not resolve these components, so the fit repeats in float64")
         stages = _stages(replace(problem, precision=np.float64), solver)
-        return run_stages(stages, problem.budget)["confirm"]
+        return run_stages(stages, problem.budget, problem.matrix)["confirm"]
     if found is None:
         raise InputError("The squares of the values in X overflow float64. Scale X down first.")
     return found
@@ -119,11 +119,12 @@ def _confirm(problem: Problem, solver: str, results: Mapping[str, Any]) -> Spect
 
 def _stages(problem: Problem, solver: str) -> list[Stage]:
     *first, solve = SOLVERS[solver](problem).stages
-    again = sum(stage.passes[1] for stage in (*first, solve)) * (problem.precision is np.float32)
+    if problem.precision is np.float32 and reasons.get() is not None:
+        explain("Products are in float32. If that cannot resolve a component, the passes repeat.")
     return [
         *first,
         replace(solve, run=partial(_attempt, solve.run)),
-        Stage("confirm", partial(_confirm, problem, solver), (0, again)),
+        Stage("confirm", partial(_confirm, problem, solver)),
     ]
 
 

@@ -24,6 +24,8 @@ _NARROWEST = 32
 _SPARE_VECTORS = 14
 # Sparse products with a block of vectors are this many times slower for each stored value.
 _SPARSE_PRICE = 8
+# Making and merging an entry of a block's result takes as long as this many operations.
+_FLOPS_PER_MERGE = 2000
 
 
 def _width(problem: Problem, k: int) -> int:
@@ -60,20 +62,26 @@ def propose(problem: Problem) -> Proposal:
     stages.append(Stage(SOLVE, partial(_solve, problem), passes, grid.memory, memory, 0, _REMEDY))
     n, d = problem.matrix.n_rows or 0, problem.matrix.n_features
     share = min(1.0, _SPARSE_PRICE * problem.density)
-    flops = _USUAL_PASSES * width * d * (4 * share * n + 60.0 * _USUAL_PASSES * width)
+    merging = _FLOPS_PER_MERGE * (len(grid.heights) - 1)
+    flops = _USUAL_PASSES * width * d * (4 * share * n + merging + 60.0 * _USUAL_PASSES * width)
     return Proposal(stages, flops, _USUAL_PASSES + problem.scale)
 
 
-def _multiply(problem: Problem, width: int, probe: Array) -> Pass:
-    """Apply the scatter in one pass, which is budgeted anew because the block may have grown."""
-    grid = _blocks(problem, width)
+def _multiply(problem: Problem, width: int, block: Array, divisor: Array) -> tuple[Array, Pass]:
+    """Apply the scatter in one pass, which is budgeted anew because the block may have grown.
+
+    Also give the block: that of a kept pass may differ from one proposed on another machine.
+    """
+    grid, probe = _blocks(problem, width), block / divisor[:, None]
     # Sparse products are float64 throughout, since their centring is a subtraction.
     probe = probe if problem.matrix.sparse else probe.astype(problem.precision)
+    if not getattr(grid.supply, "written", None):  # a grown block may be the first to need a copy
+        run_stages(grid.stages, problem.budget, problem.matrix)
     step = partial(probe_scatter, tiling=problem.tiling)
     kernel = Kernel("krylov", step, ProbedScatter.merge, 8 * probe.size, {"probe": probe})
-    stage = Stage(kernel.name, lambda _: run_pass(grid, kernel), (1, 1), grid.memory)
+    stage = Stage(kernel.name, lambda _: (block, run_pass(grid, kernel)), (1, 1), grid.memory)
     stage = replace(stage, client_memory=_client_memory(problem, width), remedy=_REMEDY)
-    return run_stages([*grid.stages, stage], problem.budget)[kernel.name]
+    return run_stages([stage], problem.budget, problem.matrix)[kernel.name]
 
 
 def _solve(problem: Problem, results: Mapping[str, Any]) -> Spectrum:
@@ -82,8 +90,7 @@ def _solve(problem: Problem, results: Mapping[str, Any]) -> Spectrum:
     krylov = BlockKrylov(d, problem.eps, np.random.default_rng(problem.seed))
     width = _first_width(problem)
     for iteration in range(1, problem.max_iter + 1):  # noqa: B007
-        block = krylov.propose(width)
-        found = _multiply(problem, width, block / divisor[:, None])
+        block, found = _multiply(problem, width, krylov.propose(width), divisor)
         columns: Moments = found.result.moments
         problem.accept(columns)
         # Without centring, the matrix is the scatter plus the outer product of this.

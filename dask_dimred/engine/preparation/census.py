@@ -100,7 +100,7 @@ def _run(grid: Grid, kernel: Kernel, groups: Any, client_memory: int) -> list[An
     remedy = "select fewer rows or features"
     stage = Stage(kernel.name, run, (1, 1), grid.memory, client_memory, remedy=remedy)
     with grid.matrix:
-        return run_stages([*grid.stages, stage], grid.budget)[stage.name]
+        return run_stages([*grid.stages, stage], grid.budget, grid.matrix)[stage.name]
 
 
 def _census_grid(matrix: Matrix, n_periods: int) -> Grid:

@@ -149,6 +149,22 @@ def outline(matrix: Matrix, recipe: Preprocessing) -> Matrix:
     return _with_steps(matrix, recipe, _first_steps(matrix, recipe)) if recipe.steps else matrix
 
 
+def passes_to_prepare(matrix: Matrix, recipe: Preprocessing) -> list[str]:
+    """Name the passes that `prepare` would take."""
+    whole, names = _has_whole_rows(matrix), []
+    unknown = recipe.total is None and recipe.normalize_total == MEDIAN
+    if recipe.normalize_total is not None and (unknown or not whole):
+        names.append("row-totals")
+    if _is_learning(recipe) or (recipe.missing == "fill" and not whole):
+        names.append("census")
+    return names
+
+
+def _is_learning(recipe: Preprocessing) -> bool:
+    unlearnt = recipe.means is None and recipe.dropped is None
+    return unlearnt and (recipe.climatology is not None or recipe.missing != "raise")
+
+
 def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
     """Apply the steps to raw rows, after any passes that they need first.
 
@@ -157,20 +173,18 @@ def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
     if not recipe.steps:
         return matrix
     periods, whole = check_suits(matrix, recipe), _has_whole_rows(matrix)
-    steps, arrays = _first_steps(matrix, recipe), {}
+    steps, arrays, passes = _first_steps(matrix, recipe), {}, passes_to_prepare(matrix, recipe)
     if recipe.normalize_total is not None:
         unknown = recipe.total is None and recipe.normalize_total == MEDIAN
-        if unknown or not whole:
+        if "row-totals" in passes:
             arrays["totals"] = take_totals(matrix)
         total = _median(arrays["totals"]) if unknown else recipe.total or recipe.normalize_total
         recipe = replace(recipe, total=float(total))
         arrays = {} if whole else arrays
         steps = replace(steps, total=recipe.total, whole_rows=whole)
 
-    fill = recipe.missing == "fill"
-    unlearnt = recipe.means is None and recipe.dropped is None
-    learning = unlearnt and (recipe.climatology is not None or recipe.missing != "raise")
-    if learning or (fill and not whole):
+    fill, learning = recipe.missing == "fill", _is_learning(recipe)
+    if "census" in passes:
         so_far = _with_steps(matrix, recipe, replace(steps, operands=_table(matrix, arrays)))
         if learning and recipe.climatology:
             census = take_census(so_far, periods, CLIMATOLOGIES[recipe.climatology][1])

@@ -1,0 +1,117 @@
+"""The work of `transform`: applying a saved model to all rows, or to those that were added."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from dask_dimred.cli.inputs import Data, storage_options
+from dask_dimred.cli.outputs import Destination
+from dask_dimred.engine import journal, stores
+from dask_dimred.engine.estimator import check_before_transform
+from dask_dimred.engine.features import coordinates_differ
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.subsets import select_along, select_rows
+from dask_dimred.errors import InputError
+from dask_dimred.io import growth
+from dask_dimred.io.axes import apart_from
+from dask_dimred.io.embedding import NAMES
+from dask_dimred.io.locations import open_input
+from dask_dimred.io.matrix import as_dask, open_stored
+from dask_dimred.numerics.kept import Kept
+from dask_dimred.persistence import load_model, models
+
+_ANEW = "Embed all rows with --overwrite in place of --append."
+
+
+def _between(matrix: Matrix, start: int, stop: int) -> da.Array:
+    """Give a range of rows, which are whole steps of the first sample dimension."""
+    samples = matrix.source.samples
+    assert samples.frame is not None
+    dim, count = samples.frame.dims[0], samples.frame.shape[0]
+    firsts = np.arange(count) * (matrix.data.shape[0] // count)
+    wanted = (start <= firsts) & (firsts < stop)
+    kept = Kept.of(samples.frame.spread([dim], wanted))
+    samples = replace(samples, frame=select_along(samples.frame, dim, wanted), kept=None)
+    return as_dask(matrix.with_data(select_rows(matrix.data, kept), samples=samples))
+
+
+class Applying:
+    """Has the attributes and methods of `Fitting`."""
+
+    searches, labels = False, None
+
+    def __init__(self, arguments: Namespace) -> None:
+        self._arguments, options = arguments, storage_options(arguments, "model")
+        store, root = open_input(arguments.model, options)
+        self.model_home = stores.address(store)
+        self.model = load_model(arguments.model, storage_options=options)
+        if not hasattr(self.model, "transform"):
+            raise InputError(
+                f"{self.model_home} holds a {type(self.model).__name__} that reduces no rows. "
+                "Load it in Python, or give a model that `reduce --model` saved."
+            )
+        self.data = Data.open(arguments, self.model)
+        self.source = self.data.rows.source
+        check_before_transform(self.model, as_dask(self.data.rows))
+        self.request = {"model_id": models.identity_of(store, root)}
+        self._earlier: da.Array | None = None
+
+    def foresee(self) -> None:
+        """Building the transform checks its memory, and that is the only stage."""
+
+    def continue_from(self, record: dict[str, Any], address: str) -> None:
+        """Check that the output with this record is of the same model and of the first rows."""
+        if not record.get("extent") or not record.get("model_id"):
+            raise InputError(f"{address} does not record which rows and model it is of. {_ANEW}")
+        if record["model_id"] != self.request["model_id"]:
+            raise InputError(f"The model has changed since {address} was written. {_ANEW}")
+        try:
+            self._first = growth.first_unsettled(record["extent"], self.data.parts, self.data.rows)
+        except growth.Changed as change:
+            raise InputError(f"The earlier rows have changed: {change}. {_ANEW}") from None
+        options = storage_options(self._arguments, "output")
+        written, _ = open_stored(self._arguments.output, None, None, None, options)
+        self._check_coordinates(written)
+        self._earlier = as_dask(written)
+
+    def _check_coordinates(self, written: Matrix) -> None:
+        old, new = written.source.samples.frame, self.source.samples.frame
+        assert old is not None
+        assert new is not None
+        new = select_along(new, new.dims[0], np.arange(new.shape[0]) < old.shape[0])
+        for own in apart_from(new, NAMES).coordinates:
+            if (known := old.along(own.name)) and (found := coordinates_differ(own, known)):
+                raise InputError(f"The earlier rows have changed: {found}. {_ANEW}")
+
+    def _extended(self, earlier: da.Array) -> da.Array:
+        """Rows that share a chunk with new ones are embedded again, and must come out the same."""
+        rows, count = self.data.rows, len(earlier)
+        if self._first < count:
+            again = self.model.transform(_between(rows, self._first, count))
+            before = earlier[self._first :]
+            slack = 1000 * np.finfo(before.dtype).eps * da.nan_to_num(abs(before)).max()
+            if not da.isclose(again, before, rtol=0, atol=slack, equal_nan=True).all().compute():
+                raise InputError(
+                    f"The earlier rows have changed: some of the last {count - self._first:,} "
+                    f"have other scores now. {_ANEW}"
+                )
+        if count == rows.n_rows:
+            return earlier
+        added = self.model.transform(_between(rows, count, rows.data.shape[0]))
+        return da.concatenate([earlier, added])
+
+    def run(self, output: Destination, check: Callable[[], None]) -> str:
+        with journal.timed("write"):
+            if self._earlier is None:
+                Z, detail = self.model.transform(as_dask(self.data.rows)), ""
+            else:
+                Z = self._extended(self._earlier)
+                detail = f" ({len(Z) - len(self._earlier):,} rows are new)"
+            check()
+            output.add_embedding(Z, self.model)
+        self.shape = Z.shape
+        return f"{len(Z):,} rows x {Z.shape[1]:,} components{detail}"

@@ -1,0 +1,206 @@
+"""Carrying out a command's work once: skipping what is done, resuming, and publishing."""
+
+import contextlib
+import getpass
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dask_dimred.cli import reporting
+from dask_dimred.cli.applying import Applying
+from dask_dimred.cli.cluster import ClusterOptions
+from dask_dimred.cli.fitting import Fitting
+from dask_dimred.cli.outputs import Destination, NewGroup, SameStore, publication, reserved
+from dask_dimred.cli.summary import StrictError, Summary
+from dask_dimred.engine import journal, settings, stores
+from dask_dimred.engine.archive import Archive
+from dask_dimred.engine.budget import assuming
+from dask_dimred.engine.lineage import RECORD, described, steps_of, versions
+from dask_dimred.errors import InputError, RunError, warn
+from dask_dimred.io import embedding, graph, growth
+from dask_dimred.io.fingerprint import digest, fingerprint, watching
+from dask_dimred.io.publication import publish_together
+from dask_dimred.manifold.base import EmbeddingEstimator
+from dask_dimred.persistence import models
+
+logger = logging.getLogger(__name__)
+
+# The arguments that say which values of the stores are used, and how.
+_OPTIONS = (
+    *("key", "sample_dims", "level", "obs_mask", "time_range", "normalize_total", "log1p"),
+    *("var_mask", "climatology", "missing", "weights", "labels", "query_key"),
+)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run as a bare number
+        return ""
+
+
+class Run:
+    """Making one opens the stores and names the outputs. Nothing is written yet."""
+
+    def __init__(self, summary: Summary, kind: type[Fitting | Applying]) -> None:
+        self._summary, arguments = summary, summary.arguments
+        with watching() as self._opened:
+            self._work = work = kind(arguments)
+        # A model's own identity stands for it, also in a copy.
+        self._opened[:] = [at for at in self._opened if stores.address(at[0]) != work.model_home]
+        self._input_id = fingerprint(self._opened)
+        given = {name: getattr(arguments, name, None) for name in _OPTIONS}
+        options = {name: value for name, value in given.items() if value not in (None, "raise")}
+        sources = [work.data.rows.source, work.source]
+        self._record: dict[str, Any] = {
+            "command": arguments.command,
+            "inputs": [*dict.fromkeys(at for own in sources for at in embedding.input_labels(own))],
+            "options": {name: value for name, value in options.items() if value is not False},
+            "seed": getattr(arguments, "seed", None) or 0,
+            "versions": versions(),
+            "input_id": self._input_id,
+        }
+        self._id = digest(self._input_id, self._record["options"], work.request)
+        self._record |= {"run_id": self._id, **work.request}
+
+        apart = reserved(arguments, *sources)
+        apart += [("model", work.model_home)] if work.model_home else []
+        self._output: Destination
+        if arguments.in_place:
+            self._output = SameStore(arguments, work.data, work.model)
+        else:
+            own = graph.KIND if work.searches else embedding.KIND
+            self._output = NewGroup(publication(arguments, "output", own, apart), work.source)
+        apart += [(each.kind, each.address) for each in self._output.publications]
+        self._saved = None
+        if not work.model_home and getattr(arguments, "model", None) is not None:
+            self._saved = publication(arguments, "model", models.KIND, apart)
+            apart.append(("model", self._saved.address))
+        self._report = reporting.place_for(arguments, apart)
+        summary.facts |= {
+            "inputs": self._record["inputs"],
+            "output": self._output.address,
+            "model": self._saved.address if self._saved else work.model_home,
+            "report": self._report and str(self._report),
+            "unchanged": False,
+        }
+
+    def _is_finished(self) -> bool:
+        """Compare with what is there. A part of this very result may be replaced unasked."""
+        arguments, work = self._summary.arguments, self._work
+        record, whole = self._output.earlier()
+        if same := record.get("run_id") == self._id:
+            self._output.allow_overwrite()
+        if self._saved:
+            theirs, sound = self._saved.earlier()
+            self._saved.overwrite |= theirs.get("run_id") == self._id
+            whole &= sound and theirs.get("run_id") == self._id
+        if same and whole and not arguments.overwrite:
+            self._record = record
+            return True
+        if isinstance(work, Applying) and arguments.append and (record or whole) and not same:
+            if not whole:
+                raise InputError(f"{self._output.address} lacks chunks. Use --overwrite.")
+            work.continue_from(record, self._output.address)
+            self._output.allow_overwrite()
+        elif record.get("run_id") and not same and not arguments.overwrite:
+            what = "the input" if record["input_id"] != self._input_id else "a parameter or model"
+            raise InputError(
+                f"{self._output.address} exists, and {what} has changed since it was written. "
+                "Choose another path, or pass --overwrite to replace it."
+            )
+        return False
+
+    def _archive(self, identity: str) -> Archive:
+        return Archive(digest(_user(), self._output.address), identity)
+
+    @contextlib.contextmanager
+    def _keeping_stages(self) -> Iterator[None]:
+        """Keep them after a fault or an interruption, which a second try may get past."""
+        own = self._summary.journal
+        with contextlib.ExitStack() as stack:
+            try:
+                identity = digest(self._id, versions(), settings.block_size())
+                own.archive = stack.enter_context(self._archive(identity))
+            except OSError as error:
+                logger.warning("Cannot keep stages in scratch storage, so as to resume: %s", error)
+            stack.callback(journal.active.reset, journal.active.set(own))
+            try:
+                yield
+            except (InputError, StrictError, _InputChanged):
+                own.forget()
+                raise
+            own.forget()
+
+    def _conclude(self) -> None:
+        """Complete the record, and draft the model."""
+        work, record = self._work, self._record
+        if fingerprint(self._opened) != self._input_id:
+            raise _InputChanged("The input changed during the run. Run again once it is at rest.")
+        steps = steps_of(work.model)
+        record |= {"steps": list(map(described, steps)), "shape": list(map(int, work.shape))}
+        record["warnings"] = self._summary.warnings
+        if self._saved:
+            models.add_model(self._saved, work.model)
+            # The training rows of these are not placed as `transform` would place them.
+            if not any(isinstance(step, EmbeddingEstimator) for step in steps):
+                record["model_id"] = models.identity(self._saved.attributes, self._saved.arrays)
+            self._saved.attributes[RECORD] = dict(record)
+        if "model_id" in record and not work.searches and self._output.publications:
+            record["extent"] = growth.extent(work.data.parts, work.data.rows)
+        self._output.record.update(record)
+
+    def _compute(self, options: ClusterOptions, connected: Callable[..., Any]) -> None:
+        summary, work, output, saved = self._summary, self._work, self._output, self._saved
+        with contextlib.ExitStack() as outer, contextlib.ExitStack() as drafts:
+            # Both are written in full before either appears, so that a failure changes neither.
+            for each in filter(None, [saved, output.context]):
+                drafts.enter_context(each)
+            outer.enter_context(self._keeping_stages())
+            if options.budget:
+                drafts.enter_context(assuming(options.budget))
+                summary.journal.aside(work.foresee)
+            summary.check()
+            with connected(options):
+                output.start()
+                if not options.budget:
+                    summary.journal.aside(work.foresee)
+                try:
+                    told = work.run(output, summary.check)
+                finally:
+                    summary.facts["steps"] = list(map(described, steps_of(work.model)))
+            with journal.timed("publish"):
+                self._conclude()
+                summary.check()
+                if saved and output.publications:
+                    publish_together([*output.publications, saved])
+                drafts.close()
+        summary.lines.append(f"Wrote {told} to {output.address}")
+        summary.lines += [f"Saved the model to {saved.address}"] if saved else []
+
+    def _recall(self) -> None:
+        """Tell of the finished result, and clear what a kill just after it may have left."""
+        for each in self._record.get("warnings", ()):
+            warn(each["message"], journal.KINDS[each["kind"]])
+        for each in filter(None, [*self._output.publications, self._saved]):
+            each.tidy()
+        with contextlib.suppress(OSError), self._archive(""):
+            logger.debug("Cleared any kept stages")
+        self._summary.facts["unchanged"] = True
+        self._summary.check()
+        self._summary.lines.append(f"{self._output.address} is up to date")
+
+    def carry_out(self, options: ClusterOptions, connected: Callable[..., Any]) -> None:
+        summary, fresh = self._summary, not self._is_finished()
+        if fresh:
+            self._compute(options, connected)
+        else:
+            self._recall()
+        shown = ("options", "seed", "steps", "shape", "versions")
+        summary.facts |= {name: self._record.get(name) for name in shown}
+        if self._report:
+            reporting.write(self._report, summary, self._work, self._output, fresh=fresh)
+
+
+class _InputChanged(RunError):
+    """What was computed may be of both the old values and the new."""

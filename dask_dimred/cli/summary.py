@@ -1,0 +1,70 @@
+"""What a command tells: its warnings as they come, and in the end one summary."""
+
+import sys
+import time
+from argparse import Namespace
+from typing import Any
+
+from dask_dimred.cli.data_options import secrets_in
+from dask_dimred.engine.journal import KINDS, Journal
+from dask_dimred.engine.remote import public
+from dask_dimred.errors import RunError
+
+_STATUSES = {0: "done", 1: "failed", 2: "refused"}
+
+
+class StrictError(RunError):
+    """A quality warning came, and --strict was given."""
+
+
+class Summary:
+    """`facts` go into the summary as they are, and `lines` are printed in its place."""
+
+    def __init__(self, arguments: Namespace) -> None:
+        self.journal, self._started = Journal(), time.perf_counter()
+        self.facts: dict[str, Any] = {"command": arguments.command}
+        self.lines: list[str] = []
+        self.arguments = arguments
+
+    def _safe(self, message: object) -> str:
+        text = public(message)
+        for secret in secrets_in(self.arguments):  # a service may quote them in its answer
+            text = text.replace(secret, "***")
+        return text
+
+    def say(self, label: str, message: object) -> None:
+        print(f"dask-dimred: {label}: {self._safe(message)}", file=sys.stderr)
+
+    def hear(self, message: object, category: type[Warning], *_: object, **__: object) -> None:
+        """Stand in for `warnings.showwarning`."""
+        kind = next(name for name, known in KINDS.items() if issubclass(category, known))
+        if (entry := (kind, self._safe(message))) not in self.journal.warnings:
+            self.say("warning", message)
+        self.journal.warnings.append(entry)
+
+    @property
+    def warnings(self) -> list[dict[str, str]]:
+        distinct = dict.fromkeys(self.journal.warnings)
+        return [{"kind": kind, "message": message} for kind, message in distinct]
+
+    def check(self) -> None:
+        """Stop at a quality warning, if that was asked for. `--missing` accepts empty cells."""
+        expected = getattr(self.arguments, "missing", "raise") != "raise"
+        harmless = ("other", "missing") if expected else ("other",)
+        found = [each["message"] for each in self.warnings if each["kind"] not in harmless]
+        if found and self.arguments.strict:
+            raise StrictError(
+                f"--strict stops at {len(found)} quality warning(s), and nothing was published. "
+                f"The first: {found[0]}"
+            )
+
+    def as_dict(self, status: int = 0, error: object = None) -> dict[str, Any]:
+        return {
+            "status": _STATUSES[status],
+            "exit_status": status,
+            "error": error and self._safe(error),
+            **self.facts,
+            "warnings": self.warnings,
+            "stages": self.journal.timings,
+            "seconds": round(time.perf_counter() - self._started, 3),
+        }

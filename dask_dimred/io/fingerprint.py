@@ -1,0 +1,69 @@
+"""Telling whether stored arrays have changed, from listings alone."""
+
+import contextlib
+import hashlib
+import json
+import uuid
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from zarr.abc.store import Store
+from zarr.storage import FsspecStore, ZipStore
+
+from dask_dimred.engine import stores
+from dask_dimred.io import catalog
+from dask_dimred.io.catalog import Node
+
+_METADATA = ("zarr.json", ".zarray", ".zattrs")
+# What the services call a version of an object, best first.
+_VERSIONS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def _listed(store: Store, path: str) -> Iterator[tuple[str, Any]]:
+    prefix = f"{path}/" if path else ""
+    if folder := stores.folder_of(store):
+        for key in stores.keys_under(store, path):
+            status = (folder / path / key).stat()
+            yield key, (status.st_size, status.st_mtime_ns)
+    elif isinstance(store, ZipStore):
+        for member in store._zf.infolist():
+            if member.filename.startswith(prefix) and not member.is_dir():
+                yield member.filename.removeprefix(prefix), (member.file_size, member.CRC)
+    elif isinstance(store, FsspecStore):
+        top = f"{store.path.rstrip('/')}/{prefix}"
+        for name, info in stores.wait(store, store.fs._find(top, detail=True)).items():
+            version = next(filter(None, map(info.get, _VERSIONS)), None) or uuid.uuid4()
+            yield name.removeprefix(top), (info["size"], version)
+
+
+def stamps(store: Store, node: Node) -> dict[str, Any]:
+    """Give each chunk's size, and its time or ETag. What has no listing never looks the same."""
+    found = dict(_listed(stores.unwrap(store), node.path))
+    if found.keys().isdisjoint(_METADATA):
+        return {"unlisted": uuid.uuid4()}
+    return {key: stamp for key, stamp in found.items() if key not in _METADATA}
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[list[tuple[Store, Node]]]:
+    """Collect the arrays that are opened meanwhile: values, masks, labels and coordinates."""
+    opened: list[tuple[Store, Node]] = []
+    token = catalog.opened.set(opened)
+    try:
+        yield opened
+    finally:
+        catalog.opened.reset(token)
+
+
+def fingerprint(arrays: Iterable[tuple[Store, Node]]) -> str:
+    distinct = {(stores.address(store), node.path): (store, node) for store, node in arrays}
+    return digest(
+        [
+            digest(place, catalog.read_node(store, node.path), stamps(store, node))
+            for place, (store, node) in distinct.items()
+        ]
+    )

@@ -1,0 +1,110 @@
+"""Telling an input that has only gained rows from one whose earlier rows have changed.
+
+A chunk is settled once it is full: appending leaves it alone, so its size and time must stay. The
+rows in the other chunks cannot be judged so, and are left to the caller.
+"""
+
+import bisect
+import math
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine import stores
+from dask_dimred.engine.matrix import Matrix
+from dask_dimred.io.catalog import read_node, require_array
+from dask_dimred.io.fingerprint import digest, stamps
+from dask_dimred.io.inputs import Opened
+
+_MEANING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units")
+
+
+class Changed(Exception):
+    """Says what is no longer as it was."""
+
+
+def _paths(part: Opened) -> list[str]:
+    names = ("data", "indices", "indptr") if part.node.is_sparse else ("",)
+    return [stores.join_keys(part.node.path, name) for name in names]
+
+
+def _by_columns(part: Opened) -> bool:
+    known = part.node.attributes
+    return str(known.get("h5sparse_format") or known.get("encoding-type")).startswith("csc")
+
+
+def _settled(part: Opened, path: str) -> int:
+    """Give the length of an array's full chunks, along the axis on which it grows."""
+    array, axis = require_array(part.store, path), part.axes[0]
+    unit = (array.shards or array.chunks)[axis]
+    return 0 if _by_columns(part) else array.shape[axis] // unit * unit
+
+
+def _state(part: Opened, path: str, length: int) -> str:
+    """Sum up an array's layout, and its chunks up to `length`."""
+    node, array, axis = read_node(part.store, path), require_array(part.store, path), part.axes[0]
+    assert node is not None
+    unit = (array.shards or array.chunks)[axis]
+    held = {
+        key: stamp
+        for key, stamp in stamps(part.store, node).items()
+        if len(index := re.findall(r"\d+", key)) != array.ndim or int(index[axis]) * unit < length
+    }
+    layout = [array.dtype, array.fill_value, np.delete(array.shape, axis).tolist(), part.axes]
+    packing = [node.attributes.get(name) for name in _MEANING]
+    return digest(layout, packing, held)
+
+
+def _label(part: Opened) -> str:
+    return stores.join_keys(stores.address(part.store), part.node.path)
+
+
+def _selection(rows: Matrix, total: int) -> str:
+    kept = rows.source.samples.kept
+    mask = kept.mask(slice(0, total)) if kept else np.ones(1, bool)
+    return "" if mask.all() else digest(np.packbits(mask).tobytes().hex())
+
+
+def _n_rows(part: Opened) -> int:
+    return math.prod(part.node.shape[axis] for axis in part.axes)
+
+
+def extent(parts: Sequence[Opened], rows: Matrix) -> dict[str, Any]:
+    """Record how far the stores reach now. Only the last may grow, or be followed by others."""
+    found = []
+    for part in parts:
+        lengths = [_settled(part, path) if part is parts[-1] else 2**62 for path in _paths(part)]
+        states = list(map(_state, [part] * len(lengths), _paths(part), lengths))
+        found.append({"array": _label(part), "rows": _n_rows(part), "settled": lengths})
+        found[-1]["states"] = states
+    return {"parts": found, "selection": _selection(rows, sum(map(_n_rows, parts)))}
+
+
+def _settled_rows(part: Opened, lengths: Sequence[int]) -> int:
+    if not part.node.is_sparse:
+        return lengths[0] * _n_rows(part) // part.node.shape[part.axes[0]]
+    starts: Any = require_array(part.store, posixpath.join(part.node.path, "indptr"))
+    reached = bisect.bisect_right(range(lengths[2]), min(lengths[:2]), key=lambda at: starts[at])
+    return max(0, reached - 1)
+
+
+def first_unsettled(earlier: dict[str, Any], parts: Sequence[Opened], rows: Matrix) -> int:
+    """Give the first of the selected `rows` that the listings cannot vouch for."""
+    known = earlier["parts"]
+    if [own["array"] for own in known] != [_label(part) for part in parts[: len(known)]]:
+        raise Changed(f"they were those of {', '.join(own['array'] for own in known)}")
+    for own, part in zip(known, parts, strict=False):
+        if _n_rows(part) < own["rows"] or (_n_rows(part) > own["rows"] and own is not known[-1]):
+            raise Changed(f"{own['array']} has {_n_rows(part):,} rows, and had {own['rows']:,}")
+        states = [_state(part, *each) for each in zip(_paths(part), own["settled"], strict=False)]
+        if states != own["states"]:
+            raise Changed(f"{own['array']} has been written again, at least in part")
+    total = sum(own["rows"] for own in known)
+    if _selection(rows, total) != earlier["selection"]:
+        raise Changed("others are selected")
+    first = total - known[-1]["rows"] + _settled_rows(parts[len(known) - 1], known[-1]["settled"])
+    kept = rows.source.samples.kept
+    return kept.rank(first) if kept else first

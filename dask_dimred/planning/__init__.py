@@ -1,0 +1,1 @@
+"""Saying what a run will cost, before any pass."""

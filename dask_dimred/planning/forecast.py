@@ -1,0 +1,125 @@
+"""Gathering the declared stages of one estimator, or of a chain, into a plan."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from dask.utils import format_bytes
+
+from dask_dimred.decomposition import StandardScaler
+from dask_dimred.engine import stages
+from dask_dimred.engine.budget import Budget, current_budget
+from dask_dimred.engine.estimator import Estimator
+from dask_dimred.engine.lineage import steps_of
+from dask_dimred.engine.matrix import Matrix, as_matrix
+from dask_dimred.engine.scratch import check_space
+from dask_dimred.engine.stages import Stage
+from dask_dimred.engine.stored import StoredMatrix
+from dask_dimred.errors import InputError, QualityWarning
+from dask_dimred.io.matrix import as_dask
+from dask_dimred.planning.costs import RunPlan, StageCost
+from dask_dimred.planning.results import stand_in, width_of_results, writing_stages
+
+# What a process gains by doing any work: libraries that load on first use, compiled kernels, and
+# the buffers of BLAS and of the allocator.
+_CODE_BYTES = 120 * 10**6
+
+
+def _bytes_of(matrix: Matrix) -> int:
+    values = matrix.data if matrix.source.raw is None else matrix.source.raw
+    if isinstance(values, StoredMatrix) or not matrix.sparse or matrix.lazy:
+        return int(values.nbytes)
+    return int(values.data.nbytes + values.indices.nbytes)
+
+
+def _cost(stage: Stage, prefix: str, read: int, budget: Budget) -> StageCost:
+    least, most = stage.passes
+    in_task = max(stage.task_memory, min(stage.room, budget.task))
+    return StageCost(
+        prefix + stage.name,
+        (least, most),
+        (least * read, most * read),
+        int(budget.together * in_task + _CODE_BYTES * bool(in_task)),
+        int(stage.client_memory + _CODE_BYTES),
+        int(stage.scratch),
+    )
+
+
+def forecast(
+    steps: Sequence[Any], X: Any, y: Any, *, written: bool, before: Sequence[Stage] = ()
+) -> RunPlan:
+    """Plan the fits of a chain. If it is `written`, so are the results of all but its scalers."""
+    reasons: list[str] = []
+    token = stages.reasons.set(reasons)
+    try:
+        with warnings.catch_warnings(action="ignore", category=QualityWarning):  # the run warns
+            solvers, costs = _costs(steps, X, y, written, before)
+    finally:
+        stages.reasons.reset(token)
+    return RunPlan(" > ".join(solvers), tuple(dict.fromkeys(reasons)), tuple(costs))
+
+
+def _costs(
+    steps: Sequence[Any], X: Any, y: Any, written: bool, before: Sequence[Stage]
+) -> tuple[list[str], list[StageCost]]:
+    solvers, costs, read = [], [], _bytes_of(as_matrix(X))
+    for number, step in enumerate(steps, 1):
+        matrix = step._training_data(X, y if step.__sklearn_tags__().target_tags.required else None)
+        step._check(matrix)
+        budget = current_budget(lazy=matrix.lazy, threaded=step._threaded)
+        stages.explain(f"A task has {format_bytes(budget.task)}: {budget.origin}")
+        found, is_last = step._foresee(matrix, budget), number == len(steps)
+        stored = written and (is_last or not isinstance(step, StandardScaler))
+        own = [*(before if number == 1 else ()), *found.stages]
+        own += writing_stages(step, matrix, budget, found.choices) if stored else []
+        if stored and not is_last:
+            kept = 8 * matrix.data.shape[0] * width_of_results(step, matrix.n_features)
+            own[-1] = replace(own[-1], name="keep-rows", scratch=kept)
+        stages.check_stages(own, budget)
+        prefix = f"{type(step).__name__}/" if len(steps) > 1 else ""
+        costs += [_cost(stage, prefix, read, budget) for stage in stages.distinct(own)]
+        solvers.append(found.solver or "moments")
+        if not is_last:
+            results = stand_in(step, matrix, stored=stored)
+            X, read = as_dask(results), _bytes_of(results) if stored else read
+    check_space(sum(cost.scratch for cost in costs))
+    return solvers, costs
+
+
+def plan(estimator: Any, X: Any, y: Any = None) -> RunPlan:
+    """Say what `estimator.fit(X, y)` will do on the active cluster, without reading X.
+
+    Parameters
+    ----------
+    estimator : one of this library's, or a `Pipeline` of them
+        It stays as it is.
+    X, y
+        As for `fit`. The rows must be counted. LDA reads a sample of y.
+
+    Returns
+    -------
+    plan
+        It prints as a table, and has `to_dict()` and the attributes `solver`, `reasons`, `stages`,
+        `passes` and `bytes_read` (each the least and the most), and `worker_memory`,
+        `client_memory` and `scratch` (peak bytes).
+
+    Raises
+    ------
+    InputError
+        As `fit` would, if a parameter is wrong or the work does not fit the memory or the disk.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from dask_dimred import PCA
+    >>> found = plan(PCA(10), da.ones((10**8, 200), chunks=(50_000, 200)))
+    >>> found.solver, found.passes
+    ('covariance_eigh', (1, 1))
+    """
+    steps = steps_of(estimator)
+    if not steps or not all(isinstance(step, Estimator) for step in steps):
+        raise InputError("plan takes an estimator of dask_dimred, or a Pipeline of only those.")
+    if as_matrix(X).n_rows is None:
+        raise InputError("X has an unknown number of rows. Call X.compute_chunk_sizes() first.")
+    return forecast(steps, X, y, written=False)

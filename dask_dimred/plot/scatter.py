@@ -1,0 +1,167 @@
+"""An embedding as a picture, from a histogram that the workers fill."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import zarr
+from dask.task_spec import TaskRef
+
+from dask_dimred.engine.labelled import is_labelled
+from dask_dimred.engine.matrix import as_matrix
+from dask_dimred.engine.parameters import check_count, is_whole
+from dask_dimred.engine.targets import counted
+from dask_dimred.engine.tasks import for_each
+from dask_dimred.errors import InputError
+from dask_dimred.io.matrix import as_dask
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.raster import Raster, Reach
+from dask_dimred.plot.canvas import axes_for, library, plain
+
+_BLOCK_ROWS = 2**19
+_MOST_BINS = 2000
+_OTHERS = (0.7, 0.7, 0.7)
+# Matplotlib's twenty colours, the strong ones first, without the two greys.
+_PALETTE = [at for at in (*range(0, 20, 2), *range(1, 20, 2)) if at not in (14, 15)]
+
+
+def _points(Z: Any, chosen: Sequence[int]) -> tuple[da.Array, bool]:
+    if is_labelled(Z):
+        Z = Z.data.reshape(-1, Z.shape[-1])
+    matrix = as_matrix(Z)
+    width = matrix.n_features
+    if matrix.sparse or len(chosen) != 2 or not all(is_whole(c) and 0 <= c < width for c in chosen):
+        raise InputError(
+            f"components is {chosen!r}, and Z has {width} column(s). Give a dense Z, and two of "
+            "its columns, counted from 0."
+        )
+    points = counted(as_dask(matrix))[:, list(chosen)]
+    heights = points.chunks[0] if 2**14 < max(points.chunks[0]) <= 4 * _BLOCK_ROWS else _BLOCK_ROWS
+    return points.rechunk((heights, 2), method="tasks"), matrix.lazy
+
+
+def _marks(color: Any, points: da.Array) -> da.Array:
+    color = color.data if is_labelled(color) else color
+    if isinstance(color, zarr.Array):
+        color = da.from_zarr(color)
+    color = counted(color) if isinstance(color, da.Array) else np.asarray(color)
+    if color.size != len(points) or color.dtype.kind not in "biufOSTU":
+        raise InputError(
+            f"color holds {color.dtype} in the shape {color.shape}, and Z has {len(points):,} "
+            "rows. Give one label or number for each."
+        )
+    if isinstance(color, da.Array):
+        return color.ravel().rechunk(points.chunks[:1], method="tasks")
+    return da.from_array(color.ravel(), points.chunks[:1], name=False)
+
+
+def _merged(
+    label: str, step: Callable[..., Any], merge: Any, arrays: Sequence[da.Array], lazy: bool
+) -> Any:
+    blocks = zip(
+        *(map(TaskRef, dask.core.flatten(at.__dask_keys__())) for at in arrays), strict=True
+    )
+    tasks = for_each(label, step, list(blocks), *(each.dask for each in arrays))
+    return tasks.merged(merge).run(lazy=lazy)[0]
+
+
+def _raster(reach: Reach, bins: int | None, kind: str | None) -> Raster:
+    margin = 0.02 * np.where(reach.high > reach.low, reach.high - reach.low, 1 + abs(reach.high))
+    bins = bins or int(np.clip(2.5 * math.sqrt(reach.count), 90, 400))
+    frame = reach.low - margin, reach.high + margin, bins
+    numeric = kind == "f" or (kind in ("i", "u") and len(reach.labels) > 2 * len(_PALETTE))
+    if kind is None or numeric:
+        return Raster(*frame)
+    # Ties go by name, so that the chunking does not choose the colours.
+    ranked = sorted(reach.labels, key=lambda label: (-reach.labels[label], str(label)))
+    labels = sorted(ranked[: len(_PALETTE)], key=lambda at: (isinstance(at, str | bytes), at))
+    known = np.array(library("cm").tab20.colors)[_PALETTE[: len(labels)]]
+    return Raster(*frame, tuple(labels), np.vstack([known, _OTHERS]))
+
+
+def _add_legend(ax: Any, raster: Raster, reach: Reach) -> None:
+    names = list(map(plain, raster.labels))
+    names += ["(other or none)"] * (sum(map(reach.labels.get, raster.labels)) < reach.count)  # type: ignore[arg-type]
+    patches = [library("patches").Patch(color=own) for own in raster.colours[: len(names)]]  # type: ignore[index]
+    where = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "fontsize": "small"}
+    legend = ax.legend(patches, ["label"] * len(names), **where)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(name)  # `legend` would hide a name that starts with an underscore
+
+
+def _draw(ax: Any, raster: Raster, reach: Reach, planes: Array) -> None:
+    counts, (left, bottom), (right, top) = planes[0], raster.low, raster.high
+    style = {"origin": "lower", "extent": (left, right, bottom, top), "aspect": "auto"}
+    style["interpolation"] = "nearest"
+    if raster.colours is not None:
+        opacity = (counts > 0) * (0.55 + 0.45 * np.log1p(counts) / np.log1p(counts.max()))
+        ax.imshow(np.dstack([*(planes[1:] / counts.clip(1)).clip(0, 1), opacity]), **style)
+        _add_legend(ax, raster, reach)
+    elif len(planes) > 1:
+        means = np.ma.masked_where(planes[1] == 0, planes[2] / planes[1].clip(1))
+        ax.figure.colorbar(ax.imshow(means, **style), ax=ax, label="Mean value")
+    else:
+        scale = library("colors").LogNorm(1, max(10, counts.max()))
+        image = ax.imshow(np.ma.masked_equal(counts, 0), norm=scale, **style)
+        ax.figure.colorbar(image, ax=ax, label="Rows in a cell")
+
+
+def embedding(
+    Z: Any,
+    color: Any = None,
+    *,
+    components: Sequence[int] = (0, 1),
+    bins: int | None = None,
+    ax: Any = None,
+) -> Any:
+    """Draw two components of any number of rows. Only a histogram comes to this process.
+
+    It takes two passes, for the bounds and for the counts. So write a costly `transform` first, and
+    give `open_matrix` of that output. Rows that are NaN are left out.
+
+    Parameters
+    ----------
+    Z : dask, Zarr or NumPy array of shape (n_samples, n_components), or a DataArray
+    color : array of shape (n_samples,), optional
+        By default the density is shown. Floats, and integers with over 36 values, are shown by
+        their mean in each cell. All else are labels: the 18 commonest get a colour, and a cell has
+        the mean colour of its rows.
+    components : (int, int), default=(0, 1)
+    bins : int, optional
+        The cells along each side, up to 2,000. By default 90 to 400, by the number of rows.
+    ax : Matplotlib axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    Matplotlib axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> Z = da.random.default_rng(0).normal(size=(100_000, 2), chunks=(20_000, 2))
+    >>> ax = embedding(Z, Z[:, 0] > 1, ax=Figure().subplots())
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['False', 'True']
+    """
+    library("figure")
+    if bins is not None:
+        check_count("bins", bins)
+        if bins > _MOST_BINS:
+            raise InputError(f"bins is {bins:,}. Give at most {_MOST_BINS:,}.")
+    points, lazy = _points(Z, components)
+    arrays = [points] if color is None else [points, _marks(color, points)]
+    lazy |= dask.is_dask_collection(color)
+    reach: Reach = _merged("plot-bounds", Reach.of, Reach.merge, arrays, lazy)
+    if not reach.count:
+        raise InputError("No row of Z has numbers in both components. Check the step that made it.")
+    raster = _raster(reach, bins, None if color is None else arrays[1].dtype.kind)
+    planes = _merged("plot-histogram", raster.sums, operator.add, arrays, lazy)
+    ax = axes_for(ax)
+    _draw(ax, raster, reach, planes)
+    ax.set(xlabel=f"Component {components[0] + 1}", ylabel=f"Component {components[1] + 1}")
+    return ax

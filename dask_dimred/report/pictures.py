@@ -1,0 +1,55 @@
+"""The pictures of a report, as SVG in which the browser sets the text."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from dask_dimred import plot
+from dask_dimred.engine.lineage import steps_of
+from dask_dimred.io.axes import maps_of
+from dask_dimred.plot.canvas import library
+
+
+def _figure(width: float, height: float) -> Any:
+    return library("figure").Figure(figsize=(width, height), layout="constrained")
+
+
+def _as_url(figure: Any) -> str:
+    file = io.BytesIO()
+    with (
+        library("style").context({"svg.fonttype": "none", "text.usetex": False}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure.savefig(file, format="svg", dpi=150, metadata={"Creator": None, "Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def pictures(model: Any, Z: Any, labels: Any) -> Iterator[tuple[str, str]]:
+    """Yield the caption and the data URL of each picture that there is something to show in."""
+    if Z is not None:
+        plot.embedding(Z, labels, components=(0, min(1, Z.shape[1] - 1)), ax=(ax := _axes(9, 5.5)))
+        yield "The embedding", _as_url(ax.figure)
+    steps = steps_of(model)
+    for step in steps:
+        name = type(step).__name__
+        if hasattr(step, "explained_variance_ratio_") or hasattr(step, "eigenvalues_"):
+            figure = _figure(9, 3)
+            left, right = figure.subplots(1, 2)
+            plot.spectrum(step, ax=left)
+            if hasattr(step, "explained_variance_ratio_") or hasattr(step, "residual_variances_"):
+                plot.residual_variance(step, ax=right)
+            else:
+                right.remove()
+            yield f"The spectrum of {name}", _as_url(figure)
+    # Only the first reducer has components over the features of the input.
+    first = next((at for at, step in enumerate(steps) if not hasattr(step, "with_std")), None)
+    if first is not None and (maps := maps_of(head := model[: first + 1] if steps[1:] else model)):
+        figure = plot.components(head, figure=_figure(9, 2.6 * (1 + (len(maps.values) > 3))))
+        yield f"The leading components of {type(steps[first]).__name__}", _as_url(figure)
+
+
+def _axes(width: float, height: float) -> Any:
+    return _figure(width, height).subplots()

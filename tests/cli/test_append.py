@@ -1,0 +1,101 @@
+"""`transform --append` on stores that grow."""
+
+import os
+import warnings
+
+import anndata
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from numpy.testing import assert_allclose
+
+import dask_dimred as ddr
+from tests.support.data import decaying, snapshot
+from tests.support.fields import cells, ocean, write_cells, write_field
+
+APPEND = "transform m x.zarr out --append"
+
+
+def check(*inputs, **options):
+    expected = ddr.to_xarray(ddr.load_model("m"), ddr.open_matrix(list(inputs), **options))
+    found = xr.open_zarr("out")["embedding"]
+    assert_allclose(found, expected["embedding"], atol=1e-9)
+    return found
+
+
+@pytest.mark.parametrize("first", ["reduce x.zarr out --n-components 2 --model m", APPEND])
+def test_only_the_new_rows_are_read(first, run, tmp_path):
+    if first == APPEND:
+        ddr.save_model(ddr.PCA(2).fit(decaying()), "m")
+    assert run(first)[0] == 0
+    for count in (3, 60):
+        zarr.open_array("x.zarr", mode="r+").append(decaying(count, seed=count))
+        early = tmp_path / "x.zarr/c/0/0"
+        sound, status = early.read_bytes(), early.stat()
+
+        def replace(content, early=early, status=status):
+            early.write_bytes(content)
+            os.utime(early, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+        replace(bytes(len(sound)))  # reading it would fail
+        assert f"({count} rows are new)" in run(APPEND)[1]
+        replace(sound)
+        check("x.zarr")
+    assert "up to date" in run(APPEND)[1]
+
+
+def _edit(row):
+    return lambda: zarr.open_array("x.zarr", mode="r+").set_basic_selection(row, 5)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (_edit(3), "has been written again"),
+        (_edit(119), "some of the last 20 have other scores"),
+        (lambda: zarr.open_array("x.zarr", mode="r+").resize((110, 12)), "has 110 rows, and had"),
+        (
+            lambda: ddr.save_model(ddr.PCA(2).fit(decaying(seed=1)), "m", overwrite=True),
+            "model has",
+        ),
+        (lambda: ddr.write_embedding(np.ones((120, 2)), "out", overwrite=True), "does not record"),
+    ],
+)
+def test_a_changed_model_or_earlier_row_is_refused(change, message, run, tmp_path):
+    run("reduce x.zarr out --n-components 2 --model m")
+    zarr.open_array("x.zarr", mode="r+").append(decaying(9))
+    change()
+    before = snapshot(tmp_path)
+    status, _, err = run(APPEND)
+    assert (status, message in err) == (2, True), err
+    assert snapshot(tmp_path) == before
+
+
+def test_months_that_xarray_appends(run):
+    field = ocean(60)
+    write_field(field[:45], "sst.zarr")
+    run("reduce sst.zarr out --n-components 2 --model m --climatology monthly")
+    with warnings.catch_warnings(action="ignore"):
+        field[45:].to_zarr("sst.zarr", append_dim="time")
+    assert "(15 rows are new)" in run("transform m sst.zarr out --append")[1]
+    xr.testing.assert_equal(check("sst.zarr")["time"], field["time"])
+    zarr.open_array("sst.zarr/time", mode="r+")[0] = 40
+    assert "'time' differs" in run("transform m sst.zarr out --append")[2]
+
+
+def test_sparse_cells_that_grow_and_then_a_further_store(run):
+    more = cells(30, seed=1)
+    write_cells(cells(), "a.zarr")
+    write_cells(cells(seed=2), "b.zarr")
+    run("reduce a.zarr out --n-components 2 --model m --log1p --obs-mask good")
+    with warnings.catch_warnings(action="ignore"):
+        root = zarr.open_group("a.zarr", mode="r+", use_consolidated=False)
+        anndata.io.sparse_dataset(root["X"]).append(more.X)
+        anndata.io.write_elem(root, "obs", anndata.concat([cells(), more]).obs)
+    for inputs in (["a.zarr"], ["a.zarr", "b.zarr"]):
+        status, out, err = run(f"transform m {' '.join(inputs)} out --append --obs-mask good")
+        assert (status, "rows are new" in out) == (0, True), err
+        check(*inputs, obs_mask="good")
+    assert "others are selected" in run("transform m a.zarr b.zarr out --append")[2]
+    assert run("transform m b.zarr a.zarr out --append --obs-mask good")[0] == 2

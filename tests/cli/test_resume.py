@@ -1,0 +1,186 @@
+"""Running a command again: after an interruption, after a change, and after it has finished."""
+
+import json
+import os
+import shutil
+from collections import Counter
+
+import dask
+import numpy as np
+import pytest
+import zarr
+from numpy.testing import assert_allclose
+
+import dask_dimred as ddr
+from dask_dimred.cli import commands
+from dask_dimred.engine import packing
+from dask_dimred.engine.archive import Archive
+from tests.support.data import decaying, snapshot, stored
+from tests.support.fields import cells, ocean, write_cells, write_field
+from tests.support.manifolds import roll
+
+PCA = "reduce x.zarr out --n-components 2 --model m --json"
+
+
+@pytest.fixture
+def stop_after_stages(monkeypatch):
+    """Interrupt a run whenever it has kept a stage, while the list is true. Count those stages."""
+    save, kept, armed = Archive.save, Counter(), [True]
+
+    def saving(self, key, *rest):
+        save(self, key, *rest)
+        if "memory" not in key and "plan" not in key:
+            kept[key] += 1
+            if armed:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(Archive, "save", saving)
+    return kept, armed
+
+
+@pytest.fixture
+def _threads(monkeypatch):
+    """Run on threads, since these tests start a command very many times."""
+    monkeypatch.setattr(commands, "connected", lambda _: dask.config.set(scheduler="threads"))
+
+
+def resumed(printed):
+    return [stage["stage"] for stage in json.loads(printed)["stages"] if stage["resumed"]]
+
+
+def arrays(path):
+    group = zarr.open_group(path, mode="r")
+    return {name: group[name][:] for name in ("embedding", "indices") if name in group}
+
+
+@pytest.mark.usefixtures("_threads")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "reduce x.zarr {} --param svd_solver=randomized",
+        "reduce x.zarr {} --method svd --param algorithm=gram",
+        "reduce sst.zarr {} --climatology monthly --missing fill",
+        "reduce counts.zarr {} --method kpca --normalize-total median --param n_landmarks=30",
+        "reduce roll.zarr {} --method mds --param n_landmarks=30",
+        "reduce roll.zarr {} --method isomap --param n_neighbors=9 --param short_circuits=prune",
+        "reduce roll.zarr {} --method lle --param n_neighbors=12",
+        "reduce counts.zarr {} --method lda --labels kind --param shrinkage=auto",
+        "reduce counts.zarr {} --method nca --labels kind --param max_iter=20",
+        "neighbors roll.zarr {} --param algorithm=partition",
+    ],
+    ids=lambda line: line.split("{} ")[1],
+)
+def test_each_stage_is_computed_once_however_often_a_run_stops(
+    line, run, stop_after_stages, scratch
+):
+    field = ocean()
+    field[7] = np.nan
+    write_field(field, "sst.zarr")
+    write_cells(cells(), "counts.zarr")
+    stored(roll(700)[0], "roll.zarr", (200, 3))
+    line += " --json" + " --n-components 2" * line.startswith("reduce")
+    kept, armed = stop_after_stages
+    for _ in range(30):
+        status, printed, err = run(line.format("out"))
+        if status == 0:
+            break
+        assert err.endswith("Interrupted.\n")
+        assert not os.path.lexists("out")
+    assert len(kept) > 3
+    assert set(kept.values()) == {1}
+    assert not list(scratch.glob("*stages*"))
+    armed.clear()
+    found, whole = json.loads(printed), json.loads(run(line.format("whole"))[1])
+    assert (found["steps"], found["warnings"]) == (whole["steps"], whole["warnings"])
+    np.testing.assert_equal(arrays("out"), arrays("whole"))
+
+
+def test_a_copy_in_scratch_is_not_made_again(run, stop_after_stages):
+    values = decaying(60_000, 40)
+    stored(values, "columns.zarr", (60_000, 1))
+    line = "reduce columns.zarr out --n-components 2 --json"
+    small = {"dimred.memory-limit": "16MB", "num_workers": 1}
+    with dask.config.set(small), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(commands, "connected", lambda _: dask.config.set(scheduler="threads"))
+        assert run(line)[0] == 1
+        stop_after_stages[1].clear()
+        dask.config.set({"dimred.memory-limit": "1GB"})  # which would need no copy
+        assert resumed(run(line)[1]) == ["PCA/copy-to-scratch"]
+    assert_allclose(arrays("out")["embedding"], ddr.PCA(2).fit_transform(values), atol=1e-9)
+
+
+def _rewrite_a_chunk(_):
+    zarr.open_array("x.zarr", mode="r+")[30] += 1
+
+
+def _damage_a_record(scratch):
+    path = next(scratch.glob("*stages*/*covariance*"))
+    path.write_bytes(path.read_bytes()[:-30])
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "expected"),
+    [
+        (lambda _: None, "", ["PCA/covariance"]),
+        (_rewrite_a_chunk, "", []),
+        (_damage_a_record, "", []),
+        (lambda _: None, "--param scale=true", []),
+        (lambda _: None, "--seed 1", []),
+    ],
+)
+def test_stages_of_another_run_are_never_used(
+    change, flags, expected, run, stop_after_stages, scratch
+):
+    assert run(PCA)[0] == 1
+    stop_after_stages[1].clear()
+    change(scratch)
+    assert resumed(run(f"{PCA} {flags}")[1]) == expected
+    model = ddr.PCA(2, scale="scale" in flags)
+    assert_allclose(arrays("out")["embedding"], model.fit_transform(zarr.open("x.zarr")[:]))
+
+
+def test_a_finished_output_is_a_quick_success(run, tmp_path, monkeypatch):
+    first = json.loads(run(PCA)[1])
+    before = snapshot(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(commands, "connected", lambda _: pytest.fail("a cluster was started"))
+        again = json.loads(run(PCA)[1])
+        assert (first["unchanged"], again["unchanged"]) == (False, True)
+        assert again["steps"] == first["steps"]
+        status, _, err = run(f"{PCA} --param whiten=true")
+        assert (status, "a parameter or model has changed" in err) == (2, True)
+        assert snapshot(tmp_path) == before
+    shutil.rmtree("m")
+    assert not json.loads(run(PCA)[1])["unchanged"]
+    next(tmp_path.glob("out/embedding/c*0")).unlink()
+    assert not json.loads(run(PCA)[1])["unchanged"]
+    assert not json.loads(run(f"{PCA} --overwrite")[1])["unchanged"]
+    _rewrite_a_chunk(None)
+    status, _, err = run(PCA)
+    assert (status, "the input has changed" in err) == (2, True)
+
+
+def test_in_place_only_what_was_read_counts_as_the_input(run):
+    write_cells(cells(), "c.zarr")
+    lines = ["reduce c.zarr --in-place --n-components 3 --var-mask variable"]
+    lines += ["neighbors c.zarr --in-place --key obsm/X_pca"]
+    assert ["up to date" in run(line)[1] for line in lines * 2] == [False, False, True, True]
+    zarr.open_array("c.zarr/var/variable", mode="r+")[0] = True
+    assert run(lines[0])[0] == 2
+
+
+def test_an_input_that_changes_during_the_run(run, monkeypatch, scratch):
+    fit = ddr.PCA.fit
+    monkeypatch.setattr(ddr.PCA, "fit", lambda *given: (fit(*given), _rewrite_a_chunk(None))[0])
+    status, _, err = run(PCA)
+    assert (status, "changed during the run" in err) == (1, True)
+    assert not os.path.lexists("out")
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("tag", ["os:system", "dask_dimred.errors:warn", "dask_dimred.cli:main"])
+def test_a_kept_stage_can_name_only_a_record(tag, tmp_path):
+    text = json.dumps({"value": [tag, "text"]}).encode()
+    np.savez(tmp_path / "stage.npz", record=np.frombuffer(text, "u1"))
+    with (tmp_path / "stage.npz").open("rb") as file, pytest.raises(TypeError, match="no record"):
+        packing.load(file)

@@ -1,0 +1,142 @@
+"""What `docker/` holds, run as local processes. No container is built or started."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+import tomllib
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import yaml
+import zarr
+from distributed import Client
+from numpy.testing import assert_allclose
+
+from dask_dimred.cli import main
+from dask_dimred.cli.steps import estimator_for
+from tests.support.clusters import free_port, program
+from tests.support.data import stored
+from tests.support.manifolds import roll
+
+ROOT = Path(__file__).parent.parent
+DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()
+
+
+def services(**variables):
+    text = (ROOT / "docker/compose.yaml").read_text()
+    filled = re.sub(r"\$\{(\w+):-([^}]*)\}", lambda at: str(variables.get(at[1], at[2])), text)
+    return yaml.safe_load(filled)["services"]
+
+
+def test_ports_are_published_on_loopback_and_no_image_runs_as_root():
+    found = services()
+    ports = [port for service in found.values() for port in service.get("ports", ())]
+    assert ports == ["127.0.0.1:8787:8787", "127.0.0.1:8888:8888"]
+    stages = {name: parent for parent, name in re.findall(r"FROM (\S+) AS (\S+)", DOCKERFILE)}
+    assert {stages[service["build"]["target"]] for service in found.values()} == {"base"}
+    assert re.findall(r"(?m)^USER (.*)", DOCKERFILE) == ["1000"]
+    assert all(service["volumes"] == ["data:/data"] for service in found.values())
+
+
+def test_the_files_that_the_image_copies_install_a_command(tmp_path):
+    allowed = (ROOT / "docker/Dockerfile.dockerignore").read_text().split()
+    for line in re.findall(r"(?m)^COPY (?!--)(.*) \S+$", DOCKERFILE):
+        for name in line.split():
+            assert f"!{name}" in allowed
+            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(
+                ROOT / name, tmp_path / name
+            )
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = ",".join(re.findall(r'"\.\[(.*)\]"', DOCKERFILE)).split(",")
+    assert set(extras) <= project["optional-dependencies"].keys()
+    install = shlex.split(re.search(r"/opt/venv/bin/(pip install .*)", DOCKERFILE)[1])
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--target", "site"]
+    subprocess.run([sys.executable, "-m", *install, *offline], cwd=tmp_path, check=True)
+    command, *words = yaml.safe_load(re.search(r"CMD (.*)", DOCKERFILE)[1])
+    alone = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    assert b"reduce" in subprocess.check_output(
+        [tmp_path / "site/bin" / command, *words], env=alone
+    )
+
+
+def status_of(url):
+    for _ in range(600):
+        try:
+            with urllib.request.urlopen(url, timeout=60) as page:
+                return page.status
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code
+        except OSError:
+            time.sleep(0.1)
+    return None
+
+
+@pytest.fixture(scope="module")
+def composed(tmp_path_factory):
+    """The services of the compose file, each in a folder of its own, on the loopback interface."""
+    ports = {f"DIMRED_{name}PORT": free_port() for name in ("", "DASHBOARD_", "JUPYTER_")}
+    shared = tmp_path_factory.mktemp("shared")
+    local = {
+        "DIMRED_SCHEDULER": "127.0.0.1",
+        "DIMRED_LISTEN": "127.0.0.1",
+        "DIMRED_SCRATCH": shared,
+    }
+    # Jupyter refuses to run as root, which the image never is.
+    (shared / "jupyter_server_config.json").write_text('{"ServerApp": {"allow_root": true}}')
+    homes = {f"JUPYTER_{name}_DIR": str(shared) for name in ("CONFIG", "RUNTIME", "DATA")}
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for name, service in services(**ports, **local).items():
+            for _ in range(service.get("deploy", {}).get("replicas", 1)):
+                how = {"env": os.environ | homes | service["environment"]}
+                how["cwd"] = tmp_path_factory.mktemp(name)
+                processes.append(stack.enter_context(program(service["command"].split(), **how)))
+        address = service["environment"]["DASK_SCHEDULER_ADDRESS"]
+        with Client(address, timeout=120, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address, ports, processes
+
+
+@pytest.mark.xdist_group("composed")
+def test_the_dashboard_serves_and_jupyter_wants_its_token(composed):
+    _, ports, processes = composed
+    assert status_of(f"http://127.0.0.1:{ports['DIMRED_DASHBOARD_PORT']}/status") == 200
+    assert status_of(f"http://127.0.0.1:{ports['DIMRED_JUPYTER_PORT']}/api/contents") == 403
+    family = [psutil.Process(process.pid) for process in processes]
+    family += [child for process in family for child in process.children(recursive=True)]
+    sockets = [found for process in family for found in process.net_connections()]
+    assert {found.laddr.ip for found in sockets if found.status == "LISTEN"} == {"127.0.0.1"}
+
+
+@pytest.mark.xdist_group("composed")
+@pytest.mark.filterwarnings("ignore::dask_dimred.QualityWarning")
+@pytest.mark.parametrize(
+    "method", ["pca", "svd", "kpca", "mds", "isomap", "lle", "lda", "nca", "lmnn", "neighbors"]
+)
+def test_every_method_gives_the_local_result(method, composed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y, labelled = roll(500)[0], np.arange(500) % 3, method in ("lda", "nca", "lmnn")
+    stored(X + y[:, None] * labelled, "x", (150, 3), name="X")
+    zarr.create_array("x", name="y", data=y)
+    own = {"max_iter": 10} if method in ("nca", "lmnn") else {}
+    own |= {"n_neighbors": 10} if method in ("isomap", "lle") else {}
+    words = ["x", "out", "--key", "X", "--scheduler", composed[0], "--scratch", "scratch"]
+    words += [f"--param={name}={value}" for name, value in own.items()] + ["--labels=y"] * labelled
+    if method == "neighbors":
+        assert main([method, *words]) == 0
+        name, expected = "indices", estimator_for(method, {}, 0).fit(X).kneighbors()[1]
+    else:
+        assert main(["reduce", *words, "--method", method, "--n-components", "2"]) == 0
+        local = estimator_for(method, {"n_components": 2, **own}, 0)
+        name, expected = "embedding", local.fit_transform(zarr.open("x")["X"][:], y)
+    assert_allclose(zarr.open("out")[name], expected, atol=1e-5)
