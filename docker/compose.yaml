@@ -24,8 +24,8 @@ services:
   worker:
     <<: *service
     command: >-
-      dask worker --nthreads 1 --memory-limit ${DIMRED_WORKER_MEMORY:-2GB}
-      --no-dashboard --dashboard-address 127.0.0.1:0
+      dask worker --host ${DIMRED_LISTEN:-0.0.0.0} --nthreads 1
+      --memory-limit ${DIMRED_WORKER_MEMORY:-2GB} --no-dashboard --dashboard-address 127.0.0.1:0
     depends_on: [scheduler]
     deploy:
       replicas: ${DIMRED_WORKERS:-2}

@@ -27,6 +27,7 @@ METHODS = [
     ddr.NeighborhoodComponentsAnalysis(2, max_iter=3),
     ddr.LargeMarginNearestNeighbor(2, max_iter=3),
 ]
+INDEXING = (ddr.LocallyLinearEmbedding, ddr.NearestNeighbors, ddr.KNeighborsClassifier)
 pytestmark = pytest.mark.filterwarnings("ignore::dask_dimred.QualityWarning")
 
 
@@ -86,6 +87,10 @@ def terabyte(tmp_path, budget):
 def test_each_method_has_a_plan_for_a_terabyte(terabyte):
     y = da.zeros(len(terabyte), dtype=int, chunks=10**5)
     for estimator in METHODS:
+        if isinstance(estimator, INDEXING):
+            with pytest.raises(ddr.InputError, match=r"GiB .* GiB.* with PCA"):
+                ddr.plan(estimator, terabyte, y)
+            estimator = make_pipeline(ddr.PCA(50), estimator)
         if getattr(estimator, "svd_solver", "") != "gram":
             assert ddr.plan(estimator, terabyte, y).bytes_read[0] > 10**12
 

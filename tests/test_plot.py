@@ -129,7 +129,8 @@ def report(run):
 def test_a_report_is_whole_and_keeps_text_as_text(report, run):
     path, line = report
     page = Page(path.read_text("utf-8"))
-    assert all(part in page.text for part in ["<b>&.zarr/X", "What to do", "covariance\n", "0.7"])
+    assert all(part in page.text for part in ["<b>&.zarr/X", "What to do", "covariance\n"])
+    assert f"{ddr.load_model('m').explained_variance_ratio_[0]:.4g}, " in page.text
     assert [source.partition(",")[0] for source in page.sources] == [
         "data:image/svg+xml;base64"
     ] * 3

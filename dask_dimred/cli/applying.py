@@ -94,7 +94,8 @@ class Applying:
             again = self.model.transform(_between(rows, self._first, count))
             before = earlier[self._first :]
             slack = 1000 * np.finfo(before.dtype).eps * da.nan_to_num(abs(before)).max()
-            if not da.isclose(again, before, rtol=0, atol=slack, equal_nan=True).all().compute():
+            same = (abs(again - before) <= slack) | (da.isnan(again) & da.isnan(before))
+            if not same.all().compute():
                 raise InputError(
                     f"The earlier rows have changed: some of the last {count - self._first:,} "
                     f"have other scores now. {_ANEW}"

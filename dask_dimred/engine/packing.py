@@ -37,6 +37,8 @@ class Packed:
         self._tree = self._pack(value)
 
     def _array(self, values: Array) -> str:
+        # NumPy would store a view in C order, and the order in memory decides how sums round.
+        values = values if values.flags.forc else values.copy(order="K")
         self._arrays[name := f"array{id(values)}"] = values
         return name
 

@@ -147,6 +147,7 @@ class Publication:
             self._touched = {*_listed_arrays(root), *_listed_arrays(dead_claim)}
             if not _listed_arrays(root):
                 stores.put(self._store, _METADATA, _encode(_UNFINISHED))
+                undo.callback(self._restore_root)
             self._claim(self._token)
             self._sweep()
         except OutputExistsError:
@@ -315,6 +316,10 @@ class Publication:
         self._sweep()
         stores.delete(self._store, _CLAIM)
         if not _listed_arrays(read_json(self._store, _METADATA)):
+            self._restore_root()
+
+    def _restore_root(self) -> None:
+        with contextlib.suppress(OSError):  # an unfinished root is safe to leave
             if self._old_root is None:
                 stores.delete(self._store, _METADATA)
             else:

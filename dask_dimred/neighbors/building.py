@@ -99,6 +99,7 @@ class _Build:
                 grid.memory,
                 sample.client_memory + counts,
                 0 if self._matrix.sparse else self._space(self._row_bytes),
+                "reduce the features first, with PCA",
             ),
             Stage(
                 BUILT,
