@@ -65,7 +65,7 @@ def compared(store: Path, name: str) -> dict[str, Any]:
         job.write_text("\n".join([*lines, "[[step]]", f"method = '{method}'", STEPS[name]]))
         command = [sys.executable, "-m", "dask_dimred", "plan", job, "--json"]
         command += ["--workers", str(WORKERS), "--memory-limit", MEMORY]
-        plan = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["plan"]
+        plan = json.loads(subprocess.check_output(command))["plan"]
         *_, peaks = watch(["run", job], MEMORY)
         (step,) = zarr.open_group(Path(folder, "out"), mode="r").attrs["dimred_run"]["steps"]
     passes = np.sum([own["passes"] for own in plan["stages"] if own["name"] != "write"], axis=0)

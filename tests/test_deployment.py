@@ -1,6 +1,7 @@
-"""What `docker/` holds, run as local processes. No container is built or started."""
+"""What `docker/` and the recipes hold, run as local processes. No container is started."""
 
 import contextlib
+import json
 import os
 import re
 import shlex
@@ -24,10 +25,11 @@ from numpy.testing import assert_allclose
 from dask_dimred.cli import main
 from dask_dimred.cli.steps import estimator_for
 from tests.support.clusters import free_port, program
-from tests.support.data import stored
+from tests.support.data import decaying, stored
 from tests.support.manifolds import roll
+from tests.support.manual import ROOT, samples
 
-ROOT = Path(__file__).parent.parent
+RECIPES = ROOT / "docs/deployment.md"
 DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()
 
 
@@ -140,3 +142,34 @@ def test_every_method_gives_the_local_result(method, composed, tmp_path, monkeyp
         local = estimator_for(method, {"n_components": 2, **own}, 0)
         name, expected = "embedding", local.fit_transform(zarr.open("x")["X"][:], y)
     assert_allclose(zarr.open("out")[name], expected, atol=1e-5)
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    """A folder with a job file, to stand for /data. Programs there go before all others."""
+    stored(decaying(), tmp_path / "x", (25, 12))
+    job = "input.store = 'x'\noutput.store = 'out'\nstep = [{method = 'pca', n_components = 2}]"
+    (tmp_path / "job.toml").write_text(job)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{Path(sys.executable).parent}", prepend=":")
+    return tmp_path
+
+
+def test_the_recipes_for_kubernetes_and_cron(data):
+    (manifest,), (line,) = samples(RECIPES, "yaml"), samples(RECIPES, "crontab")
+    pod = yaml.safe_load(manifest)["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    words = [word.replace("/data", str(data)) for word in pod["containers"][0]["command"]]
+    assert json.loads(subprocess.check_output(words))["shape"] == [120, 2]
+    command = line.split(maxsplit=5)[5].replace("/data", str(data))
+    subprocess.run(command.replace("/opt/venv/bin/", ""), shell=True, check=True, cwd="/")
+    assert json.loads((data / "last.json").read_text())["unchanged"]
+
+
+def test_the_recipe_for_slurm(data):
+    sbatch = 'setsid bash -c "$(cat "$1")" >/dev/null 2>&1 & echo $!'
+    for name, script in {"sbatch": sbatch, "scancel": 'kill -9 -- "-$1"'}.items():
+        (data / name).write_text(f"#!/bin/bash\n{script}\n")
+        (data / name).chmod(0o755)
+    (recipe,) = samples(RECIPES, "python")
+    assert '"ib0"' in recipe
+    subprocess.run([sys.executable, "-c", recipe.replace('"ib0"', '"lo"')], cwd=data, check=True)
+    assert zarr.open(data / "out")["embedding"].shape == (120, 2)

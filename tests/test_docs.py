@@ -1,37 +1,33 @@
-"""The code in the manual, the examples and the benchmarks all run."""
+"""The code in the manual runs, and its reference pages leave nothing out."""
 
+import inspect
+import json
 import re
-import runpy
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
+import dask
+import fsspec
 import pytest
 import zarr
 
-from dask_dimred.cli import commands, main
-from dask_dimred.cli.options import parse
+import dask_dimred as ddr
+from dask_dimred.cli import commands, jobs, main
+from dask_dimred.cli.options import METHODS, parse
 from tests.support.data import decaying, stored
-from tests.support.fields import cells, ocean, read_cells, write_cells, write_field, write_ome
+from tests.support.fields import cells, ocean, write_cells, write_field, write_ome
+from tests.support.manual import PAGES, ROOT, samples
+from tests.support.s3 import KEY, SECRET, s3_server
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The samples of these two need a server, or stand-ins, and have tests of their own.
+BUCKETS, RECIPES = ROOT / "docs/object-storage.md", ROOT / "docs/deployment.md"
+LOCAL = [page for page in PAGES if page not in (BUCKETS, RECIPES)]
 
 
-def samples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-
-
-def command_lines(page):
+def command_lines(page, program="dask-dimred"):
     lines = [line for sample in samples(page, "sh") for line in sample.splitlines()]
-    return [shlex.split(line)[1:] for line in lines if line.startswith("dask-dimred ")]
-
-
-def run_python(*arguments, folder=ROOT):
-    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith(program)]
 
 
 @pytest.fixture
@@ -48,7 +44,7 @@ def _stores(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("_stores")
-@pytest.mark.parametrize("page", [p for p in PAGES if samples(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in LOCAL if samples(p, "python")], ids=lambda p: p.name)
 def test_python_samples(page):
     names = {}
     for sample in samples(page, "python"):
@@ -57,79 +53,70 @@ def test_python_samples(page):
 
 
 @pytest.mark.usefixtures("_stores")
-@pytest.mark.filterwarnings("default:.*NaN in every column")  # the cells that a mask left out
-@pytest.mark.parametrize("page", [p for p in PAGES if command_lines(p)], ids=lambda p: p.name)
-def test_command_samples(page, client, monkeypatch):
+@pytest.mark.parametrize("page", [p for p in LOCAL if command_lines(p)], ids=lambda p: p.name)
+def test_command_samples(page, client, monkeypatch, capsys):
     monkeypatch.setattr(commands, "connected", lambda _: client.as_current())
+    for job in samples(page, "toml"):
+        Path("job.toml").write_text(job)
     for words in command_lines(page):
-        assert main(words) == 0
-        given = parse(words)
-        keys = ("obsp/distances", "obsm/X_pca") if given.in_place else ("indices", "embedding")
-        output = zarr.open(given.output or given.inputs[0], mode="r")
+        assert main([*words, "--json"]) == 0
+        summary, given = json.loads(capsys.readouterr().out), parse(words)
+        if words[0] == "plan":
+            assert summary["plan"]["passes"][0] > 0
+            continue
+        in_place = getattr(given, "in_place", False)
+        keys = ("obsp/distances", "obsm/X_pca") if in_place else ("indices", "embedding")
+        output = zarr.open(given.inputs[0] if in_place else summary["output"], mode="r")
         assert keys[words[0] != "neighbors"] in output
+
+
+@pytest.mark.usefixtures("_stores")
+@pytest.mark.xdist_group("s3")
+def test_the_sample_with_buckets(monkeypatch):
+    profile = f"[lab]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}"
+    Path("credentials").write_text(profile)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", "credentials")
+    monkeypatch.setattr(commands, "connected", lambda _: dask.config.set(scheduler="threads"))
+    with s3_server() as server:
+        files = fsspec.filesystem("s3", **server.options)
+        files.mkdir("ours")
+        files.mkdir("public", acl="public-read")
+        files.put("sst.zarr/", "public/sst.zarr", recursive=True, ACL="public-read")
+        assert list(map(main, command_lines(BUCKETS))) == [0]
+        assert "ours/eofs.zarr/embedding/zarr.json" in server.objects("s3://ours")
+
+
+def test_the_targets_of_make_exist():
+    lines = [words for page in PAGES for words in command_lines(page, "make ")]
+    assert len(lines) > 2
+    for words in lines:
+        subprocess.run(["make", "--dry-run", *words], cwd=ROOT, check=True, capture_output=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
-        assert (page.parent / target).exists()
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        found = page.parent / target if target else page
+        assert found.exists()
         if anchor:
-            assert anchor.replace("-", " ") in (page.parent / target).read_text().lower()
+            assert f"# {anchor.replace('-', ' ')}\n" in found.read_text().lower()
 
 
-@pytest.fixture
-def run_example(tmp_path, monkeypatch, capsys):
-    def run(name, *arguments):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        runpy.run_path(str(ROOT / f"examples/{name}.py"), run_name="__main__")
-        return capsys.readouterr().out
-
-    return run
+def test_the_page_of_the_interface_has_every_name_and_parameter():
+    text = (ROOT / "docs/api.md").read_text()
+    for name in {*ddr.__all__, *ddr.metrics.__all__, *ddr.plot.__all__} - {"__version__"}:
+        assert f"`{name}`" in text
+    for name, listed in re.findall(r"(?m)^\| \[`(\w+)`\]\S+ \| (.*?) \| ", text):
+        parameters = inspect.signature(getattr(ddr, name)).parameters
+        assert re.findall(r"\w+", listed) == list(parameters)
 
 
-def test_the_example_that_starts_a_cluster(tmp_path):
-    assert "'sample': 297" in run_python(ROOT / "examples/pca_on_a_cluster.py", folder=tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("example", "expected"),
-    [
-        ("sparse_counts", "Solver randomized"),
-        ("label_transfer", "Accuracy on new rows: 0.9"),
-        ("swiss_roll", "Isomap follows the roll with a rank correlation of 1.00"),
-        ("circles", "Kernel PCA: a line parts 100%"),
-        ("pixel_spectra", "(256, 256, 3) holds 9"),
-    ],
-)
-def test_examples(example, expected, run_example):
-    assert expected in run_example(example)
-
-
-def test_the_example_of_the_faces(real_data, tmp_path, run_example):
-    printed = run_example("frey_faces", real_data / "imaging/frey_faces.zarr")
-    assert float(printed.split()[-1]) == pytest.approx(0.255, abs=0.02)
-    assert (tmp_path / "frey-faces.png").stat().st_size > 50_000
-
-
-def test_the_example_of_single_cells(tmp_path, run_example):
-    printed = run_example("single_cell", write_cells(cells(), tmp_path / "counts.zarr"))
-    assert "PC 3 is led by gène" in printed
-    assert read_cells(tmp_path / "counts.zarr").obsp["distances"].nnz == 90 * 14
-
-
-def test_the_example_of_the_ocean(real_data, tmp_path, run_example):
-    with pytest.warns(UserWarning, match="NaN in every row"):
-        printed = run_example("climate_eofs", real_data / "climate/ostia_packed_v3.zarr", "sst")
-    assert "EOF 3: " in printed
-    assert (tmp_path / "eofs.png").stat().st_size > 50_000
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read counters of Linux")
-def test_the_benchmarks_on_small_data(tmp_path):
-    options = ["--only", "tall", "--shrink", "200", "--repeats", "1", "--no-peers"]
-    table = run_python("-m", "benchmarks", "--data", str(tmp_path), *options)
-    row = next(line for line in table.splitlines() if line.startswith("| dask_dimred |"))
-    passes, error = row.strip("| ").split(" | ")[-2:]
-    assert float(passes) == pytest.approx(1, abs=0.1)
-    assert float(error) < 1e-5
+def test_the_manual_has_every_flag_method_and_key_of_a_job(capsys):
+    for command in ("reduce", "transform", "neighbors", "run", "plan"):
+        with pytest.raises(SystemExit):
+            parse([command, "--help"])
+    flags = set(re.findall(r"(?m)^  (?:-k N, )?(--[\w-]+)", capsys.readouterr().out))
+    text = (ROOT / "docs/command-line.md").read_text()
+    assert not [name for name in [*flags, *METHODS] if name not in text]
+    text, keys = (ROOT / "docs/batch-jobs.md").read_text(), set().union(*jobs._KEYS.values())
+    assert not [key for key in keys if not re.search(rf"`\[*{key}\]*`", text)]

@@ -137,6 +137,8 @@ def test_a_report_is_whole_and_keeps_text_as_text(report, run):
     picture = ElementTree.fromstring(base64.b64decode(page.sources[0].partition(",")[2]))
     assert {MARKUP, "$x^$ 細胞 "} <= set(picture.itertext())
 
+    first = path.read_bytes()
+    assert ("up to date" in run(line)[1], path.read_bytes()) == (True, first)
     path.unlink()
     assert "up to date" in run(line)[1]
     assert len(Page(path.read_text("utf-8")).sources) == 3

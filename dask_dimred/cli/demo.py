@@ -56,6 +56,7 @@ def demo(summary: Summary) -> None:
     digits = load_digits()
     with Publication(images, "demo", overwrite=True) as store:
         frames = da.from_array(digits.images, chunks=(256, 8, 8))
+        store.add("digit", digits.target, ["sample"])
         store.add("images", frames, ["sample", "y", "x"])
 
     line = ["reduce", images, embedding, "--n-components", "10", "--model", model]

@@ -34,10 +34,13 @@ def place_for(arguments: Namespace, apart: Places) -> Path | None:
     return path
 
 
-def _is_report(path: Path) -> bool:
+def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        start = file.read(200)
-    return not start or GENERATOR.encode() in start
+        return file.read(300)
+
+
+def _is_report(path: Path) -> bool:
+    return not _head(path) or GENERATOR.encode() in _head(path)
 
 
 def _scores(arguments: Namespace, output: Destination) -> Any:
@@ -50,6 +53,8 @@ def _scores(arguments: Namespace, output: Destination) -> Any:
 def write(path: Path, summary: Summary, work: Any, output: Destination, *, fresh: bool) -> None:
     """Draw from the published result. One that was not computed now has only its saved model."""
     arguments, model = summary.arguments, work.model
+    if not fresh and path.exists() and summary.facts["run_id"].encode() in _head(path):
+        return  # it has the times, which a new one would lack
     if not fresh and not work.model_home:
         saved, options = getattr(arguments, "model", None), storage_options(arguments, "model")
         model = saved and load_model(saved, storage_options=options)

@@ -196,7 +196,7 @@ class Run:
             self._compute(options, connected)
         else:
             self._recall()
-        shown = ("options", "seed", "steps", "shape", "versions")
+        shown = ("options", "seed", "steps", "shape", "versions", "run_id")
         summary.facts |= {name: self._record.get(name) for name in shown}
         if self._report:
             reporting.write(self._report, summary, self._work, self._output, fresh=fresh)

@@ -120,7 +120,7 @@ def write_chunks(jobs: Sequence[tuple[zarr.Array[Any], Values]], places: list[Pl
 
     Lazy values are computed together, so that what they share is computed once.
     """
-    label = f"write-{jobs[-1][0].basename}"
+    label = f"write-{jobs[-1][0].basename or 'rows'}"
     name, tasks, keys, below = task_name(label), [], [], []
     for target, values in jobs:
         if isinstance(values.array, np.ndarray):

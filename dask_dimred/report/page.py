@@ -76,6 +76,7 @@ def page(summary: Mapping[str, Any], pictures: Iterable[tuple[str, str]]) -> str
     head, body = _add(html, "head"), _add(html, "body")
     _add(head, "meta", charset="utf-8")
     _add(head, "meta", name="generator", content="dask-dimred")
+    _add(head, "meta", name="dimred-run", content=summary["run_id"])
     _add(head, "meta", name="viewport", content="width=device-width")
     _add(head, "meta", **{"http-equiv": "Content-Security-Policy", "content": _POLICY})
     _add(head, "title", title)
