@@ -23,9 +23,10 @@ from benchmarks.rolls import Roll
 
 MEMORY = "800MB"
 STEPS = {
-    "pca": "n_components = 10",
+    "pca": "n_components = 3",
+    "pca, beyond the rank": "n_components = 10",
     "pca, randomized": "n_components = 3\nsvd_solver = 'randomized'",
-    "svd": "n_components = 10",
+    "svd": "n_components = 3",
     "kpca": "n_components = 10\nkernel = 'rbf'\ngamma = 'median'",
     "mds": "n_components = 3",
     "isomap": "n_components = 2\nn_neighbors = 10",

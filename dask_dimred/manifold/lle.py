@@ -24,6 +24,7 @@ from dask_dimred.manifold.landmarks import CHOSEN, FEWER, Choice, report_repeats
 from dask_dimred.manifold.neighbourhood import SETTLED, Neighbourhood, place_new, search_stages
 from dask_dimred.manifold.weights import Constraints, Problem, find_constraints, new_scores
 from dask_dimred.neighbors.choice import USUAL_ENTRIES
+from dask_dimred.neighbors.queries import expected_room
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.manifold.local import METHODS
 
@@ -220,8 +221,8 @@ class LocallyLinearEmbedding(GraphEstimator):
         self._check(matrix)
         wanted, exact = self._wanted(matrix), self.eigen_solver == "exact"
         problem = Problem(self.method, wanted.question.k, int(self.n_components), float(self.reg))
-        if exact and (needed := exact_solver.needed_bytes(n, problem)) > budget.task:
-            raise _refuse(exact_solver.too_large(needed, budget))
+        if (least := exact_solver.needed_bytes(n, problem)) > budget.task and exact:
+            raise _refuse(exact_solver.too_large(least, budget))
         row_bytes = wanted.metric.row_bytes(matrix.n_features, USUAL_ENTRIES)
 
         def fits(m: int) -> bool:
@@ -240,13 +241,17 @@ class LocallyLinearEmbedding(GraphEstimator):
             client_memory=files * (not matrix.lazy),
             scratch=files * matrix.lazy,
             remedy="fit on fewer rows, and transform the others",
+            room=expected_room(matrix, problem.k, budget),
         )
+        # How far the factors fill in shows only in the graph.
+        factorises = self.eigen_solver != "landmark" and least <= budget.task
         solve = Stage(
             _SOLVED,
             partial(self._solve, matrix, budget, problem, choice),
             task_memory=landmark_solver.task_bytes(m, row_bytes, budget),
             client_memory=landmark_solver.client_bytes(m),
             remedy=FEWER,
+            room=exact_solver.needed_bytes(n, problem, filled=n * n // 2) * factorises,
         )
         return Plan(
             [*search_stages(matrix, budget, wanted, choice), weigh, solve],

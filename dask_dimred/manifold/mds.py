@@ -178,11 +178,12 @@ class ClassicalMDS(EmbeddingEstimator):
 
         choice = self._choice(matrix, _USUAL_LANDMARKS, partial(projection.fits, matrix, budget))
         kept = 8 * k * choice.n_rows * matrix.lazy
+        room = projection.grid_for_placing(matrix, budget, choice.count, k).memory
         stages = [
             *landmark_stages(matrix, budget, self._metric(matrix), choice),
             Stage(SCALED, scale),
             *projection.axis_stages(matrix, budget, choice, k),
-            Stage(_PLACED, partial(_place_features, matrix), (1, 1), scratch=kept),
+            Stage(_PLACED, partial(_place_features, matrix), (1, 1), scratch=kept, room=room),
         ]
         return Plan(stages, recorded(choice), "landmark")
 

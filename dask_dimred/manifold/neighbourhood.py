@@ -104,7 +104,7 @@ def search_stages(matrix: Matrix, budget: Budget, wanted: Wanted, choice: Choice
         algorithm = choose_algorithm(wanted.algorithm, n, matrix.n_features, metric, target)
         k = wanted.question.k or _K_FOR_A_RADIUS
         building = build_stages(matrix, budget, Request(algorithm, metric, k, target, choice.seed))
-    settle = Stage(SETTLED, partial(_settle, wanted, budget))
+    settle = Stage(SETTLED, partial(_settle, wanted, budget), room=budget.temporaries)
     return [*landmark_stages(matrix, budget, metric, choice, also), *building, settle]
 
 

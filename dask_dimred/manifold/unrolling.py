@@ -28,6 +28,7 @@ from dask_dimred.manifold.landmarks import CHOSEN, FEWER, Choice, Landmarks, lan
 from dask_dimred.manifold.neighbourhood import SETTLED, Settled, Wanted, search_stages
 from dask_dimred.manifold.subset import Subset
 from dask_dimred.neighbors.index import Effort
+from dask_dimred.neighbors.queries import expected_room
 from dask_dimred.numerics.blocks import Array
 
 UNROLLED = "unroll"
@@ -92,6 +93,7 @@ class _Fit:
             run = partial(self._on_subset, rows)
             explain(f"The graph has about {rows:,} rows: that of all would not fit in one task")
         files = in_memory_bytes(rows, m) + 40 * rows * k + 16 * n * self.options.n_components
+        in_graph = 3 * budget.tile + int(rows * capacity.bytes_per_row(_USUAL_GROWTH * k))
         last = Stage(
             UNROLLED,
             run,
@@ -100,6 +102,7 @@ class _Fit:
             distances.client_bytes(m) + files * (not matrix.lazy),
             files * matrix.lazy,
             FEWER if matrix.lazy else f"{FEWER}, or open X from a store",
+            room=max(in_graph, expected_room(matrix, k, budget)),
         )
         return [*first, last]
 

@@ -98,7 +98,11 @@ class NeighborsEstimator(Estimator):
         k, seed = int(self.n_neighbors), resolve_seed(self.random_state)
         stages = build_stages(matrix, budget, Request(algorithm, metric, k, target, seed))
         question = Question(min(k, n - 1))
-        measure = Stage(_MEASURED, lambda done: calibrate(done[BUILT], question, budget))
+        measure = Stage(
+            _MEASURED,
+            lambda done: calibrate(done[BUILT], question, budget),
+            room=budget.temporaries,
+        )
         choices = {"seed_": seed, "effective_metric_": metric.name, "n_samples_fit_": n}
         return Plan([*stages, measure], choices, algorithm)
 
