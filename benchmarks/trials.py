@@ -20,6 +20,7 @@ from benchmarks.measure import print_header, print_row
 from benchmarks.rolls import Roll
 
 TRIALS = 20
+_HAD_STAGES = "Had finished stages"
 CHAINS = {
     "PCA": ['method = "pca"\nn_components = 20\nsvd_solver = "randomized"'],
     "neighbours": ['method = "neighbors"\nn_neighbors = 10'],
@@ -130,7 +131,7 @@ class Undisturbed:
             resumed = {stage["stage"] for stage in summary["stages"] if stage["resumed"]}
             return {
                 "Killed in time": in_time,
-                "Had finished stages": bool(finished),
+                _HAD_STAGES: bool(finished),
                 "Equal": _is_equal(job.result(), self.result),
                 "No partial output": seen is None or _is_equal(seen, self.result),
                 "No stage again": summary["unchanged"] if seen else finished <= resumed,
@@ -150,7 +151,11 @@ def _trials(title: str, trial: Any, earliest: float, folder: Path) -> None:
     runs = {name: Undisturbed.of(store, steps) for name, steps in CHAINS.items()}
     outcomes: dict[str, list[dict[str, bool]]] = {name: [] for name in runs}
     for name in np.resize([*runs, "PCA and Isomap"], TRIALS).tolist():
-        outcomes[name].append(trial(runs[name], rng.uniform(earliest, 1)))
+        # A run that ends before the moment that was drawn has not been tried.
+        while not (outcome := trial(runs[name], rng.uniform(earliest, 1))).pop("Killed in time"):
+            if not all(passed for check, passed in outcome.items() if check != _HAD_STAGES):
+                raise SystemExit(f"An undisturbed run of {name} gave {outcome}")
+        outcomes[name].append(outcome)
     checks = list(outcomes["PCA"][0])
     print_header(title, "Job", "Trials", *checks)
     for name, own in outcomes.items():

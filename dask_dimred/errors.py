@@ -1,8 +1,10 @@
 """The errors and warnings that the library raises on purpose."""
 
+import difflib
 import importlib
 import sys
 import warnings
+from collections.abc import Collection
 from types import FrameType
 from typing import Any
 
@@ -33,6 +35,13 @@ class OutputExistsError(InputError, FileExistsError):
 
 class BudgetError(InputError):
     """The work does not fit in the memory or the disk space at hand."""
+
+
+def hint(name: str, known: Collection[str]) -> str:
+    """Ask after the known name that is most like a wrong one, if any is."""
+    spellings = {each.lower(): each for each in known if each}
+    close = difflib.get_close_matches(name.lower().replace("-", "_"), spellings, n=1, cutoff=0.5)
+    return f"Did you mean {spellings[close[0]]}? " if close else ""
 
 
 def optional(module: str, extra: str, purpose: str) -> Any:

@@ -1,5 +1,7 @@
 """`plan` against the fit, and on a store of a terabyte."""
 
+import sys
+
 import dask
 import dask.array as da
 import numpy as np
@@ -10,6 +12,8 @@ from sklearn.pipeline import make_pipeline
 from zarr.storage import LocalStore
 
 import dask_dimred as ddr
+from benchmarks.plans import compared, idle_worker, labelled
+from benchmarks.rolls import Roll
 from tests.support.data import decaying, stored
 from tests.support.stores import WatchedStore
 
@@ -45,6 +49,13 @@ def test_the_passes_are_those_of_the_fit(estimator, tmp_path):
     assert found.bytes_read[0] == least * X.nbytes
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read counters of Linux")
+def test_a_worker_stays_within_its_plan(tmp_path):
+    run = compared(labelled(Roll(20_000, 1024).store(tmp_path)), "pca")
+    assert run["planned"] / 5 <= run["peak"] - idle_worker() <= run["planned"]
+    assert run["planned passes"] == [run["passes"]] * 2
+
+
 def test_a_plan_shows_as_text_and_as_html():
     found = ddr.plan(make_pipeline(ddr.StandardScaler(), ddr.PCA(2)), decaying())
     assert found.passes == (2, 2)
@@ -58,6 +69,9 @@ def test_what_cannot_be_planned(budget):
     budget(100 * 2**20)
     with pytest.raises(ddr.InputError, match=r"needs .* MiB .* has 100.00 MiB .*randomized"):
         ddr.plan(ddr.PCA(2, svd_solver="covariance_eigh"), X)
+    with pytest.raises(ddr.InputError, match="must_link, cannot_link"):
+        ddr.plan(ddr.PairwiseMetricLearner(), decaying())
+    assert ddr.plan(ddr.PairwiseMetricLearner(), decaying(), ([[0, 1]], [[0, 2]])).passes == (1, 1)
     with pytest.raises(ddr.InputError, match="compute_chunk_sizes"):
         ddr.plan(ddr.PCA(2), X[X[:, 0] > 0])
 

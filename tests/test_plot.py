@@ -12,7 +12,9 @@ from xml.etree import ElementTree
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
@@ -43,6 +45,38 @@ def test_a_value_is_shown_by_its_mean(ax):
     shown = ax.images[0]
     centres = np.linspace(*shown.get_extent()[2:], 101)[1::2]
     assert np.ma.allclose(shown.get_array(), centres[:, None], atol=centres[1] - centres[0])
+
+
+_COUNTS = np.ma.masked_less(np.arange(1200).reshape(30, 40), 50)
+_GRID = xr.DataArray(POINTS[:1200].reshape(30, 40, 3), dims=["y", "x", "component"])
+
+
+@pytest.mark.parametrize(
+    ("Z", "color"),
+    [
+        (_GRID.transpose("component", ...), _COUNTS),
+        (_GRID, xr.DataArray(_COUNTS, dims=["y", "x"]).T),
+        (POINTS[:1200], pd.Series(_COUNTS.ravel()).astype("Int64").astype(object)),
+        (POINTS[:1200], da.from_array(_COUNTS.astype(float), 20)),
+    ],
+    ids=["components first", "turned", "nullable", "masked"],
+)
+def test_each_form_of_the_same_values_gives_the_same_picture(Z, color):
+    plain = POINTS[:1200], _COUNTS.astype(float).filled(np.nan).ravel()
+    found, expected = (
+        ddr.plot.embedding(*given, bins=9, ax=Figure().subplots()).images[0].get_array()
+        for given in ((Z, color), plain)
+    )
+    assert_allclose(found.filled(-1), expected.filled(-1))
+
+
+def test_north_is_up_whatever_the_longitudes():
+    field = ocean(land=False)
+    for lon in ((field.lon + 180) % 360 - 180, np.roll(field.lon, 1) % 7):
+        (ax,) = ddr.plot.components(
+            ddr.PCA(1).fit(field.assign_coords(lon=lon)), figure=Figure()
+        ).axes
+        assert ax.get_ylim() == (-87.5, 62.5)
 
 
 def test_labels_have_the_colours_of_their_legend(ax):
@@ -86,6 +120,9 @@ def test_curves_show_the_fitted_figures():
     [
         (lambda: ddr.plot.embedding(POINTS[:, :1]), "has 1 column"),
         (lambda: ddr.plot.embedding(POINTS, [1, 2]), "one label or number for each"),
+        (lambda: ddr.plot.embedding(POINTS, components=2), "two of its columns"),
+        (lambda: ddr.plot.embedding(_GRID, _COUNTS.T), "30 x 40 rows"),
+        (lambda: ddr.plot.components(ddr.PCA(2).fit(POINTS), shape=3), "product is 3"),
         (lambda: ddr.plot.spectrum(ddr.PCA()), "Give a fitted model"),
         (lambda: ddr.plot.components(ddr.KernelPCA(2).fit(decaying())), "Give a linear one"),
     ],
@@ -139,11 +176,19 @@ def test_a_report_is_whole_and_keeps_text_as_text(report, run):
 
     first = path.read_bytes()
     assert ("up to date" in run(line)[1], path.read_bytes()) == (True, first)
+    assert "up to date" in run(line.replace("--labels y", ""))[1]
+    assert path.read_bytes() != first
     path.unlink()
     assert "up to date" in run(line)[1]
     assert len(Page(path.read_text("utf-8")).sources) == 3
     path.write_text("my own page")
     assert (run(f"{line} --overwrite")[0], path.read_text()) == (2, "my own page")
+
+
+def test_labels_that_cannot_colour_a_report_are_refused_first(run):
+    stored(decaying(), "y.zarr", (25, 12), name="X")
+    status, _, err = run("reduce y.zarr out --n-components 2 --labels X --report r.html")
+    assert (status, "one value for each" in err, Path("out").exists()) == (2, True, False)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")

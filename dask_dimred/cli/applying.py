@@ -13,9 +13,10 @@ from dask_dimred.cli.outputs import Destination
 from dask_dimred.engine import journal, stores
 from dask_dimred.engine.estimator import check_before_transform
 from dask_dimred.engine.features import coordinates_differ
+from dask_dimred.engine.lineage import steps_of
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.subsets import select_along, select_rows
-from dask_dimred.errors import InputError
+from dask_dimred.errors import InputError, LeftOutWarning, warn
 from dask_dimred.io import growth
 from dask_dimred.io.axes import apart_from
 from dask_dimred.io.embedding import NAMES
@@ -42,7 +43,7 @@ def _between(matrix: Matrix, start: int, stop: int) -> da.Array:
 class Applying:
     """Has the attributes and methods of `Fitting`."""
 
-    searches, labels = False, None
+    searches = learns_from_labels = False
 
     def __init__(self, arguments: Namespace) -> None:
         self._arguments, options = arguments, storage_options(arguments, "model")
@@ -54,6 +55,8 @@ class Applying:
                 f"{self.model_home} holds a {type(self.model).__name__} that reduces no rows. "
                 "Load it in Python, or give a model that `reduce --model` saved."
             )
+        if recipe := getattr(steps_of(self.model)[0], "preprocessing_", None):
+            arguments.missing = recipe.missing
         self.data = Data.open(arguments, self.model)
         self.source = self.data.rows.source
         check_before_transform(self.model, as_dask(self.data.rows))
@@ -89,21 +92,33 @@ class Applying:
 
     def _extended(self, earlier: da.Array) -> da.Array:
         """Rows that share a chunk with new ones are embedded again, and must come out the same."""
-        rows, count = self.data.rows, len(earlier)
-        if self._first < count:
-            again = self.model.transform(_between(rows, self._first, count))
-            before = earlier[self._first :]
-            slack = 1000 * np.finfo(before.dtype).eps * da.nan_to_num(abs(before)).max()
+        rows, first, count = self.data.rows, self._first, len(earlier)
+        if first < count:
+            again, before = self.model.transform(_between(rows, first, count)), earlier[first:]
+            # Rounding goes by the largest component, and must not hide a change in a small one.
+            reach = da.nan_to_num(abs(earlier)).max(axis=0)
+            slack = da.minimum(1000 * np.finfo(before.dtype).eps * reach.max(), 0.01 * reach)
             same = (abs(again - before) <= slack) | (da.isnan(again) & da.isnan(before))
             if not same.all().compute():
                 raise InputError(
-                    f"The earlier rows have changed: some of the last {count - self._first:,} "
+                    f"The earlier rows have changed: some of the last {count - first:,} "
                     f"have other scores now. {_ANEW}"
                 )
-        if count == rows.n_rows:
+        if first == rows.n_rows:
             return earlier
-        added = self.model.transform(_between(rows, count, rows.data.shape[0]))
-        return da.concatenate([earlier, added])
+        added = self.model.transform(_between(rows, first, rows.data.shape[0]))
+        return da.concatenate([earlier[:first], added])
+
+    def _report_missing(self, scores: da.Array) -> None:
+        """Count the new samples that are missing throughout, from their scores."""
+        new = scores[..., 0].ravel()[0 if self._earlier is None else len(self._earlier) :]
+        if count := int(da.isnan(new).sum().compute()):
+            warn(
+                f"{count:,} new row(s) are NaN in every column, and so are their scores. If such "
+                "gaps are expected, all is well, and --strict accepts them from a model that was "
+                "fitted with --missing.",
+                LeftOutWarning,
+            )
 
     def run(self, output: Destination, check: Callable[[], None]) -> str:
         with journal.timed("write"):
@@ -114,5 +129,7 @@ class Applying:
                 detail = f" ({len(Z) - len(self._earlier):,} rows are new)"
             check()
             output.add_embedding(Z, self.model)
+            if self.source.samples.gaps:
+                self._report_missing(output.drafted_scores())
         self.shape = Z.shape
         return f"{len(Z):,} rows x {Z.shape[1]:,} components{detail}"

@@ -125,6 +125,7 @@ def connected(options: ClusterOptions) -> Iterator[Client]:
         if options.scheduler is None:
             with _signals_held():
                 client = stack.enter_context(Client(stack.enter_context(_start(options))))
+            client.run(_hush, on_error="ignore")
             size = format_bytes(options.memory_limit)
             logger.info("Started %d worker(s) with %s each", options.workers, size)
         else:

@@ -57,6 +57,8 @@ def _outcome(arguments: Namespace, summary: "Summary") -> tuple[int, object]:
         return 2 if isinstance(error, InputError) and not _is_full_disk(error) else 1, error
     except KeyboardInterrupt:
         return 1, _INTERRUPTED
+    except UnicodeEncodeError as error:
+        return 2, f"The locale cannot spell {error.object!a}. Set PYTHONUTF8=1, and run again."
     except Exception as error:
         return 1, f"{type(error).__name__}: {error}"
     return 0, None

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from sklearn.pipeline import Pipeline
@@ -76,7 +77,8 @@ class Fitting:
         self.data = Data.open(arguments, writes_all_times=not self.searches)
         self.source = self.data.rows.source
         self._queries: Any = None
-        self.labels = self._open_labels([name for name, own in named if _learns_from_labels(own)])
+        learners = [name for name, own in named if _learns_from_labels(own)]
+        self.learns_from_labels, self._labels = bool(learners), self._open_labels(learners)
         self._check_steps([name for name, _ in named])
         if self.searches:
             self._check_search()
@@ -94,10 +96,10 @@ class Fitting:
                 f"The method uses no labels. Leave out {key}, use lda, nca or lmnn, or ask for a "
                 "report, which they colour."
             )
-        return self.data.labels(arguments, self.data.training)
+        return self.data.labels(arguments, self.data.training) if learners else None
 
     def _labels_for(self, estimator: Any) -> Any:
-        return self.labels if _learns_from_labels(estimator) else None
+        return self._labels if _learns_from_labels(estimator) else None
 
     def _check_steps(self, names: list[str]) -> None:
         X = self.data.outline()
@@ -132,7 +134,20 @@ class Fitting:
     def foresee(self) -> RunPlan:
         names = passes_to_prepare(self.data.training, self.data.recipe)
         before = [Stage(name, dict, (1, 1)) for name in names]
-        return forecast(self._steps, self.data.outline(), self.labels, written=True, before=before)
+        found = forecast(
+            self._steps, self.data.outline(), self._labels, written=True, before=before
+        )
+        if self.data.rows is self.data.training:
+            return found
+        # All times are written, so they are read again and taken through every step.
+        read = int(self.data.rows.data.nbytes)
+        write = replace(
+            found.stages[-1],
+            passes=(1, 1),
+            bytes_read=(read, read),
+            worker_memory=found.worker_memory,
+        )
+        return replace(found, stages=(*found.stages[:-1], write))
 
     def run(self, output: Destination, check: Callable[[], None]) -> str:
         """Fit, and draft the results. Give a line that tells of them. `check` follows each fit."""
@@ -164,10 +179,7 @@ class Fitting:
         check()
         with journal.timed("write"):
             output.add_neighbors(search, self._queries)
-        self.shape = (self.data.rows.n_rows, search.n_neighbors)
-        n_rows = search.n_samples_fit_
-        if self._queries is not None:
-            n_rows = len(self._queries)
-            self.shape = (n_rows, search.n_neighbors)
+        n_rows = self.data.rows.n_rows if self._queries is None else len(self._queries)
+        self.shape = (n_rows, search.n_neighbors)
         quality = f"recall {search.recall_:.3f}" if search.n_probes_ else "exact"
         return f"{search.n_neighbors:,} neighbours of {n_rows:,} rows ({quality})"

@@ -9,8 +9,8 @@ from typing import Any
 
 from dask_dimred.cli.data_options import time_range_of
 from dask_dimred.cli.options import parse
-from dask_dimred.cli.steps import CLASSES, hint, parameters_of
-from dask_dimred.errors import InputError
+from dask_dimred.cli.steps import CLASSES, parameters_of
+from dask_dimred.errors import InputError, hint
 
 VERSION = 1
 

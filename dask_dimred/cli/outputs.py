@@ -5,10 +5,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import dask.array as da
+
 from dask_dimred.cli.inputs import Data, storage_options
 from dask_dimred.engine import remote, stores
 from dask_dimred.engine.lineage import RECORD, steps_of
 from dask_dimred.engine.source import Source, source_of
+from dask_dimred.engine.subsets import select_rows
 from dask_dimred.errors import InputError
 from dask_dimred.exchange.scanpy import InPlace
 from dask_dimred.io import embedding, graph
@@ -63,6 +66,9 @@ class NewGroup:
         maps = maps_of(model) if recipe and recipe.features.frame else None
         embedding.add_embedding(self._rows, Z, source_of(Z), maps)
 
+    def drafted_scores(self) -> da.Array:
+        return da.from_zarr(self.publications[0].drafts[embedding.KIND])
+
     def add_neighbors(self, search: Any, queries: Any) -> None:
         distances, indices = search.kneighbors(queries)
         graph.add_neighbors(self._rows, distances, indices, self._source, search)
@@ -87,6 +93,7 @@ class SameStore:
             storage_options=storage_options(arguments, "input"),
             path=home.path,
         )
+        self._kept = data.rows.source.samples.kept
         self.key = stores.join_keys(home.path, target.keys[0])
         self.address = f"{target.keys[0]} in {target.address}"
         self.publications: list[Publication] = []
@@ -98,6 +105,10 @@ class SameStore:
 
     def add_embedding(self, Z: Any, model: Any) -> None:
         self._target.add_embedding(Z, model)
+
+    def drafted_scores(self) -> da.Array:
+        scores = da.from_zarr(self._target.draft)
+        return select_rows(scores, self._kept) if self._kept else scores
 
     def add_neighbors(self, search: Any, queries: Any) -> None:
         self._target.add_neighbors(search)

@@ -2,7 +2,6 @@
 
 import os
 import uuid
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +10,25 @@ from dask_dimred.cli.outputs import Destination, Places, SameStore
 from dask_dimred.cli.summary import Summary
 from dask_dimred.errors import InputError, OutputExistsError, RunError, optional
 from dask_dimred.io import open_matrix
+from dask_dimred.io.fingerprint import digest, fingerprint, watching
 from dask_dimred.io.locations import check_apart
 from dask_dimred.persistence import load_model
 from dask_dimred.report.page import GENERATOR, page
 from dask_dimred.report.pictures import pictures
 
 
-def place_for(arguments: Namespace, apart: Places) -> Path | None:
-    """Refuse now a report that could not be written. Only an earlier report is ever replaced."""
-    if (given := getattr(arguments, "report", None)) is None:
-        return None
-    optional("matplotlib", "plot", "A report")
+def _head(path: Path) -> str:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(300)
+
+
+def _place(given: str, apart: Places) -> Path:
+    """Only an earlier report is ever replaced."""
     if "://" in given:
         raise InputError("The report must be a local file. Give a path, and upload it afterwards.")
     path = Path(given).expanduser().resolve()
     check_apart("report", path.as_posix(), apart)
-    if path.exists() and not (path.is_file() and _is_report(path)):
+    if path.exists() and not (path.is_file() and GENERATOR in (_head(path) or GENERATOR)):
         raise OutputExistsError(f"{path} exists, and is no report. Choose another path.")
     folder = next(each for each in path.parents if each.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
@@ -34,43 +36,54 @@ def place_for(arguments: Namespace, apart: Places) -> Path | None:
     return path
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(300)
+class Report:
+    """Making one refuses a report that could not be written, before the work starts."""
 
+    def __init__(self, summary: Summary, work: Any, output: Destination, apart: Places) -> None:
+        optional("matplotlib", "plot", "A report")
+        self._summary, self._work, self._output = summary, work, output
+        arguments, rows = summary.arguments, work.data.rows
+        self.path, self._labels = _place(arguments.report, apart), None
+        with watching() as opened:
+            if getattr(arguments, "labels", None) is not None:
+                self._labels = work.data.labels(arguments, rows)
+        self._labels_id = fingerprint(opened)
+        if self._labels is not None and self._labels.size != rows.n_rows:
+            raise InputError(
+                f"The labels {arguments.labels!r} have the shape {self._labels.shape}. To colour "
+                f"the report, name an array with one value for each of the {rows.n_rows:,} rows."
+            )
 
-def _is_report(path: Path) -> bool:
-    return not _head(path) or GENERATOR.encode() in _head(path)
+    def _scores(self) -> Any:
+        arguments, output = self._summary.arguments, self._output
+        if isinstance(output, SameStore):
+            how = {"obs_mask": arguments.obs_mask}
+            how["storage_options"] = storage_options(arguments, "input")
+            return open_matrix(arguments.inputs[0], output.key, **how)
+        return open_matrix(arguments.output, storage_options=storage_options(arguments, "output"))
 
-
-def _scores(arguments: Namespace, output: Destination) -> Any:
-    if isinstance(output, SameStore):
-        options, mask = storage_options(arguments, "input"), arguments.obs_mask
-        return open_matrix(arguments.inputs[0], output.key, obs_mask=mask, storage_options=options)
-    return open_matrix(arguments.output, storage_options=storage_options(arguments, "output"))
-
-
-def write(path: Path, summary: Summary, work: Any, output: Destination, *, fresh: bool) -> None:
-    """Draw from the published result. One that was not computed now has only its saved model."""
-    arguments, model = summary.arguments, work.model
-    if not fresh and path.exists() and summary.facts["run_id"].encode() in _head(path):
-        return  # it has the times, which a new one would lack
-    if not fresh and not work.model_home:
-        saved, options = getattr(arguments, "model", None), storage_options(arguments, "model")
-        model = saved and load_model(saved, storage_options=options)
-    Z = None if work.searches else _scores(arguments, output)
-    labels = None if work.labels is None else work.data.labels(arguments, work.data.rows)
-    text = page(summary.as_dict(), pictures(model, Z, labels))
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, "utf-8", errors="replace")
-        draft.replace(path)
-    except OSError as error:
-        raise RunError(
-            f"The results are published, but the report {path} cannot be written: {error}. Make "
-            "room there, and run the command again."
-        ) from error
-    finally:
-        draft.unlink(missing_ok=True)
-    summary.lines.append(f"Wrote the report to {path}")
+    def write(self, *, fresh: bool) -> None:
+        """Draw from the published result. An earlier one has only its saved model."""
+        summary, work, path = self._summary, self._work, self.path
+        arguments, facts, model = summary.arguments, summary.facts, work.model
+        stamp = digest(facts["run_id"], facts["output"], facts["model"], self._labels_id)
+        if not fresh and path.exists() and stamp in _head(path):
+            return  # it has the times, which a new one would lack
+        if not fresh and not work.model_home:
+            saved, options = getattr(arguments, "model", None), storage_options(arguments, "model")
+            model = saved and load_model(saved, storage_options=options)
+        Z = None if work.searches else self._scores()
+        text = page(summary.as_dict(), pictures(model, Z, self._labels), stamp)
+        draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_text(text, "utf-8", errors="replace")
+            draft.replace(path)
+        except OSError as error:
+            raise RunError(
+                f"The results are published, but the report {path} cannot be written: {error}. "
+                "Make room there, and run the command again."
+            ) from error
+        finally:
+            draft.unlink(missing_ok=True)
+        summary.lines.append(f"Wrote the report to {path}")

@@ -6,11 +6,11 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dask_dimred.cli import reporting
 from dask_dimred.cli.applying import Applying
 from dask_dimred.cli.cluster import ClusterOptions
 from dask_dimred.cli.fitting import Fitting
 from dask_dimred.cli.outputs import Destination, NewGroup, SameStore, publication, reserved
+from dask_dimred.cli.reporting import Report
 from dask_dimred.cli.summary import StrictError, Summary
 from dask_dimred.engine import journal, settings, stores
 from dask_dimred.engine.archive import Archive
@@ -51,6 +51,8 @@ class Run:
         self._input_id = fingerprint(self._opened)
         given = {name: getattr(arguments, name, None) for name in _OPTIONS}
         options = {name: value for name, value in given.items() if value not in (None, "raise")}
+        if not work.learns_from_labels:  # they only colour the report
+            options.pop("labels", None)
         sources = [work.data.rows.source, work.source]
         self._record: dict[str, Any] = {
             "command": arguments.command,
@@ -76,12 +78,15 @@ class Run:
         if not work.model_home and getattr(arguments, "model", None) is not None:
             self._saved = publication(arguments, "model", models.KIND, apart)
             apart.append(("model", self._saved.address))
-        self._report = reporting.place_for(arguments, apart)
+        self._report = None
+        if arguments.report is not None:
+            self._report = Report(summary, work, self._output, apart)
+        self._on_opening = summary.warnings
         summary.facts |= {
             "inputs": self._record["inputs"],
             "output": self._output.address,
             "model": self._saved.address if self._saved else work.model_home,
-            "report": self._report and str(self._report),
+            "report": self._report and str(self._report.path),
             "unchanged": False,
         }
 
@@ -139,7 +144,8 @@ class Run:
             raise _InputChanged("The input changed during the run. Run again once it is at rest.")
         steps = steps_of(work.model)
         record |= {"steps": list(map(described, steps)), "shape": list(map(int, work.shape))}
-        record["warnings"] = self._summary.warnings
+        heard = self._summary.warnings
+        record["warnings"] = [each | {"on_opening": each in self._on_opening} for each in heard]
         if self._saved:
             models.add_model(self._saved, work.model)
             # The training rows of these are not placed as `transform` would place them.
@@ -181,7 +187,8 @@ class Run:
     def _recall(self) -> None:
         """Tell of the finished result, and clear what a kill just after it may have left."""
         for each in self._record.get("warnings", ()):
-            warn(each["message"], journal.KINDS[each["kind"]])
+            if not each["on_opening"]:  # those have come again, if they still hold
+                warn(each["message"], journal.KINDS[each["kind"]])
         for each in filter(None, [*self._output.publications, self._saved]):
             each.tidy()
         with contextlib.suppress(OSError), self._archive(""):
@@ -199,7 +206,7 @@ class Run:
         shown = ("options", "seed", "steps", "shape", "versions", "run_id")
         summary.facts |= {name: self._record.get(name) for name in shown}
         if self._report:
-            reporting.write(self._report, summary, self._work, self._output, fresh=fresh)
+            self._report.write(fresh=fresh)
 
 
 class _InputChanged(RunError):

@@ -1,13 +1,12 @@
 """The estimators of a command, from its flags or from the steps of a job file."""
 
-import difflib
 from argparse import Namespace
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import dask_dimred
 from dask_dimred.cli.options import METHODS
-from dask_dimred.errors import InputError
+from dask_dimred.errors import InputError, hint
 
 CLASSES = {"scale": "StandardScaler", **METHODS, "neighbors": "NearestNeighbors"}
 
@@ -17,11 +16,6 @@ _HAVE_FLAGS = {
     "n_neighbors": "-k",
     "random_state": "--seed",
 }
-
-
-def hint(name: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(name.lower().replace("-", "_"), known, n=1, cutoff=0.5)
-    return f"Did you mean {close[0]}? " if close else ""
 
 
 def parameters_of(method: str) -> list[str]:

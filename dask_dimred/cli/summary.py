@@ -54,8 +54,8 @@ class Summary:
         found = [each["message"] for each in self.warnings if each["kind"] not in harmless]
         if found and self.arguments.strict:
             raise StrictError(
-                f"--strict stops at {len(found)} quality warning(s), and nothing was published. "
-                f"The first: {found[0]}"
+                f"--strict stops at {len(found)} quality warning(s), and publishes nothing. The "
+                f"first: {found[0]}"
             )
 
     def as_dict(self, status: int = 0, error: object = None) -> dict[str, Any]:

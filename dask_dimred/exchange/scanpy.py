@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import dask.array as da
 import numpy as np
+from zarr.abc.store import Store
 
 from dask_dimred.engine import stores
 from dask_dimred.engine.estimator import check_before_transform
@@ -20,6 +21,7 @@ from dask_dimred.io.anndata import index_of, is_anndata
 from dask_dimred.io.axes import maps_of
 from dask_dimred.io.catalog import read_node
 from dask_dimred.io.embedding import input_labels
+from dask_dimred.io.fingerprint import digest, sizes
 from dask_dimred.io.locations import Location, StorageOptions, open_input, open_output
 
 _NEIGHBORS = "neighbors"
@@ -83,11 +85,23 @@ class InPlace:
         self.record: dict[str, Any] = {"versions": versions()}
 
     def earlier(self) -> tuple[dict[str, Any], bool]:
-        """Give the record of the result that is there now, and whether that is whole."""
-        main, _, notes = (stores.join_keys(self._path, key) for key in self.keys)
-        node = read_node(self._store, notes)
-        whole = read_node(self._store, main) is not None and not self._amendment.interrupted
-        return node.attributes.get(RECORD, {}) if node else {}, whole
+        """Give the record of the result that is there now, and whether that is whole.
+
+        Other programs write under these keys too, so a result that was touched has no record.
+        """
+        node = read_node(self._store, stores.join_keys(self._path, self.keys[2]))
+        record = node.attributes.get(RECORD, {}) if node else {}
+        if self._amendment.interrupted:
+            return record, False
+        return (record, True) if record.get("files_id") == self._files(self._store) else ({}, False)
+
+    def _files(self, store: Store) -> str:
+        return digest([sizes(store, stores.join_keys(self._path, key)) for key in self.keys[:2]])
+
+    @property
+    def draft(self) -> Any:
+        """The drafted scores of all cells."""
+        return self._amendment.root[self.keys[0]]
 
     def allow_overwrite(self) -> None:
         self._amendment.overwrite = True
@@ -131,7 +145,8 @@ class InPlace:
             if error is not None:
                 return self._amendment.__exit__(kind, error, traceback)
             stack.push(self._amendment)
-            self._amendment.root[self.keys[2]].attrs[RECORD] = self.record
+            root = self._amendment.root
+            root[self.keys[2]].attrs[RECORD] = self.record | {"files_id": self._files(root.store)}
         return None
 
     def _put(self, key: str, value: Any) -> None:

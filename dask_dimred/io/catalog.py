@@ -16,7 +16,7 @@ import zarr
 from zarr.abc.store import Store
 
 from dask_dimred.engine import stores
-from dask_dimred.errors import InputError
+from dask_dimred.errors import InputError, hint
 
 # A store may lack its upper metadata, but a folder that is no store must not be searched for long.
 _LEVELS_WITHOUT_METADATA = 2
@@ -108,13 +108,15 @@ def path_of(root: str, key: str | None) -> str:
     return stores.join_keys(root, *parts)
 
 
-def listing(nodes: list[Node], root: str) -> str:
-    """Name the first of some arrays, for an error."""
+def listing(nodes: list[Node], root: str, wanted: str | None, *others: str) -> str:
+    """Name the first of some arrays for an error, and what is most like the `wanted` name."""
+    paths = [node.path.removeprefix(root).strip("/") for node in nodes]
+    guess = hint(wanted or "", [*paths, *"/".join(paths).split("/"), *others])
     entries = [
         f"{node.path.removeprefix(root).strip('/') or '(the root)'} {node.shape}" for node in nodes
     ]
     more = f", and {len(entries) - _MOST_LISTED} more" if len(entries) > _MOST_LISTED else ""
-    return f"Arrays found: {', '.join(entries[:_MOST_LISTED]) or 'none'}{more}."
+    return f"{guess}Arrays found: {', '.join(entries[:_MOST_LISTED]) or 'none'}{more}."
 
 
 def open_array(store: Store, node: Node) -> zarr.Array[Any]:

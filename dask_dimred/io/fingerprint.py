@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import posixpath
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,6 +18,7 @@ from dask_dimred.io.catalog import Node
 _METADATA = ("zarr.json", ".zarray", ".zattrs")
 # What the services call a version of an object, best first.
 _VERSIONS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
+_CONVENTIONS = ("encoding-type", "shape", "h5sparse_format", "h5sparse_shape", "multiscales", "ome")
 
 
 def digest(*values: Any) -> str:
@@ -48,6 +50,17 @@ def stamps(store: Store, node: Node) -> dict[str, Any]:
     return {key: stamp for key, stamp in found.items() if key not in _METADATA}
 
 
+def sizes(store: Store, path: str) -> dict[str, int]:
+    """Give the size of each file below a path, which a copy keeps."""
+    return {key: size for key, (size, _) in _listed(stores.unwrap(store), path)}
+
+
+def _setting(store: Store, node: Node) -> list[Any]:
+    """Give what the group above an array says of its meaning."""
+    above = catalog.read_node(store, posixpath.dirname(node.path))
+    return [above and above.attributes.get(name) for name in _CONVENTIONS]
+
+
 @contextlib.contextmanager
 def watching() -> Iterator[list[tuple[Store, Node]]]:
     """Collect the arrays that are opened meanwhile: values, masks, labels and coordinates."""
@@ -63,7 +76,12 @@ def fingerprint(arrays: Iterable[tuple[Store, Node]]) -> str:
     distinct = {(stores.address(store), node.path): (store, node) for store, node in arrays}
     return digest(
         [
-            digest(place, catalog.read_node(store, node.path), stamps(store, node))
+            digest(
+                place,
+                catalog.read_node(store, node.path),
+                _setting(store, node),
+                stamps(store, node),
+            )
             for place, (store, node) in distinct.items()
         ]
     )

@@ -55,7 +55,7 @@ def _state(part: Opened, path: str, length: int) -> str:
     }
     layout = [array.dtype, array.fill_value, np.delete(array.shape, axis).tolist(), part.axes]
     packing = [node.attributes.get(name) for name in _MEANING]
-    return digest(layout, packing, held)
+    return digest(layout, _by_columns(part), packing, held)
 
 
 def _label(part: Opened) -> str:

@@ -73,7 +73,9 @@ def locate(store: Store, root: str, key: str | None, level: int | None = None) -
     else:
         fault = f"{where} has {len(matrices) or 'no'} numeric arrays of 2 or more dimensions"
     found.sort(key=lambda node: not node.is_matrix)
-    raise InputError(f"{fault}. Choose one by key (--key). {listing(found, root)}")
+    raise InputError(
+        f"{fault}. Choose one by key (--key). {listing(found, root, None if below else key)}"
+    )
 
 
 def _complete(given: Sequence[str | None], ndim: int) -> list[str]:

@@ -72,7 +72,8 @@ def _stored(option: str, frame: Frame, opened: Opened, key: str, table: str) -> 
     column = opened.column(key, table)
     if column is None:
         place = getattr(opened.home, table, None) or opened.root
-        found = listing(list(find_arrays(opened.store, place)), opened.root)
+        words = [_COSLAT] * (option == "weights")
+        found = listing(list(find_arrays(opened.store, place)), opened.root, key, *words)
         raise InputError(
             f"{option} is {key!r}, and {stores.address(opened.store)} has no such array or column. "
             f"{found}"

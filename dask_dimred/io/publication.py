@@ -28,6 +28,7 @@ from dask_dimred.engine.workers import Place, Witness
 from dask_dimred.errors import InputError, OutputExistsError, RunError
 from dask_dimred.io.catalog import open_array, read_json, read_node
 from dask_dimred.io.chunk_writer import Values, write_chunks
+from dask_dimred.io.fingerprint import sizes
 from dask_dimred.io.locations import Location, StorageOptions, check_apart, open_output
 from dask_dimred.version import __version__
 
@@ -107,6 +108,7 @@ class Publication:
         self._lock = claims.Claim(self._store)
         self._token = uuid.uuid4().hex
         self.arrays: dict[str, dict[str, Any]] = {}
+        self.drafts: dict[str, zarr.Array[Any]] = {}
         self._tasks_ran = self._published = False
         folder = stores.folder_of(stores.unwrap(self._store))
         lineage = (folder, *folder.parents) if folder else ()
@@ -121,6 +123,8 @@ class Publication:
             return {}, False
         nodes = [read_node(self._store, name) for name in _listed_arrays(root)]
         whole = all(n and not count_absent_chunks(open_array(self._store, n))[0] for n in nodes)
+        # A loss of power leaves empty files.
+        whole = whole and all(all(sizes(self._store, n.path).values()) for n in nodes if n)
         return attributes.get(RECORD, {}), whole
 
     def tidy(self) -> None:
@@ -232,6 +236,7 @@ class Publication:
             self._check_claim()  # a lost claim would explain it better
             raise
         self.arrays |= {name: metadata for name, (_, metadata) in drafts.items()}
+        self.drafts |= {name: target for name, (target, _) in drafts.items()}
 
     def _draft(
         self,

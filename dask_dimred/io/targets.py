@@ -24,7 +24,7 @@ def _open(store: Store, root: str, key: str, rows: Frame | None) -> da.Array:
         found = sorted(find_arrays(store, root), key=lambda node: len(node.shape) != 1)
         raise InputError(
             f"There are no labels {key!r} in {stores.address(store)}. Choose another key. "
-            f"{listing(found, root)}"
+            f"{listing(found, root, key)}"
         )
     image = rows is not None and column.ndim == len(rows.dims) > 1
     if (

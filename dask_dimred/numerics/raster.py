@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,23 @@ from dask_dimred.numerics.blocks import Array
 _MOST_COUNTED = 1000
 
 
+def _label(value: Any) -> Any:
+    """Give text or a number, and None for any way to say that there is neither."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, str | Real | np.bool_) and value == value else None
+
+
+def _plain(marks: Array) -> Array:
+    if np.ma.is_masked(marks):
+        blank = np.array(np.nan if marks.dtype.kind == "f" else None)
+        marks = np.where(np.ma.getmaskarray(marks), blank, np.ma.getdata(marks))
+    return np.frompyfunc(_label, 1, 1)(marks) if marks.dtype.kind in "OS" else np.asarray(marks)
+
+
 def _drawn(points: Array, marks: Array | None) -> tuple[Array, Array | None]:
     finite = np.isfinite(points).all(axis=1)
-    return points[finite].astype(np.float64), None if marks is None else marks[finite]
+    return points[finite].astype(np.float64), None if marks is None else _plain(marks[finite])
 
 
 def _commonest(counts: Counter[Any]) -> Counter[Any]:
@@ -34,8 +49,8 @@ class Reach:
     def of(cls, points: Array, marks: Array | None = None) -> "Reach":
         points, marks = _drawn(points, marks)
         labels: Counter[Any] = Counter()
-        if marks is not None and marks.dtype.kind in "OSTU":
-            labels = Counter(each for each in marks.tolist() if each is not None and each == each)
+        if marks is not None and marks.dtype.kind in "OTU":
+            labels = Counter(each for each in marks.tolist() if each is not None)
         elif marks is not None and marks.dtype.kind != "f":
             values, counts = np.unique(marks, return_counts=True)
             labels = Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
@@ -61,7 +76,7 @@ class Raster:
         if marks is None:
             return []
         if self.colours is None:
-            known = np.isfinite(marks)
+            known = np.isfinite(marks := marks.astype(np.float64))
             return [known, np.where(known, marks, 0)]
         codes = np.full(len(marks), len(self.labels))
         for code, label in enumerate(self.labels):

@@ -20,6 +20,7 @@ from dask_dimred.errors import InputError, QualityWarning
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.planning.costs import RunPlan, StageCost
 from dask_dimred.planning.results import stand_in, width_of_results, writing_stages
+from dask_dimred.supervised.pairwise import PairwiseMetricLearner
 
 # What a process gains by doing any work: libraries that load on first use, compiled kernels, and
 # the buffers of BLAS and of the allocator.
@@ -60,12 +61,20 @@ def forecast(
     return RunPlan(" > ".join(solvers), tuple(dict.fromkeys(reasons)), tuple(costs))
 
 
+def _targets(step: Any, y: Any) -> Any:
+    if isinstance(step, PairwiseMetricLearner):
+        if not isinstance(y, tuple) or len(y) != 2:
+            raise InputError("To plan a PairwiseMetricLearner, give y=(must_link, cannot_link).")
+        return y
+    return y if step.__sklearn_tags__().target_tags.required else None
+
+
 def _costs(
     steps: Sequence[Any], X: Any, y: Any, written: bool, before: Sequence[Stage]
 ) -> tuple[list[str], list[StageCost]]:
     solvers, costs, read = [], [], _bytes_of(as_matrix(X))
     for number, step in enumerate(steps, 1):
-        matrix = step._training_data(X, y if step.__sklearn_tags__().target_tags.required else None)
+        matrix = step._training_data(X, _targets(step, y))
         step._check(matrix)
         budget = current_budget(lazy=matrix.lazy, threaded=step._threaded)
         stages.explain(f"A task has {format_bytes(budget.task)}: {budget.origin}")
@@ -95,7 +104,8 @@ def plan(estimator: Any, X: Any, y: Any = None) -> RunPlan:
     estimator : one of this library's, or a `Pipeline` of them
         It stays as it is.
     X, y
-        As for `fit`. The rows must be counted. LDA reads a sample of y.
+        As for `fit`. The rows must be counted. LDA reads a sample of y. For
+        `PairwiseMetricLearner`, y is `(must_link, cannot_link)`.
 
     Returns
     -------

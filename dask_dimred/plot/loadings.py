@@ -22,6 +22,8 @@ def _positions(frame: Frame, dim: str) -> Array | None:
     if found is None or found.time_coding or found.values.dtype.kind not in "iuf":
         return None
     values = np.asarray(found.variable().values if found.packing else found.values, float)
+    if dim.lower().startswith("lon"):
+        values = np.unwrap(values, period=360)
     steps = np.sign(np.diff(values))
     return values if steps.size and abs(steps.sum()) == steps.size else None
 
@@ -35,12 +37,17 @@ def _draw_grid(ax: Any, values: Array, frame: Frame) -> None:
     if dims[-1].lower().startswith("lat"):
         values, dims = values.swapaxes(-1, -2), [*dims[:-2], dims[-1], dims[-2]]
     up, across = (_positions(frame, dim) for dim in dims[-2:])
-    if values.ndim == 2 and up is not None and across is not None:
+    if values.ndim == 2 and up is not None:
+        if across is None:
+            across = np.arange(values.shape[1])
+            ax.set_xticks([])
         ax.pcolormesh(across, up, values, shading="nearest", rasterized=True, **style)
         ax.set(ylabel=plain(dims[0]), xlabel=plain(dims[1]))
         return
     if values.ndim == 3 and values.shape[2] <= 4:  # colour channels last
         values = np.moveaxis(values, 2, 0)
+    elif up is not None and up[0] < up[-1]:
+        style["origin"] = "lower"
     ax.imshow(np.hstack(list(values.reshape(-1, *values.shape[-2:]))), **style)
     ax.set(xticks=[], yticks=[])
 
@@ -84,8 +91,8 @@ def components(
         raise InputError("The model has no components over its input. Give a linear one, as PCA.")
     frame, shown = maps.frame, maps.values[:n_components]
     if shape is not None:
-        if math.prod(shape) != shown[0].size:
-            raise InputError(f"shape is {shape}, and must hold the {shown[0].size:,} features.")
+        if np.ndim(shape) != 1 or math.prod(shape) != shown[0].size:
+            raise InputError(f"shape is {shape}. Give sizes whose product is {shown[0].size:,}.")
         frame = Frame([f"axis {axis}" for axis in range(len(shape))], shape)
     columns = min(3, len(shown))
     rows = math.ceil(len(shown) / columns)

@@ -8,55 +8,20 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-import zarr
 from dask.task_spec import TaskRef
 
-from dask_dimred.engine.labelled import is_labelled
-from dask_dimred.engine.matrix import as_matrix
-from dask_dimred.engine.parameters import check_count, is_whole
-from dask_dimred.engine.targets import counted
+from dask_dimred.engine.parameters import check_count
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.errors import InputError
-from dask_dimred.io.matrix import as_dask
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.raster import Raster, Reach
 from dask_dimred.plot.canvas import axes_for, library, plain
+from dask_dimred.plot.points import marks_of, points_of
 
-_BLOCK_ROWS = 2**19
 _MOST_BINS = 2000
 _OTHERS = (0.7, 0.7, 0.7)
 # Matplotlib's twenty colours, the strong ones first, without the two greys.
 _PALETTE = [at for at in (*range(0, 20, 2), *range(1, 20, 2)) if at not in (14, 15)]
-
-
-def _points(Z: Any, chosen: Sequence[int]) -> tuple[da.Array, bool]:
-    if is_labelled(Z):
-        Z = Z.data.reshape(-1, Z.shape[-1])
-    matrix = as_matrix(Z)
-    width = matrix.n_features
-    if matrix.sparse or len(chosen) != 2 or not all(is_whole(c) and 0 <= c < width for c in chosen):
-        raise InputError(
-            f"components is {chosen!r}, and Z has {width} column(s). Give a dense Z, and two of "
-            "its columns, counted from 0."
-        )
-    points = counted(as_dask(matrix))[:, list(chosen)]
-    heights = points.chunks[0] if 2**14 < max(points.chunks[0]) <= 4 * _BLOCK_ROWS else _BLOCK_ROWS
-    return points.rechunk((heights, 2), method="tasks"), matrix.lazy
-
-
-def _marks(color: Any, points: da.Array) -> da.Array:
-    color = color.data if is_labelled(color) else color
-    if isinstance(color, zarr.Array):
-        color = da.from_zarr(color)
-    color = counted(color) if isinstance(color, da.Array) else np.asarray(color)
-    if color.size != len(points) or color.dtype.kind not in "biufOSTU":
-        raise InputError(
-            f"color holds {color.dtype} in the shape {color.shape}, and Z has {len(points):,} "
-            "rows. Give one label or number for each."
-        )
-    if isinstance(color, da.Array):
-        return color.ravel().rechunk(points.chunks[:1], method="tasks")
-    return da.from_array(color.ravel(), points.chunks[:1], name=False)
 
 
 def _merged(
@@ -73,12 +38,15 @@ def _raster(reach: Reach, bins: int | None, kind: str | None) -> Raster:
     margin = 0.02 * np.where(reach.high > reach.low, reach.high - reach.low, 1 + abs(reach.high))
     bins = bins or int(np.clip(2.5 * math.sqrt(reach.count), 90, 400))
     frame = reach.low - margin, reach.high + margin, bins
-    numeric = kind == "f" or (kind in ("i", "u") and len(reach.labels) > 2 * len(_PALETTE))
+    # A column of numbers that may lack some comes as objects.
+    numbers = not any(isinstance(label, str) for label in reach.labels)
+    fractions = any(isinstance(label, float) and label % 1 for label in reach.labels)
+    numeric = kind == "f" or (numbers and (fractions or len(reach.labels) > 2 * len(_PALETTE)))
     if kind is None or numeric:
         return Raster(*frame)
     # Ties go by name, so that the chunking does not choose the colours.
     ranked = sorted(reach.labels, key=lambda label: (-reach.labels[label], str(label)))
-    labels = sorted(ranked[: len(_PALETTE)], key=lambda at: (isinstance(at, str | bytes), at))
+    labels = sorted(ranked[: len(_PALETTE)], key=lambda at: (isinstance(at, str), at))
     known = np.array(library("cm").tab20.colors)[_PALETTE[: len(labels)]]
     return Raster(*frame, tuple(labels), np.vstack([known, _OTHERS]))
 
@@ -127,9 +95,9 @@ def embedding(
     ----------
     Z : dask, Zarr or NumPy array of shape (n_samples, n_components), or a DataArray
     color : array of shape (n_samples,), optional
-        By default the density is shown. Floats, and integers with over 36 values, are shown by
-        their mean in each cell. All else are labels: the 18 commonest get a colour, and a cell has
-        the mean colour of its rows.
+        By default the density is shown. Floats, dates (as years), and integers with over 36 values
+        are shown by their mean in each cell. All else are labels: the 18 commonest get a colour,
+        and a cell has the mean colour of its rows.
     components : (int, int), default=(0, 1)
     bins : int, optional
         The cells along each side, up to 2,000. By default 90 to 400, by the number of rows.
@@ -153,8 +121,8 @@ def embedding(
         check_count("bins", bins)
         if bins > _MOST_BINS:
             raise InputError(f"bins is {bins:,}. Give at most {_MOST_BINS:,}.")
-    points, lazy = _points(Z, components)
-    arrays = [points] if color is None else [points, _marks(color, points)]
+    points, lazy = points_of(Z, components)
+    arrays = [points] if color is None else [points, marks_of(color, Z, points)]
     lazy |= dask.is_dask_collection(color)
     reach: Reach = _merged("plot-bounds", Reach.of, Reach.merge, arrays, lazy)
     if not reach.count:

@@ -69,14 +69,17 @@ def _times(body: Element, summary: Mapping[str, Any]) -> None:
         _add(_add(row, "td"), "meter", value=str(spent), max=str(whole)).tail = f"{spent:,.1f} s"
 
 
-def page(summary: Mapping[str, Any], pictures: Iterable[tuple[str, str]]) -> str:
-    """Give the page for what `--json` prints, and for some captions with their images' URLs."""
+def page(summary: Mapping[str, Any], pictures: Iterable[tuple[str, str]], stamp: str) -> str:
+    """Give the page for what `--json` prints, and for some captions with their images' URLs.
+
+    The `stamp` stands near its start, to know it by.
+    """
     title = " → ".join(step["class"] for step in summary["steps"])
     html = Element("html", lang="en")
     head, body = _add(html, "head"), _add(html, "body")
     _add(head, "meta", charset="utf-8")
     _add(head, "meta", name="generator", content="dask-dimred")
-    _add(head, "meta", name="dimred-run", content=summary["run_id"])
+    _add(head, "meta", name="dimred-run", content=stamp)
     _add(head, "meta", name="viewport", content="width=device-width")
     _add(head, "meta", **{"http-equiv": "Content-Security-Policy", "content": _POLICY})
     _add(head, "title", title)

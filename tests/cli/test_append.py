@@ -72,6 +72,27 @@ def test_a_changed_model_or_earlier_row_is_refused(change, message, run, tmp_pat
     assert snapshot(tmp_path) == before
 
 
+def test_a_change_in_a_small_component_is_seen(run):
+    rows = (np.random.default_rng(0).normal(size=(130, 3)) * [1e5, 1, 0.1]).astype("f4")
+    array = zarr.create_array("x.zarr", data=rows, chunks=(100, 3), overwrite=True)
+    run("reduce x.zarr out --n-components 3 --model m")
+    array[110, 1] += 10
+    array.append(rows[:20])
+    assert "have other scores" in run(APPEND)[2]
+
+
+def test_only_new_samples_that_are_missing_are_told_of(run):
+    field = ocean(60, land=False)
+    field[[7, 50]] = np.nan
+    write_field(field[:45], "a.zarr")
+    write_field(field[45:], "b.zarr")
+    run("reduce a.zarr out --n-components 2 --model m")
+    status, _, err = run("transform m a.zarr b.zarr out --append --strict")
+    assert (status, "1 new row(s) are NaN" in err) == (1, True)
+    run("reduce a.zarr out --n-components 2 --model m --missing drop --overwrite")
+    assert run("transform m a.zarr b.zarr out --append --strict")[0] == 0
+
+
 def test_months_that_xarray_appends(run):
     field = ocean(60)
     write_field(field[:45], "sst.zarr")

@@ -102,12 +102,13 @@ def test_a_released_job_file_that_ends_in_neighbours(run):
         ("results/out", r"results\new", "a backslash has begun an escape"),
         ('"results/out.zarr"', r"'C:\out.zarr'", "a path on Windows"),
         ('store = "results/out.zarr"', "", "either a store, or in_place"),
+        ("[[step]]", 'weights = "coslta"\n[[step]]', "Did you mean coslat?"),
         ("version = 1", "version = 2", "Upgrade"),
         ("seed = 3", "seed = ", "line 2"),
     ],
 )
 def test_a_mistake_is_named_before_work_starts(old, new, message, job, run, tmp_path, monkeypatch):
-    job.write_text(JOB.replace(old, new), "utf-8")
+    job.write_text(JOB.replace(old, new, 1), "utf-8")
     before = snapshot(tmp_path)
     monkeypatch.setattr(commands, "connected", lambda _: pytest.fail("a cluster was started"))
     status, _, err = run(f"run {job}", joined=False)
@@ -124,6 +125,13 @@ def test_plan_starts_nothing_and_reads_no_chunk(job, run, tmp_path, monkeypatch)
     assert (status, out.splitlines()[0]) == (0, "Solver: moments > covariance_eigh > landmark")
     found = json.loads(run("plan x.zarr --n-components 2 --json", joined=False)[1])["plan"]
     assert (found["passes"], found["bytes_read"]) == ([2, 2], [2 * 120 * 12 * 8] * 2)
+
+
+def test_a_plan_counts_the_write_of_all_times(run):
+    write_field(ocean(60, land=False), "sst.zarr")
+    line = "sst.zarr --method mds --n-components 2 --time-range 2000/2003 --json"
+    write = json.loads(run(f"plan {line}")[1])["plan"]["stages"][-1]
+    assert (write["passes"], write["bytes_read"][0]) == ([1, 1], ocean(60).nbytes)
 
 
 @pytest.mark.parametrize("command", ["plan", "run"])

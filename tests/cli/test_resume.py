@@ -5,9 +5,11 @@ import os
 import shutil
 from collections import Counter
 
+import anndata
 import dask
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import zarr
 from numpy.testing import assert_allclose
 
@@ -154,6 +156,8 @@ def test_a_finished_output_is_a_quick_success(run, tmp_path, monkeypatch):
     assert not json.loads(run(PCA)[1])["unchanged"]
     next(tmp_path.glob("out/embedding/c*0")).unlink()
     assert not json.loads(run(PCA)[1])["unchanged"]
+    next(filter(os.path.isfile, tmp_path.glob("out/embedding/**/*0"))).write_bytes(b"")
+    assert not json.loads(run(PCA)[1])["unchanged"]
     assert not json.loads(run(f"{PCA} --overwrite")[1])["unchanged"]
     _rewrite_a_chunk(None)
     status, _, err = run(PCA)
@@ -167,6 +171,30 @@ def test_in_place_only_what_was_read_counts_as_the_input(run):
     assert ["up to date" in run(line)[1] for line in lines * 2] == [False, False, True, True]
     zarr.open_array("c.zarr/var/variable", mode="r+")[0] = True
     assert run(lines[0])[0] == 2
+
+
+@pytest.mark.parametrize("lost", ["obsm/X_pca", "varm/PCs"])
+def test_in_place_a_result_that_was_touched_is_not_up_to_date(lost, run):
+    write_cells(cells(), "c.zarr")
+    line = "reduce c.zarr --in-place --n-components 3"
+    assert run(line)[0] == 0
+    zarr.open_array(f"c.zarr/{lost}", mode="r+")[:] = 1
+    status, _, err = run(line)
+    assert (status, "--overwrite" in err) == (2, True)
+
+
+def test_the_layout_of_a_sparse_input_is_part_of_it(run):
+    write_cells(anndata.AnnData(sp.csr_matrix(np.triu(decaying(12, 12)))), "c.zarr")
+    line = "reduce c.zarr out --n-components 2"
+    assert run(line)[0] == 0
+    zarr.open_group("c.zarr/X", mode="r+").attrs["encoding-type"] = "csc_matrix"
+    assert "the input has changed" in run(line)[2]
+
+
+def test_a_warning_that_has_been_answered_does_not_come_again(run, tmp_path):
+    (tmp_path / "x.zarr/c/1/0").unlink()
+    assert json.loads(run(PCA)[1])["warnings"]
+    assert (run(f"{PCA} --strict")[0], run(f"{PCA} --strict --absent-chunks ignore")[0]) == (1, 0)
 
 
 def test_an_input_that_changes_during_the_run(run, monkeypatch, scratch):
