@@ -125,6 +125,9 @@ def _isomap(_: Client, X: Any) -> None:
     ddr.Isomap(n_neighbors=10, n_landmarks=100, random_state=0).fit(X)
 
 
+WORK = {"PCA": _pca, "15 neighbours": _neighbours, "Isomap": _isomap}
+
+
 def seconds_on(workers: int, work: Callable[[Client, Any], None], store: Path, runs: int) -> float:
     """Give the median time on pinned workers, after a small run has loaded all the code."""
     with local_client(workers, "2GB") as client:
@@ -138,12 +141,8 @@ def seconds_on(workers: int, work: Callable[[Client, Any], None], store: Path, r
 def scaling(folder: Path, repeats: int) -> None:
     tall, roll = Dataset(1_000_000, 512).store(folder), Roll(500_000, 128).store(folder)
     print_header("Single-threaded workers, each pinned to a core", "Work", "One", "Two", "Ratio")
-    for name, work, store in [
-        ("Matrix products alone", _bare_products, tall),
-        ("PCA of 1,000,000 x 512", _pca, tall),
-        ("15 neighbours of 500,000 x 128", _neighbours, roll),
-        ("Isomap of 500,000 x 128", _isomap, roll),
-    ]:
+    for name, work in {"Matrix products alone": _bare_products, **WORK}.items():
+        store = tall if name == "PCA" else roll
         one, two = (seconds_on(workers, work, store, repeats) for workers in (1, 2))
         print_row(name, f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}")
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from zarr.storage import LocalStore
 
 import dask_dimred as ddr
-from benchmarks.plans import compared, idle_worker, labelled
+from benchmarks.plans import WORK, compared, idle_worker, labelled
 from benchmarks.rolls import Roll
 from tests.support.data import decaying, stored
 from tests.support.stores import WatchedStore
@@ -54,6 +54,19 @@ def test_a_worker_stays_within_its_plan(tmp_path):
     run = compared(labelled(Roll(20_000, 1024).store(tmp_path)), "pca")
     assert run["planned"] / 5 <= run["peak"] - idle_worker() <= run["planned"]
     assert run["planned passes"] == [run["passes"]] * 2
+
+
+@pytest.mark.parametrize("name", WORK)
+@pytest.mark.usefixtures("small_blocks")
+def test_a_second_worker_gets_work(name, client):
+    def executed():
+        return np.array(
+            [*client.run(lambda dask_worker: dask_worker.state.executed_count).values()]
+        )
+
+    before = executed()
+    WORK[name](client, da.from_array(decaying(600, 60, ratio=0.9), (20, 60)))
+    assert min(executed() - before) > 1
 
 
 def test_a_plan_shows_as_text_and_as_html():
