@@ -106,8 +106,9 @@ def for_each(
     def node(value: Any) -> Any:
         return value if isinstance(value, GraphNode | TaskRef) else DataNode(None, value)
 
+    # Unless they are marked as sources, a few tasks all go to the worker that holds the function.
     tasks = [
-        Task((name, index), _call, work.ref(), *map(node, own))
+        Task((name, index), _call, work.ref(), *map(node, own), _data_producer=not below)
         for index, own in enumerate(arguments)
     ]
     return Tasks(with_layer(name, [work, *tasks], *below), name, len(tasks))

@@ -26,6 +26,23 @@ class Bounds(NamedTuple):
     growth: float
 
 
+class Workspace:
+    """Memory that one product after another is written to.
+
+    A Dask worker gives freed memory back at once, and getting it again took a third of a search.
+    """
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, Array] = {}
+
+    def array(self, name: str, rows: int, columns: int, dtype: Any) -> Array:
+        """Give an array whose values last until its `name` is asked for again."""
+        nbytes = rows * columns * np.dtype(dtype).itemsize
+        if name not in self._buffers or self._buffers[name].size < nbytes:
+            self._buffers[name] = np.empty(nbytes, np.uint8)
+        return self._buffers[name][:nbytes].view(dtype).reshape(rows, columns)
+
+
 def _rounding(width: int, dtype: Any) -> float:
     """Bound the relative error of a sum of `width` products, and of rounding their factors."""
     return (width + 8) * float(np.finfo(dtype).eps)
@@ -45,8 +62,8 @@ class _EuclideanTile:
     That error grows with the lengths, so both sides are first centred on the tile.
     """
 
-    def __init__(self, rows: Array) -> None:
-        self._rows = frozen(rows)
+    def __init__(self, rows: Array, space: Workspace) -> None:
+        self._rows, self._space = frozen(rows), space
         some = rows[:: max(1, len(rows) // _ROWS_FOR_CENTRE)]
         self._mean = np.add.reduce(some, axis=0, dtype=np.float64) / len(some)
         self._fill(np.float32)
@@ -58,7 +75,8 @@ class _EuclideanTile:
         n, width = self._rows.shape
         with np.errstate(over="ignore"):
             self._centre = self._mean.astype(np.promote_types(dtype, self._rows.dtype))
-        self._error, self._operand = _rounding(width, dtype), np.empty((n, width + 2), dtype)
+        self._error = _rounding(width, dtype)
+        self._operand = self._space.array("rows", n, width + 2, dtype)
         self._largest = operands.fill_rows(self._rows, self._centre, self._error, self._operand)
         self._floor = _UNDERFLOW if dtype is np.float32 else 0.0
         self._operand[:, width] -= self._floor
@@ -68,7 +86,8 @@ class _EuclideanTile:
             self._fill(np.float64)
 
     def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
-        queries = np.empty((who.size, self._operand.shape[1]), self._operand.dtype)
+        (height, width), dtype = self._operand.shape, self._operand.dtype
+        queries = self._space.array("queries", who.size, width, dtype)
         kept, norms, error = np.empty_like(who), np.empty(who.size), self._error
         radius = (self._largest + self._floor) ** 0.5
         n = operands.fill_queries(Q, who, limits, self._centre, radius, error, queries, kept, norms)
@@ -77,7 +96,9 @@ class _EuclideanTile:
             return self.bounds(Q, who, limits)
         # A row's length is at most the query's plus their distance, which gives this slack.
         slack = 6 * error * norms[:n] + 2 * self._floor
-        return Bounds(kept[:n], queries[:n] @ self._operand.T, slack, 1 + 5 * error)
+        lower = self._space.array("lower", n, height, dtype)
+        np.matmul(queries[:n], self._operand.T, out=lower)
+        return Bounds(kept[:n], lower, slack, 1 + 5 * error)
 
 
 class _FixedTile:
@@ -86,12 +107,14 @@ class _FixedTile:
 
 
 class _ManhattanTile(_FixedTile):
-    def __init__(self, rows: Array) -> None:
-        self._columns = frozen(rows.T)
+    def __init__(self, rows: Array, space: Workspace) -> None:
+        self._columns, self._space = frozen(rows.T), space
 
     def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
         width, n = self._columns.shape
-        lower = np.empty((who.size, n), np.promote_types(Q.dtype, self._columns.dtype))
+        lower = self._space.array(
+            "lower", who.size, n, np.promote_types(Q.dtype, self._columns.dtype)
+        )
         error = _rounding(width, lower.dtype)
         operands.absolute_sums(Q, who, self._columns, 1 - error, lower)
         return Bounds(who, lower, np.zeros(who.size), 1 + 3 * error)
@@ -129,9 +152,9 @@ class _MeasuredTile(_FixedTile):
         return Bounds(who, distances.reshape(who.size, self._n), np.zeros(who.size), 1.0)
 
 
-def tile_of(rows: Block, metric: Metric) -> Tile:
+def tile_of(rows: Block, metric: Metric, space: Workspace) -> Tile:
     if metric.kind == GIVEN:
         return _MeasuredTile(rows, metric)
     if metric.sparse:
         return _SparseTile(rows, metric.kind)
-    return _ManhattanTile(rows) if metric.kind == ABSOLUTE else _EuclideanTile(rows)
+    return (_ManhattanTile if metric.kind == ABSOLUTE else _EuclideanTile)(rows, space)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from dask_dimred.errors import BudgetError
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.search import foreign, pairs
-from dask_dimred.numerics.search.bounds import Bounds, tile_of
+from dask_dimred.numerics.search.bounds import Bounds, Workspace, tile_of
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.pairs import GIVEN, Packed, frozen, packed
 
@@ -102,6 +102,7 @@ class Scanner:
     queries: Packed
     keeper: Keeper
     tile_bytes: int
+    _space: Workspace = field(default_factory=Workspace)
 
     def scan(self, who: Array, rows: Block, labels: Array) -> None:
         """Show `rows` to the queries `who`. A query must see no row twice."""
@@ -113,7 +114,8 @@ class Scanner:
         at_once = min(fitting, max(1, in_tile // height))
         for span in spans(n, height):
             part = rows if height == n else rows[span]
-            tile, X, names = tile_of(part, self.metric), packed(part), frozen(labels[span])
+            tile = tile_of(part, self.metric, self._space)
+            X, names = packed(part), frozen(labels[span])
             for some in spans(who.size, at_once):
                 bounds = tile.bounds(self.queries, who[some], self.keeper.limits)
                 in_vain = self.keeper.take(self.metric, bounds, self.queries, X, names)
