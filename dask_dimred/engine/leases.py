@@ -13,11 +13,14 @@ import re
 import socket
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import locket
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
+
+from dask_dimred.engine.remote import reaching
 
 logger = logging.getLogger(__name__)
 
@@ -53,15 +56,21 @@ class Lease:
         note = {"locked_on": socket.gethostname() if self._locked else None, "time": time.time()}
         self.filesystem.pipe_file(f"{self.path}/{NOTE}", json.dumps(note).encode())
 
+    @contextlib.contextmanager
+    def trying(self) -> Iterator[None]:
+        """Bear with storage that fails. A later run clears what stays."""
+        with contextlib.suppress(OSError), reaching(self.filesystem.unstrip_protocol(self.path)):
+            yield
+
     def end(self) -> None:
         """Remove the folder, unless this is a forked process."""
         if os.getpid() == self.owner:
             _held.discard(self)
-            with contextlib.suppress(OSError):
+            with self.trying():
                 self.filesystem.rm(f"{self.path}/{NOTE}")  # running tasks now refuse to write
             self._holding.close()
             for _ in range(2):  # one of them may have added a last file meanwhile
-                with contextlib.suppress(OSError):
+                with self.trying():
                     self.filesystem.rm(self.path, recursive=True)
 
 
@@ -69,7 +78,7 @@ def _keep_renewing() -> None:
     while True:
         time.sleep(_RENEW_SECONDS)
         for lease in list(_held):
-            with contextlib.suppress(OSError):
+            with lease.trying():
                 if lease.owner == os.getpid() and lease.filesystem.exists(f"{lease.path}/{NOTE}"):
                     lease.renew()
 

@@ -12,18 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
-import psutil
 import pytest
 from zarr.storage import LocalStore
 
 import dask_dimred as ddr
 from benchmarks.trials import CHAINS, Undisturbed
 from dask_dimred.engine import claims, stores
-from tests.support.clusters import scheduler_program
+from tests.support.clusters import program, scheduler_program
 from tests.support.data import decaying, snapshot, stored
 from tests.support.manifolds import roll
 
-COMMAND = [sys.executable, "-m", "dask_dimred"]
 LINE = "reduce x.zarr out --n-components 2"
 
 
@@ -39,13 +37,15 @@ def test_ctrl_c_stops_the_workers_and_a_rival_is_refused_meanwhile(run, tmp_path
     chunk = tmp_path / "x.zarr/c/0/0"
     sound = chunk.rename(tmp_path / "chunk")
     os.mkfifo(chunk)  # reading this chunk never ends
-    command = [*COMMAND, *LINE.split(), "--workers", "1"]
-    with psutil.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as first:
+    # A shell starts a job in the background with Ctrl-C ignored, and its children inherit that.
+    how = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), "text": True}
+    command = ["dask-dimred", *LINE.split(), "--workers", "1"]
+    with program(command, stderr=subprocess.PIPE, **how) as first:
         next(line for line in first.stderr if "Solver" in line)
         status, _, err = run(f"{LINE} --overwrite")
         assert (status, f"Another run, process {first.pid}" in err) == (2, True)
         os.killpg(first.pid, signal.SIGINT)  # as a terminal does
-        rest = first.stderr.read()  # ends when no process is left to write there
+        _, rest = first.communicate(timeout=120)  # ends when no process is left to write there
         assert (first.wait(), rest) == (1, "dask-dimred: error: Interrupted.\n")
     sound.replace(chunk)
     assert run(LINE)[0] == 0

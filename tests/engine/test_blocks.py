@@ -48,7 +48,7 @@ def test_blocks_cover_the_matrix_in_order(chunks, direction, sparse, copied, nby
         grid = cut(matrix, ROOMY, direction)
         if copied:
             grid = through_copy(matrix, ROOMY, direction, 0, nbytes)
-        run_stages(grid.stages, ROOMY)
+        run_stages(grid.stages, ROOMY, matrix)
     blocks = run_pass(grid, Kernel("list", lambda block: [dense(block)], list.__add__)).result
     assert_array_equal(np.concatenate(blocks, axis=int(direction == "columns")), values)
 
@@ -127,9 +127,11 @@ def test_a_sparse_block_is_never_dense(solver, budget):
     block = sp.random_array(shape, density=0.01, format="csr", rng=0)
     X = da.from_array(block, chunks=-1, asarray=False)
     budget(20e6)
+    model = ddr.PCA(2, svd_solver=solver, random_state=0)
+    model.fit_transform(X).compute()  # loading the compiled kernels takes memory too
     tracemalloc.start()
     try:
-        ddr.PCA(2, svd_solver=solver, random_state=0).fit_transform(X).compute()
+        model.fit_transform(X).compute()
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -146,7 +148,8 @@ def test_one_seed_gives_one_sample_under_any_chunking():
         matrix = as_matrix(X)
         count_rows(matrix)
         stage = take_rows(cut(matrix, ROOMY, "rows"), indices)
-        assert_array_equal(dense(run_stages([stage], ROOMY)[stage.name].rows), values[indices])
+        sample = run_stages([stage], ROOMY, matrix)[stage.name]
+        assert_array_equal(dense(sample.rows), values[indices])
 
 
 def test_tasks_get_one_blas_thread_and_the_caller_gets_its_own_back():

@@ -1,5 +1,6 @@
 """Inputs, outputs, models and scratch files on an S3 server, and in Icechunk."""
 
+import gc
 import logging
 import sys
 import traceback
@@ -88,6 +89,7 @@ def test_an_index_in_remote_scratch_is_removed_with_its_estimator(s3, url):
         assert s3.objects(f"{url}/tmp")
         assert (search.kneighbors(ROWS)[1][:, 0] == np.arange(110)).all()
         del search
+    gc.collect()  # fsspec's errors hold the frames that they passed through
     assert not s3.objects(f"{url}/tmp")
 
 
