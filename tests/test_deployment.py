@@ -157,7 +157,8 @@ def data(tmp_path, monkeypatch):
 def test_the_recipes_for_kubernetes_and_cron(data):
     (manifest,), (line,) = samples(RECIPES, "yaml"), samples(RECIPES, "crontab")
     pod = yaml.safe_load(manifest)["spec"]["jobTemplate"]["spec"]["template"]["spec"]
-    words = [word.replace("/data", str(data)) for word in pod["containers"][0]["command"]]
+    (container,) = pod["containers"]
+    words = [word.replace("/data", str(data)) for word in container["command"] + container["args"]]
     assert json.loads(subprocess.check_output(words))["shape"] == [120, 2]
     command = line.split(maxsplit=5)[5].replace("/data", str(data))
     subprocess.run(command.replace("/opt/venv/bin/", ""), shell=True, check=True, cwd="/")

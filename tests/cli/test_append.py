@@ -1,7 +1,9 @@
 """`transform --append` on stores that grow."""
 
 import os
+import shutil
 import warnings
+from pathlib import Path
 
 import anndata
 import numpy as np
@@ -43,6 +45,18 @@ def test_only_the_new_rows_are_read(first, run, tmp_path):
         replace(sound)
         check("x.zarr")
     assert "up to date" in run(APPEND)[1]
+
+
+def test_the_digests_in_released_outputs_are_still_made_so(run):
+    """If these changed, no output of an earlier release could be added to."""
+    zarr.create_array("x.zarr", data=np.eye(5, 3), chunks=(2, 3), compressors=None, overwrite=True)
+    for chunk in Path("x.zarr").glob("c/*/0"):
+        os.utime(chunk, (0, 0))
+    shutil.copy(Path(__file__).parents[1] / "persistence/released/model-1.zip", "m.zip")
+    assert run("transform m.zip x.zarr out --absent-chunks ignore")[0] == 0
+    record = zarr.open_group("out", mode="r").attrs["dimred_run"]
+    assert record["model_id"] == "881fe52c705f65073c68a7b414f6b097"
+    assert record["extent"]["parts"][0]["states"] == ["1d33bfac0070e7214e4e0a4f261fbebc"]
 
 
 def _edit(row):
