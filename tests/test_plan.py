@@ -43,6 +43,7 @@ def test_the_passes_are_those_of_the_fit(estimator, tmp_path):
     found = ddr.plan(estimator, X, y)
     assert not any(key.startswith("c/") for key in store.reads)
     clone(estimator).fit(X, y)
+    assert found.solver
     least, most = found.passes
     assert least <= store.reads["c/0/0"] <= most
     assert least == most or found.solver == "randomized"

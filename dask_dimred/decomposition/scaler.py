@@ -81,7 +81,7 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         stage = Stage(
             kernel.name, lambda _: run_pass(grid, kernel, grid.stripes), (1, 1), grid.memory
         )
-        return Plan([stage, Stage("join", partial(_joined, grid))])
+        return Plan([stage, Stage("join", partial(_joined, grid))], solver="moments")
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         found: Pass = results["column-moments"]

@@ -79,7 +79,7 @@ class Predictor(NeighborsEstimator):
 
         plan, several = super()._plan(matrix, budget), y.ndim == 2 and y.shape[1] > classes
         first = Stage(STORED, store, scratch=8 * y.size * matrix.lazy)
-        return Plan([first, *plan.stages], {**plan.choices, "outputs_2d_": several})
+        return Plan([first, *plan.stages], {**plan.choices, "outputs_2d_": several}, plan.solver)
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         return {**super()._conclude(results), "targets_": results[STORED].table}

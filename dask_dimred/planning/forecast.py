@@ -88,7 +88,7 @@ def _costs(
         stages.check_stages(own, budget)
         prefix = f"{type(step).__name__}/" if len(steps) > 1 else ""
         costs += [_cost(stage, prefix, read, budget) for stage in stages.distinct(own)]
-        solvers.append(found.solver or "moments")
+        solvers.append(found.solver)
         if not is_last:
             results = stand_in(step, matrix, stored=stored)
             X, read = as_dask(results), _bytes_of(results) if stored else read

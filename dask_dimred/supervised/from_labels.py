@@ -54,7 +54,7 @@ class _FromLabels(LabelledEstimator, MetricLearner):
             return Draw(numbers[:, None], codes)
 
         plan = self._learning(matrix, budget, loss, (count_rows(matrix), 1), draw)
-        return Plan([first, *plan.stages], plan.choices)
+        return Plan([first, *plan.stages], plan.choices, plan.solver)
 
 
 class NeighborhoodComponentsAnalysis(_FromLabels):

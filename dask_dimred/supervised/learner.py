@@ -25,6 +25,8 @@ GATHERED, _TRAINED = "draw-rows", "descend"
 _FEWER_FEATURES = "reduce the features with PCA first"
 # A row number, its slot and their sorted copies; and a value of a pool while that is filled.
 _BYTES_PER_DRAW, _BYTES_PER_VALUE = 48, 20
+# Half a block at a time is picked, sorted by pool, and packed for its file.
+_COPIES_OF_PICKS = 1.5
 
 Drawer = Callable[[Mapping[str, Any], int, np.random.Generator], pools.Draw]
 
@@ -69,7 +71,10 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         size = pools.sample_size(shape[0], width, settings.batch_size * settings.max_iter)
         draws = _BYTES_PER_DRAW * size * shape[1]
         # The picks of a block take as much room as it does, so a block gets half of what is left.
-        grid = oriented(matrix, budget, "rows", (budget.task - budget.temporaries + draws) // 2)
+        reserve = (budget.task - budget.temporaries + draws) // 2
+        grid = oriented(matrix, budget, "rows", reserve)
+        picks = draws + int(_COPIES_OF_PICKS * max(grid.heights) * width * matrix.value_bytes)
+        drawing = grid.memory - grid.fits * max(0, reserve - picks)
 
         def gather(done: Mapping[str, Any]) -> pools.Pools:
             rng = np.random.default_rng([seed, 20])
@@ -85,7 +90,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         in_task = in_pool * (_BYTES_PER_VALUE * width + 6 * ANCHORS_PER_TASK) + 12 * map_bytes
         stages = [
             *grid.stages,
-            Stage(GATHERED, gather, (1, 1), grid.memory, draws + here, files - here),
+            Stage(GATHERED, gather, (1, 1), drawing, draws + here, files - here),
             Stage(
                 _TRAINED,
                 lambda done: train(done[GATHERED], settings),
