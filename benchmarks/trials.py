@@ -54,6 +54,12 @@ class Job:
         command = [sys.executable, "-m", "dask_dimred", "run", self.folder / "job.toml", "--json"]
         return psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
+    def wait(self, process: psutil.Popen, share: float | None, seconds: float) -> None:
+        """Wait for a share of some seconds or, without one, for the first kept stage."""
+        time.sleep((share or 0) * seconds)
+        while share is None and process.poll() is None and not self.finished_stages():
+            time.sleep(0.02)
+
     def result(self) -> dict[str, Any] | None:
         """Give the arrays of the output, if that opens."""
         try:
@@ -104,24 +110,24 @@ class Undisturbed:
             working = sum(stage["seconds"] for stage in stages if "/" not in stage["stage"])
             return cls(store, steps, job.result() or {}, time.perf_counter() - started, working)
 
-    def lose_a_worker(self, share: float) -> dict[str, bool]:
+    def lose_a_worker(self, share: float | None) -> dict[str, bool]:
         """Kill a worker after that share of the work."""
         with Job.of(self.store, self.steps) as job:
             _await_cluster(process := job.start())
-            time.sleep(share * self.working)
+            job.wait(process, share, self.working)
             alive = workers_of(process)
             with contextlib.suppress(psutil.NoSuchProcess):
-                psutil.Process(alive[int(1000 * share) % len(alive)]).kill() if alive else None
+                psutil.Process(
+                    alive[int(1000 * (share or 0)) % len(alive)]
+                ).kill() if alive else None
             _summary(process)
             return {"Killed in time": bool(alive), "Equal": _is_equal(job.result(), self.result)}
 
     def kill_the_command(self, share: float | None) -> dict[str, bool]:
-        """Kill it after that share of its time, or else at its first kept stage, and run again."""
+        """Kill it after that share of its time, and run it again."""
         with Job.of(self.store, self.steps) as job:
             process = job.start()
-            time.sleep((share or 0) * self.seconds)
-            while share is None and process.poll() is None and not job.finished_stages():
-                time.sleep(0.02)
+            job.wait(process, share, self.seconds)
             family, in_time = process.children(recursive=True), process.poll() is None
             process.kill() if in_time else None
             process.communicate(timeout=60)  # ends only when the workers have gone too

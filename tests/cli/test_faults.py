@@ -29,7 +29,7 @@ LINE = "reduce x.zarr out --n-components 2"
 def test_a_killed_worker_and_a_killed_command_cost_only_time(tmp_path):
     stored(roll(6000)[0] @ decaying(3, 12, ratio=1), tmp_path / "x", (500, 12))
     undisturbed = Undisturbed.of(tmp_path / "x", CHAINS["PCA and Isomap"])
-    for checks in (undisturbed.lose_a_worker(0.2), undisturbed.kill_the_command(None)):
+    for checks in (undisturbed.lose_a_worker(None), undisturbed.kill_the_command(None)):
         assert all(checks.values()), checks
 
 

@@ -141,6 +141,15 @@ def test_stages_of_another_run_are_never_used(
     assert_allclose(arrays("out")["embedding"], model.fit_transform(zarr.open("x.zarr")[:]))
 
 
+def test_what_identifies_the_stages_is_never_rewritten_in_place(scratch):
+    with Archive("0", "a run") as archive:
+        (note,) = scratch.glob("*stages*/run.json")
+        with note.open("rb", buffering=0) as held:
+            before = note.read_bytes()
+            archive.save("stage", 1, {})
+            assert held.read() == before != note.read_bytes()
+
+
 def test_a_finished_output_is_a_quick_success(run, tmp_path, monkeypatch):
     first = json.loads(run(PCA)[1])
     before = snapshot(tmp_path)
