@@ -6,6 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+CHOICES = {
+    "climatology": ("monthly", "daily"),
+    "missing": ("raise", "drop", "fill"),
+    "absent_chunks": ("warn", "raise", "ignore"),
+}
+
 _ROLES = ("input", "query", "output", "model", "scratch")
 _SECRET = re.compile("key|secret|token|password|credential|auth|connection_string", re.IGNORECASE)
 _SHORTEST_SECRET = 4
@@ -95,7 +101,7 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--absent-chunks",
-        choices=["warn", "raise", "ignore"],
+        choices=CHOICES["absent_chunks"],
         help="what to do if INPUT lacks chunks, which read as its fill value (default: warn)",
     )
     add_storage_option(group)
@@ -122,10 +128,10 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--log1p", action="store_true", help="take log(1 + x)")
     group.add_argument("--var-mask", metavar="KEY", help="keep the features where this is true")
-    group.add_argument("--climatology", choices=["monthly", "daily"], help="subtract it")
+    group.add_argument("--climatology", choices=CHOICES["climatology"], help="subtract it")
     group.add_argument(
         "--missing",
-        choices=["raise", "drop", "fill"],
+        choices=CHOICES["missing"],
         default="raise",
         help="what to do with cells that are missing in only some samples (default: raise)",
     )

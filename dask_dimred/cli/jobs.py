@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from dask_dimred.cli.data_options import time_range_of
+from dask_dimred.cli.data_options import CHOICES, time_range_of
 from dask_dimred.cli.options import parse
 from dask_dimred.cli.steps import CLASSES, parameters_of
 from dask_dimred.errors import InputError, hint
@@ -32,11 +32,6 @@ _KEYS: dict[str, dict[str, tuple[type, ...]]] = {
     "cluster": dict.fromkeys(["scheduler", "memory_limit", "scratch"], _TEXT)
     | {"workers": _WHOLE, "storage_options": _TABLE},
 }
-_CHOICES = {
-    "climatology": ("monthly", "daily"),
-    "missing": ("raise", "drop", "fill"),
-    "absent_chunks": ("warn", "raise", "ignore"),
-}
 _ROLES = {"input": ["input"], "output": ["output", "model"], "cluster": ["scratch"]}
 _QUOTES = "Write a path with / between its parts, or in 'single quotes'."
 
@@ -59,8 +54,8 @@ def _check_table(table: str, values: Mapping[str, Any]) -> None:
             wanted = " or ".join(_WORDS[kind] for kind in _KEYS[table][key])
             shown = "" if key == "storage_options" else f", and is {value!r}"
             raise InputError(f"{name} must be {wanted}{shown}.")
-        if key in _CHOICES:
-            _check_name(f"{name} is {value!r}", value, _CHOICES[key])
+        if key in CHOICES:
+            _check_name(f"{name} is {value!r}", value, CHOICES[key])
 
 
 def _step(number: int, values: dict[str, Any], *, is_last: bool) -> tuple[str, dict[str, Any]]:

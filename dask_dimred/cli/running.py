@@ -93,6 +93,8 @@ class Run:
     def _is_finished(self) -> bool:
         """Compare with what is there. A part of this very result may be replaced unasked."""
         arguments, work = self._summary.arguments, self._work
+        if arguments.overwrite:
+            return False
         record, whole = self._output.earlier()
         if same := record.get("run_id") == self._id:
             self._output.allow_overwrite()
@@ -100,7 +102,7 @@ class Run:
             theirs, sound = self._saved.earlier()
             self._saved.overwrite |= theirs.get("run_id") == self._id
             whole &= sound and theirs.get("run_id") == self._id
-        if same and whole and not arguments.overwrite:
+        if same and whole:
             self._record = record
             return True
         if isinstance(work, Applying) and arguments.append and (record or whole) and not same:
@@ -108,7 +110,7 @@ class Run:
                 raise InputError(f"{self._output.address} lacks chunks. Use --overwrite.")
             work.continue_from(record, self._output.address)
             self._output.allow_overwrite()
-        elif record.get("run_id") and not same and not arguments.overwrite:
+        elif record.get("run_id") and not same:
             what = "the input" if record["input_id"] != self._input_id else "a parameter or model"
             raise InputError(
                 f"{self._output.address} exists, and {what} has changed since it was written. "
@@ -165,12 +167,12 @@ class Run:
             outer.enter_context(self._keeping_stages())
             if options.budget:
                 drafts.enter_context(assuming(options.budget))
-                summary.journal.aside(work.foresee)
+                summary.journal.on_shelf(work.foresee)
             summary.check()
             with connected(options):
                 output.start()
                 if not options.budget:
-                    summary.journal.aside(work.foresee)
+                    summary.journal.on_shelf(work.foresee)
                 try:
                     told = work.run(output, summary.check)
                 finally:

@@ -8,7 +8,7 @@ import zarr
 from dask_dimred.engine import settings, stores
 from dask_dimred.errors import InputError, warn
 
-_METADATA_KEYS = {"zarr.json", ".zarray", ".zattrs"}
+METADATA_KEYS = {"zarr.json", ".zarray", ".zattrs"}
 
 
 def label_of(array: zarr.Array[Any]) -> str:
@@ -30,7 +30,7 @@ def count_absent_chunks(array: zarr.Array[Any]) -> tuple[int, int]:
     counts = [math.ceil(n / size) for n, size in zip(array.shape, unit, strict=True)]
     expected = math.prod(counts)
     keys = set(stores.keys_under(array.store, array.path) if array.store.supports_listing else ())
-    if keys.isdisjoint(_METADATA_KEYS):
+    if keys.isdisjoint(METADATA_KEYS):
         return 0, expected  # a listing without the metadata says nothing about the chunks either
     return expected - sum(_is_chunk_key(array, key, counts) for key in keys), expected
 

@@ -78,20 +78,17 @@ class Journal:
                 if matrix:
                     matrix.passes = record["passes"]
                 return record["value"]
-            before, token = len(self.warnings), scratch.shelf.set(archive.shelf)
-            try:
-                value = work()
-            finally:
-                scratch.shelf.reset(token)
+            before = len(self.warnings)
+            value = self.on_shelf(work)
             notes = {"warnings": self.warnings[before:], "passes": matrix and matrix.passes}
             self._keep(archive, key, value, notes)
             return value
 
-    def aside(self, work: Callable[[], object]) -> None:
-        """Do a check that is no stage, with the files of the earlier try counted as its own."""
+    def on_shelf(self, work: Callable[[], _Result]) -> _Result:
+        """Do some work whose scratch files are the archive's, as are those of the earlier try."""
         token = scratch.shelf.set(self.archive.shelf if self.archive else None)
         try:
-            work()
+            return work()
         finally:
             scratch.shelf.reset(token)
 

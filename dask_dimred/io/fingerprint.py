@@ -12,10 +12,10 @@ from zarr.abc.store import Store
 from zarr.storage import FsspecStore, ZipStore
 
 from dask_dimred.engine import stores
+from dask_dimred.engine.absence import METADATA_KEYS
 from dask_dimred.io import catalog
 from dask_dimred.io.catalog import Node
 
-_METADATA = ("zarr.json", ".zarray", ".zattrs")
 # What the services call a version of an object, best first.
 _VERSIONS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
 _CONVENTIONS = ("encoding-type", "shape", "h5sparse_format", "h5sparse_shape", "multiscales", "ome")
@@ -45,9 +45,9 @@ def _listed(store: Store, path: str) -> Iterator[tuple[str, Any]]:
 def stamps(store: Store, node: Node) -> dict[str, Any]:
     """Give each chunk's size, and its time or ETag. What has no listing never looks the same."""
     found = dict(_listed(stores.unwrap(store), node.path))
-    if found.keys().isdisjoint(_METADATA):
+    if found.keys().isdisjoint(METADATA_KEYS):
         return {"unlisted": uuid.uuid4()}
-    return {key: stamp for key, stamp in found.items() if key not in _METADATA}
+    return {key: stamp for key, stamp in found.items() if key not in METADATA_KEYS}
 
 
 def sizes(store: Store, path: str) -> dict[str, int]:

@@ -58,6 +58,10 @@ def _state(part: Opened, path: str, length: int) -> str:
     return digest(layout, _by_columns(part), packing, held)
 
 
+def _states(part: Opened, lengths: Sequence[int]) -> list[str]:
+    return [_state(part, *each) for each in zip(_paths(part), lengths, strict=False)]
+
+
 def _label(part: Opened) -> str:
     return stores.join_keys(stores.address(part.store), part.node.path)
 
@@ -77,9 +81,8 @@ def extent(parts: Sequence[Opened], rows: Matrix) -> dict[str, Any]:
     found = []
     for part in parts:
         lengths = [_settled(part, path) if part is parts[-1] else 2**62 for path in _paths(part)]
-        states = list(map(_state, [part] * len(lengths), _paths(part), lengths))
         found.append({"array": _label(part), "rows": _n_rows(part), "settled": lengths})
-        found[-1]["states"] = states
+        found[-1]["states"] = _states(part, lengths)
     return {"parts": found, "selection": _selection(rows, sum(map(_n_rows, parts)))}
 
 
@@ -99,8 +102,7 @@ def first_unsettled(earlier: dict[str, Any], parts: Sequence[Opened], rows: Matr
     for own, part in zip(known, parts, strict=False):
         if _n_rows(part) < own["rows"] or (_n_rows(part) > own["rows"] and own is not known[-1]):
             raise Changed(f"{own['array']} has {_n_rows(part):,} rows, and had {own['rows']:,}")
-        states = [_state(part, *each) for each in zip(_paths(part), own["settled"], strict=False)]
-        if states != own["states"]:
+        if _states(part, own["settled"]) != own["states"]:
             raise Changed(f"{own['array']} has been written again, at least in part")
     total = sum(own["rows"] for own in known)
     if _selection(rows, total) != earlier["selection"]:
