@@ -9,9 +9,10 @@ from typing import Any, Self
 
 from fsspec.implementations.local import LocalFileSystem
 
-from dask_dimred.engine import packing, remote, stores
+from dask_dimred.engine import packing
 from dask_dimred.engine.claims import PREFIX as CLAIM
 from dask_dimred.engine.claims import Claim
+from dask_dimred.engine.files import reaching, write_whole
 from dask_dimred.engine.scratch import Shelf, open_place, store_at
 
 logger = logging.getLogger(__name__)
@@ -36,14 +37,13 @@ class Archive:
     def __init__(self, name: str, identity: str) -> None:
         self._filesystem, self._root = open_place()
         self._path, self._identity = f"{self._root.rstrip('/')}/{_PREFIX}{name}", identity
-        self._store = store_at(self._filesystem, self._path)
-        self._claim = Claim(self._store)
+        self._claim = Claim(store_at(self._filesystem, self._path))
         self._local = isinstance(self._filesystem, LocalFileSystem)
         self.shelf = Shelf(self._path)
         self.records: dict[str, set[str]] = {}  # the folders that each needs
 
     def _reaching(self) -> contextlib.AbstractContextManager[None]:
-        return remote.reaching("" if self._local else self._filesystem.unstrip_protocol(self._path))
+        return reaching(self._filesystem, self._path)
 
     def _note(self, path: str) -> dict[str, Any]:
         try:
@@ -54,7 +54,7 @@ class Archive:
     def _renew(self) -> None:
         note = {"identity": self._identity, "time": time.time()}
         # In one step: a kill that left it empty would disown every record.
-        stores.put(self._store, _NOTE, json.dumps(note).encode())
+        write_whole(self._filesystem, f"{self._path}/{_NOTE}", json.dumps(note).encode())
 
     def _entries(self, path: str) -> list[str]:
         self._filesystem.invalidate_cache(path)

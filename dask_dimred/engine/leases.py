@@ -20,7 +20,7 @@ import locket
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from dask_dimred.engine.remote import reaching
+from dask_dimred.engine.files import reaching, write_whole
 
 logger = logging.getLogger(__name__)
 
@@ -54,12 +54,12 @@ class Lease:
 
     def renew(self) -> None:
         note = {"locked_on": socket.gethostname() if self._locked else None, "time": time.time()}
-        self.filesystem.pipe_file(f"{self.path}/{NOTE}", json.dumps(note).encode())
+        write_whole(self.filesystem, f"{self.path}/{NOTE}", json.dumps(note).encode())
 
     @contextlib.contextmanager
     def trying(self) -> Iterator[None]:
         """Bear with storage that fails. A later run clears what stays."""
-        with contextlib.suppress(OSError), reaching(self.filesystem.unstrip_protocol(self.path)):
+        with contextlib.suppress(OSError), reaching(self.filesystem, self.path):
             yield
 
     def end(self) -> None:

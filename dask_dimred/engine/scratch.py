@@ -9,7 +9,6 @@ from collections.abc import ItemsView
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from dask.utils import format_bytes
@@ -19,6 +18,7 @@ from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
 from dask_dimred.engine import remote, settings
+from dask_dimred.engine.files import reaching, write_whole
 from dask_dimred.engine.leases import NOTE, PREFIX, Lease, clear_abandoned
 from dask_dimred.engine.workers import active_client, check_here
 from dask_dimred.errors import BudgetError, InputError, RunError
@@ -97,12 +97,8 @@ class Scratch:
     def __deepcopy__(self, _: object) -> Self:
         return self  # so that the copy of an estimator keeps the files alive too
 
-    @property
-    def _local(self) -> bool:
-        return isinstance(self._filesystem, LocalFileSystem)
-
     def _reaching(self) -> AbstractContextManager[None]:
-        return remote.reaching("" if self._local else self._filesystem.unstrip_protocol(self.path))
+        return reaching(self._filesystem, self.path)
 
     def as_store(self) -> Store:
         """Give a Zarr store inside the folder."""
@@ -129,15 +125,8 @@ class Scratch:
     def write(self, name: str, data: bytes | memoryview) -> None:
         """Write a file so that it is whole or absent, also if Dask runs a task twice."""
         check_here([self])
-        path = f"{self.path}/{name}"
         try:
-            if self._local:
-                draft = Path(f"{path}.{uuid.uuid4().hex}")
-                draft.write_bytes(data)
-                draft.replace(path)
-            else:
-                with self._reaching():
-                    self._filesystem.pipe_file(path, bytes(data))
+            write_whole(self._filesystem, f"{self.path}/{name}", data)
         except OSError as error:
             raise RunError(f"Cannot write in {self.path}: {error}. {_REMEDY}") from error
 

@@ -24,6 +24,15 @@ def test_only_the_original_removes_the_folder(scratch):
     assert not list(scratch.iterdir())
 
 
+def test_a_renewed_note_replaces_the_old_one_whole(scratch):
+    folder = Scratch()
+    (note,) = scratch.glob("*/in-use")
+    with note.open("rb", buffering=0) as held:
+        before = note.read_bytes()
+        folder._folder.lease.renew()
+        assert held.read() == before != note.read_bytes()
+
+
 def test_a_lost_file_is_an_error_and_never_zeros():
     folder = Scratch()
     folder.write("short", b"abc")
