@@ -6,14 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 
 import dask_dimred
 from dask_dimred.cli.inputs import Data, open_queries
 from dask_dimred.cli.outputs import Destination
 from dask_dimred.cli.steps import steps_for
 from dask_dimred.engine import journal
-from dask_dimred.engine.estimator import check_before_fit
+from dask_dimred.engine.estimator import check_before_fit, needs_labels
 from dask_dimred.engine.features import check_features
 from dask_dimred.engine.lineage import described
 from dask_dimred.engine.matrix import as_matrix
@@ -27,10 +26,6 @@ from dask_dimred.neighbors.base import check_neighbour_count
 from dask_dimred.planning.costs import RunPlan
 from dask_dimred.planning.forecast import forecast
 from dask_dimred.planning.results import stand_in
-
-
-def _learns_from_labels(estimator: Any) -> bool:
-    return bool(get_tags(estimator).target_tags.required)
 
 
 def _headline(model: Any) -> str:
@@ -77,7 +72,7 @@ class Fitting:
         self.data = Data.open(arguments, writes_all_times=not self.searches)
         self.source = self.data.rows.source
         self._queries: Any = None
-        learners = [name for name, own in named if _learns_from_labels(own)]
+        learners = [name for name, own in named if needs_labels(own)]
         self.learns_from_labels, self._labels = bool(learners), self._open_labels(learners)
         self._check_steps([name for name, _ in named])
         if self.searches:
@@ -99,7 +94,7 @@ class Fitting:
         return self.data.labels(arguments, self.data.training) if learners else None
 
     def _labels_for(self, estimator: Any) -> Any:
-        return self._labels if _learns_from_labels(estimator) else None
+        return self._labels if needs_labels(estimator) else None
 
     def _check_steps(self, names: list[str]) -> None:
         X = self.data.outline()

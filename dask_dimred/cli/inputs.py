@@ -16,7 +16,7 @@ from dask_dimred.io.catalog import find_arrays, path_of, read_node
 from dask_dimred.io.inputs import Opened, open_roots
 from dask_dimred.io.matrix import as_dask, open_stored, recipe_for, with_rows
 
-_STEPS = ("normalize_total", "log1p", "var_mask", "weights", "climatology", "missing")
+STEPS = ("normalize_total", "log1p", "var_mask", "weights", "climatology", "missing")
 
 
 def storage_options(arguments: Namespace, role: str) -> dict[str, Any]:
@@ -52,7 +52,7 @@ class Data:
         recipe = matrix.source.recipe
         if model is None:
             recipe = recipe_for(
-                matrix, parts, **{name: getattr(arguments, name) for name in _STEPS}
+                matrix, parts, **{name: getattr(arguments, name) for name in STEPS}
             )
         assert recipe is not None
         rows = training = with_rows(matrix, parts, arguments.obs_mask, arguments.time_range)

@@ -9,6 +9,7 @@ from typing import Any
 from dask_dimred.cli.applying import Applying
 from dask_dimred.cli.cluster import ClusterOptions
 from dask_dimred.cli.fitting import Fitting
+from dask_dimred.cli.inputs import STEPS
 from dask_dimred.cli.outputs import Destination, NewGroup, SameStore, publication, reserved
 from dask_dimred.cli.reporting import Report
 from dask_dimred.cli.summary import StrictError, Summary
@@ -26,10 +27,7 @@ from dask_dimred.persistence import models
 logger = logging.getLogger(__name__)
 
 # The arguments that say which values of the stores are used, and how.
-_OPTIONS = (
-    *("key", "sample_dims", "level", "obs_mask", "time_range", "normalize_total", "log1p"),
-    *("var_mask", "climatology", "missing", "weights", "labels", "query_key"),
-)
+_OPTIONS = ("key", "sample_dims", "level", "obs_mask", "time_range", *STEPS, "labels", "query_key")
 
 
 def _user() -> str:

@@ -1,6 +1,7 @@
 """Noticing chunks that are not there, which Zarr reads as the fill value."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import zarr
@@ -24,13 +25,16 @@ def _is_chunk_key(array: zarr.Array[Any], key: str, counts: list[int]) -> bool:
     return inside and array.metadata.encode_chunk_key(index) == key
 
 
-def count_absent_chunks(array: zarr.Array[Any]) -> tuple[int, int]:
-    """Give the number of chunks that a listing shows to be absent, and the number of all."""
+def count_absent_chunks(
+    array: zarr.Array[Any], keys: Collection[str] | None = None
+) -> tuple[int, int]:
+    """Give the number of chunks that a listing, or these `keys`, lack, and the number of all."""
     unit = array.shards or array.chunks
     counts = [math.ceil(n / size) for n, size in zip(array.shape, unit, strict=True)]
     expected = math.prod(counts)
-    keys = set(stores.keys_under(array.store, array.path) if array.store.supports_listing else ())
-    if keys.isdisjoint(METADATA_KEYS):
+    if keys is None:
+        keys = stores.keys_under(array.store, array.path) if array.store.supports_listing else ()
+    if METADATA_KEYS.isdisjoint(keys):
         return 0, expected  # a listing without the metadata says nothing about the chunks either
     return expected - sum(_is_chunk_key(array, key, counts) for key in keys), expected
 

@@ -41,6 +41,10 @@ class BusyError(OutputExistsError):
     """Another run is at work there."""
 
 
+def taken_over(address: str) -> RunError:
+    return RunError(f"Another run has taken over {address}. Give each its own output.")
+
+
 def _process(pid: int) -> list[Any] | None:
     """Identify a running process. Its number alone is used again, and also in other containers."""
     try:
@@ -88,7 +92,7 @@ class Claim:
     def check(self) -> None:
         """Stop if this process was silent for so long that another took it for dead."""
         if not self.is_held():
-            raise RunError(f"Another run has taken over {self._address}. Give each its own output.")
+            raise taken_over(self._address)
 
     def _is_alive(self, name: str, text: bytes) -> bool:
         note, key = json.loads(text), stores.join_keys(self._path, name)

@@ -121,11 +121,14 @@ class Publication:
         attributes = root.get("attributes") or {}
         if attributes.get("dimred_format") != self.kind:
             return {}, False
-        nodes = [read_node(self._store, name) for name in _listed_arrays(root)]
-        whole = all(n and not count_absent_chunks(open_array(self._store, n))[0] for n in nodes)
-        # A loss of power leaves empty files.
-        whole = whole and all(all(sizes(self._store, n.path).values()) for n in nodes if n)
-        return attributes.get(RECORD, {}), whole
+        return attributes.get(RECORD, {}), all(map(self._is_whole, _listed_arrays(root)))
+
+    def _is_whole(self, name: str) -> bool:
+        if not (node := read_node(self._store, name)):
+            return False
+        found = sizes(self._store, name)
+        absent, _ = count_absent_chunks(open_array(self._store, node), found)
+        return not absent and all(found.values())  # a loss of power leaves empty files
 
     def tidy(self) -> None:
         """Clear what a run left that was killed just after it had published."""
@@ -276,7 +279,7 @@ class Publication:
 
     def _check_claim(self) -> None:
         if not self.witness.is_visible():
-            raise RunError(f"Another run has taken over {self.address}. Give each its own output.")
+            raise claims.taken_over(self.address)
 
     def _install(self, arrays: Mapping[str, bytes | None], root: bytes, out: Sequence[str]) -> None:
         stores.put(self._store, _METADATA, _encode(_UNFINISHED))

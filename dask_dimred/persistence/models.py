@@ -13,7 +13,7 @@ from zarr.abc.store import Store
 from dask_dimred.engine import stores
 from dask_dimred.engine.tables import Table
 from dask_dimred.errors import InputError, RunError
-from dask_dimred.io.catalog import Node, open_array, read_json, read_node
+from dask_dimred.io.catalog import open_array, read_json, read_node
 from dask_dimred.io.fingerprint import digest
 from dask_dimred.io.locations import Location, StorageOptions, open_input
 from dask_dimred.io.publication import Publication, check_finished, check_version, is_array_name
@@ -48,7 +48,10 @@ def identity(attributes: Mapping[str, Any], arrays: Mapping[str, Any]) -> str:
 
 
 def identity_of(store: Store, root: str) -> str:
-    attributes = (read_node(store, root) or Node(root, 3, {}, {})).attributes
+    """Give the identity of a model that has been loaded from there."""
+    node = read_node(store, root)
+    assert node is not None
+    attributes = node.attributes
     names = filter(is_array_name, attributes["dimred_arrays"])
     arrays = {at: read_json(store, stores.join_keys(root, at, "zarr.json")) for at in names}
     return identity(attributes, arrays)

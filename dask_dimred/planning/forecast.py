@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 from dask_dimred.decomposition import StandardScaler
 from dask_dimred.engine import stages
 from dask_dimred.engine.budget import Budget, current_budget
-from dask_dimred.engine.estimator import Estimator
+from dask_dimred.engine.estimator import Estimator, needs_labels
 from dask_dimred.engine.lineage import steps_of
 from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.scratch import check_space
@@ -66,7 +66,7 @@ def _targets(step: Any, y: Any) -> Any:
         if not isinstance(y, tuple) or len(y) != 2:
             raise InputError("To plan a PairwiseMetricLearner, give y=(must_link, cannot_link).")
         return y
-    return y if step.__sklearn_tags__().target_tags.required else None
+    return y if needs_labels(step) else None
 
 
 def _costs(

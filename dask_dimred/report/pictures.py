@@ -30,8 +30,9 @@ def _as_url(figure: Any) -> str:
 def pictures(model: Any, Z: Any, labels: Any) -> Iterator[tuple[str, str]]:
     """Yield the caption and the data URL of each picture that there is something to show in."""
     if Z is not None:
-        plot.embedding(Z, labels, components=(0, min(1, Z.shape[1] - 1)), ax=(ax := _axes(9, 5.5)))
-        yield "The embedding", _as_url(ax.figure)
+        figure = _figure(9, 5.5)
+        plot.embedding(Z, labels, components=(0, min(1, Z.shape[1] - 1)), ax=figure.subplots())
+        yield "The embedding", _as_url(figure)
     steps = steps_of(model)
     for step in steps:
         name = type(step).__name__
@@ -49,7 +50,3 @@ def pictures(model: Any, Z: Any, labels: Any) -> Iterator[tuple[str, str]]:
     if first is not None and (maps := maps_of(head := model[: first + 1] if steps[1:] else model)):
         figure = plot.components(head, figure=_figure(9, 2.6 * (1 + (len(maps.values) > 3))))
         yield f"The leading components of {type(steps[first]).__name__}", _as_url(figure)
-
-
-def _axes(width: float, height: float) -> Any:
-    return _figure(width, height).subplots()
