@@ -17,7 +17,7 @@ _SECRET = re.compile("key|secret|token|password|credential|auth|connection_strin
 _SHORTEST_SECRET = 4
 
 
-def _dimensions(text: str) -> list[str | int]:
+def dimensions_of(text: str) -> list[str | int]:
     names = [name.strip() for name in text.split(",")]
     return [int(name) if name.removeprefix("-").isdecimal() else name for name in names]
 
@@ -87,7 +87,7 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--key", help="the array in INPUT, such as layers/counts or sst")
     group.add_argument(
         "--sample-dims",
-        type=_dimensions,
+        type=dimensions_of,
         metavar="DIMS",
         help="names or positions, such as y,x (default: the first dimension)",
     )

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from dask_dimred.cli.data_options import CHOICES, time_range_of
+from dask_dimred.cli.data_options import CHOICES, dimensions_of, time_range_of
 from dask_dimred.cli.options import parse
 from dask_dimred.cli.steps import CLASSES, parameters_of
 from dask_dimred.errors import InputError, hint
@@ -131,7 +131,7 @@ def _values(job: dict[str, Any], folder: Path) -> dict[str, Any]:
     if found.get("workers", 1) < 1:
         raise InputError(f"cluster.workers is {found['workers']}. Give a whole number from 1.")
     if isinstance(dims := found.get("sample_dims"), str):
-        found["sample_dims"] = [name.strip() for name in dims.split(",")]
+        found["sample_dims"] = dimensions_of(dims)
     try:
         found["time_range"] = ("time_range" in found and time_range_of(found["time_range"])) or None
     except ArgumentTypeError as error:

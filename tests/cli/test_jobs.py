@@ -116,6 +116,15 @@ def test_a_mistake_is_named_before_work_starts(old, new, message, job, run, tmp_
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.parametrize("dims", ['"1, 2"', '"lat,-1"', "[1, 'lon']"])
+def test_dimensions_mean_what_they_do_as_a_flag(dims, run):
+    write_field(ocean(12, land=False), "sst.zarr")
+    text = f"[input]\nstore = 'sst.zarr'\nsample_dims = {dims}\n[output]\nstore = 'out'\n"
+    Path("job.toml").write_text(f"{text}[[step]]\nmethod = 'pca'\nn_components = 2")
+    assert run("run job.toml")[0] == 0
+    assert zarr.open("out")["embedding"].metadata.dimension_names == ("lat", "lon", "component")
+
+
 def test_plan_starts_nothing_and_reads_no_chunk(job, run, tmp_path, monkeypatch):
     job.write_text(JOB, "utf-8")
     for chunk in tmp_path.glob("**/c/*/*"):
