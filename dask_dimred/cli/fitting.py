@@ -14,7 +14,7 @@ from dask_dimred.cli.steps import steps_for
 from dask_dimred.engine import journal
 from dask_dimred.engine.estimator import check_before_fit, needs_labels
 from dask_dimred.engine.features import check_features
-from dask_dimred.engine.lineage import described
+from dask_dimred.engine.lineage import choices_of
 from dask_dimred.engine.matrix import as_matrix
 from dask_dimred.engine.preparation.replay import passes_to_prepare
 from dask_dimred.engine.source import source_of
@@ -77,7 +77,7 @@ class Fitting:
         self._check_steps([name for name, _ in named])
         if self.searches:
             self._check_search()
-        self.request = {"steps": list(map(described, self._steps))}
+        self.request = {"steps": list(map(choices_of, self._steps))}
 
     def _open_labels(self, learners: list[str]) -> Any:
         arguments = self._arguments

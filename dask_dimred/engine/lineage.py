@@ -85,6 +85,16 @@ def described(estimator: Any) -> dict[str, Any]:
     }
 
 
+def choices_of(estimator: Any) -> list[Any]:
+    """Give the class, and the parameters that are off their defaults.
+
+    This stays the same under a later release that adds a parameter.
+    """
+    given, usual = (own.get_params() for own in (estimator, type(estimator)()))
+    chosen = {name: _plain(own) for name, own in given.items() if repr(own) != repr(usual[name])}
+    return [type(estimator).__name__, chosen]
+
+
 def handled_by(estimator: Any, matrix: Matrix) -> Matrix:
     """Note in a matrix's description the estimator that is about to compute from it."""
     history = (*matrix.source.history, described(estimator))

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import anndata
 import dask
@@ -15,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import dask_dimred as ddr
 from dask_dimred.cli import commands
-from dask_dimred.engine import packing
+from dask_dimred.engine import packing, stores
 from dask_dimred.engine.archive import Archive
 from tests.support.data import decaying, snapshot, stored
 from tests.support.fields import cells, ocean, write_cells, write_field
@@ -171,6 +172,22 @@ def test_a_finished_output_is_a_quick_success(run, tmp_path, monkeypatch):
     _rewrite_a_chunk(None)
     status, _, err = run(PCA)
     assert (status, "the input has changed" in err) == (2, True)
+
+
+def test_an_output_stays_up_to_date_when_a_release_adds_a_parameter(run, monkeypatch):
+    assert run(PCA)[0] == 0
+    get_params = ddr.PCA.get_params
+    monkeypatch.setattr(ddr.PCA, "get_params", lambda *own: get_params(*own) | {"added": None})
+    assert json.loads(run(PCA)[1])["unchanged"]
+    assert json.loads(run(f"{PCA} --param whiten=false")[1])["unchanged"]
+
+
+def test_the_identity_of_a_run_is_what_released_outputs_hold(run, tmp_path, monkeypatch):
+    shutil.copy(Path(__file__).parents[1] / "persistence/released/embedding-2.zip", "x.zip")
+    address = stores.address
+    monkeypatch.setattr(stores, "address", lambda at: address(at).removeprefix(str(tmp_path)))
+    line = "reduce x.zip out --n-components 1 --param whiten=true --missing drop --json"
+    assert json.loads(run(line)[1])["run_id"] == "PIN"
 
 
 def test_in_place_only_what_was_read_counts_as_the_input(run):
