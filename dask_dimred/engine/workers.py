@@ -3,6 +3,7 @@
 import json
 import logging
 import pkgutil
+import posixpath
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,17 +35,19 @@ class Witness:
     """A JSON document by which a worker tells that it sees the store that the client sees.
 
     Zarr itself would not notice: it reads a missing store as fill values, and writes to
-    whichever disk is at hand.
+    whichever disk is at hand. `subject` names the array or matrix that the document belongs to.
     """
 
     role: str
     store: Store
     key: str
     expected: str | None
+    subject: str
 
     @classmethod
     def of(cls, role: str, store: Store, key: str) -> "Witness":
-        return cls(role, store, key, _testimony(store, key))
+        subject = stores.join_keys(stores.address(store), posixpath.dirname(key))
+        return cls(role, store, key, _testimony(store, key), subject)
 
     @property
     def label(self) -> str:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from posixpath import dirname
 from typing import Any
 
 import dask
@@ -40,7 +39,7 @@ def input_addresses(source: Source) -> list[tuple[str, str]]:
 
 def input_labels(source: Source) -> list[str]:
     """Name the arrays behind a matrix."""
-    return [stores.join_keys(stores.address(at.store), dirname(at.key)) for at in source.inputs]
+    return [witness.subject for witness in source.inputs]
 
 
 def _as_array(Z: Any) -> Any:

@@ -43,6 +43,7 @@ def test_labels_come_from_the_obs_of_several_stores(run):
     line = f"reduce 0.zarr 1.zarr out --method lda --labels kind --n-components 2 {STEPS}"
     assert run(line)[0] == 0
     found = xr.open_zarr("out")
+    assert [name[-8:] for name in found.attrs["dimred_run"]["inputs"]] == ["0.zarr/X", "1.zarr/X"]
     kinds = [int(name.rpartition("-")[2]) % 3 for name in found["sample"].values]
     within = np.mean([found["embedding"].values[np.equal(kinds, k)].var(0) for k in range(3)], 0)
     assert (found["embedding"].values.var(axis=0) > 3 * within).all()

@@ -5,6 +5,7 @@ and not the lines, so blocks end at the first line that starts in a new chunk. T
 blocks then share one chunk, and no other is read twice.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class SparseMatrix(StoredMatrix):
         self._data, self._indices, self._indptr = readers = list(map(RegionReader, arrays))
         # SciPy has no half precision.
         self.dtype = np.dtype(float) if self._data.dtype == np.float16 else self._data.dtype
-        self.witnesses = (witness_of(self._data.array),)
+        self.witnesses = (replace(witness_of(self._data.array), subject=label),)
         self._n_lines, self._line_length = shape[::-1] if by_columns else shape
         data, indices, indptr = (reader.array for reader in readers)
         whole = indices.dtype.kind in "iu" and indptr.dtype.kind in "iu"
