@@ -187,7 +187,7 @@ def test_the_identity_of_a_run_is_what_released_outputs_hold(run, tmp_path, monk
     address = stores.address
     monkeypatch.setattr(stores, "address", lambda at: address(at).removeprefix(str(tmp_path)))
     line = "reduce x.zip out --n-components 1 --param whiten=true --missing drop --json"
-    assert json.loads(run(line)[1])["run_id"] == "PIN"
+    assert json.loads(run(line)[1])["run_id"] == "3be0276b642c08f8c2de4462e31c8648"
 
 
 def test_in_place_only_what_was_read_counts_as_the_input(run):
