@@ -10,6 +10,8 @@ demo: $(VENV)/.ready
 # Idle BLAS and OpenMP threads would spin, and take the cores from the other test processes.
 test: export OPENBLAS_THREAD_TIMEOUT = 4
 test: export OMP_WAIT_POLICY = passive
+# The tests start many processes, and each would compile the package's source again.
+test: export PYTHONDONTWRITEBYTECODE =
 test: $(VENV)/.ready
 	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
 

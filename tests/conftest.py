@@ -1,4 +1,6 @@
+import gc
 import os
+import tempfile
 from pathlib import Path
 
 import dask
@@ -23,10 +25,15 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("pynndescent"))
 
 
+def pytest_collection_finish():
+    """Spare each later collection of garbage the libraries and the tests, which stay anyway."""
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def scratch(tmp_path_factory):
     """The folder that holds this test's scratch files."""
-    folder = tmp_path_factory.mktemp("scratch")
+    folder = Path(tempfile.mkdtemp(prefix="scratch", dir=tmp_path_factory.getbasetemp()))
     with dask.config.set({"dimred.scratch": str(folder)}):
         yield folder
 

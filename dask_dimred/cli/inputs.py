@@ -51,9 +51,7 @@ class Data:
         matrix, parts = open_stored(arguments.inputs, key, dims, arguments.level, options)
         recipe = matrix.source.recipe
         if model is None:
-            recipe = recipe_for(
-                matrix, parts, **{name: getattr(arguments, name) for name in STEPS}
-            )
+            recipe = recipe_for(matrix, parts, **{name: getattr(arguments, name) for name in STEPS})
         assert recipe is not None
         rows = training = with_rows(matrix, parts, arguments.obs_mask, arguments.time_range)
         if writes_all_times and arguments.time_range:

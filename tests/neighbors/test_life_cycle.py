@@ -112,10 +112,14 @@ def test_a_saved_index_answers_in_a_new_process_without_the_training_store(tmp_p
     assert_array_equal(np.load(tmp_path / "found.npy"), expected)
 
 
-@pytest.mark.parametrize("algorithm", ["brute", "partition", "nndescent"])
-def test_a_sparse_index_comes_back_whole(algorithm, tmp_path):
+# pynndescent has compiled its sparse search for this metric already.
+@pytest.mark.parametrize(
+    ("algorithm", "metric"),
+    [("brute", "cosine"), ("partition", "cosine"), ("nndescent", "manhattan")],
+)
+def test_a_sparse_index_comes_back_whole(algorithm, metric, tmp_path):
     X, new = sparse_blocks(topics().toarray(), 1000), topics(100, seed=1)
-    search = ddr.NearestNeighbors(algorithm=algorithm, metric="cosine").fit(X)
+    search = ddr.NearestNeighbors(algorithm=algorithm, metric=metric).fit(X)
     ddr.save_model(search, tmp_path / "model.zarr")
     loaded = ddr.load_model(tmp_path / "model.zarr")
     shutil.rmtree(tmp_path / "model.zarr")
