@@ -17,7 +17,7 @@ SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS)
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", choices=SUITES, action="append", help="run just these")
-    parser.add_argument("--data", type=Path, default=Path("benchmark-data"), help="needs 40 GB")
+    parser.add_argument("--data", type=Path, default=Path("benchmark-data"), help="needs 60 GB")
     parser.add_argument("--repeats", type=int, default=3, help="the median is shown")
     parser.add_argument("--shrink", type=int, default=1, help="divide PCA's row counts by this")
     parser.add_argument("--no-peers", action="store_true", help="leave out the other libraries")

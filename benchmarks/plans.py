@@ -45,6 +45,11 @@ def idle_worker() -> int:
         return peak_memory(*client.run(os.getpid).values())
 
 
+def idle_client(store: Path) -> int:
+    """Give the peak of a command that only opens the store and plans."""
+    return watch(["plan", store, "--key", "X", "--n-components", 1], MEMORY)[1]
+
+
 def labelled(store: Path) -> Path:
     """Give a group with the rows as "X", and as "y" the signs of their first two features."""
     group = store.with_suffix(".labelled")
@@ -67,12 +72,14 @@ def compared(store: Path, name: str) -> dict[str, Any]:
         command = [sys.executable, "-m", "dask_dimred", "plan", job, "--json"]
         command += ["--workers", str(WORKERS), "--memory-limit", MEMORY]
         plan = json.loads(subprocess.check_output(command))["plan"]
-        *_, peaks = watch(["run", job], MEMORY)
+        _, client, peaks = watch(["run", job], MEMORY)
         (step,) = zarr.open_group(Path(folder, "out"), mode="r").attrs["dimred_run"]["steps"]
     passes = np.sum([own["passes"] for own in plan["stages"] if own["name"] != "write"], axis=0)
     return {
         "planned": plan["worker_memory"],
         "peak": max(peaks),
+        "planned client": plan["client_memory"],
+        "client": client,
         "restarts": len(peaks) - WORKERS,
         "planned passes": passes.tolist(),
         "passes": step["quality"]["n_passes"],
@@ -81,9 +88,12 @@ def compared(store: Path, name: str) -> dict[str, Any]:
 
 def plans(folder: Path, _: int) -> None:
     store, idle = labelled(Roll(500_000, 1024).store(folder)), idle_worker()
+    client = idle_client(store)
     print_header(
-        f"2.0 GB on {WORKERS} workers of {MEMORY}; an idle one has {idle / 1e6:.0f} MB",
-        *("Method", "Planned", "Peak above idle", "Ratio", "Planned passes", "Passes", "Restarts"),
+        f"2.0 GB on {WORKERS} workers of {MEMORY}. Peaks are above the {idle / 1e6:.0f} MB of an "
+        f"idle worker, and the {client / 1e6:.0f} MB of an idle client",
+        *("Method", "Planned", "Peak", "Ratio", "Planned client", "Its peak"),
+        *("Planned passes", "Passes", "Restarts"),
     )
     for name in STEPS:
         run = compared(store, name)
@@ -91,6 +101,7 @@ def plans(folder: Path, _: int) -> None:
             name,
             *(f"{nbytes / 1e6:.0f} MB" for nbytes in (run["planned"], run["peak"] - idle)),
             f"{(run['peak'] - idle) / run['planned']:.2f}",
+            *(f"{size / 1e6:.0f} MB" for size in (run["planned client"], run["client"] - client)),
             " to ".join(map(str, dict.fromkeys(run["planned passes"]))),
             run["passes"],
             run["restarts"],
