@@ -13,6 +13,7 @@ from dask_dimred.engine import packing
 from dask_dimred.engine.claims import PREFIX as CLAIM
 from dask_dimred.engine.claims import Claim
 from dask_dimred.engine.files import reaching, write_whole
+from dask_dimred.engine.removal import remove_tree
 from dask_dimred.engine.scratch import Shelf, open_place, store_at
 
 logger = logging.getLogger(__name__)
@@ -61,8 +62,7 @@ class Archive:
         return [each.rstrip("/") for each in self._filesystem.ls(path, detail=False)]
 
     def _remove(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            self._filesystem.rm(path, recursive=True)
+        remove_tree(self._filesystem, path)
 
     def _clear_forgotten(self) -> None:
         for path in self._entries(self._root):

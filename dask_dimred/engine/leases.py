@@ -21,6 +21,7 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from dask_dimred.engine.files import reaching, write_whole
+from dask_dimred.engine.removal import remove_tree
 
 logger = logging.getLogger(__name__)
 
@@ -67,11 +68,11 @@ class Lease:
         if os.getpid() == self.owner:
             _held.discard(self)
             with self.trying():
-                self.filesystem.rm(f"{self.path}/{NOTE}")  # running tasks now refuse to write
+                self.filesystem.rm_file(f"{self.path}/{NOTE}")  # running tasks now refuse to write
             self._holding.close()
             for _ in range(2):  # one of them may have added a last file meanwhile
                 with self.trying():
-                    self.filesystem.rm(self.path, recursive=True)
+                    remove_tree(self.filesystem, self.path)
 
 
 def _keep_renewing() -> None:
@@ -106,5 +107,5 @@ def clear_abandoned(filesystem: AbstractFileSystem, root: str) -> None:
                         for file in filesystem.find(path):  # the note last, in case of a kill
                             if not file.endswith((f"/{NOTE}", f"/{_LOCK}")):
                                 filesystem.rm_file(file)
-                        filesystem.rm(path, recursive=True)
+                        remove_tree(filesystem, path)
                         logger.info("Removed %s, which a dead run left", path)

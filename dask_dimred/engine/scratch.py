@@ -13,13 +13,14 @@ from typing import Any, Self, TypeAlias
 
 from dask.utils import format_bytes
 from fsspec.core import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.local import LocalFileSystem, make_path_posix
 from zarr.abc.store import Store
-from zarr.storage import FsspecStore, LocalStore
+from zarr.storage import LocalStore
 
 from dask_dimred.engine import remote, settings
 from dask_dimred.engine.files import reaching, write_whole
 from dask_dimred.engine.leases import NOTE, PREFIX, Lease, clear_abandoned
+from dask_dimred.engine.removal import LiteralStore
 from dask_dimred.engine.workers import active_client, check_here
 from dask_dimred.errors import BudgetError, InputError, RunError
 
@@ -28,14 +29,15 @@ _REMEDY = "Choose another place with the setting dimred.scratch, or --scratch."
 
 def open_place() -> tuple[Any, str]:
     place = settings.scratch()
-    options = remote.options_for(place, settings.scratch_options()) if "://" in place else {}
-    return url_to_fs(place, **options)
+    if "://" not in place:  # fsspec would take "::" in a folder's name for a chain of URLs
+        return LocalFileSystem(), make_path_posix(place).rstrip("/") or "/"
+    return url_to_fs(place, **remote.options_for(place, settings.scratch_options()))
 
 
 def store_at(filesystem: Any, path: str) -> Store:
     if isinstance(filesystem, LocalFileSystem):
         return LocalStore(path)
-    return FsspecStore.from_mapper(filesystem.get_mapper(path))
+    return LiteralStore.from_mapper(filesystem.get_mapper(path))
 
 
 @dataclass

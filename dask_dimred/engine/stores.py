@@ -15,6 +15,7 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
 
 from dask_dimred.engine import remote
+from dask_dimred.engine.removal import LiteralStore, looks_like_pattern
 
 _Result = TypeVar("_Result")
 
@@ -63,12 +64,20 @@ def put(store: Store, key: str, value: bytes) -> None:
     wait(store, store.set(key, default_buffer_prototype().buffer.from_bytes(value)))
 
 
+def _remover(store: Store, key: str) -> Store:
+    """Give the store, or a stand-in for it where it would take the key's path for a pattern."""
+    inner = unwrap(store)
+    if isinstance(inner, FsspecStore) and looks_like_pattern(inner.path + key):
+        return LiteralStore(inner.fs, store.read_only, inner.path, inner.allowed_exceptions)
+    return store
+
+
 def delete(store: Store, key: str) -> None:
-    wait(store, store.delete(key))
+    wait(store, _remover(store, key).delete(key))
 
 
 def delete_tree(store: Store, path: str) -> None:
-    wait(store, store.delete_dir(path))
+    wait(store, _remover(store, path).delete_dir(path))
 
 
 async def _drain(keys: AsyncIterator[str]) -> list[str]:
