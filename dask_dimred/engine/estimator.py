@@ -1,5 +1,6 @@
 """The base of every estimator: check, plan, run the stages, keep the results."""
 
+import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from dask_dimred.engine.budget import Budget, current_budget
 from dask_dimred.engine.features import Features
 from dask_dimred.engine.lineage import as_html, handled_by, quality_of, steps_of
 from dask_dimred.engine.matrix import Matrix, as_matrix
+from dask_dimred.engine.pickling import with_contents
 from dask_dimred.engine.preparation.census import take_census
 from dask_dimred.engine.preparation.replay import like_training, record_of
 from dask_dimred.engine.screening import MissingValueError
@@ -173,6 +175,21 @@ class Estimator(BaseEstimator, ABC):
                 f"X has {matrix.n_features} features, but {type(self).__name__} is expecting "
                 f"{expected} features as input. Check that the data and the model belong together."
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Put the tables' contents into a pickle, since their files end with this process."""
+        return with_contents(super().__getstate__(), type(self).__name__)
+
+    def __copy__(self) -> Self:
+        """Share the files, which `copy` would otherwise duplicate through `__getstate__`."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         """Show a notebook the quality figures under scikit-learn's diagram."""
