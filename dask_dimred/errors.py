@@ -1,10 +1,11 @@
 """The errors and warnings that the library raises on purpose."""
 
 import difflib
+import errno
 import importlib
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from types import FrameType
 from typing import Any
 
@@ -35,6 +36,22 @@ class OutputExistsError(InputError, FileExistsError):
 
 class BudgetError(InputError):
     """The work does not fit in the memory or the disk space at hand."""
+
+
+class ScratchError(BudgetError):
+    """Scratch storage is too small, or cannot be written. Once work has begun, that is a fault."""
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error, and those that it was raised from."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def is_full_disk(error: BaseException) -> bool:
+    full = errno.ENOSPC, errno.EDQUOT
+    return any(getattr(each, "errno", None) in full for each in causes(error))
 
 
 def hint(name: str, known: Collection[str]) -> str:

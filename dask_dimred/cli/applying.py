@@ -25,7 +25,14 @@ from dask_dimred.io.matrix import as_dask, open_stored
 from dask_dimred.numerics.kept import Kept
 from dask_dimred.persistence import load_model, models
 
-_ANEW = "Embed all rows with --overwrite in place of --append."
+# Never --overwrite: the output may be the last place that has rows which the inputs have lost.
+ANEW = "To start anew, embed all rows into another OUTPUT."
+
+
+def all_stores_first(record: dict[str, Any]) -> str:
+    """Say how to add to the output with this record."""
+    arrays = ", ".join(part["array"] for part in record["extent"]["parts"])
+    return f"To add rows, pass --append with the stores of {arrays} first, and then the new ones."
 
 
 def _between(matrix: Matrix, start: int, stop: int) -> da.Array:
@@ -69,13 +76,18 @@ class Applying:
     def continue_from(self, record: dict[str, Any], address: str) -> None:
         """Check that the output with this record is of the same model and of the first rows."""
         if not record.get("extent") or not record.get("model_id"):
-            raise InputError(f"{address} does not record which rows and model it is of. {_ANEW}")
+            raise InputError(f"{address} does not record which rows and model it is of. {ANEW}")
         if record["model_id"] != self.request["model_id"]:
-            raise InputError(f"The model has changed since {address} was written. {_ANEW}")
+            raise InputError(f"The model has changed since {address} was written. {ANEW}")
         try:
             self._first = growth.first_unsettled(record["extent"], self.data.parts, self.data.rows)
+        except growth.OtherStores:
+            raise InputError(
+                f"The inputs do not start with those whose rows {address} holds. "
+                f"{all_stores_first(record)} If those are gone, write to another OUTPUT."
+            ) from None
         except growth.Changed as change:
-            raise InputError(f"The earlier rows have changed: {change}. {_ANEW}") from None
+            raise InputError(f"The earlier rows have changed: {change}. {ANEW}") from None
         options = storage_options(self._arguments, "output")
         written, _ = open_stored(self._arguments.output, None, None, None, options)
         self._check_coordinates(written)
@@ -88,7 +100,7 @@ class Applying:
         new = select_along(new, new.dims[0], np.arange(new.shape[0]) < old.shape[0])
         for own in apart_from(new, NAMES).coordinates:
             if (known := old.along(own.name)) and (found := coordinates_differ(own, known)):
-                raise InputError(f"The earlier rows have changed: {found}. {_ANEW}")
+                raise InputError(f"The earlier rows have changed: {found}. {ANEW}")
 
     def _extended(self, earlier: da.Array) -> da.Array:
         """Rows that share a chunk with new ones are embedded again, and must come out the same."""
@@ -102,7 +114,7 @@ class Applying:
             if not same.all().compute():
                 raise InputError(
                     f"The earlier rows have changed: some of the last {count - first:,} "
-                    f"have other scores now. {_ANEW}"
+                    f"have other scores now. {ANEW}"
                 )
         if first == rows.n_rows:
             return earlier

@@ -1,7 +1,6 @@
 """Running a command, and turning its outcome into a message and an exit status."""
 
 import contextlib
-import errno
 import json
 import logging
 import signal
@@ -13,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from dask_dimred.cli.options import parse
-from dask_dimred.errors import InputError, QualityWarning, RunError
+from dask_dimred.errors import InputError, QualityWarning, RunError, is_full_disk
 
 if TYPE_CHECKING:
     from dask_dimred.cli.summary import Summary
@@ -38,13 +37,6 @@ def _console() -> Iterator[None]:
         yield
 
 
-def _is_full_disk(error: BaseException | None) -> bool:
-    return error is not None and (
-        getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        or _is_full_disk(error.__cause__)
-    )
-
-
 def _outcome(arguments: Namespace, summary: "Summary") -> tuple[int, object]:
     try:
         from dask_dimred.cli import commands, demo
@@ -54,12 +46,14 @@ def _outcome(arguments: Namespace, summary: "Summary") -> tuple[int, object]:
             warnings.showwarning = summary.hear
             getattr(demo if arguments.command == "demo" else commands, arguments.command)(summary)
     except (InputError, RunError) as error:
-        return 2 if isinstance(error, InputError) and not _is_full_disk(error) else 1, error
+        return 2 if isinstance(error, InputError) and not is_full_disk(error) else 1, error
     except KeyboardInterrupt:
         return 1, _INTERRUPTED
     except UnicodeEncodeError as error:
         return 2, f"The locale cannot spell {error.object!a}. Set PYTHONUTF8=1, and run again."
     except Exception as error:
+        if is_full_disk(error):
+            return 1, f"{error}. Make room in scratch storage and at the output, and run again."
         return 1, f"{type(error).__name__}: {error}"
     return 0, None
 

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dask_dimred.cli.applying import Applying
+from dask_dimred.cli.applying import ANEW, Applying, all_stores_first
 from dask_dimred.cli.cluster import ClusterOptions
 from dask_dimred.cli.fitting import Fitting
 from dask_dimred.cli.inputs import STEPS
@@ -17,7 +17,7 @@ from dask_dimred.engine import journal, settings, stores
 from dask_dimred.engine.archive import Archive
 from dask_dimred.engine.budget import assuming
 from dask_dimred.engine.lineage import RECORD, described, steps_of, versions
-from dask_dimred.errors import InputError, RunError, warn
+from dask_dimred.errors import InputError, RunError, ScratchError, causes, is_full_disk, warn
 from dask_dimred.io import embedding, graph, growth
 from dask_dimred.io.fingerprint import digest, fingerprint, watching
 from dask_dimred.io.publication import publish_together
@@ -35,6 +35,10 @@ def _user() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # a container may run as a bare number
         return ""
+
+
+def _is_of_storage(error: BaseException) -> bool:
+    return is_full_disk(error) or any(isinstance(each, ScratchError) for each in causes(error))
 
 
 class Run:
@@ -105,16 +109,33 @@ class Run:
             return True
         if isinstance(work, Applying) and arguments.append and (record or whole) and not same:
             if not whole:
-                raise InputError(f"{self._output.address} lacks chunks. Use --overwrite.")
+                raise InputError(f"{self._output.address} lacks chunks. Restore it. {ANEW}")
             work.continue_from(record, self._output.address)
             self._output.allow_overwrite()
         elif record.get("run_id") and not same:
             what = "the input" if record["input_id"] != self._input_id else "a parameter or model"
             raise InputError(
                 f"{self._output.address} exists, and {what} has changed since it was written. "
-                "Choose another path, or pass --overwrite to replace it."
+                f"{self._remedy(record)}"
             )
         return False
+
+    def _remedy(self, record: dict[str, Any]) -> str:
+        """Advise --overwrite only if this run has a result for each row of the output."""
+        arguments, work = self._summary.arguments, self._work
+        if arguments.in_place:
+            return "Write to an OUTPUT, or pass --overwrite to replace it."
+        adds = isinstance(work, Applying) and bool(record.get("extent"))
+        adds = adds and record["model_id"] == self._record["model_id"]
+        if others := [at for at in record["inputs"] if at not in self._record["inputs"]]:
+            add = f" {all_stores_first(record)}" if adds else ""
+            return f"It holds rows of {', '.join(others)}, so choose another path.{add}"
+        had, has = record["shape"][0], work.data.rows.n_rows
+        if has is not None and has < had and getattr(arguments, "query", None) is None:
+            return f"It holds {had:,} rows, and this run has {has:,}, so choose another path."
+        if adds and has != had:
+            return "Pass --append to add the new rows, or choose another path."
+        return "Choose another path, or pass --overwrite to replace it."
 
     def _archive(self, identity: str) -> Archive:
         return Archive(digest(_user(), self._output.address), identity)
@@ -132,8 +153,11 @@ class Run:
             stack.callback(journal.active.reset, journal.active.set(own))
             try:
                 yield
-            except (InputError, StrictError, _InputChanged):
-                own.forget()
+            except (InputError, StrictError, _InputChanged) as error:
+                if not _is_of_storage(error):
+                    own.forget()
+                elif own.begun:
+                    raise RunError(str(error)) from error
                 raise
             own.forget()
 
@@ -162,6 +186,7 @@ class Run:
             # Both are written in full before either appears, so that a failure changes neither.
             for each in filter(None, [saved, output.context]):
                 drafts.enter_context(each)
+            self._on_opening = summary.warnings  # those about what was there before, too
             outer.enter_context(self._keeping_stages())
             if options.budget:
                 drafts.enter_context(assuming(options.budget))
@@ -171,6 +196,7 @@ class Run:
                 output.start()
                 if not options.budget:
                     summary.journal.on_shelf(work.foresee)
+                summary.journal.begun = False  # a plan may sample the labels
                 try:
                     told = work.run(output, summary.check)
                 finally:

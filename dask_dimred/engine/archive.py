@@ -91,6 +91,12 @@ class Archive:
             logger.info("Starting anew, as a kept stage cannot be used: %s", error)
             self.records.clear()
 
+    def _clear_unneeded(self, entries: list[str]) -> None:
+        kept = {f"{self._path}/{key}{_SUFFIX}" for key in self.records}
+        for path in set(entries).difference(kept, *self.records.values()):
+            if f"/{CLAIM}" not in path and not (kept and path.endswith(_NOTE)):
+                self._remove(path)
+
     def __enter__(self) -> Self:
         with self._reaching(), contextlib.ExitStack() as undo:
             undo.enter_context(self._claim)
@@ -100,13 +106,10 @@ class Archive:
                 self._find_records(entries)
             elif any(path.endswith(_SUFFIX) for path in entries):
                 logger.info("Starting anew: the input or a parameter differs from the last run's")
-            kept = {f"{self._path}/{key}{_SUFFIX}" for key in self.records}
-            needed = set[str]().union(*self.records.values())
-            for path in set(entries) - kept - needed:
-                if f"/{CLAIM}" not in path and not (kept and path.endswith(_NOTE)):
-                    self._remove(path)
+            self._clear_unneeded(entries)
             self._renew()
-            self.shelf.closed |= needed  # nothing here holds them, save through a record
+            # Nothing here holds them, save through a record.
+            self.shelf.closed.update(*self.records.values())
             self.shelf.found_bytes = sum(self._sizes(self._path).values())
             undo.pop_all()
         return self
@@ -128,8 +131,8 @@ class Archive:
                 raise
             if self._local:
                 self._filesystem.mv(draft, path)
+            self.records[key] = packed.folders  # it is there, even if the note cannot be renewed
             self._renew()
-        self.records[key] = packed.folders
 
     def forget(self, prefix: str) -> None:
         """Remove the records whose keys start so. The latest go first, in case of a kill."""
@@ -146,10 +149,12 @@ class Archive:
             self.shelf.closed.discard(path)
 
     def __exit__(self, *_: object) -> None:
-        """Leave the folder only if it has records."""
+        """Leave only the records and their folders: a stage cut short may have filled the disk."""
         with contextlib.suppress(OSError), self._reaching():
             try:
-                if not self.records:
+                if self.records:
+                    self._clear_unneeded(self._entries(self._path))
+                else:
                     self._remove(f"{self._path}/{_NOTE}")
                     self._remove(self._path)
             finally:

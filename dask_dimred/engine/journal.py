@@ -30,11 +30,15 @@ KINDS = {"missing": LeftOutWarning, "quality": QualityWarning, "other": Warning}
 
 @dataclass
 class Journal:
-    """`warnings` is filled by whoever shows them, with each one's kind and text."""
+    """`warnings` is filled by whoever shows them, with each one's kind and text.
+
+    `begun` tells whether work has begun: a stage on the data has started, or any has its result.
+    """
 
     warnings: list[tuple[str, str]] = field(default_factory=list)
     timings: list[dict[str, Any]] = field(default_factory=list)
     archive: Archive | None = None
+    begun: bool = False
     _around: list[tuple[str, int]] = field(default_factory=list)
     _seen: Counter[str] = field(default_factory=Counter)
 
@@ -117,8 +121,12 @@ active: ContextVar[Journal | None] = ContextVar("journal", default=None)
 
 def remembered(name: str, work: Callable[[], _Result], matrix: Matrix | None = None) -> _Result:
     """Do some work, unless it is kept. Its only other effect may be to count passes of `matrix`."""
-    journal = active.get()
-    return journal.remembered(name, work, matrix) if journal else work()
+    if not (journal := active.get()):
+        return work()
+    journal.begun |= matrix is not None
+    value = journal.remembered(name, work, matrix)
+    journal.begun = True
+    return value
 
 
 def timed(name: str) -> contextlib.AbstractContextManager[object]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dask_dimred.errors import InputError, RunError, optional
+from dask_dimred.errors import InputError, RunError, is_full_disk, optional
 
 _LIBRARIES = {
     "s3": ("s3fs", "s3"),
@@ -52,6 +52,10 @@ def reaching(address: str) -> Iterator[None]:
             raise
         kind = type(error).__name__
         cause = public(f"{address}: {error or kind}")
+        if is_full_disk(error):
+            full = ServiceError(f"No room at {cause}. Make room there, and run again.")
+            full.errno = getattr(error, "errno", None)
+            raise full from None
         refused = getattr(error, "status", getattr(error, "code", None)) in (401, 403)
         if refused or isinstance(error, PermissionError) or "Credential" in kind:
             raise AccessError(

@@ -22,7 +22,7 @@ from dask_dimred.engine.files import reaching, write_whole
 from dask_dimred.engine.leases import NOTE, PREFIX, Lease, clear_abandoned
 from dask_dimred.engine.removal import LiteralStore
 from dask_dimred.engine.workers import active_client, check_here
-from dask_dimred.errors import BudgetError, InputError, RunError
+from dask_dimred.errors import RunError, ScratchError, is_full_disk
 
 _REMEDY = "Choose another place with the setting dimred.scratch, or --scratch."
 
@@ -78,10 +78,8 @@ class Scratch:
                 clear_abandoned(self._filesystem, root)
                 folder = _Folder(Lease(self._filesystem, self.path))
         except OSError as error:
-            where = remote.public(root)
-            raise InputError(
-                f"Cannot write scratch files in {where}: {error}. {_REMEDY}"
-            ) from error
+            where, kind = remote.public(root), RunError if is_full_disk(error) else ScratchError
+            raise kind(f"Cannot write scratch files in {where}: {error}. {_REMEDY}") from error
         _folders.add(folder)
         weakref.finalize(self, _release, folder, _held_results()).atexit = False
         self._folder = folder
@@ -213,7 +211,7 @@ def check_space(needed: int, remedy: str = _REMEDY) -> None:
     # What an earlier try of this run has written is part of what is needed.
     free = shutil.disk_usage(root).free + (resumed.found_bytes if (resumed := shelf.get()) else 0)
     if needed > free:
-        raise BudgetError(
+        raise ScratchError(
             f"The run needs {format_bytes(needed)} of scratch space, and {root} has "
             f"{format_bytes(free)} free. {remedy}"
         )

@@ -26,6 +26,10 @@ class Changed(Exception):
     """Says what is no longer as it was."""
 
 
+class OtherStores(Changed):
+    """The stores do not start with the earlier ones."""
+
+
 def _paths(part: Opened) -> list[str]:
     names = ("data", "indices", "indptr") if part.node.is_sparse else ("",)
     return [stores.join_keys(part.node.path, name) for name in names]
@@ -98,7 +102,7 @@ def first_unsettled(earlier: dict[str, Any], parts: Sequence[Opened], rows: Matr
     """Give the first of the selected `rows` that the listings cannot vouch for."""
     known = earlier["parts"]
     if [own["array"] for own in known] != [_label(part) for part in parts[: len(known)]]:
-        raise Changed(f"they were those of {', '.join(own['array'] for own in known)}")
+        raise OtherStores
     for own, part in zip(known, parts, strict=False):
         if _n_rows(part) < own["rows"] or (_n_rows(part) > own["rows"] and own is not known[-1]):
             raise Changed(f"{own['array']} has {_n_rows(part):,} rows, and had {own['rows']:,}")

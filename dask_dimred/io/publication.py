@@ -25,7 +25,7 @@ from dask_dimred.engine import claims, stores
 from dask_dimred.engine.absence import count_absent_chunks
 from dask_dimred.engine.lineage import RECORD, versions
 from dask_dimred.engine.workers import Place, Witness
-from dask_dimred.errors import InputError, OutputExistsError, RunError
+from dask_dimred.errors import InputError, OutputExistsError, RunError, is_full_disk
 from dask_dimred.io.catalog import open_array, read_json, read_node
 from dask_dimred.io.chunk_writer import Values, write_chunks
 from dask_dimred.io.fingerprint import sizes
@@ -102,7 +102,9 @@ class Publication:
     ) -> None:
         self._store = open_output(location, storage_options)
         self.address = stores.address(self._store)
+        apart_from = list(apart_from)
         check_apart("output", self.address, apart_from)
+        self._inputs = tuple(f"{place}/" for role, place in apart_from if role == "input")
         self.attributes: dict[str, Any] = {RECORD: {"versions": versions()}}
         self.kind, self.overwrite = kind, overwrite
         self._lock = claims.Claim(self._store)
@@ -160,20 +162,24 @@ class Publication:
         except OutputExistsError:
             raise
         except OSError as error:
-            raise InputError(
+            raise (RunError if is_full_disk(error) else InputError)(
                 f"Cannot write at {self.address}: {error}. Choose a place that you can write to."
             ) from error
         self.witness = Witness.of("output", self._store, _CLAIM)
+
+    def _remedy(self, attributes: Mapping[str, Any]) -> str:
+        """Advise replacing a result, unless it has the rows of stores that are not read now."""
+        earlier = attributes.get(RECORD, {}).get("inputs", ()) if self._inputs else ()
+        if others := [at for at in earlier if not f"{at}/".startswith(self._inputs)]:
+            return f"It was made from {', '.join(others)}, so choose another path."
+        return "Choose another path, or pass overwrite=True (--overwrite) to replace it."
 
     def _check_replaceable(self) -> None:
         root = read_json(self._store, _METADATA)
         attributes = (root or {}).get("attributes") or {}
         if attributes.get("dimred_format") == self.kind:
             if not self.overwrite:
-                raise OutputExistsError(
-                    f"{self.address} exists. Choose another path, or pass overwrite=True "
-                    "(--overwrite) to replace it."
-                )
+                raise OutputExistsError(f"{self.address} exists. {self._remedy(attributes)}")
             check_version(attributes, self.address)
             return
         blank = root == _UNFINISHED or {k for k, v in (root or {}).items() if v} <= _BARE_GROUP_KEYS

@@ -13,7 +13,7 @@ import zarr
 from numpy.testing import assert_allclose
 
 import dask_dimred as ddr
-from tests.support.data import decaying, snapshot
+from tests.support.data import decaying, snapshot, stored
 from tests.support.fields import cells, ocean, write_cells, write_field
 
 APPEND = "transform m x.zarr out --append"
@@ -82,8 +82,49 @@ def test_a_changed_model_or_earlier_row_is_refused(change, message, run, tmp_pat
     change()
     before = snapshot(tmp_path)
     status, _, err = run(APPEND)
-    assert (status, message in err) == (2, True), err
+    assert (status, message in err, "overwrite" in err) == (2, True, False), err
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "transform m tonight.zarr out --append",
+        "transform m tonight.zarr x.zarr out --append",
+        "transform m tonight.zarr out",
+        "transform other tonight.zarr out",
+        "reduce tonight.zarr out --n-components 2",
+    ],
+)
+def test_no_advice_would_erase_the_rows_of_another_store(line, run, tmp_path):
+    stored(decaying(30, seed=1), "tonight.zarr", (25, 12))
+    ddr.save_model(ddr.PCA(2).fit(decaying(seed=2)), "other")
+    run("reduce x.zarr out --n-components 2 --model m")
+    status, _, err = run(line)
+    assert (status, "overwrite" in err, f"{tmp_path}/x.zarr" in err) == (2, False, True), err
+    assert ("--append with the stores" in err) == line.startswith("transform m")
+
+
+def test_no_advice_would_erase_rows_in_python_or_once_the_input_has_lost_them(run, tmp_path):
+    run("reduce x.zarr out --n-components 2 --model m")
+    tonight = ddr.open_matrix(stored(decaying(30), "tonight.zarr", (25, 12)).store)
+    with pytest.raises(ddr.InputError, match=r"made from .*x\.zarr, so choose another path\.$"):
+        ddr.write_embedding(tonight, "out")
+    with pytest.raises(ddr.InputError, match="overwrite=True"):
+        ddr.write_embedding(ddr.open_matrix("x.zarr"), "out")
+    zarr.open_array("x.zarr", mode="r+").resize((100, 12))
+    err = run("transform m x.zarr out")[2]
+    assert ("120 rows, and this run has 100" in err, "overwrite" in err) == (True, False), err
+    next(filter(Path.is_file, tmp_path.glob("out/embedding/**/*0"))).unlink()
+    err = run(APPEND)[2]
+    assert ("lacks chunks" in err, "overwrite" in err) == (True, False), err
+
+
+def test_an_input_that_has_grown_is_told_of_append(run):
+    run("reduce x.zarr out --n-components 2 --model m")
+    zarr.open_array("x.zarr", mode="r+").append(decaying(9))
+    assert "Pass --append" in run("transform m x.zarr out")[2]
+    assert "--overwrite" in run("reduce x.zarr out --n-components 2")[2]
 
 
 def test_a_change_in_a_small_component_is_seen(run):
