@@ -74,9 +74,13 @@ def _keep_renewing(claim: weakref.ref["Claim"], released: threading.Event) -> No
 
 
 class Claim:
-    """A context in which no other run has a claim on `path` in a store."""
+    """A context in which no other run has a claim on `path` in a store.
 
-    def __init__(self, store: Store, path: str = "") -> None:
+    It is refused after so many `tries`, which are a twentieth of a second apart.
+    """
+
+    def __init__(self, store: Store, path: str = "", tries: int = _TRIES) -> None:
+        self._tries = tries
         self._store, self._path, self._name = store, path, PREFIX + uuid.uuid4().hex
         self._key = stores.join_keys(path, self._name)
         self._address = stores.join_keys(stores.address(store), path)
@@ -127,7 +131,7 @@ class Claim:
     def __enter__(self) -> Self:
         _held[self._name] = self
         try:
-            for _ in range(_TRIES):
+            for _ in range(self._tries):
                 # Looking first keeps the wait for a silent run out of a rival's sight.
                 if not (rival := self._rival()):
                     self._write()

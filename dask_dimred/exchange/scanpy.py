@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
@@ -12,14 +13,15 @@ from zarr.abc.store import Store
 from dask_dimred.engine import stores
 from dask_dimred.engine.estimator import check_before_transform
 from dask_dimred.engine.lineage import RECORD, described, steps_of, versions
-from dask_dimred.engine.source import Source
+from dask_dimred.engine.source import Source, source_of
 from dask_dimred.engine.subsets import restore_rows, select_rows
 from dask_dimred.errors import InputError, optional, warn
 from dask_dimred.exchange.graphs import GRAPHS, sparse_graphs
+from dask_dimred.exchange.parameters import embedding_parameters, graphs_built_on
 from dask_dimred.io.amendment import Amendment
 from dask_dimred.io.anndata import index_of, is_anndata
 from dask_dimred.io.axes import maps_of
-from dask_dimred.io.catalog import read_node
+from dask_dimred.io.catalog import path_of, read_node
 from dask_dimred.io.embedding import input_labels
 from dask_dimred.io.fingerprint import digest, sizes
 from dask_dimred.io.locations import Location, StorageOptions, open_input, open_output
@@ -132,8 +134,24 @@ class InPlace:
                 )
 
     def __enter__(self) -> Self:
-        self._amendment.__enter__()
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(self._amendment)
+            self._report_graphs()
+            undo.pop_all()
         return self
+
+    def _report_graphs(self) -> None:
+        """Tell of the graphs that will no longer be those of the stored scores."""
+        parent, _, scores = self.keys[0].partition("/")
+        if parent != "obsm" or not read_node(self._store, path_of(self._path, self.keys[0])):
+            return
+        if names := [f"uns/{at}" for at in graphs_built_on(self._store, self._path, scores)]:
+            warn(
+                f"This replaces {self.keys[0]} in {self.address}, on which the neighbour graph of "
+                f"{', '.join(names)} was built. That graph stays, and so do clusters and layouts "
+                f"made from it. Build it again, by `dask-dimred neighbors --in-place --key "
+                f"{self.keys[0]} --overwrite`, write_anndata or scanpy's pp.neighbors."
+            )
 
     def __exit__(
         self,
@@ -180,10 +198,8 @@ class InPlace:
 
     def add_embedding(self, Z: Any, model: Any) -> None:
         last = steps_of(model)[-1]
-        given = last.get_params().items()
-        params = {name: value for name, value in given if isinstance(value, str | int | float)}
-        if self._name == "pca":
-            params |= {"zero_center": True, "use_highly_variable": False}
+        where = self._store, self._path
+        params = embedding_parameters(model, self._source, *where, is_pca=self._name == "pca")
         spectrum = {
             name: getattr(last, f"explained_{name}_")
             for name in ("variance", "variance_ratio")
@@ -243,7 +259,8 @@ def write_anndata(
         NaN, or no edges.
     store : path, URL or Zarr store
     overwrite : bool, default=False
-        Replace those keys if they exist.
+        Replace those keys if they exist. A stored graph that was built on replaced scores gets a
+        warning.
     storage_options : dict, optional
         Passed to fsspec for a URL.
 
@@ -264,8 +281,11 @@ def write_anndata(
     if searching and (hasattr(model, "steps") or not model._was_fitted_on(X)):
         raise InputError("The graph is among the training rows. Give a search fitted on X itself.")
     how: Any = {"overwrite": overwrite, "storage_options": storage_options}
-    with InPlace(store, model, matrix.source, matrix.n_rows, **how) as output:
-        steps = [*matrix.source.history[:-1], *map(described, steps_of(model))]
+    # X as it was opened, and what came before `model`.
+    opened = source_of(X).recipe if isinstance(X, da.Array) else None
+    source = replace(matrix.source, recipe=opened, history=matrix.source.history[:-1])
+    with InPlace(store, model, source, matrix.n_rows, **how) as output:
+        steps = [*source.history, *map(described, steps_of(model))]
         output.record |= {"inputs": input_labels(matrix.source), "steps": steps}
         if searching:
             output.add_neighbors(model)

@@ -9,7 +9,7 @@ then undoes the killed one from its journal.
 import contextlib
 import json
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
@@ -20,19 +20,18 @@ from dask_dimred.engine import stores
 from dask_dimred.engine.claims import Claim
 from dask_dimred.engine.scratch import Scratch
 from dask_dimred.engine.workers import Place, check_cluster
-from dask_dimred.errors import InputError, OutputExistsError, RunError, warn
+from dask_dimred.errors import InputError, OutputExistsError, RunError, is_full_disk, warn
 from dask_dimred.io.catalog import Node, path_of, read_json, read_node
 from dask_dimred.io.chunk_writer import Values, write_chunks
+from dask_dimred.io.consolidation import DEFINING, entries_under, listings_of
 
 _UNDO = ".dimred-undo"
-_DEFINING = ("zarr.json", ".zarray", ".zgroup")
-_NO_MEMBERS = {"kind": "inline", "must_understand": False, "metadata": {}}
 
 
 def _in_order(store: Store, path: str) -> list[str]:
     """List the keys under a path, with each node's metadata after all that it covers."""
     keys = stores.keys_under(store, path)
-    return sorted(keys, key=lambda key: (posixpath.basename(key) in _DEFINING, -key.count("/")))
+    return sorted(keys, key=lambda key: (posixpath.basename(key) in DEFINING, -key.count("/")))
 
 
 def _copy(origin: Store, path: str, target: Store, new_path: str) -> None:
@@ -44,57 +43,22 @@ def _copy(origin: Store, path: str, target: Store, new_path: str) -> None:
 
 
 def _remove(store: Store, path: str) -> None:
-    for name in _DEFINING:
+    for name in DEFINING:
         stores.delete(store, f"{path}/{name}")
     stores.delete_tree(store, path)
 
 
-def _entries(store: Store, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield the metadata under a path, by the names that consolidated metadata gives it."""
-    for key in stores.keys_under(store, path):
-        name, full = posixpath.basename(key), f"{path}/{key}"
-        if name in (*_DEFINING, ".zattrs") and (document := read_json(store, full)) is not None:
-            if document.get("node_type") == "group":
-                document["consolidated_metadata"] = _NO_MEMBERS
-            yield posixpath.dirname(full) if name == "zarr.json" else full, document
-
-
-def _summaries(store: Store, paths: Sequence[str]) -> Iterator[tuple[str, Any, dict[str, Any]]]:
-    """Yield the key, the document and the entries of the consolidated metadata above some paths."""
-    groups = {
-        "/".join(path.split("/")[:depth]) for path in paths for depth in range(path.count("/") + 1)
-    }
-    for group in sorted(groups):
-        for name in ("zarr.json", ".zmetadata"):
-            document = read_json(store, key := stores.join_keys(group, name)) or {}
-            holder = document if name == ".zmetadata" else document.get("consolidated_metadata")
-            if holder and "metadata" in holder:
-                yield key, document, holder["metadata"]
-
-
-def _relist(store: Store, paths: Sequence[str], *, shown: bool) -> None:
-    """Edit the consolidated metadata. Zarr would parse every node for that, and may fail on one."""
-    found = {at: entry for path in paths if shown for at, entry in _entries(store, path)}
-    below = tuple(f"{path}/" for path in paths)
-    for key, document, entries in _summaries(store, paths):
-        prefix = key.removesuffix(posixpath.basename(key))
-        for name in [name for name in entries if f"{prefix}{name}/".startswith(below)]:
-            del entries[name]
-        entries |= {at[len(prefix) :]: own for at, own in found.items() if at.startswith(prefix)}
-        # Zarr takes the entries of one group to stand together.
-        ordered = sorted(entries.items(), key=lambda item: (item[0].count("/"), item[0]))
-        entries.clear()
-        entries.update(ordered)
-        stores.put(store, key, json.dumps(document, indent=2).encode())
-
-
-def _replace(store: Store, paths: Sequence[str], origin: Store, prefix: str) -> None:
-    _relist(store, paths, shown=False)
+def _replace(store: Store, home: str, paths: Sequence[str], origin: Store, prefix: str) -> None:
+    listings = listings_of(store, home, paths)
+    for listing in listings:
+        listing.replace(paths, {})
     for path in paths:
         _remove(store, path)
     for path in paths:
         _copy(origin, stores.join_keys(prefix, path), store, path)
-    _relist(store, paths, shown=True)
+    found = entries_under(store, paths) if listings else {}
+    for listing in listings:
+        listing.replace(paths, found)
 
 
 class Amendment:
@@ -128,17 +92,28 @@ class Amendment:
             undo.pop_all()
         return self
 
+    def _whole_paths(self) -> list[str]:
+        """List what changes. A missing parent comes in with its members."""
+        parents = {path: posixpath.dirname(path) for path in self._paths}
+        paths = (path if read_node(self._store, up) else up for path, up in parents.items())
+        return list(dict.fromkeys(paths))
+
     def _open(self, undo: contextlib.ExitStack) -> None:
+        where = self.address
         try:
             undo.enter_context(self._lock)
+            for listing in listings_of(self._store, self._group.path, self._whole_paths()):
+                where = stores.join_keys(stores.address(listing.store), listing.group)
+                with listing.claimed():  # which shows that it can be written, before the work
+                    where = self.address
             if self._roll_back():
                 warn(f"A killed run had begun to change {self.address}. That is undone now.")
             self._check_free()
         except OutputExistsError:
             raise
         except OSError as error:
-            raise InputError(
-                f"Cannot write in {self.address}: {error}. Use a copy that you can write to."
+            raise (RunError if is_full_disk(error) else InputError)(
+                f"Cannot write in {where}: {error}. Use a copy that you can write to."
             ) from error
         self._scratch = Scratch()
         self._draft = self._scratch.as_store()
@@ -168,7 +143,7 @@ class Amendment:
         journal = read_json(self._store, f"{self._undo}/journal")
         if journal:
             paths = [path_of(self._group.path, name) for name in journal["elements"]]
-            _replace(self._store, paths, self._store, f"{self._undo}/old")
+            _replace(self._store, self._group.path, paths, self._store, f"{self._undo}/old")
             stores.delete(self._store, f"{self._undo}/journal")
         stores.delete_tree(self._store, self._undo)
         return bool(journal)
@@ -176,24 +151,20 @@ class Amendment:
     def _commit(self) -> None:
         self._lock.check()
         self._check_free()
-        store, paths = self._store, []
-        for path in self._paths:  # a missing parent comes in with its members
-            parent = posixpath.dirname(path)
-            paths.append(path if read_node(store, parent) else parent)
-        paths = list(dict.fromkeys(paths))
-        before = {key: stores.get(store, key) for key, *_ in _summaries(store, paths)}
-        journal = {"elements": [path.removeprefix(self._group.path) for path in paths]}
+        store, home, paths = self._store, self._group.path, self._whole_paths()
+        before = [(listing, listing.read()) for listing in listings_of(store, home, paths)]
+        journal = {"elements": [path.removeprefix(home) for path in paths]}
         try:
             for path in paths:
                 _copy(store, path, store, f"{self._undo}/old/{path}")
             stores.put(store, f"{self._undo}/journal", json.dumps(journal).encode())
-            _replace(store, paths, self._draft, "")
+            _replace(store, home, paths, self._draft, "")
             stores.delete(store, f"{self._undo}/journal")
         except BaseException:
             with contextlib.suppress(OSError):  # the journal then tells the next run what to do
                 if self._roll_back():
-                    for key, text in before.items():
-                        stores.put(store, key, text or b"")
+                    for listing, text in before:
+                        listing.restore(paths, text)
             raise
         with contextlib.suppress(OSError):
             stores.delete_tree(store, self._undo)
