@@ -16,6 +16,7 @@ from dask_dimred.manifold import projection
 from dask_dimred.manifold.base import LandmarkEstimator, recorded, report_null_components
 from dask_dimred.manifold.landmarks import CHOSEN, Landmarks, landmark_stages
 from dask_dimred.manifold.projection import AXES, SCALED, Projection, Scaled
+from dask_dimred.numerics.blocks import Block
 from dask_dimred.numerics.manifold.scaling import double_centred
 from dask_dimred.numerics.manifold.similarity import (
     KERNELS,
@@ -31,6 +32,10 @@ _ROWS_FOR_GAMMA = 300
 _POOR_CAPTURE = 0.25
 # A kernel function that rounds to float32 leaves negative eigenvalues of a smaller share.
 _INDEFINITE = 1e-5
+_FADING, _ROWS_FOR_WIDTH = ("rbf", "laplacian"), 100
+# A kernel is nearly constant if a usual pair's value is within this of 1, and nearly the identity
+# if a usual row's values with all other rows sum to less than this.
+_NEARLY_CONSTANT, _NEARLY_IDENTITY = 1e-3, 0.1
 
 
 def _check_number(name: str, value: Any, expected: str, above: float = -math.inf) -> None:
@@ -39,14 +44,48 @@ def _check_number(name: str, value: Any, expected: str, above: float = -math.inf
         raise InputError(f"{name} is {value!r}. It must be {expected}.")
 
 
+def _some(rows: Block, most: int) -> Block:
+    return rows[:: math.ceil(rows.shape[0] / most)]
+
+
+def _power(landmarks: Landmarks) -> int:
+    return 2 if landmarks.metric.name == "euclidean" else 1
+
+
 def _median_gamma(landmarks: Landmarks) -> float:
     """Give the inverse of the median distance between rows that differ, squared if Euclidean."""
-    rows = landmarks.trial[:: math.ceil(landmarks.trial.shape[0] / _ROWS_FOR_GAMMA)]
+    rows = _some(landmarks.trial, _ROWS_FOR_GAMMA)
     apart = distances(landmarks.metric, rows, rows)
     if not apart.any():
         raise InputError("Too few rows of X differ for gamma='median'. Give gamma as a number.")
-    power = 2 if landmarks.metric.name == "euclidean" else 1
-    return float(np.median(apart[apart > 0]) ** -power)
+    return float(np.median(apart[apart > 0]) ** -_power(landmarks))
+
+
+def _report_width(scaled: Scaled) -> None:
+    """Warn of a kernel that tells no rows apart, or likens no two. Copies of a row do not count."""
+    landmarks, gamma = scaled.landmarks, scaled.similarity.gamma
+    rows = _some(landmarks.trial, _ROWS_FOR_WIDTH)
+    apart = distances(landmarks.metric, rows, landmarks.rows) ** _power(landmarks)
+    differ = apart > 0
+    if not differ.any():
+        return
+    usual, rows_per_landmark = np.median(apart[differ]), landmarks.n_rows / landmarks.numbers.size
+    with np.errstate(over="ignore"):
+        sums = np.exp(-gamma * apart).sum(axis=1, where=differ) * rows_per_landmark
+        exponent = gamma * usual
+    remedy = f"gamma: gamma='median' gives about {1 / usual:.2g}."
+    if exponent < _NEARLY_CONSTANT:
+        warn(
+            f"With gamma={gamma:.3g} the kernel is so wide that it is nearly constant: a usual "
+            f"pair's value is within {exponent:.1g} of 1. The components are tiny, and cannot bend "
+            f"with the data. Use a larger {remedy}"
+        )
+    elif (total := np.median(sums)) < _NEARLY_IDENTITY:
+        warn(
+            f"With gamma={gamma:.3g} the kernel is so narrow that it is nearly the identity: a "
+            f"usual row's values with all others sum to {total:.1g}. Each component shows a few "
+            f"rows, and the rest collapse to one point. Use a smaller {remedy}"
+        )
 
 
 def _captured_share(scaled: Scaled) -> float:
@@ -195,6 +234,8 @@ class KernelPCA(LandmarkEstimator):
                 "be far from the exact ones. Use more landmarks, or a smaller gamma, as "
                 "gamma='median' gives."
             )
+        elif self.kernel in _FADING:
+            _report_width(scaled)
         return {
             "projection_": fitted,
             "eigenvalues_": axes.eigenvalues,

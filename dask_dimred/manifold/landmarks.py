@@ -64,12 +64,16 @@ class Choice:
 
 @dataclass(frozen=True)
 class Landmarks:
-    """The landmarks' ascending row numbers, and the prepared rows of them and of the trial."""
+    """The landmarks' ascending row numbers, and the prepared rows of them and of the trial.
+
+    They were chosen among `n_rows`.
+    """
 
     metric: Metric
     numbers: Array
     rows: Block
     trial: Block
+    n_rows: int
 
 
 def default_count(n: int, usual: int, k: int, fits: Callable[[int], bool]) -> int:
@@ -136,7 +140,7 @@ def _choose(sample: Sample, metric: Metric, choice: Choice, pooled: Array, tile:
         )
     if not choice.spare:
         report_repeats(pool[picked], choice)
-    return Landmarks(metric, pooled[picked], pool[picked], trial)
+    return Landmarks(metric, pooled[picked], pool[picked], trial, choice.n_rows)
 
 
 def landmark_stages(

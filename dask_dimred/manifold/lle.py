@@ -13,6 +13,7 @@ from dask_dimred.engine.budget import Budget, current_budget
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.parameters import check_choice, check_components
 from dask_dimred.engine.passes import count_rows
+from dask_dimred.engine.sampling import sample_indices
 from dask_dimred.engine.stages import Plan, Stage
 from dask_dimred.engine.tables import Table
 from dask_dimred.errors import BudgetError, InputError, warn
@@ -38,6 +39,9 @@ _BYTES_IN_A_TASK, _BYTES_STORED = 48, 14
 _LARGE_ERROR = 1e-8
 # A component that lives on a smaller share of the rows describes a flaw of the graph.
 _LOCALISED = 0.005
+# An embedding has collapsed if this share of the rows lies within so many standard deviations of
+# one point.
+_COLLAPSED, _NEAR, _ROWS_FOR_COLLAPSE = 0.8, 0.2, 1000
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,13 @@ def _weigh(matrix: Matrix, budget: Budget, problem: Problem, done: Mapping[str, 
     # A neighbourhood of copies has no tangent space to misjudge.
     buried = 0 if problem.method == "ltsa" else lists.count_buried(found)
     return _Weighed(found, parts, constraints, buried)
+
+
+def _share_at_one_point(table: Table, n: int) -> float:
+    """Give the share of some rows that lie close to their median, in columns of unit length."""
+    scores = table.take(embedding.EMBEDDING, sample_indices(n, _ROWS_FOR_COLLAPSE, 0))
+    squares = n * np.square(scores - np.median(scores, axis=0)).mean(axis=1)
+    return float((squares < _NEAR**2).mean())
 
 
 def _refuse(refusal: Refusal) -> BudgetError:
@@ -282,6 +293,13 @@ class LocallyLinearEmbedding(GraphEstimator):
                 f"The component(s) {np.flatnonzero(few).tolist()} (counting from 0) vary on few "
                 f"rows, the narrowest on about {solved.rows_involved.min():,.0f} of {n:,}, so they "
                 "show outliers or tight groups. Use a larger n_neighbors or reg."
+            )
+        elif (share := _share_at_one_point(solved.embedding, n)) > _COLLAPSED:
+            other = "reg" if self.method == "standard" else "method='standard'"
+            warn(
+                f"The embedding has collapsed: {share:.0%} of the rows lie at nearly one point, so "
+                f"it shows only outliers or tight groups. Use a larger n_neighbors or {other}, or "
+                "drop the rows that lie apart."
             )
         if solution.error > _LARGE_ERROR:
             warn(
