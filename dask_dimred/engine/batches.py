@@ -7,6 +7,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 from dask.task_spec import TaskRef
@@ -16,7 +17,7 @@ from dask_dimred.engine.copying import through_copy
 from dask_dimred.engine.folding import Kernel, fold
 from dask_dimred.engine.grid import Grid, cut, regular, target_bytes
 from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.source import Source, describe
+from dask_dimred.engine.source import Source, describe, source_of
 from dask_dimred.engine.stages import check_stages, check_task_memory
 from dask_dimred.engine.supplies import task_name
 from dask_dimred.engine.tasks import Tasks, for_each
@@ -46,6 +47,15 @@ class Batches:
             describe(self.tasks.as_array(self.heights, empty, itemgetter(place)), self.source)
             for place, empty in enumerate(empties)
         ]
+
+
+def map_results(step: Callable[[Array], Array], results: Any) -> Any:
+    """Apply a light step to the whole rows of dense results, which stay lazy if they are."""
+    if not isinstance(results, da.Array):
+        return step(results)
+    meta = step(np.zeros((1, *results.shape[1:]), results.dtype))[:0]
+    dropped = list(range(meta.ndim, results.ndim))
+    return describe(results.map_blocks(step, drop_axis=dropped, meta=meta), source_of(results))
 
 
 def even(length: int, most: int) -> tuple[int, ...]:

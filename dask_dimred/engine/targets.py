@@ -18,6 +18,7 @@ from dask.task_spec import TaskRef
 from dask_dimred.engine import settings
 from dask_dimred.engine.grid import regular
 from dask_dimred.engine.scratch import Files, Scratch
+from dask_dimred.engine.screening import MissingValueError
 from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.errors import InputError
@@ -26,9 +27,15 @@ from dask_dimred.numerics.blocks import Array, ranges
 TARGETS = "targets"
 # The code of a row with no label.
 MISSING = -1
+# Follows an error about a row, where the missing samples had been left out before it.
+NOT_COUNTED = "Any missing samples, which are NaN throughout, are left out and not counted here."
 
 # A text label is a Python object.
 BYTES_PER_LABEL = 64
+
+
+class MissingTargetError(MissingValueError):
+    """y has no value in some row. A fit then looks whether X lacks that sample too."""
 
 
 def _unmasked(y: Any) -> Array:
@@ -84,11 +91,14 @@ def check_length(y: Any, n_rows: int | None, name: str = "y") -> None:
         )
 
 
-def _refuse_missing(missing: Array, first: int) -> None:
+def _refuse_missing(missing: Array, rows: int | Array) -> None:
+    """`rows` is the number of the first row, or that of each."""
     if missing.any():
-        raise InputError(
-            f"y is missing, NaN or infinite at row {first + int(missing.argmax())} (counting from "
-            "0). Drop such rows from X and y, or fill them in."
+        at = int(missing.argmax())
+        row = rows[at] if isinstance(rows, np.ndarray) else rows + at
+        raise MissingTargetError(
+            f"y is missing, NaN or infinite at row {row} (counting from 0). Drop such rows from X "
+            "and y, or fill them in."
         )
 
 
@@ -105,16 +115,16 @@ def _is_present(value: object) -> bool:
     )
 
 
-def plain_labels(column: Array, first: int = 0) -> Array:
+def plain_labels(column: Array, rows: int | Array = 0) -> Array:
     """Bring one column of labels to a type that sorts quickly, and refuse what is no label."""
     if column.dtype.kind in "OT":
         values = column.tolist()
-        _refuse_missing(np.array([not _is_present(value) for value in values], bool), first)
+        _refuse_missing(np.array([not _is_present(value) for value in values], bool), rows)
         if len({isinstance(value, str | bytes) for value in values}) > 1:
             raise InputError("Unknown label type: y mixes text and numbers. Make it all text.")
         column = np.array(values)
     if column.dtype.kind == "f":
-        _refuse_missing(~np.isfinite(column), first)
+        _refuse_missing(~np.isfinite(column), rows)
         if (column != np.round(column)).any():
             raise InputError(
                 "Unknown label type: continuous. Classes need whole numbers or text as "
@@ -123,7 +133,7 @@ def plain_labels(column: Array, first: int = 0) -> Array:
     return np.char.decode(column, "utf-8") if column.dtype.kind == "S" else column
 
 
-def plain_values(block: Array, first: int = 0) -> Array:
+def plain_values(block: Array, rows: int | Array = 0) -> Array:
     """Bring a 2-D block of regression targets to float64, and refuse what is no number."""
     try:
         values = block.astype(np.float64)
@@ -131,8 +141,39 @@ def plain_values(block: Array, first: int = 0) -> Array:
         raise InputError(
             f"y must hold numbers for a regressor: {error}. For labels use a classifier."
         ) from error
-    _refuse_missing(np.asarray(~np.isfinite(values).all(axis=1)), first)
+    _refuse_missing(np.asarray(~np.isfinite(values).all(axis=1)), rows)
     return values
+
+
+def label_type(classes: Sequence[Array]) -> np.dtype[Any]:
+    """Give a type for the labels of all targets, in which numbers do not turn into text."""
+    mixed = len({known.dtype.kind == "U" for known in classes}) > 1
+    return np.dtype(object) if mixed else np.result_type(*classes)
+
+
+def _missing_label(classes: Array, dtype: np.dtype[Any]) -> Any:
+    """Give the value of a type that stands for no class. It is not -1, which often is one."""
+    if dtype.kind in "iu":
+        blank: Any = np.iinfo(dtype).min or np.iinfo(dtype).max
+    else:
+        blank = {"U": "", "f": np.nan, "O": None, "b": False}[dtype.kind]
+    if dtype.kind == "b" or blank in classes.tolist():
+        remedy = "give that class a name" if dtype.kind == "U" else "use y.astype(float)"
+        raise InputError(
+            f"X has missing samples, which get the label {blank!r}, but that is a class of y. Fit "
+            f"again, and {remedy}. predict_proba needs no such label."
+        )
+    return blank
+
+
+def labels_of(classes: Sequence[Array], codes: Array) -> Array:
+    """Turn positions in each target's `classes` into labels. `MISSING` gives a missing label."""
+    labels = np.empty((len(codes), len(classes)), label_type(classes))
+    for known, own, column in zip(classes, codes.reshape(labels.shape).T, labels.T, strict=True):
+        column[:] = known[own]
+        if (missing := own == MISSING).any():
+            column[missing] = _missing_label(known, labels.dtype)
+    return labels.reshape(codes.shape)
 
 
 def _labelled(column: Array, first: int, missing: bool) -> tuple[Any, Array]:

@@ -92,19 +92,11 @@ def as_probabilities(
     return tuple(_shares(codes[..., i], votes, len(known)) for i, known in enumerate(classes))
 
 
-def label_type(classes: Sequence[Array]) -> np.dtype[Any]:
-    """Give a type for the labels of all targets, in which numbers do not turn into text."""
-    mixed = len({known.dtype.kind == "U" for known in classes}) > 1
-    return np.dtype(object) if mixed else np.result_type(*classes)
-
-
-def as_labels(
-    targets: Table, classes: Sequence[Array], weights: Weights, distances: Array, ids: Array
-) -> tuple[Any]:
+def as_codes(
+    targets: Table, flat: bool, weights: Weights, distances: Array, ids: Array
+) -> tuple[Array]:
     won = winners(targets.take(TARGETS, ids), _weights(weights, distances))
-    columns = [known[won[:, i]] for i, known in enumerate(classes)]
-    labels = np.stack(columns, axis=1, dtype=label_type(classes))
-    return (labels if len(classes) > 1 else labels[:, 0],)
+    return (won[:, 0] if flat else won,)
 
 
 def as_means(

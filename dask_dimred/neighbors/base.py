@@ -186,8 +186,14 @@ class NeighborsEstimator(Estimator):
         if present is None:
             return self._ask(matrix, question, finish, empties)
         step = partial(answers.renumbered, present, finish.step)
-        found = self._ask(matrix, question, replace(finish, step=step), empties)
-        return found if matrix else [restore_rows(each, present) for each in found]
+        return self._restored(
+            matrix, self._ask(matrix, question, replace(finish, step=step), empties)
+        )
+
+    def _restored(self, matrix: Matrix | None, found: list[Any]) -> list[Any]:
+        """Among the answers for the training rows, make blank ones for the missing samples."""
+        present = None if matrix else self._present_samples(self.n_samples_fit_)
+        return [restore_rows(each, present) for each in found] if present else found
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True

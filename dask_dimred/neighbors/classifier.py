@@ -1,12 +1,15 @@
 """Classifying by the vote of the nearest training rows."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from dask_dimred.engine.batches import map_results
+from dask_dimred.engine.targets import label_type, labels_of
 from dask_dimred.neighbors import answers, scoring
 from dask_dimred.neighbors.predictor import STORED, Predictor
 from dask_dimred.numerics.blocks import Array
@@ -51,6 +54,13 @@ class KNeighborsClassifier(ClassifierMixin, Predictor):
         check_is_fitted(self)
         return self.classes_ if self.outputs_2d_ else [self.classes_]
 
+    def _codes(self, X: Any) -> Any:
+        """Give the position of each row's winner among the classes, or `MISSING`."""
+        classes = self._classes()
+        tail = (len(classes),) if self.outputs_2d_ else ()
+        empty, label_bytes = np.empty((0, *tail), np.int64), label_type(classes).itemsize
+        return self._predict(X, answers.as_codes, not tail, [empty], label_bytes * len(classes))[0]
+
     def predict(self, X: Any) -> Any:
         """Give the class with the most votes; of equals, the first in `classes_`.
 
@@ -62,12 +72,10 @@ class KNeighborsClassifier(ClassifierMixin, Predictor):
         Returns
         -------
         array of shape (n_queries,) or (n_queries, n_targets)
-            Lazy if the queries are.
+            Lazy if the queries are. A missing sample gets "" among text, NaN among floats, and
+            the least value of an integer type, or the greatest of an unsigned one.
         """
-        classes = self._classes()
-        tail = (len(classes),) if self.outputs_2d_ else ()
-        empty = np.empty((0, *tail), answers.label_type(classes))
-        return self._predict(X, answers.as_labels, classes, [empty])[0]
+        return map_results(partial(labels_of, self._classes()), self._codes(X))
 
     def predict_proba(self, X: Any) -> Any:
         """Give each class's share of the votes.
@@ -80,7 +88,7 @@ class KNeighborsClassifier(ClassifierMixin, Predictor):
         Returns
         -------
         array of shape (n_queries, n_classes), or a list of them for several targets
-            Lazy if the queries are.
+            Lazy if the queries are, and NaN for a missing sample.
         """
         classes = self._classes()
         empties = [np.empty((0, known.size)) for known in classes]
@@ -90,6 +98,8 @@ class KNeighborsClassifier(ClassifierMixin, Predictor):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Compute the share of rows whose labels are all predicted, in one pass.
 
+        Missing samples are left out, and need no label.
+
         Parameters
         ----------
         X : array of shape (n_queries, n_features), or None
@@ -97,7 +107,8 @@ class KNeighborsClassifier(ClassifierMixin, Predictor):
         y : array of shape (n_queries,) or (n_queries, n_targets)
         sample_weight : array of shape (n_queries,), optional
         """
-        return self._score(scoring.accuracy, X, y, sample_weight)
+        codes = self._codes(scoring.with_lengths(X))
+        return scoring.accuracy(self._classes(), codes, y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -15,13 +15,20 @@ from dask_dimred.engine.passes import count_rows
 from dask_dimred.engine.scratch import places_of
 from dask_dimred.engine.stages import Plan, Stage
 from dask_dimred.engine.tables import Table
-from dask_dimred.engine.targets import TARGETS, as_targets, check_length, counted, store_targets
+from dask_dimred.engine.targets import (
+    NOT_COUNTED,
+    TARGETS,
+    MissingTargetError,
+    as_targets,
+    check_length,
+    counted,
+    store_targets,
+)
 from dask_dimred.engine.workers import check_cluster
 from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers
 from dask_dimred.neighbors.base import NeighborsEstimator
 from dask_dimred.neighbors.queries import Finish
-from dask_dimred.neighbors.scoring import with_lengths
 from dask_dimred.numerics.blocks import Block
 
 STORED = "store-targets"
@@ -81,30 +88,37 @@ class Predictor(NeighborsEstimator):
         first = Stage(STORED, store, scratch=8 * y.size * matrix.lazy)
         return Plan([first, *plan.stages], {**plan.choices, "outputs_2d_": several}, plan.solver)
 
+    def _fit_present_rows(self, matrix: Matrix) -> dict[str, Any]:
+        try:
+            return super()._fit_present_rows(matrix)
+        except MissingTargetError as error:
+            if not matrix.gaps:
+                raise
+            raise MissingTargetError(f"{error} {NOT_COUNTED}") from None
+
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         return {**super()._conclude(results), "targets_": results[STORED].table}
 
     def _predict(
-        self, X: Any, form: Callable[..., Any], detail: Any, empties: Sequence[Block]
+        self,
+        X: Any,
+        form: Callable[..., Any],
+        detail: Any,
+        empties: Sequence[Block],
+        later_bytes: int = 0,
     ) -> list[Any]:
-        """Give the arrays whose blocks are `form(targets, detail, weights, distances, ids)`."""
+        """Give the arrays whose blocks are `form(targets, detail, weights, distances, ids)`.
+
+        The caller makes `later_bytes` more of each row.
+        """
         self._check_weights()
         matrix = self._queries(X)
-        if matrix is None and self._empty_samples.size:
-            raise InputError(
-                f"{self._empty_samples.size:,} training rows are NaN throughout, and have no "
-                "prediction. Fit on the other rows alone."
-            )
-        matrix = matrix and matrix.without_gaps()
         question = self._question(matrix)
         targets = self.targets_.for_workers() if matrix and matrix.lazy else self.targets_
         row_bytes = _BYTES_PER_VOTE * question.k * targets.layouts[TARGETS].tail[0]
         row_bytes += sum(2 * each.itemsize * math.prod(each.shape[1:]) for each in empties)
-        finish = Finish(partial(form, targets, detail, self.weights), row_bytes)
-        return self._ask(matrix, question, finish, empties)
-
-    def _score(self, measure: Callable[..., float], X: Any, y: Any, weights: Any) -> float:
-        return measure(self.predict(with_lengths(X)), y, weights)
+        finish = Finish(partial(form, targets, detail, self.weights), row_bytes + later_bytes)
+        return self._restored(matrix, self._ask(matrix, question, finish, empties))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -49,7 +49,7 @@ class KNeighborsRegressor(RegressorMixin, Predictor):
         Returns
         -------
         array of shape (n_queries,) or (n_queries, n_targets)
-            Lazy if the queries are.
+            Lazy if the queries are, and NaN for a missing sample.
         """
         check_is_fitted(self)
         tail = self.targets_.layouts[TARGETS].tail if self.outputs_2d_ else ()
@@ -58,6 +58,8 @@ class KNeighborsRegressor(RegressorMixin, Predictor):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Compute R², averaged over the targets, in one pass.
 
+        Missing samples are left out, and need no target.
+
         Parameters
         ----------
         X : array of shape (n_queries, n_features), or None
@@ -65,4 +67,4 @@ class KNeighborsRegressor(RegressorMixin, Predictor):
         y : array of shape (n_queries,) or (n_queries, n_targets)
         sample_weight : array of shape (n_queries,), optional
         """
-        return self._score(scoring.determination, X, y, sample_weight)
+        return scoring.determination(self.predict(scoring.with_lengths(X)), y, sample_weight)

@@ -1,13 +1,21 @@
 """Accuracy and R² of predictions that may be lazy, from one small sum for each block."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
-from dask_dimred.engine.targets import as_targets, check_length, counted, plain_labels, plain_values
+from dask_dimred.engine.targets import (
+    MISSING,
+    as_targets,
+    check_length,
+    counted,
+    plain_labels,
+    plain_values,
+)
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, ranges
@@ -19,9 +27,19 @@ def with_lengths(X: Any) -> Any:
     return counted(X) if isinstance(X, da.Array) else X
 
 
+def _on_present(
+    step: Callable[..., Any], predicted: Array, y: Array, weights: Array, first: int
+) -> tuple[Any, ...]:
+    """Count the rows that have a prediction, which is a number or a code, and sum up those."""
+    own = predicted[:, 0]
+    rows = np.flatnonzero(~np.isnan(own) if own.dtype.kind == "f" else own != MISSING)
+    return rows.size, *step(predicted[rows], y[rows], weights[rows], first + rows)
+
+
 def _by_block(step: Callable[..., Any], predicted: Any, y: Any, weights: Any) -> list[Array]:
-    """Call `step(predicted, y, weights, first_row)` on 2-D blocks. Stack each of its results."""
+    """Call `step(predicted, y, weights, row_numbers)` on 2-D blocks. Stack each of its results."""
     n = len(predicted)
+    on_present: Callable[..., Any] = partial(_on_present, step)
     weights = da.ones(n) if weights is None else as_targets(weights, "sample_weight")
     arrays = [predicted, counted(as_targets(y)), counted(weights)]
     check_length(arrays[1], n)
@@ -33,7 +51,7 @@ def _by_block(step: Callable[..., Any], predicted: Any, y: Any, weights: Any) ->
             f"{arrays[0].shape[1]}, as in the fit, and 1."
         )
     if isinstance(predicted, np.ndarray):
-        parts = [step(*map(np.asarray, arrays), 0)]
+        parts = [on_present(*map(np.asarray, arrays), 0)]
     else:
         chunks = (predicted.chunks[0], -1)
         arrays = [
@@ -46,31 +64,36 @@ def _by_block(step: Callable[..., Any], predicted: Any, y: Any, weights: Any) ->
             (*(TaskRef((array.name, i, 0)) for array in arrays), rows.start)
             for i, rows in enumerate(ranges(chunks[0]))
         ]
-        parts = for_each("score", step, blocks, *(array.dask for array in arrays)).run(lazy=True)
-    totals, *rest = map(np.array, zip(*parts, strict=True))
+        graphs = (array.dask for array in arrays)
+        parts = for_each("score", on_present, blocks, *graphs).run(lazy=True)
+    counts, totals, *rest = map(np.array, zip(*parts, strict=True))
+    if not counts.any():
+        raise InputError("X is NaN everywhere, so no row has a score. Check the step that made it.")
     if not 0 < totals.sum() < np.inf:
         raise InputError(f"sample_weight sums to {totals.sum()}. Give finite, positive weights.")
     return [totals, *rest]
 
 
-def _matches(predicted: Array, y: Array, weights: Array, first: int) -> tuple[float, float]:
+def _matches(
+    classes: Sequence[Array], codes: Array, y: Array, weights: Array, rows: Array
+) -> tuple[float, float]:
     right = np.ones(len(y), bool)
-    for found, column in zip(predicted.T, y.T, strict=True):
-        true = plain_labels(column, first)
-        if len(y) and (true.dtype.kind == "U") != isinstance(found[0], str):
+    for known, own, column in zip(classes, codes.T, y.T, strict=True):
+        true = plain_labels(column, rows)
+        if len(y) and (true.dtype.kind == "U") != (known.dtype.kind == "U"):
             raise InputError("One of y and the fitted classes is text, and the other is numbers.")
-        right &= found == true
+        right &= known[own] == true
     return weights.sum(), weights[right].sum()
 
 
-def accuracy(predicted: Any, y: Any, weights: Any) -> float:
-    """Give the share of rows whose labels are all right."""
-    totals, right = _by_block(_matches, predicted, y, weights)
+def accuracy(classes: Sequence[Array], codes: Any, y: Any, weights: Any) -> float:
+    """Give the share of rows whose labels are all right, from positions in each one's `classes`."""
+    totals, right = _by_block(partial(_matches, classes), codes, y, weights)
     return float(right.sum() / totals.sum())
 
 
-def _squares(predicted: Array, y: Array, weights: Array, first: int) -> tuple[Any, ...]:
-    y, total = plain_values(y, first), weights.sum()
+def _squares(predicted: Array, y: Array, weights: Array, rows: Array) -> tuple[Any, ...]:
+    y, total = plain_values(y, rows), weights.sum()
     # From the first row, so that the mean of a constant target is exact.
     mean = y[:1].sum(axis=0) + (weights * (y - y[:1])).sum(axis=0) / (total or 1)
     spread, misfit = ((weights * (y - other) ** 2).sum(axis=0) for other in (mean, predicted))

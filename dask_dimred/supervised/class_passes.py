@@ -7,6 +7,7 @@ import numpy as np
 
 from dask_dimred.engine.folding import Kernel
 from dask_dimred.engine.grid import Grid
+from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.passes import Pass, compute_groups, run_pass
 from dask_dimred.engine.tables import Table
 from dask_dimred.engine.targets import TARGETS
@@ -15,6 +16,8 @@ from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.supervised import classes
 from dask_dimred.numerics.supervised.classes import ClassScatter
 from dask_dimred.numerics.supervised.discriminant import feature_scale, ledoit_wolf
+from dask_dimred.numerics.supervised.faint import separates
+from dask_dimred.supervised.faint import report_faint
 from dask_dimred.supervised.labels import Labels
 
 
@@ -36,7 +39,16 @@ def _fourths(
     return classes.fourth_powers(block, _codes(table, rows), means, scale, tile)
 
 
-def scatter_pass(grid: Grid, labels: Labels) -> Pass:
+def _report_faint(matrix: Matrix, found: ClassScatter) -> None:
+    n, within = found.counts.sum(), found.within.diagonal()
+    centre = found.counts @ found.means / n
+    offsets = found.means - centre
+    squares = np.where(within > 0, within + found.counts @ offsets**2, 0)
+    telling = (within > 0) & separates(found.counts[:, None] * offsets, squares)
+    report_faint(matrix, np.sqrt(squares / n), centre, telling, ", or give shrinkage a number")
+
+
+def scatter_pass(grid: Grid, labels: Labels, *, standardised: bool) -> Pass:
     count = labels.classes.size
     step = partial(_scatter, labels.table, count, grid.budget.tile)
     nbytes = partial_bytes(count, grid.matrix.n_features)
@@ -49,6 +61,8 @@ def scatter_pass(grid: Grid, labels: Labels) -> Pass:
             "The rows of each class are all equal, so no direction has a variance within the "
             "classes. Give several different samples of each class."
         )
+    if standardised:
+        _report_faint(grid.matrix, done.result)
     return done
 
 

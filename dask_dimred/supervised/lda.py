@@ -1,23 +1,23 @@
 """Linear discriminant analysis."""
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from dask_dimred.engine.batches import map_results
 from dask_dimred.engine.budget import Budget
 from dask_dimred.engine.copying import oriented
 from dask_dimred.engine.folding import PARTIALS_ALIVE
 from dask_dimred.engine.maps import project_rows
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.parameters import check_components
-from dask_dimred.engine.source import describe, source_of
 from dask_dimred.engine.stages import Plan, Stage, explain, run_stages
+from dask_dimred.engine.targets import labels_of
 from dask_dimred.errors import InputError, warn
 from dask_dimred.neighbors import scoring
 from dask_dimred.numerics.blocks import Array
@@ -52,7 +52,8 @@ class LinearDiscriminantAnalysis(
         Moves the covariance within the classes towards a multiple of the identity. "auto" does so
         for standardised features, by Ledoit and Wolf's estimate.
     priors : array of shape (n_classes,), optional
-        In the order of `classes_`. By default, the classes' shares of the rows.
+        In the order of `classes_`. By default, the classes' shares of the rows. The covariance is
+        always pooled over the rows, where under shrinkage scikit-learn weights it by the priors.
 
     Attributes
     ----------
@@ -63,6 +64,8 @@ class LinearDiscriminantAnalysis(
     classes_, priors_, intercept_ : ndarray of shape (n_classes,)
     means_, coef_ : ndarray of shape (n_classes, n_features)
         The log of a class's probability is `(X - xbar_) @ coef_.T + intercept_`, up to a constant.
+        scikit-learn's are for X itself, and have one row for two classes. `decision_function` gives
+        what `X @ coef_.T + intercept_` gives there.
     xbar_ : ndarray of shape (n_features,)
     shrinkage_ : float
     n_components_, n_samples_, n_features_in_, n_passes_ : int
@@ -120,14 +123,19 @@ class LinearDiscriminantAnalysis(
             self._given_priors()
         check_components(self.n_components, matrix.n_features)
 
-    def _check_classes(self, labels: Labels) -> None:
+    @property
+    def _standardises(self) -> bool:
+        return self.shrinkage in (None, 0, "auto")
+
+    def _check_classes(self, labels: Labels, *, final: bool = True) -> None:
+        """Unless the classes are `final`, some may yet go with the missing samples."""
         count = labels.classes.size
         if (self.n_components or 1) >= count:
             raise InputError(
                 f"n_components is {self.n_components}, but {count:,} classes allow at most "
                 f"{count - 1:,}. Ask for fewer, or use NeighborhoodComponentsAnalysis."
             )
-        if self.priors is not None and len(self.priors) != count:
+        if self.priors is not None and len(self.priors) != count and final:
             raise InputError(
                 f"There are {len(self.priors):,} priors and {count:,} classes. Give one for each "
                 "class, in sorted order."
@@ -136,7 +144,7 @@ class LinearDiscriminantAnalysis(
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         # The memory depends on the number of classes, so the labels are read first.
         labels = run_stages([self._label_stage(matrix)], budget, matrix)[LABELLED]
-        self._check_classes(labels)
+        self._check_classes(labels, final=not matrix.gaps)
         return self._plan_for(matrix, budget, labels.classes.size, labels)
 
     def _foresee(self, matrix: Matrix, budget: Budget) -> Plan:
@@ -148,10 +156,11 @@ class LinearDiscriminantAnalysis(
         nbytes = class_passes.partial_bytes(n_classes, matrix.n_features)
         grid = oriented(matrix, budget, "rows", (PARTIALS_ALIVE + 2) * nbytes)
         needs = (1, 1), grid.memory, 7 * nbytes, 0, "reduce the features with PCA first"
+        scatter = partial(class_passes.scatter_pass, grid, labels, standardised=self._standardises)
         stages = [
             replace(self._label_stage(matrix), run=lambda _: labels),
             *grid.stages,
-            Stage(_SCATTER, lambda _: class_passes.scatter_pass(grid, labels), *needs),
+            Stage(_SCATTER, lambda _: scatter(), *needs),
         ]
         if self.shrinkage == "auto":
             estimate = partial(class_passes.shrinkage_pass, grid, labels)
@@ -159,11 +168,11 @@ class LinearDiscriminantAnalysis(
         return Plan(stages, solver="eigh")
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        self._check_classes(results[LABELLED])
         found: ClassScatter = results[_SCATTER].result
         priors = found.counts / found.counts.sum() if self.priors is None else self._given_priors()
-        auto = _SHRINKAGE in results
-        shrinkage = results[_SHRINKAGE] if auto else float(self.shrinkage or 0)
-        scale = np.ones(len(found.within)) if shrinkage and not auto else feature_scale(found)
+        shrinkage = results[_SHRINKAGE] if _SHRINKAGE in results else float(self.shrinkage or 0)
+        scale = feature_scale(found) if self._standardises else np.ones(len(found.within))
         solved = discriminant(found, priors, shrinkage, scale)
 
         rank = solved.ratios.size
@@ -220,31 +229,54 @@ class LinearDiscriminantAnalysis(
         operands = {"weights": self.components_.T, "centre": self.xbar_}
         return project_rows(matrix, "lda", self.empty_features_, **operands)
 
-    def _decide(self, X: Any, finish: Callable[[Array], Array]) -> Any:
-        matrix = self._new_rows(X).without_gaps()
+    def _scores(self, X: Any) -> Any:
+        """Give the log of each class's probability, up to a constant for each row."""
+        matrix = self._new_rows(X)
         sizes = np.abs(self.intercept_[self.priors_ > 0])
         if matrix.dtype == np.float32 and sizes.max() > _LARGEST_SINGLE_SCORE:
             matrix = matrix.widened()
         operands = {"weights": self.coef_.T, "centre": self.xbar_, "offset": self.intercept_}
-        scores = project_rows(matrix, "lda-scores", self.empty_features_, **operands)
-        if not isinstance(scores, da.Array):
-            return finish(scores)
-        meta = finish(np.zeros((1, self.classes_.size), scores.dtype))[:0]
-        dropped = [1] if meta.ndim == 1 else []
-        return describe(scores.map_blocks(finish, drop_axis=dropped, meta=meta), source_of(scores))
+        return project_rows(matrix, "lda-scores", self.empty_features_, **operands)
+
+    def decision_function(self, X: Any) -> Any:
+        """Give `(X - xbar_) @ coef_.T + intercept_`, in one pass.
+
+        These are scikit-learn's values. Under shrinkage, with more than two classes, its solvers
+        add one number to all of a row's values, which changes no probability.
+
+        Parameters
+        ----------
+        X : array of shape (n_rows, n_features)
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes), or (n_rows,) for two classes
+            For two, the second's value less the first's, which is the log of the odds of
+            `classes_[1]`. Lazy if X is, and NaN for a missing sample.
+        """
+        scores = self._scores(X)
+        return map_results(partial(decisions.decision_values, self.priors_ > 0), scores)
 
     def predict(self, X: Any) -> Any:
-        """Give each row's most probable class, in one pass. The result is lazy if X is."""
-        return self._decide(X, partial(decisions.best, getattr(self, "classes_", np.empty(0))))
+        """Give each row's most probable class, in one pass. The result is lazy if X is.
+
+        A missing sample gets a missing label, as from `KNeighborsClassifier.predict`.
+        """
+        codes = map_results(decisions.best, self._scores(X))
+        return map_results(partial(labels_of, [self.classes_]), codes)
 
     def predict_proba(self, X: Any) -> Any:
         """Give each class's probability, with a column for each of `classes_`. Lazy if X is."""
-        return self._decide(X, decisions.probabilities)
+        return map_results(decisions.probabilities, self._scores(X))
 
     def predict_log_proba(self, X: Any) -> Any:
         """Give the logarithm of `predict_proba`, which keeps the least probabilities apart."""
-        return self._decide(X, decisions.log_probabilities)
+        return map_results(decisions.log_probabilities, self._scores(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Compute the share of rows whose label is predicted, in one pass. None may be missing."""
-        return scoring.accuracy(self.predict(scoring.with_lengths(X)), y, sample_weight)
+        """Compute the share of rows whose label is predicted, in one pass.
+
+        Missing samples are left out. Every other row needs a label.
+        """
+        codes = map_results(decisions.best, self._scores(scoring.with_lengths(X)))
+        return scoring.accuracy([self.classes_], codes, y, sample_weight)

@@ -23,6 +23,8 @@ from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block, Tiling, count_distinct, dense, ranges, spans
 from dask_dimred.numerics.moments import moments
 from dask_dimred.numerics.supervised.descent import Pool
+from dask_dimred.numerics.supervised.faint import separates_rows
+from dask_dimred.supervised.faint import report_faint
 
 # None of these may depend on the memory or the workers, or the result would.
 _POOL_VALUES, _POOL_ROWS = 2**22, (4096, 16_384)
@@ -103,12 +105,16 @@ def _send(
 
 
 class _Spread(NamedTuple):
-    """Each feature's limits, and its centre and scale within them. A constant one has scale 0."""
+    """Each feature's limits, and its centre and scale within them. A constant one has scale 0.
+
+    `telling` marks those that differ between the codes.
+    """
 
     limits: tuple[Array, Array]
     centre: Array
     scale: Array
     repeated: float
+    telling: Array
 
 
 def _limits(values: Array) -> tuple[Array, Array]:
@@ -147,8 +153,8 @@ class _Collector:
                     )
         return values
 
-    def measure(self) -> _Spread:
-        """Measure the first pool."""
+    def measure(self, codes: Array) -> _Spread:
+        """Measure the first pool, whose rows have the `codes`."""
         values = self._values(1)
         batch = values[:_ROWS_FOR_REPEATS]
         repeated = 1 - count_distinct(batch) / len(batch)
@@ -159,7 +165,10 @@ class _Collector:
         if not np.isfinite(squares).all():
             raise InputError("The squares of the values in X overflow. Scale X down first.")
         centre = found.mean * (self.arity == 1)
-        return _Spread(limits, centre, np.sqrt(squares), repeated)
+        scale = np.sqrt(squares)
+        values -= found.mean
+        values /= np.where(scale > 0, scale, np.inf)
+        return _Spread(limits, centre, scale, repeated, separates_rows(values, codes))
 
     def write(self, spread: _Spread, pool: int, codes: Array) -> dict[str, Layout]:
         values = self._values(pool)
@@ -180,13 +189,14 @@ def gather(grid: Grid, draw: Draw, files: Files) -> Pools:
         grid, Kernel("draw-rows", partial(_send, files, tile), operator.add, 0, operands, "rows")
     )
     collector = _Collector(files, sent.result, edges, arity, matrix.n_features, tile)
-    (spread,) = for_each("measure-scale", collector.measure, [()]).run(lazy=matrix.lazy)
+    codes = [draw.codes[own] for own in ranges(heights)]
+    (spread,) = for_each("measure-scale", collector.measure, [(codes[1],)]).run(lazy=matrix.lazy)
     if not spread.scale.any():
         raise InputError(
             "All rows drawn from X are equal, so there is no metric to learn. Check the selection "
             "that made X."
         )
-    work = [(pool, draw.codes[own]) for pool, own in enumerate(ranges(heights))]
-    written = for_each("fill-pools", partial(collector.write, spread), work)
+    report_faint(matrix, spread.scale, spread.centre, spread.telling)
+    written = for_each("fill-pools", partial(collector.write, spread), list(enumerate(codes)))
     table = Table(files, end_to_end(written.run(lazy=matrix.lazy)))
     return Pools(table, spread.scale, sent.left_out, spread.repeated)

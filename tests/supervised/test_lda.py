@@ -1,9 +1,11 @@
 import tracemalloc
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
 from sklearn.covariance import ledoit_wolf_shrinkage
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as Theirs
 
@@ -127,3 +129,49 @@ def test_one_very_distinct_class_leaves_the_others_apart(dtype, tmp_path):
         model = LDA().fit(rows, y)
         assert model.n_components_ == 2
         assert model.score(rows, y) > 0.99
+
+
+@pytest.mark.parametrize("count", [2, 4])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_decision_values_are_scikit_learns(count, dtype, form):
+    X, y = classes(count=count)
+    X, priors = (X + 30).astype(dtype), np.arange(1, count + 1) / (count * (count + 1) / 2)
+    found = LDA(1, priors=priors).fit(X, y).decision_function(form(X))
+    expected = Theirs(priors=priors).fit(X.astype(float), y).decision_function(X)
+    assert (type(found), found.shape, found.dtype) == (type(form(X)), expected.shape, dtype)
+    assert_allclose(values_of(found), expected, atol=1e-3 if dtype is np.float32 else 1e-7)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_under_shrinkage_the_decision_values_differ_as_scikit_learns_do(count):
+    X, y = classes(count=count)
+    found = LDA(shrinkage=0.2).fit(X, y).decision_function(X)
+    expected = Theirs(solver="lsqr", shrinkage=0.2).fit(X, y).decision_function(X)
+    if count > 2:
+        found, expected = np.diff(found), np.diff(expected)
+    assert_allclose(found, expected, atol=1e-9)
+
+
+def test_an_impossible_class_has_a_decision_value_of_minus_infinity():
+    X, y = classes()
+    found = LDA(priors=[0, 0.3, 0.3, 0.4]).fit(X, y).decision_function(X)
+    assert np.isneginf(found[:, 0]).all()
+    assert np.isfinite(found[:, 1:]).all()
+
+
+def test_a_released_model_gives_decision_values():
+    released = Path(__file__).parents[1] / "persistence/released"
+    model = ddr.load_model(released / "model-1-lda.zip")
+    rows = np.load(released / "scores-1.npz")["rows"]
+    expected = (rows - model.xbar_) @ model.coef_.T + model.intercept_
+    assert_allclose(model.decision_function(rows), expected, atol=1e-9)
+
+
+def test_priors_do_not_weight_the_shrunk_covariance():
+    X, y = classes()
+    X[y == 3] *= 3
+    priors = np.array([0.1, 0.1, 0.1, 0.7])
+    plain = Theirs(solver="lsqr", shrinkage=0.3).fit(X, y)
+    expected = softmax(plain.decision_function(X) + np.log(priors / plain.priors_), axis=1)
+    found = LDA(shrinkage=0.3, priors=priors).fit(X, y).predict_proba(X)
+    assert_allclose(found, expected, atol=1e-9)
