@@ -6,6 +6,7 @@ import numpy as np
 
 from dask_dimred.engine.passes import count_rows
 from dask_dimred.errors import InputError
+from dask_dimred.metrics.present import on_present_rows
 from dask_dimred.metrics.score import Score
 from dask_dimred.metrics.space import Space, choose_rows, opened
 from dask_dimred.numerics.search import foreign
@@ -41,12 +42,15 @@ def stress(
     >>> stress(X, X / 2)
     Score(0.5, standard_error=0, n_samples=20)
     """
-    with opened((X, metric), (X_embedded, "euclidean")) as both:
-        n = count_rows(both[0][0])
-        chosen = choose_rows(n, sample_size, random_state)
-        spaces = [Space(*each, chosen, 0) for each in both]
 
-    size, rows = chosen.size, [(space.metric, packed(space.sample)) for space in spaces]
+    def sample(X: Any, X_embedded: Any) -> list[Space]:
+        with opened((X, metric), (X_embedded, "euclidean")) as both:
+            chosen = choose_rows(count_rows(both[0][0]), sample_size, random_state)
+            return [Space(*each, chosen, 0) for each in both]
+
+    spaces = on_present_rows(sample, (X, X_embedded))
+    n, size = spaces[0].n_rows, spaces[0].chosen.size
+    rows = [(space.metric, packed(space.sample)) for space in spaces]
     by_row = np.zeros((2, size))  # squared errors and squared distances; each pair is in two rows
     for row in range(1, size):
         pairs = np.full(row, row), np.arange(row)

@@ -1,7 +1,6 @@
 """Measures of whether near rows stay near."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from dask_dimred.engine.passes import count_rows
 from dask_dimred.engine.scratch import new_files
 from dask_dimred.engine.targets import TARGETS, as_targets, check_length, counted, store_targets
 from dask_dimred.errors import InputError
+from dask_dimred.metrics.present import on_present_rows
 from dask_dimred.metrics.score import Score, mean_score
 from dask_dimred.metrics.space import Space, choose_rows, opened
 from dask_dimred.neighbors.answers import winners
@@ -22,21 +22,41 @@ def _check_neighbours(k: int, most: int, n_rows: int) -> None:
         raise InputError(f"n_neighbors is {k:,}. With {n_rows:,} rows it can be at most {most:,}.")
 
 
-@contextlib.contextmanager
-def _spaces(
-    X: Any, X_embedded: Any, metric: str, k: int, sample_size: int, random_state: Any, *, part: int
-) -> Iterator[list[Space]]:
-    """Sample both matrices. `k` must be below one `part`-th of the rows."""
-    with opened((X, metric), (X_embedded, "euclidean")) as both:
-        n = count_rows(both[0][0])
-        _check_neighbours(k, (n - 1) // part, n)
-        chosen = choose_rows(n, sample_size, random_state)
-        yield [Space(*each, chosen, k) for each in both]
+def _compare(
+    score: Callable[[Space, Space, int], Score],
+    both: tuple[Any, Any],
+    metric: str,
+    k: int,
+    sample_size: int,
+    random_state: Any,
+    *,
+    part: int,
+) -> Score:
+    """Sample the data and the embedding, and score them. `k` is below a `part`-th of the rows."""
+
+    def measure(X: Any, X_embedded: Any) -> Score:
+        with opened((X, metric), (X_embedded, "euclidean")) as matrices:
+            n = count_rows(matrices[0][0])
+            _check_neighbours(k, (n - 1) // part, n)
+            chosen = choose_rows(n, sample_size, random_state)
+            data, embedded = (Space(*each, chosen, k) for each in matrices)
+            return score(data, embedded, k)
+
+    return on_present_rows(measure, both)
 
 
 def _rank_score(near_in: Space, ranked_in: Space, k: int) -> Score:
     excess = np.maximum(ranked_in.ranks(near_in.nearest(k)) - k, 0).sum(axis=1)
     return mean_score(1 - 2 * excess / (k * (2 * near_in.n_rows - 3 * k - 1)), near_in.n_rows)
+
+
+def _trust(data: Space, embedded: Space, k: int) -> Score:
+    return _rank_score(embedded, data, k)
+
+
+def _overlap(data: Space, embedded: Space, k: int) -> Score:
+    both = np.sort(np.hstack([data.nearest(k), embedded.nearest(k)]), axis=1)
+    return mean_score((np.diff(both) == 0).sum(axis=1) / k, data.n_rows)
 
 
 def trustworthiness(
@@ -76,8 +96,7 @@ def trustworthiness(
     >>> trustworthiness(X, -X, n_neighbors=2)
     Score(1, standard_error=0, n_samples=20)
     """
-    with _spaces(X, X_embedded, metric, n_neighbors, sample_size, random_state, part=2) as spaces:
-        return _rank_score(spaces[1], spaces[0], n_neighbors)
+    return _compare(_trust, (X, X_embedded), metric, n_neighbors, sample_size, random_state, part=2)
 
 
 def continuity(
@@ -100,8 +119,9 @@ def continuity(
     >>> continuity(X, X % 10, n_neighbors=2) < 1  # the line is cut in two
     True
     """
-    with _spaces(X, X_embedded, metric, n_neighbors, sample_size, random_state, part=2) as spaces:
-        return _rank_score(spaces[0], spaces[1], n_neighbors)
+    return _compare(
+        _rank_score, (X, X_embedded), metric, n_neighbors, sample_size, random_state, part=2
+    )
 
 
 def neighborhood_preservation(
@@ -123,9 +143,9 @@ def neighborhood_preservation(
     >>> float(neighborhood_preservation(X, 3 * X))
     1.0
     """
-    with _spaces(X, X_embedded, metric, n_neighbors, sample_size, random_state, part=1) as spaces:
-        both = np.sort(np.hstack([space.nearest(n_neighbors) for space in spaces]), axis=1)
-        return mean_score((np.diff(both) == 0).sum(axis=1) / n_neighbors, spaces[0].n_rows)
+    return _compare(
+        _overlap, (X, X_embedded), metric, n_neighbors, sample_size, random_state, part=1
+    )
 
 
 def knn_accuracy(
@@ -161,15 +181,18 @@ def knn_accuracy(
     >>> float(knn_accuracy([[0], [1], [8], [9], [11]], list("aabba"), n_neighbors=1))
     0.8
     """
-    y = counted(as_targets(y))
-    with opened((X_embedded, metric)) as [(matrix, resolved)]:
-        n = count_rows(matrix)
-        check_length(y, n)
-        _check_neighbours(n_neighbors, n - 1, n)
-        chosen = choose_rows(n, sample_size, random_state)
-        files = matrix.scratch if matrix.lazy else new_files(lazy=False)
-        targets = store_targets(y, files, classes=True)
-        ids = Space(matrix, resolved, chosen, n_neighbors).nearest(n_neighbors)
-        codes = targets.table.take(TARGETS, np.column_stack([chosen, ids]))
-    voted = winners(codes[:, 1:], np.ones(ids.shape))
-    return mean_score((voted == codes[:, 0]).all(axis=1), n)
+
+    def measure(X_embedded: Any, y: Any) -> Score:
+        with opened((X_embedded, metric)) as [(matrix, resolved)]:
+            n = count_rows(matrix)
+            check_length(y, n)
+            _check_neighbours(n_neighbors, n - 1, n)
+            chosen = choose_rows(n, sample_size, random_state)
+            files = matrix.scratch if matrix.lazy else new_files(lazy=False)
+            targets = store_targets(y, files, classes=True)
+            ids = Space(matrix, resolved, chosen, n_neighbors).nearest(n_neighbors)
+            codes = targets.table.take(TARGETS, np.column_stack([chosen, ids]))
+        voted = winners(codes[:, 1:], np.ones(ids.shape))
+        return mean_score((voted == codes[:, 0]).all(axis=1), n)
+
+    return on_present_rows(measure, [X_embedded], counted(as_targets(y)))

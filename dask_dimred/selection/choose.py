@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -18,6 +19,7 @@ from dask_dimred.engine.targets import check_length, counted
 from dask_dimred.engine.workers import check_cluster
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io import open_matrix
+from dask_dimred.metrics.present import on_present_rows
 from dask_dimred.neighbors.scoring import with_lengths
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.selection import reducers
@@ -114,8 +116,7 @@ def _usual_candidates(reducer: Any, width: int, labels: Labels, n_training: int)
 def _by_accuracy(
     reducer: Any, X: Any, y: Any, candidates: Any, ks: Array, cv: int, seed: int
 ) -> Selection:
-    X = with_lengths(open_matrix(X) if isinstance(X, zarr.Array) else X)
-    matrix, y = as_matrix(X), counted(as_labels(y, "select_n_components without variance"))
+    matrix = as_matrix(X)
     check_length(y, matrix.n_rows)
     files = new_files(lazy=matrix.lazy)
     if matrix.lazy:
@@ -172,7 +173,7 @@ def select_n_components(
         It is not changed.
     X : array of shape (n_samples, n_features)
     y : array of shape (n_samples,), optional
-        Labels. Rows with a missing one are left out.
+        Labels. Rows with a missing one are left out, and so are missing samples.
     candidates : list of int, optional
         The dimensions to compare. By default all for `variance`, and otherwise a ladder up to the
         reducer's own `n_components`, or to 64.
@@ -210,4 +211,7 @@ def select_n_components(
         raise InputError(f"cv is {cv!r}. It must be a number of folds, from 2.")
     parameters.check_seed(random_state)
     ks, seed = _counts("n_neighbors", n_neighbors), resolve_seed(random_state)
-    return _by_accuracy(reducer, X, y, dimensions, ks, int(cv), seed)
+    X = with_lengths(open_matrix(X) if isinstance(X, zarr.Array) else X)
+    y = counted(as_labels(y, "select_n_components without variance"))
+    compare = partial(_by_accuracy, reducer, candidates=dimensions, ks=ks, cv=int(cv), seed=seed)
+    return on_present_rows(compare, [X], y)
