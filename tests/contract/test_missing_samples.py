@@ -170,3 +170,13 @@ def test_the_choice_of_a_dimension_leaves_them_out(X):
         found = ddr.select_n_components(ddr.PCA(), X, KINDS, **options)
     alone = ddr.select_n_components(ddr.PCA(), ROWS[~GONE], KINDS[~GONE], **options)
     assert_allclose(found.scores, alone.scores)
+
+
+@quietly
+@classifiers
+@pytest.mark.parametrize("X", ["stored"], indirect=True)
+def test_on_workers_and_after_saving(ours, theirs, X, client, tmp_path):
+    ddr.save_model(ours().fit(X, np.where(GONE, np.nan, KINDS)), tmp_path / "model.zarr")
+    expected = theirs().fit(ROWS[~GONE], KINDS[~GONE]).predict(ROWS)
+    found = ddr.load_model(tmp_path / "model.zarr").predict(X).compute()
+    assert_array_equal(found, np.where(GONE, np.nan, expected))
