@@ -67,6 +67,9 @@ class LinearDiscriminantAnalysis(
         scikit-learn's are for X itself, and have one row for two classes. `decision_function` gives
         what `X @ coef_.T + intercept_` gives there.
     xbar_ : ndarray of shape (n_features,)
+    baseline_ : ndarray of shape (n_features,)
+        `decision_function` adds `(X - xbar_ / 2) @ baseline_` to every class, as scikit-learn's
+        solvers do under shrinkage. It is zero without shrinkage, and for two classes.
     shrinkage_ : float
     n_components_, n_samples_, n_features_in_, n_passes_ : int
         `n_samples_` counts the labelled rows.
@@ -204,6 +207,7 @@ class LinearDiscriminantAnalysis(
             "xbar_": solved.centre,
             "coef_": places @ directions,
             "intercept_": log_priors - np.square(places).sum(axis=1) / 2,
+            "baseline_": solved.baseline * (self.shrinkage is not None and priors.size > 2),
             "shrinkage_": shrinkage,
             "n_samples_": int(found.counts.sum()),
             "empty_features_": results[_SCATTER].left_out,
@@ -229,20 +233,20 @@ class LinearDiscriminantAnalysis(
         operands = {"weights": self.components_.T, "centre": self.xbar_}
         return project_rows(matrix, "lda", self.empty_features_, **operands)
 
-    def _scores(self, X: Any) -> Any:
+    def _scores(self, X: Any, baseline: Any = 0.0) -> Any:
         """Give the log of each class's probability, up to a constant for each row."""
         matrix = self._new_rows(X)
         sizes = np.abs(self.intercept_[self.priors_ > 0])
         if matrix.dtype == np.float32 and sizes.max() > _LARGEST_SINGLE_SCORE:
             matrix = matrix.widened()
-        operands = {"weights": self.coef_.T, "centre": self.xbar_, "offset": self.intercept_}
+        offset = self.intercept_ + np.sum(self.xbar_ * baseline) / 2
+        operands = {"weights": (self.coef_ + baseline).T, "centre": self.xbar_, "offset": offset}
         return project_rows(matrix, "lda-scores", self.empty_features_, **operands)
 
     def decision_function(self, X: Any) -> Any:
-        """Give `(X - xbar_) @ coef_.T + intercept_`, in one pass.
+        """Give scikit-learn's decision values, in one pass.
 
-        These are scikit-learn's values. Under shrinkage, with more than two classes, its solvers
-        add one number to all of a row's values, which changes no probability.
+        They are the logs of the classes' probabilities, up to one number for each row.
 
         Parameters
         ----------
@@ -254,7 +258,7 @@ class LinearDiscriminantAnalysis(
             For two, the second's value less the first's, which is the log of the odds of
             `classes_[1]`. Lazy if X is, and NaN for a missing sample.
         """
-        scores = self._scores(X)
+        scores = self._scores(X, getattr(self, "baseline_", 0.0))  # format 2 lacks it
         return map_results(partial(decisions.decision_values, self.priors_ > 0), scores)
 
     def predict(self, X: Any) -> Any:

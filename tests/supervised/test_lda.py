@@ -143,12 +143,10 @@ def test_the_decision_values_are_scikit_learns(count, dtype, form):
 
 
 @pytest.mark.parametrize("count", [2, 4])
-def test_under_shrinkage_the_decision_values_differ_as_scikit_learns_do(count):
+def test_under_shrinkage_the_decision_values_are_scikit_learns_too(count):
     X, y = classes(count=count)
     found = LDA(shrinkage=0.2).fit(X, y).decision_function(X)
     expected = Theirs(solver="lsqr", shrinkage=0.2).fit(X, y).decision_function(X)
-    if count > 2:
-        found, expected = np.diff(found), np.diff(expected)
     assert_allclose(found, expected, atol=1e-9)
 
 

@@ -42,12 +42,15 @@ class Discriminant:
         The variance between the classes along each, descending.
     unused : float
         The share of the scaled variance between the classes that lies where none lies within them.
+    baseline : ndarray
+        The inverse of the covariance, times `centre`.
     """
 
     centre: Array
     directions: Array
     ratios: Array
     unused: float
+    baseline: Array
 
 
 def discriminant(
@@ -75,4 +78,5 @@ def discriminant(
     directions = (turn[:rank] * whitening) @ axes[:, varies].T / scale
     orient(directions)
     unused = between[~varies].sum() / (between.sum() or 1)
-    return Discriminant(centre, directions, sizes[:rank] ** 2, float(unused))
+    baseline = axes[:, varies] @ ((centre / scale) @ axes[:, varies] * whitening**2) / scale
+    return Discriminant(centre, directions, sizes[:rank] ** 2, float(unused), baseline)
