@@ -76,6 +76,7 @@ def warn(message: str, category: type[Warning] = QualityWarning) -> None:
     """Issue a warning that points at the user's own line, however deep the call is."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame and frame.f_globals.get("__name__", "").startswith(("dask_dimred", "sklearn")):
+    inside = ("dask_dimred", "sklearn", "contextlib")
+    while frame and frame.f_globals.get("__name__", "").startswith(inside):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

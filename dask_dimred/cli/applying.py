@@ -1,5 +1,6 @@
 """The work of `transform`: applying a saved model to all rows, or to those that were added."""
 
+import math
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +16,7 @@ from dask_dimred.engine.estimator import check_before_transform
 from dask_dimred.engine.features import coordinates_differ
 from dask_dimred.engine.lineage import steps_of
 from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.subsets import select_along, select_rows
+from dask_dimred.engine.subsets import samples_along, select_along, select_rows
 from dask_dimred.errors import InputError, LeftOutWarning, warn
 from dask_dimred.io import growth
 from dask_dimred.io.axes import apart_from
@@ -40,10 +41,10 @@ def _between(matrix: Matrix, start: int, stop: int) -> da.Array:
     samples = matrix.source.samples
     assert samples.frame is not None
     dim, count = samples.frame.dims[0], samples.frame.shape[0]
-    firsts = np.arange(count) * (matrix.data.shape[0] // count)
-    wanted = (start <= firsts) & (firsts < stop)
-    kept = Kept.of(samples.frame.spread([dim], wanted))
-    samples = replace(samples, frame=select_along(samples.frame, dim, wanted), kept=None)
+    firsts = np.arange(count) * math.prod(samples.frame.shape[1:])
+    firsts = samples.filled.ranks(firsts) if samples.filled else firsts
+    samples, kept = samples_along(samples, dim, (start <= firsts) & (firsts < stop))
+    samples = replace(samples, kept=None, stored=None)
     return as_dask(matrix.with_data(select_rows(matrix.data, kept), samples=samples))
 
 
@@ -92,6 +93,9 @@ class Applying:
         written, _ = open_stored(self._arguments.output, None, None, None, options)
         self._check_coordinates(written)
         self._earlier = as_dask(written)
+        if filled := self.source.samples.filled:
+            own = Kept.of(filled.mask(slice(0, len(self._earlier))))
+            self._earlier = select_rows(self._earlier, own)
 
     def _check_coordinates(self, written: Matrix) -> None:
         old, new = written.source.samples.frame, self.source.samples.frame
@@ -99,7 +103,9 @@ class Applying:
         assert new is not None
         new = select_along(new, new.dims[0], np.arange(new.shape[0]) < old.shape[0])
         for own in apart_from(new, NAMES).coordinates:
-            if (known := old.along(own.name)) and (found := coordinates_differ(own, known)):
+            if (known := old.along(own.name)) and own.dims and not known.dims:
+                known = known.repeated(old.dims[0], old.shape[0])  # it was of a single store
+            if known and (found := coordinates_differ(own, known)):
                 raise InputError(f"The earlier rows have changed: {found}. {ANEW}")
 
     def _extended(self, earlier: da.Array) -> da.Array:

@@ -29,6 +29,18 @@ def time_range_of(text: str) -> tuple[str | None, str | None]:
     return start, stop
 
 
+def _missing_values(text: str) -> list[float]:
+    words = [] if text.strip().lower() in ("none", "", "()") else text.split(",")
+    try:
+        return [
+            int(word) if word.strip().lstrip("+-").isdecimal() else float(word) for word in words
+        ]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is no number, list such as -1,-2, or 'none'"
+        ) from None
+
+
 def _total(text: str) -> float | str:
     try:
         return text if text == "median" else float(text)
@@ -92,6 +104,13 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
         help="names or positions, such as y,x (default: the first dimension)",
     )
     group.add_argument("--level", type=int, metavar="N", help="of an OME-Zarr image (default: 0)")
+    group.add_argument(
+        "--missing-values",
+        type=_missing_values,
+        action="extend",
+        metavar="VALUES",
+        help="stored values that mean missing, such as -1,-2; or 'none', to say that none does",
+    )
     group.add_argument("--obs-mask", metavar="KEY", help="keep the rows where this column is true")
     group.add_argument(
         "--time-range",

@@ -22,6 +22,7 @@ from dask_dimred.engine.stages import Stage
 from dask_dimred.errors import InputError
 from dask_dimred.io.interim import kept_rows
 from dask_dimred.io.matrix import as_dask
+from dask_dimred.io.watching import note_correction
 from dask_dimred.neighbors.base import check_neighbour_count
 from dask_dimred.planning.costs import RunPlan
 from dask_dimred.planning.forecast import forecast
@@ -47,6 +48,11 @@ def _headline(model: Any) -> str:
     if isinstance(model, dask_dimred.StandardScaler):
         return "scaled"
     return f"{model.explained_variance_ratio_.sum():.1%} of the variance"
+
+
+def _scales(estimator: Any) -> bool:
+    parameters = estimator.get_params()
+    return bool(parameters.get("scale") or parameters.get("with_std"))
 
 
 class Fitting:
@@ -77,6 +83,8 @@ class Fitting:
         self._check_steps([name for name, _ in named])
         if self.searches:
             self._check_search()
+        if self.data.recipe.weights is not None and _scales(self._steps[0]):
+            note_correction("scaled-weights")
         self.request = {"steps": list(map(choices_of, self._steps))}
 
     def _open_labels(self, learners: list[str]) -> Any:

@@ -13,7 +13,7 @@ from dask_dimred.engine.preparation.replay import outline, prepare
 from dask_dimred.errors import warn
 from dask_dimred.io import open_labels
 from dask_dimred.io.catalog import find_arrays, path_of, read_node
-from dask_dimred.io.inputs import Opened, open_roots
+from dask_dimred.io.inputs import Opened, matrices_among, open_roots
 from dask_dimred.io.matrix import as_dask, open_stored, recipe_for, with_rows
 
 STEPS = ("normalize_total", "log1p", "var_mask", "weights", "climatology", "missing")
@@ -48,11 +48,14 @@ class Data:
             dims = known.sample_dims if dims is None else dims
             if key is None and arguments.level is None:
                 key = _usual_key(arguments.inputs[0], options, known.key)
-        matrix, parts = open_stored(arguments.inputs, key, dims, arguments.level, options)
+        matrix, parts = open_stored(
+            arguments.inputs, key, dims, arguments.level, options, arguments.missing_values
+        )
         recipe = matrix.source.recipe
+        assert recipe is not None
+        arguments.missing_values = recipe.missing_values  # one spelling for the output's record
         if model is None:
             recipe = recipe_for(matrix, parts, **{name: getattr(arguments, name) for name in STEPS})
-        assert recipe is not None
         rows = training = with_rows(matrix, parts, arguments.obs_mask, arguments.time_range)
         if writes_all_times and arguments.time_range:
             rows = with_rows(matrix, parts, arguments.obs_mask, None)
@@ -78,7 +81,7 @@ def _usual_key(location: str, options: dict[str, Any], key: str | None) -> str |
     ((store, root),) = open_roots(location, options)
     if key is None or read_node(store, path_of(root, key)):
         return key
-    found = [node.path for node in find_arrays(store, root) if node.is_matrix]
+    found = [node.path for node in matrices_among(list(find_arrays(store, root)))]
     if len(found) == 1 and found[0] != root:
         warn(
             f"The model was fitted on {key!r}, and INPUT has only {found[0]!r}. Confirm that it "

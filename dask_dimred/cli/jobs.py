@@ -10,6 +10,7 @@ from typing import Any
 from dask_dimred.cli.data_options import CHOICES, dimensions_of, time_range_of
 from dask_dimred.cli.options import parse
 from dask_dimred.cli.steps import CLASSES, parameters_of
+from dask_dimred.engine.readers.markers import as_missing_values
 from dask_dimred.errors import InputError, hint
 
 VERSION = 1
@@ -23,6 +24,7 @@ _KEYS: dict[str, dict[str, tuple[type, ...]]] = {
     "": {"version": _WHOLE, "seed": _WHOLE, "step": (list,)}
     | dict.fromkeys(["input", "output", "cluster"], _TABLE),
     "input": {"store": (str, list), "sample_dims": (str, int, list), "level": _WHOLE}
+    | {"missing_values": (int, float, list)}
     | {"normalize_total": (int, float, str), "log1p": _FLAG, "storage_options": _TABLE}
     | dict.fromkeys(["key", "labels", "obs_mask", "time_range", "var_mask", "weights"], _TEXT)
     | dict.fromkeys(["climatology", "missing", "absent_chunks"], _TEXT),
@@ -132,6 +134,7 @@ def _values(job: dict[str, Any], folder: Path) -> dict[str, Any]:
         raise InputError(f"cluster.workers is {found['workers']}. Give a whole number from 1.")
     if isinstance(dims := found.get("sample_dims"), str):
         found["sample_dims"] = dimensions_of(dims)
+    found["missing_values"] = as_missing_values(found.get("missing_values"))
     try:
         found["time_range"] = ("time_range" in found and time_range_of(found["time_range"])) or None
     except ArgumentTypeError as error:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -198,7 +199,11 @@ def _place_stores(parser: argparse.ArgumentParser, arguments: argparse.Namespace
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """Read a command line, in which options may stand between the stores."""
     parser = build_parser()
-    arguments, rest = parser.parse_known_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    while "--missing-values" in words[:-1]:  # argparse would take -1,-2 for a flag
+        at = words.index("--missing-values")
+        words[at : at + 2] = ["=".join(words[at : at + 2])]
+    arguments, rest = parser.parse_known_args(words)
     # Only their names are shown, as the value of a mistyped option may be a secret.
     unknown = [word.partition("=")[0] for word in rest if word.startswith("-")]
     if unknown or (rest and "stores" not in arguments):

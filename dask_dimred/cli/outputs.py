@@ -67,7 +67,9 @@ class NewGroup:
         embedding.add_embedding(self._rows, Z, source_of(Z), maps)
 
     def drafted_scores(self) -> da.Array:
-        return da.from_zarr(self.publications[0].drafts[embedding.KIND])
+        scores = da.from_zarr(self.publications[0].drafts[embedding.KIND])
+        filled = self._source.samples.filled
+        return select_rows(scores[..., 0].reshape(-1, 1), filled) if filled else scores
 
     def add_neighbors(self, search: Any, queries: Any) -> None:
         distances, indices = search.kneighbors(queries)

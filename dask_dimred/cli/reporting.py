@@ -8,10 +8,12 @@ from typing import Any
 from dask_dimred.cli.inputs import storage_options
 from dask_dimred.cli.outputs import Destination, Places, SameStore
 from dask_dimred.cli.summary import Summary
+from dask_dimred.engine.subsets import select_rows
 from dask_dimred.errors import InputError, OutputExistsError, RunError, optional
 from dask_dimred.io import open_matrix
-from dask_dimred.io.fingerprint import digest, fingerprint, watching
+from dask_dimred.io.fingerprint import digest, fingerprint
 from dask_dimred.io.locations import check_apart
+from dask_dimred.io.watching import watching
 from dask_dimred.persistence import load_model
 from dask_dimred.report.page import GENERATOR, page
 from dask_dimred.report.pictures import pictures
@@ -44,10 +46,10 @@ class Report:
         self._summary, self._work, self._output = summary, work, output
         arguments, rows = summary.arguments, work.data.rows
         self.path, self._labels = _place(arguments.report, apart), None
-        with watching() as opened:
+        with watching() as watch:
             if getattr(arguments, "labels", None) is not None:
                 self._labels = work.data.labels(arguments, rows)
-        self._labels_id = fingerprint(opened)
+        self._labels_id = fingerprint(watch.arrays)
         if self._labels is not None and self._labels.size != rows.n_rows:
             raise InputError(
                 f"The labels {arguments.labels!r} have the shape {self._labels.shape}. To colour "
@@ -60,7 +62,9 @@ class Report:
             how = {"obs_mask": arguments.obs_mask}
             how["storage_options"] = storage_options(arguments, "input")
             return open_matrix(arguments.inputs[0], output.key, **how)
-        return open_matrix(arguments.output, storage_options=storage_options(arguments, "output"))
+        Z = open_matrix(arguments.output, storage_options=storage_options(arguments, "output"))
+        filled = self._work.source.samples.filled
+        return select_rows(Z, filled) if filled else Z
 
     def write(self, *, fresh: bool) -> None:
         """Draw from the published result. An earlier one has only its saved model."""

@@ -19,15 +19,19 @@ from dask_dimred.engine.budget import assuming
 from dask_dimred.engine.lineage import RECORD, described, steps_of, versions
 from dask_dimred.errors import InputError, RunError, ScratchError, causes, is_full_disk, warn
 from dask_dimred.io import embedding, graph, growth
-from dask_dimred.io.fingerprint import digest, fingerprint, watching
+from dask_dimred.io.fingerprint import UNLISTED, digest, fingerprint, stamps
 from dask_dimred.io.publication import publish_together
+from dask_dimred.io.watching import CORRECTIONS, watching
 from dask_dimred.manifold.base import EmbeddingEstimator
 from dask_dimred.persistence import models
 
 logger = logging.getLogger(__name__)
 
 # The arguments that say which values of the stores are used, and how.
-_OPTIONS = ("key", "sample_dims", "level", "obs_mask", "time_range", *STEPS, "labels", "query_key")
+_OPTIONS = (
+    *("key", "sample_dims", "level", "missing_values", "obs_mask", "time_range"),
+    *(*STEPS, "labels", "query_key"),
+)
 
 
 def _user() -> str:
@@ -46,11 +50,12 @@ class Run:
 
     def __init__(self, summary: Summary, kind: type[Fitting | Applying]) -> None:
         self._summary, arguments = summary, summary.arguments
-        with watching() as self._opened:
+        with watching() as self._watch:
             self._work = work = kind(arguments)
         # A model's own identity stands for it, also in a copy.
-        self._opened[:] = [at for at in self._opened if stores.address(at[0]) != work.model_home]
-        self._input_id = fingerprint(self._opened)
+        opened = self._watch.arrays
+        opened[:] = [at for at in opened if stores.address(at[0]) != work.model_home]
+        self._input = self._state_of_input()
         given = {name: getattr(arguments, name, None) for name in _OPTIONS}
         options = {name: value for name, value in given.items() if value not in (None, "raise")}
         if not work.learns_from_labels:  # they only colour the report
@@ -62,9 +67,10 @@ class Run:
             "options": {name: value for name, value in options.items() if value is not False},
             "seed": getattr(arguments, "seed", None) or 0,
             "versions": versions(),
-            "input_id": self._input_id,
+            **self._input,
+            "corrections": sorted(self._watch.corrections),
         }
-        self._id = digest(self._input_id, self._record["options"], work.request)
+        self._id = digest(self._input["input_id"], self._record["options"], work.request)
         self._record |= {"run_id": self._id, **work.request}
 
         apart = reserved(arguments, *sources)
@@ -92,48 +98,82 @@ class Run:
             "unchanged": False,
         }
 
+    def _state_of_input(self) -> dict[str, str]:
+        watch = self._watch
+        arrays = {"input_id": watch.arrays, "context_id": watch.context}
+        return {name: fingerprint(own, watch.token) for name, own in arrays.items()}
+
+    def _is_of_this_input(self, record: dict[str, Any]) -> bool:
+        """An output of format 2 has no digest of the context, and does not depend on it."""
+        return all(record.get(name, own) == own for name, own in self._input.items())
+
+    def _check_read_alike(self, record: dict[str, Any], remedy: str) -> None:
+        """Refuse to vouch for a result that an earlier release got wrong."""
+        if lacking := sorted(self._watch.corrections.difference(record.get("corrections", ()))):
+            faults = ", and ".join(CORRECTIONS[name] for name in lacking)
+            raise InputError(
+                f"{self._output.address} is out of date: the release that wrote it {faults}. "
+                f"Pass {remedy} to compute it again, or choose another path."
+            )
+
+    def _what_changed(self, record: dict[str, Any]) -> str:
+        if self._is_of_this_input(record):
+            return "a parameter or model has changed"
+        if any(UNLISTED in stamps(*each) for each in self._watch.arrays[:1]):
+            return "the input, whose server does not list it, may have changed"
+        return "the input has changed"
+
     def _is_finished(self) -> bool:
         """Compare with what is there. A part of this very result may be replaced unasked."""
         arguments, work = self._summary.arguments, self._work
         if arguments.overwrite:
             return False
         record, whole = self._output.earlier()
-        if same := record.get("run_id") == self._id:
+        if same := record.get("run_id") == self._id and self._is_of_this_input(record):
             self._output.allow_overwrite()
         if self._saved:
             theirs, sound = self._saved.earlier()
             self._saved.overwrite |= theirs.get("run_id") == self._id
             whole &= sound and theirs.get("run_id") == self._id
+        if same:
+            self._check_read_alike(record, "--overwrite")
         if same and whole:
             self._record = record
             return True
         if isinstance(work, Applying) and arguments.append and (record or whole) and not same:
             if not whole:
                 raise InputError(f"{self._output.address} lacks chunks. Restore it. {ANEW}")
+            if record.get("extent") and not self._rows_beyond(record):
+                self._check_read_alike(record, "--overwrite in place of --append")
             work.continue_from(record, self._output.address)
             self._output.allow_overwrite()
         elif record.get("run_id") and not same:
-            what = "the input" if record["input_id"] != self._input_id else "a parameter or model"
             raise InputError(
-                f"{self._output.address} exists, and {what} has changed since it was written. "
-                f"{self._remedy(record)}"
+                f"{self._output.address} exists, and {self._what_changed(record)} since it was "
+                f"written. {self._remedy(record)}"
             )
         return False
 
-    def _remedy(self, record: dict[str, Any]) -> str:
-        """Advise --overwrite only if this run has a result for each row of the output."""
-        arguments, work = self._summary.arguments, self._work
-        if arguments.in_place:
-            return "Write to an OUTPUT, or pass --overwrite to replace it."
-        adds = isinstance(work, Applying) and bool(record.get("extent"))
-        adds = adds and record["model_id"] == self._record["model_id"]
+    def _rows_beyond(self, record: dict[str, Any]) -> str | None:
+        """Say which rows of the output this run has no result for, if any."""
         if others := [at for at in record["inputs"] if at not in self._record["inputs"]]:
-            add = f" {all_stores_first(record)}" if adds else ""
-            return f"It holds rows of {', '.join(others)}, so choose another path.{add}"
-        had, has = record["shape"][0], work.data.rows.n_rows
-        if has is not None and has < had and getattr(arguments, "query", None) is None:
-            return f"It holds {had:,} rows, and this run has {has:,}, so choose another path."
-        if adds and has != had:
+            return f"rows of {', '.join(others)}"
+        had, has = record["shape"][0], self._work.data.rows.n_rows
+        queried = getattr(self._summary.arguments, "query", None) is not None
+        if has is not None and has < had and not queried:
+            return f"{had:,} rows, and this run has {has:,}"
+        return None
+
+    def _remedy(self, record: dict[str, Any]) -> str:
+        """Advise --overwrite only if that would lose no row."""
+        if self._summary.arguments.in_place:
+            return "Write to an OUTPUT, or pass --overwrite to replace it."
+        adds = isinstance(self._work, Applying) and bool(record.get("extent"))
+        adds = adds and record["model_id"] == self._record["model_id"]
+        if beyond := self._rows_beyond(record):
+            add = f" {all_stores_first(record)}" if adds and beyond.startswith("rows") else ""
+            return f"It holds {beyond}, so choose another path.{add}"
+        if adds and self._work.data.rows.n_rows != record["shape"][0]:
             return "Pass --append to add the new rows, or choose another path."
         return "Choose another path, or pass --overwrite to replace it."
 
@@ -146,7 +186,7 @@ class Run:
         own = self._summary.journal
         with contextlib.ExitStack() as stack:
             try:
-                identity = digest(self._id, versions(), settings.block_size())
+                identity = digest(self._id, self._input, versions(), settings.block_size())
                 own.archive = stack.enter_context(self._archive(identity))
             except OSError as error:
                 logger.warning("Cannot keep stages in scratch storage, so as to resume: %s", error)
@@ -164,7 +204,7 @@ class Run:
     def _conclude(self) -> None:
         """Complete the record, and draft the model."""
         work, record = self._work, self._record
-        if fingerprint(self._opened) != self._input_id:
+        if self._state_of_input() != self._input:
             raise _InputChanged("The input changed during the run. Run again once it is at rest.")
         steps = steps_of(work.model)
         record |= {"steps": list(map(described, steps)), "shape": list(map(int, work.shape))}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from dask_dimred.decomposition.scaler import warn_of_lost_weights
 from dask_dimred.decomposition.solvers.choice import SOLVERS, choose, solver_stages
 from dask_dimred.decomposition.solvers.problem import Problem, Spectrum, check_size
 from dask_dimred.engine import parameters
@@ -73,6 +74,8 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         scale = bool(getattr(self, "scale", False))
+        if scale:
+            warn_of_lost_weights(matrix)
         problem = Problem(
             matrix, budget, self.n_components, self._centres, scale, self.tol, self.max_iter
         )

@@ -26,7 +26,8 @@ class PCA(LinearReduction):
     whiten : bool, default=False
         Scale each score to unit variance.
     scale : bool, default=False
-        Divide each feature by its standard deviation first, as `StandardScaler` does.
+        Divide each feature by its standard deviation first, as `StandardScaler` does. The
+        `weights` of `open_matrix` apply after that.
     tol : float, default=0.01
         The randomized solver stops when `residual_` is this small. The relative error of the
         variances is then near its square.

@@ -18,13 +18,22 @@ from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.parameters import check_flag
 from dask_dimred.engine.passes import Pass, run_pass
 from dask_dimred.engine.stages import Plan, Stage
-from dask_dimred.errors import InputError
+from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array, Tiling
 from dask_dimred.numerics.moments import Moments, in_column_order, moments, side_by_side
 
 
-def _joined(grid: Grid, results: Mapping[str, Any]) -> Moments:
-    return in_column_order(side_by_side(results["column-moments"].results), grid.columns)
+def _joined(grid: Grid, results: Mapping[str, Any]) -> tuple[Moments, Array | None]:
+    found = in_column_order(side_by_side(results["column-moments"].results), grid.columns)
+    return found, grid.matrix.weights
+
+
+def warn_of_lost_weights(matrix: Matrix) -> None:
+    if matrix.source.weighted:
+        warn(
+            "X was changed after open_matrix had weighted it, so its weights are not known, and "
+            "scaling cancels them. Pass X just as open_matrix gave it."
+        )
 
 
 class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
@@ -37,7 +46,8 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
     with_mean : bool, default=True
         Subtract the mean. That would fill in sparse data, which therefore need False.
     with_std : bool, default=True
-        Divide by the standard deviation. A constant feature is divided by 1.
+        Divide by the standard deviation. A constant feature is divided by 1. The `weights` of
+        `open_matrix` stay in force: the deviation is that of the unweighted feature.
 
     Attributes
     ----------
@@ -81,19 +91,22 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         stage = Stage(
             kernel.name, lambda _: run_pass(grid, kernel, grid.stripes), (1, 1), grid.memory
         )
+        if self.with_std:
+            warn_of_lost_weights(matrix)
         return Plan([stage, Stage("join", partial(_joined, grid))], solver="moments")
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         found: Pass = results["column-moments"]
-        columns: Moments = results["join"]
+        columns, weights = results["join"]
         if not np.isfinite(columns.squares).all():
             raise InputError("The squares of the values in X overflow float64. Scale X down first.")
         mean, variance = columns.mean.copy(), columns.squares / columns.count
+        variance /= 1 if weights is None else np.where(weights > 0, weights, 1) ** 2
         mean[found.left_out] = variance[found.left_out] = np.nan
         return {
             "mean_": mean,
             "var_": variance if self.with_std else None,
-            "scale_": columns.scale() if self.with_std else None,
+            "scale_": columns.scale(weights) if self.with_std else None,
             "n_samples_seen_": columns.count,
             "empty_features_": found.left_out,
         }

@@ -98,8 +98,10 @@ class _Copy:
 
 
 def _write_tile(copy: _Copy, inputs: Sequence[Place], cell: Cell, blocks: Iterator[Block]) -> None:
-    copy.write(next(blocks), cell)
-    check_here(inputs)
+    try:
+        copy.write(next(blocks), cell)
+    finally:  # also after an error, which a missing store would explain
+        check_here(inputs)
 
 
 def _when_written(copy: _Copy, writes: Sequence[None]) -> _Copy:

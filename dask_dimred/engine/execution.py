@@ -21,6 +21,7 @@ from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
 from threadpoolctl import ThreadpoolController
 
+from dask_dimred.engine import notices
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.engine.progress import progress
 from dask_dimred.engine.scratch import Scratch
@@ -105,10 +106,12 @@ def compute(
     """
     if not lazy:
         here: Any = dask.threaded.get if threaded and total > 1 else dask.local.get_sync
-        return list(here(graph, list(keys)))
+        with notices.gathered():
+            return list(here(graph, list(keys)))
     get = get_scheduler(cls=da.Array)
+    notices.listen()
     try:
-        with progress(title, watched, total, active_client()):
+        with notices.gathered(), progress(title, watched, total, active_client()):
             return list(get(da.optimize(graph, list(keys)), list(keys)))
     except (FutureCancelledError, CommClosedError) as error:
         raise RunError(

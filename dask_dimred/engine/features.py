@@ -10,6 +10,8 @@ from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array
 
 _MOST_NAMED = 5
+# The attributes of a grid mapping that restate its parameters, or only describe it.
+_NOT_COMPARED = {"crs_wkt", "spatial_ref", "GeoTransform", "proj4", "long_name", "comment"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,7 @@ def _names_differ(names: Array, known: Array) -> str | None:
 def _slack(own: Array, theirs: Array) -> float:
     """Allow for rounding, but for no more than a small part of a cell."""
     size = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+    theirs = np.atleast_1d(theirs)
     steps = np.hstack([np.abs(np.diff(theirs, axis=axis)).ravel() for axis in range(theirs.ndim)])
     cell = np.median(steps[steps > 0]) if (steps > 0).any() else np.inf
     rounding = np.finfo(np.float32).eps * (np.float32 in (own.dtype, theirs.dtype))
@@ -89,8 +92,10 @@ def coordinates_differ(given: Coordinate, known: Coordinate) -> str | None:
         unequal = ~np.isclose(own, theirs, rtol=0, atol=slack, equal_nan=True)
     else:
         unequal = own.astype(object) != theirs.astype(object)
-    if not unequal.any():
+    if not np.any(unequal):
         return None
+    if not own.ndim:
+        return f"the coordinate {given.name!r} is {own}, and was {theirs}"
     at = int(unequal.argmax())
     return (
         f"the coordinate {given.name!r} differs at {unequal.sum():,} of {unequal.size:,} places, "
@@ -118,14 +123,42 @@ def frames_differ(given: Frame, known: Frame) -> str | None:
     if np.prod(given.shape) != np.prod(known.shape):
         return None
     renamed = dict(zip(given.dims, known.dims, strict=True)) if alike else {}
+    given, known = given.without(given.scalars), known.without(known.scalars)
     by_name = {each.usual_name: each for each in known.coordinates}
+    by_meaning = {each.geographic: each for each in known.coordinates if each.geographic}
     for own in given.coordinates:
         theirs = by_name.get(own.usual_name) or known.along(renamed.get(own.name, own.name))
+        theirs = theirs or by_meaning.get(own.geographic or "")
         if theirs and [renamed.get(dim) for dim in own.dims] != list(theirs.dims):
             own, theirs = _by_cell(own, given), _by_cell(theirs, known)
         if theirs and (found := coordinates_differ(own, theirs)):
             return found
     return None
+
+
+def _projections_differ(given: Coordinate, known: Coordinate) -> str | None:
+    """Compare CF's parameters, or else the text that stands for them, which has many spellings."""
+    own, theirs = given.attributes, known.attributes
+    names = sorted(own.keys() & theirs.keys() - _NOT_COMPARED)
+    for name in names if "grid_mapping_name" in names else {"crs_wkt"} & own.keys() & theirs.keys():
+        values = own[name], theirs[name]
+        numeric = all(np.asarray(value).dtype.kind in "iuf" for value in values)
+        alike = np.size(values[0]) == np.size(values[1])
+        if not (alike and np.allclose(*values) if numeric else values[0] == values[1]):
+            return f"the map projection has the {name} {values[0]!r:.80}, and had {values[1]!r:.80}"
+    return None
+
+
+def scalars_differ(given: Frame, known: Frame) -> dict[str, str]:
+    """Say how the coordinates of a single value differ, and the projections, by their names."""
+    found = {
+        name: coordinates_differ(own, known.scalars[name])
+        for name, own in given.scalars.items()
+        if name in known.scalars and not own.role
+    }
+    if given.projection and known.projection:
+        found[given.projection.name] = _projections_differ(given.projection, known.projection)
+    return {name: text for name, text in found.items() if text}
 
 
 def check_features(given: Features, known: Features, who: str, whose: str) -> None:
@@ -144,6 +177,11 @@ def check_features(given: Features, known: Features, who: str, whose: str) -> No
         raise InputError(
             f"{who} has {given.count} features, but {whose} is expecting {known.count} features "
             "as input. Check that they belong together."
+        )
+    if given.frame and known.frame and (unlike := scalars_differ(given.frame, known.frame)):
+        warn(
+            f"{who} may not hold the same quantity as {whose}: {'; '.join(unlike.values())}. "
+            "Check that they belong together. If so, drop that coordinate from either."
         )
     if given.units and known.units and given.units != known.units:
         warn(

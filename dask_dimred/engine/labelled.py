@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from dask_dimred.engine.features import Features
-from dask_dimred.engine.frames import Coordinate, Frame
+from dask_dimred.engine.frames import LEVEL, PROJECTION, Coordinate, Frame
 from dask_dimred.engine.parameters import is_whole
 from dask_dimred.engine.preparation.recipe import Preprocessing
-from dask_dimred.engine.source import Samples, Source
+from dask_dimred.engine.readers.decoding import Decoder
+from dask_dimred.engine.samples import Samples
+from dask_dimred.engine.source import Source, source_of
 from dask_dimred.engine.stored import check_matrix
+from dask_dimred.engine.supplies import task_name
 from dask_dimred.errors import InputError, warn
 
 SampleDims = Sequence[str | int] | None
@@ -48,14 +52,25 @@ def sample_axes(dims: Sequence[str], chosen: SampleDims) -> list[int]:
 
 
 def divide(whole: Frame, axes: Sequence[int], units: Any) -> tuple[Frame, Features]:
-    """Give the frame of the rows, and the features. A coordinate that spans both is dropped."""
+    """Give the frame of the rows, and the features. A coordinate that spans both is dropped.
+
+    A single value holds for both, but a date only for the samples, and a projection for the side
+    that is a map.
+    """
 
     def part(own: Sequence[int]) -> Frame:
         dims = [whole.dims[axis] for axis in own]
         inside = [each for each in whole.coordinates if each.dims and set(each.dims) <= set(dims)]
         return Frame(dims, [whole.shape[axis] for axis in own], inside)
 
-    grid = part([axis for axis in range(len(whole.dims)) if axis not in axes])
+    rows, grid = part(axes), part([axis for axis in range(len(whole.dims)) if axis not in axes])
+    scalars = [each for each in whole.scalars.values() if each.role != PROJECTION]
+    timeless = [each for each in scalars if not each.is_time]
+    if whole.projection:
+        scalars += [whole.projection] * rows.is_map
+        timeless += [whole.projection] * (grid.is_map or not rows.is_map)
+    rows = replace(rows, coordinates=[*rows.coordinates, *scalars])
+    grid = replace(grid, coordinates=[*grid.coordinates, *timeless])
     loaded = [replace(each, values=np.asarray(each.values)) for each in grid.coordinates]
     grid = replace(grid, coordinates=loaded)
     names, index = None, grid.along(grid.dims[0])
@@ -63,14 +78,44 @@ def divide(whole: Frame, axes: Sequence[int], units: Any) -> tuple[Frame, Featur
         names = index.values
         grid = replace(grid, coordinates=[each for each in loaded if each is not index])
     units = units if isinstance(units, str) else None
-    return part(axes), Features(math.prod(grid.shape), names, grid, units)
+    return rows, Features(math.prod(grid.shape), names, grid, units)
 
 
 def is_labelled(X: Any) -> bool:
     return hasattr(X, "dims") and hasattr(X, "variable")
 
 
-def flattened(X: Any, chosen: SampleDims) -> tuple[Any, Source]:
+def decoded(values: Any, decoder: Decoder) -> Any:
+    """Apply a decoder to a NumPy or dask array."""
+    if not isinstance(values, da.Array):
+        return decoder(values) if decoder or decoder.doubts else values
+    if decoder or (decoder.doubts and not source_of(values).stored):  # a reader has its own
+        name, meta = task_name("mark-missing"), values._meta.astype(decoder.dtype)
+        return values.map_blocks(decoder, name=name, meta=meta)
+    return values
+
+
+def _coordinates(X: Any) -> list[Coordinate]:
+    """Take those of a DataArray. A MultiIndex goes by its levels, in their order."""
+    stacked = {dim: X.indexes[dim].names for dim in X.dims if dim in X.indexes}
+    stacked = {dim: names for dim, names in stacked.items() if len(names) > 1}
+    levels = [name for names in stacked.values() for name in names]
+    named = str(X.attrs.get("grid_mapping") or X.encoding.get("grid_mapping")).split()[0]
+    found = []
+    for name in [*levels, *(name for name in X.coords if name not in (*levels, *stacked))]:
+        variable = X.coords[name].variable.to_base_variable()
+        mapping = name == named.removesuffix(":") or "grid_mapping_name" in variable.attrs
+        if mapping and not variable.ndim:
+            found.append(Coordinate.projection(str(name), variable.attrs))
+        else:
+            own = Coordinate.of_variable(str(name), variable)
+            found.append(replace(own, role=LEVEL) if name in levels else own)
+    return found
+
+
+def flattened(
+    X: Any, chosen: SampleDims, missing_values: Sequence[float] | None
+) -> tuple[Any, Source]:
     """Give the values of a DataArray in two dimensions, and their description."""
     check_matrix("X", X.shape, X.dtype)
     markers = [X.attrs.get(name) for name in ("_FillValue", "missing_value")]
@@ -82,16 +127,13 @@ def flattened(X: Any, chosen: SampleDims) -> tuple[Any, Source]:
         )
     dims = list(map(str, X.dims))
     axes = sample_axes(dims, chosen)
-    stacked = {name for name, index in X.indexes.items() if index.nlevels > 1 and name in dims}
-    coordinates = [
-        Coordinate.of_variable(str(name), each.variable.to_base_variable())
-        for name, each in X.coords.items()
-        if each.ndim and name not in stacked
-    ]
-    rows, features = divide(Frame(dims, X.shape, coordinates), axes, X.attrs.get("units"))
+    rows, features = divide(Frame(dims, X.shape, _coordinates(X)), axes, X.attrs.get("units"))
+    decoder = Decoder.of_labelled(X)
     if X.ndim > 2 and not X.chunks and not X.variable._in_memory:
         X = X.chunk("auto")  # its store would otherwise be loaded whole
     order = [*axes, *(axis for axis in range(X.ndim) if axis not in axes)]
     values = X.data if order == [0, 1] else X.data.transpose(order).reshape(-1, features.count)
     recipe = Preprocessing(features, sample_dims=chosen)
-    return values, Source(samples=Samples(rows, gaps=True), names=features.names, recipe=recipe)
+    samples = Samples.of(rows, dims, gaps=True)
+    source = Source(samples=samples, names=features.names, recipe=recipe, decoder=decoder)
+    return decoded(values, decoder.marking(missing_values)), source

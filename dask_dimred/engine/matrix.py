@@ -14,12 +14,13 @@ import scipy.sparse as sp
 import zarr
 
 from dask_dimred.engine.features import Features, names_of
-from dask_dimred.engine.labelled import flattened, is_labelled
+from dask_dimred.engine.labelled import decoded, flattened, is_labelled
+from dask_dimred.engine.readers.decoding import Decoder
 from dask_dimred.engine.scratch import Files, MemoryFiles, Scratch, new_files
 from dask_dimred.engine.source import Source, source_of
 from dask_dimred.engine.stored import StoredMatrix, check_matrix
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.blocks import Block, as_block
+from dask_dimred.numerics.blocks import Array, Block, as_block
 
 
 @dataclass(eq=False)
@@ -90,6 +91,11 @@ class Matrix:
         return Features(self.n_features, self.source.names, grid)
 
     @property
+    def weights(self) -> Array | None:
+        """What each column has been multiplied by, if that is on record."""
+        return self.source.recipe.feature_weights if self.source.recipe else None
+
+    @property
     def gaps(self) -> bool:
         """Whether a row that is NaN throughout is a missing sample."""
         return self.source.samples.gaps and not self.sparse
@@ -128,6 +134,21 @@ class Matrix:
         row_chunks = self.row_chunks if data.shape[0] == self.data.shape[0] else None
         return Matrix(data, source, self.sparse_matrix, row_chunks, self.passes, self.targets)
 
+    def marking(self, missing_values: Sequence[float] | None) -> "Matrix":
+        """Give a handle on raw rows, in which these stored values are NaN."""
+        if missing_values is None or (self.sparse and not missing_values):
+            return self
+        if self.sparse:
+            raise InputError("missing_values is for dense data, and X is sparse. Drop it.")
+        if isinstance(self.data, StoredMatrix):
+            data = self.data.marking(missing_values)
+        else:
+            decoder = self.source.decoder
+            decoder = Decoder.plain("X", self.dtype) if decoder is None else decoder
+            data = decoded(self.data, replace(decoder, given=self.dtype).marking(missing_values))
+        gaps = self.source.samples.gaps or bool(missing_values)
+        return self.with_data(data, samples=replace(self.source.samples, gaps=gaps))
+
     def without_gaps(self) -> "Matrix":
         """Give a handle for work that has no way to answer a missing sample."""
         return self.with_data(self.data, samples=replace(self.source.samples, gaps=False))
@@ -142,10 +163,14 @@ class Matrix:
                 vars(self)[name].close()
 
 
-def as_matrix(X: Any, sample_dims: Sequence[str | int] | None = None) -> Matrix:
+def as_matrix(
+    X: Any,
+    sample_dims: Sequence[str | int] | None = None,
+    missing_values: Sequence[float] | None = None,
+) -> Matrix:
     """Check what can be checked of an input without reading it, and wrap it.
 
-    `sample_dims` is for a DataArray, and says which of its dimensions are the rows.
+    The other arguments are for a DataArray, and mean what they do in `open_matrix`.
     """
     if isinstance(X, str | os.PathLike | zarr.Group):
         raise InputError(f"X is a {type(X).__name__}, not an array. Open a store with open_matrix.")
@@ -157,7 +182,7 @@ def as_matrix(X: Any, sample_dims: Sequence[str | int] | None = None) -> Matrix:
         source = Source.of_zarr(X)
         return Matrix(source.stored, source)
     if is_labelled(X):
-        values, source = flattened(X, sample_dims)
+        values, source = flattened(X, sample_dims, missing_values)
         plain = as_matrix(values)
         return replace(
             plain, source=replace(source, stored=plain.source.stored, inputs=plain.source.inputs)

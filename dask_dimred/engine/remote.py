@@ -14,6 +14,7 @@ _LIBRARIES = {
     "gcs": ("gcsfs", "gcs"),
 }
 _USER = re.compile(r"(?<=://)(?:[^/\s@:]+:[^\s@]*|[^/\s@]+)@(?=[^/\s@]*(?:[/\s]|$))")
+_DENIED = re.compile("Credential|PermissionDenied|Unauthenticated")
 _QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]+")
 
 
@@ -56,8 +57,8 @@ def reaching(address: str) -> Iterator[None]:
             full = ServiceError(f"No room at {cause}. Make room there, and run again.")
             full.errno = getattr(error, "errno", None)
             raise full from None
-        refused = getattr(error, "status", getattr(error, "code", None)) in (401, 403)
-        if refused or isinstance(error, PermissionError) or "Credential" in kind:
+        refused = (getattr(error, "status", None) or getattr(error, "code", None)) in (401, 403)
+        if refused or isinstance(error, PermissionError) or _DENIED.search(kind):
             raise AccessError(
                 f"No access to {cause}. Give credentials in the environment or in storage_options "
                 "(--storage-option), or anon=true for public data."

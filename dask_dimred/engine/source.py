@@ -14,40 +14,24 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode
 from distributed import Future
 
-from dask_dimred.engine.absence import label_of
+from dask_dimred.engine import notices
+from dask_dimred.engine.absence import in_store, label_of
 from dask_dimred.engine.features import Features
 from dask_dimred.engine.frames import Frame
 from dask_dimred.engine.preparation.recipe import Preprocessing
 from dask_dimred.engine.readers.decoding import Decoder
 from dask_dimred.engine.readers.dense import DenseMatrix
+from dask_dimred.engine.samples import Samples
 from dask_dimred.engine.stored import StoredMatrix, witness_of
 from dask_dimred.engine.supplies import DESCRIPTION
+from dask_dimred.engine.unlisted import readable
 from dask_dimred.engine.workers import Witness
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.numerics.kept import Kept
 
 # Starts the name of an array with steps. `persist` keeps the name, and drops the description.
 PREPARED = "read-and-prepare"
-
-
-@dataclass(frozen=True, eq=False)
-class Samples:
-    """What the rows are. `transform` hands this on, and `write_embedding` stores it.
-
-    Attributes
-    ----------
-    frame : Frame or None
-        The axes of the rows, after any selection.
-    kept : Kept or None
-        Which of the stored rows these are.
-    gaps : bool
-        Whether a row that is NaN throughout is a missing sample, and no mistake.
-    """
-
-    frame: Frame | None = None
-    kept: Kept | None = None
-    gaps: bool = False
+WEIGHTED = f"{PREPARED}-weighted"
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +52,10 @@ class Source:
         Whether it was computed from a matrix that had such steps.
     history : tuple of dict
         A description of each estimator that it comes from.
+    decoder : Decoder or None
+        That of a DataArray, with which stored values can still be marked as missing.
+    weighted : bool
+        Whether it was computed from weighted features, of which there is no record any more.
     """
 
     stored: StoredMatrix | None = None
@@ -78,10 +66,12 @@ class Source:
     raw: Any = None
     prepared: bool = False
     history: tuple[dict[str, Any], ...] = ()
+    decoder: Decoder | None = None
+    weighted: bool = False
 
     @classmethod
     def of_zarr(cls, array: zarr.Array[Any]) -> "Source":
-        stored = DenseMatrix(array)
+        stored = DenseMatrix(in_store(array, readable(array.store)))
         dims = [f"dim_{axis}" for axis in range(1, array.ndim)]
         grid = Frame(dims, array.shape[1:]) if len(dims) > 1 else None
         recipe = Preprocessing(Features(stored.shape[1], frame=grid))
@@ -99,6 +89,7 @@ def describe(array: da.Array, source: Source) -> da.Array:
     or a pickle, is dropped before anything runs, and no longer applies once an operation has
     made another array of this one.
     """
+    notices.listen()  # its holder may compute it without this package
     name = DESCRIPTION + array.name
     layers = {name: MaterializedLayer({name: DataNode(name, source)}), **array.dask.layers}
     graph = HighLevelGraph(layers, {name: set(), **array.dask.dependencies})
@@ -119,15 +110,17 @@ def source_of(array: da.Array) -> Source:
         return own
     origin = _held_by(array.dask, f"original-{array.name}")  # of `da.from_zarr`, untouched
     if isinstance(origin, zarr.Array) and origin.ndim == 2 and 0 not in origin.shape:
-        if Decoder.of(origin, label_of(origin)):
+        if Decoder.of(origin):
             raise InputError(
                 f"The values in {label_of(origin)} are packed or masked, which da.from_zarr does "
                 "not decode. Open them with open_matrix."
             )
         return Source.of_zarr(origin)
     finder = _search(array.dask)
-    prepared = finder.prepared or any(str(name).startswith(PREPARED) for name in array.dask.layers)
-    return Source(inputs=tuple(finder.found.values()), prepared=prepared)
+    names = list(map(str, array.dask.layers))
+    prepared = finder.prepared or any(name.startswith(PREPARED) for name in names)
+    weighted = any(name.startswith(WEIGHTED) for name in names)
+    return Source(inputs=tuple(finder.found.values()), prepared=prepared, weighted=weighted)
 
 
 class _Finder(cloudpickle.Pickler):

@@ -1,6 +1,7 @@
 """What all matrices in stores have in common, whatever their format."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import dask.array as da
@@ -70,6 +71,10 @@ class StoredMatrix(ABC):
     def read(self, rows: slice, columns: Columns) -> Block:
         """Read a block, which is not empty, into a new array."""
 
+    def marking(self, missing_values: Sequence[float]) -> "StoredMatrix":
+        """Give the matrix with NaN for these stored values. A sparse one has no place for NaN."""
+        return self
+
     @property
     def finest(self) -> Lattice:
         """The lattice of the stored chunks, with the columns in order."""
@@ -101,6 +106,8 @@ class StoredMatrix(ABC):
                 bounds.append(slice(ends[0], ends[1] + 1))
                 within.append(slice(None, None, picked.step))  # type: ignore[arg-type]
         shape = tuple(span.stop - span.start for span in bounds)
-        block = self.read(*bounds) if all(shape) else self._empty(shape)
-        check_here(self.witnesses)
+        try:
+            block = self.read(*bounds) if all(shape) else self._empty(shape)
+        finally:  # also after an error, which a missing store would explain
+            check_here(self.witnesses)
         return block[tuple(within)]

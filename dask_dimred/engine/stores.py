@@ -1,9 +1,9 @@
 """Blocking access to the keys of a Zarr store, and where a store really is."""
 
 import os
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from contextlib import AbstractContextManager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 import zarr
@@ -12,7 +12,7 @@ from zarr.abc.store import RangeByteRequest, Store
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.common import concurrent_map
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, ObjectStore, WrapperStore, ZipStore
 
 from dask_dimred.engine import remote
 from dask_dimred.engine.removal import LiteralStore, looks_like_pattern
@@ -80,14 +80,14 @@ def delete_tree(store: Store, path: str) -> None:
     wait(store, _remover(store, path).delete_dir(path))
 
 
-async def _drain(keys: AsyncIterator[str]) -> list[str]:
-    return [key async for key in keys]
+async def _drain(listing: Callable[[str], AsyncIterator[str]], path: str) -> list[str]:
+    return [key async for key in listing(path)]  # some stores start a listing only in the loop
 
 
 def children(store: Store, path: str) -> list[str]:
     """List the names directly under `path`."""
     try:
-        return sorted(filter(None, wait(store, _drain(store.list_dir(path)))))
+        return sorted(filter(None, wait(store, _drain(store.list_dir, path))))
     except FileNotFoundError:
         return []
 
@@ -101,7 +101,7 @@ def keys_under(store: Store, path: str) -> list[str]:
         )
         return [file.relative_to(top).as_posix() for file in files if file.exists()]
     prefix = f"{path}/" if path else ""
-    keys = wait(store, _drain(store.list_prefix(prefix)))
+    keys = wait(store, _drain(store.list_prefix, prefix))
     return [key[len(prefix) :] for key in keys if key.startswith(prefix) and key[-1:] != "/"]
 
 
@@ -113,11 +113,26 @@ def folder_of(store: Store) -> Path | None:
         filesystem = getattr(store.fs, "sync_fs", store.fs)
         if isinstance(filesystem, LocalFileSystem):
             return Path(store.path).resolve()
+    if type(store) is ObjectStore and type(store.store).__name__ == "LocalStore":
+        return Path(store.store.prefix or "/").resolve()
     return None
 
 
+def above(store: Store) -> Iterator[tuple[Store, str]]:
+    """Yield a store at each folder above the root of this one, and the path down from there."""
+    store = unwrap(store)
+    if folder := folder_of(store):
+        for outer in folder.parents:
+            yield LocalStore(outer), folder.relative_to(outer).as_posix()
+    elif isinstance(store, FsspecStore):
+        root = PurePosixPath(store.path)
+        for each in filter(lambda parent: parent.name, root.parents):
+            yield FsspecStore(store.fs, path=str(each)), str(root.relative_to(each))
+
+
 def is_remote(store: Store) -> bool:
-    return isinstance(unwrap(store), FsspecStore) and folder_of(unwrap(store)) is None
+    store = unwrap(store)
+    return isinstance(store, FsspecStore | ObjectStore) and folder_of(store) is None
 
 
 def is_zip(store: Store) -> bool:
@@ -140,6 +155,16 @@ def unwrap(store: Store) -> Store:
     return store
 
 
+def _url_of(objects: Any) -> str:
+    """Spell the place of a store of obstore as fsspec does."""
+    kind = type(objects).__name__
+    if protocol := {"S3Store": "s3", "GCSStore": "gs"}.get(kind):
+        return f"{protocol}://{objects.config.get('bucket')}/{objects.prefix or ''}"
+    if kind == "MemoryStore":
+        return f"object-store://{id(objects)}"
+    return getattr(objects, "url", None) or f"object-store://{objects}"
+
+
 def address(store: Store) -> str:
     """Name a store so that two spellings of one place give the same text."""
     store = unwrap(store)
@@ -147,9 +172,10 @@ def address(store: Store) -> str:
         return store.root.resolve().as_posix()
     if isinstance(store, ZipStore):
         return store.path.resolve().as_posix()
+    if folder := folder_of(store):
+        return folder.as_posix()
     if isinstance(store, FsspecStore):
-        folder = folder_of(store)
-        if folder:
-            return folder.as_posix()
         return remote.public(store.fs.unstrip_protocol(store.path)).rstrip("/")
+    if isinstance(store, ObjectStore):
+        return remote.public(_url_of(store.store)).rstrip("/")
     return remote.public(store)

@@ -10,6 +10,7 @@ import numpy as np
 
 from dask_dimred.engine.frames import Frame
 from dask_dimred.engine.readers.selected import SelectedMatrix
+from dask_dimred.engine.samples import Samples
 from dask_dimred.engine.stored import StoredMatrix
 from dask_dimred.engine.tasks import blockwise
 from dask_dimred.numerics.blocks import Array, Block, as_block
@@ -40,6 +41,20 @@ def select_along(frame: Frame, dim: str, wanted: Array) -> Frame:
             each = replace(each, values=values)
         coordinates.append(each)
     return Frame(frame.dims, list((frame.sizes | {dim: kept.count}).values()), coordinates)
+
+
+def samples_along(samples: Samples, dim: str, wanted: Array) -> tuple[Samples, Kept]:
+    """Keep the rows at some places of one axis. Also say which of the rows those are."""
+    frame, filled = samples.frame, samples.filled
+    assert frame is not None
+    filled = filled and Kept.of(filled.mask()[frame.spread([dim], wanted)])
+    fewer = replace(samples, frame=select_along(frame, dim, wanted), filled=filled)
+    return fewer, Kept.of(samples.spread([dim], wanted))
+
+
+def on_frame(values: Any, samples: Samples) -> Any:
+    """Give results a row for each place of their frame, blank where a mask left one out."""
+    return restore_rows(values, samples.filled) if samples.filled else values
 
 
 def _edge(kept: Kept, rank: int) -> int:

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from dask_dimred.engine.execution import LARGEST_INLINE_OPERAND
 from dask_dimred.engine.grid import regular
-from dask_dimred.engine.scratch import Files, MemoryFiles, Scratch
+from dask_dimred.engine.scratch import Files, MemoryFiles, Scratch, check_space, new_files
 from dask_dimred.engine.tasks import for_each
 from dask_dimred.engine.workers import active_client
 from dask_dimred.numerics.blocks import Array, Block, join, ranges
@@ -91,6 +91,14 @@ class Table:
 
     files: Files
     layouts: Mapping[str, Layout]
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Array], *, lazy: bool) -> "Table":
+        """Hold arrays of this process. If `lazy` work needs large ones, they go to scratch."""
+        nbytes = sum(each.nbytes for each in arrays.values())
+        large = lazy and nbytes > LARGEST_INLINE_OPERAND // 2
+        check_space(nbytes * large)
+        return cls(new_files(lazy=large), {}).extended(arrays)
 
     def __contains__(self, name: str) -> bool:
         return name in self.layouts

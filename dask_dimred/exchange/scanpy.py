@@ -185,7 +185,8 @@ class InPlace:
         """Give a linear model's components by gene, if its features are the store's genes."""
         maps = maps_of(model)
         names = maps and maps.frame.along(maps.frame.dims[0])
-        if maps is None or names is None:
+        key = getattr(self._source.recipe, "key", None) or ""
+        if maps is None or names is None or "obsm" in key.split("/")[-2:-1]:
             return None
         genes = index_of(self._store, stores.join_keys(self._path, "var"))
         if genes is None or not np.array_equal(genes.load().astype(str), names.values):

@@ -3,11 +3,20 @@
 from typing import Any
 
 from dask_dimred.engine.estimator import check_before_transform
-from dask_dimred.engine.frames import Frame
+from dask_dimred.engine.frames import LEVEL, Frame
+from dask_dimred.engine.subsets import on_frame
 from dask_dimred.engine.targets import counted
 from dask_dimred.errors import optional
 from dask_dimred.io.axes import apart_from, maps_of
-from dask_dimred.io.embedding import COMPONENT, COMPONENTS, KIND, NAMES, RATIO, grid_beside
+from dask_dimred.io.embedding import (
+    COMPONENT,
+    COMPONENTS,
+    KIND,
+    NAMES,
+    RATIO,
+    grid_beside,
+    grid_mapping,
+)
 
 
 def to_xarray(model: Any, X: Any) -> Any:
@@ -36,14 +45,19 @@ def to_xarray(model: Any, X: Any) -> Any:
     """
     xr = optional("xarray", "xarray", "to_xarray")
     maps, Z = maps_of(model), counted(model.transform(X))
-    rows = check_before_transform(model, X).source.samples.frame
-    rows = apart_from(rows or Frame(["sample"], Z.shape[:1]), NAMES)
-    variables = {KIND: ([*rows.dims, COMPONENT], Z.reshape(*rows.shape, -1))}
+    samples = check_before_transform(model, X).source.samples
+    rows = apart_from(samples.frame or Frame(["sample"], Z.shape[:1]), NAMES)
+    scores = on_frame(Z, samples).reshape(*rows.shape, -1)
+    variables: dict[str, Any] = {KIND: ([*rows.dims, COMPONENT], scores, grid_mapping(rows))}
     coordinates = list(rows.coordinates)
     if maps:
         grid = grid_beside(maps, rows)
         coordinates += grid.coordinates
-        variables[COMPONENTS] = [COMPONENT, *grid.dims], maps.values
+        variables[COMPONENTS] = [COMPONENT, *grid.dims], maps.values, grid_mapping(grid)
         if maps.variance_ratio is not None:
             variables[RATIO] = [COMPONENT], maps.variance_ratio
-    return xr.Dataset(variables, {each.name: each.variable() for each in coordinates})
+    result = xr.Dataset(variables, {each.name: each.variable() for each in coordinates})
+    levels = [each for each in coordinates if each.role == LEVEL]
+    for dim in dict.fromkeys(each.dims[0] for each in levels):
+        result = result.set_index({dim: [each.name for each in levels if dim in each.dims]})
+    return result

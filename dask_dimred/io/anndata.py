@@ -80,6 +80,8 @@ class Home:
                 names.lazy() if table == self.obs else np.array([*map(str, names.load())], object)
             )
             coordinates.append(Coordinate(dim, [dim], values))
+        if node.columns:
+            coordinates.append(Coordinate(dims[1], dims[1:], np.array(node.columns, object)))
         return Frame(dims, node.shape, coordinates)
 
 

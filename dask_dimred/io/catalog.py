@@ -7,7 +7,6 @@ know. Only the array that is wanted is opened here, and never through consolidat
 import json
 import re
 from collections.abc import Iterator
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +16,7 @@ from zarr.abc.store import Store
 
 from dask_dimred.engine import stores
 from dask_dimred.errors import InputError, hint
+from dask_dimred.io.watching import note_array
 
 # A store may lack its upper metadata, but a folder that is no store must not be searched for long.
 _LEVELS_WITHOUT_METADATA = 2
@@ -54,6 +54,12 @@ class Node:
         return [field[0] for field in dtype] if isinstance(dtype, list) else []
 
     @property
+    def columns(self) -> list[str]:
+        """The names of the columns, if it is a data frame of AnnData."""
+        is_frame = self.attributes.get("encoding-type") == "dataframe"
+        return list(map(str, self.attributes.get("column-order", ()))) if is_frame else []
+
+    @property
     def is_matrix(self) -> bool:
         dtype = str(self.metadata.get("data_type") or self.metadata.get("dtype"))
         return self.is_sparse or (len(self.shape) >= 2 and bool(_NUMERIC.fullmatch(dtype)))
@@ -61,10 +67,6 @@ class Node:
     @property
     def dimensions(self) -> list[str | None]:
         return self.metadata.get("dimension_names") or self.attributes.get("_ARRAY_DIMENSIONS", [])
-
-
-# Whoever sets a list here learns of each array that is opened.
-opened: ContextVar[list[tuple[Store, Node]] | None] = ContextVar("opened", default=None)
 
 
 def read_json(store: Store, key: str) -> dict[str, Any] | None:
@@ -129,8 +131,7 @@ def open_array(store: Store, node: Node) -> zarr.Array[Any]:
         for codec in (*array.filters, array.serializer, *array.compressors):
             if config := getattr(codec, "codec_config", None):  # else missed until the first read
                 numcodecs.get_codec(config)
-        if (watcher := opened.get()) is not None:
-            watcher.append((store, node))
+        note_array(store, node)
         return array
     except (ValueError, TypeError, KeyError, ImportError) as error:
         raise InputError(

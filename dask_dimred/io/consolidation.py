@@ -7,13 +7,11 @@ that was opened. The copies are edited as JSON: Zarr would parse every node, and
 import contextlib
 import json
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 
 from zarr.abc.store import Store
-from zarr.storage import FsspecStore, LocalStore
 
 from dask_dimred.engine import stores
 from dask_dimred.engine.claims import Claim
@@ -113,24 +111,12 @@ class Listing:
                 stores.put(self.store, self.key, text)
 
 
-def _above(store: Store) -> Iterator[tuple[Store, str]]:
-    """Yield a store at each folder above the root of this one, and the path down from there."""
-    store = stores.unwrap(store)
-    if folder := stores.folder_of(store):
-        for outer in folder.parents:
-            yield LocalStore(outer), folder.relative_to(outer).as_posix()
-    elif isinstance(store, FsspecStore):
-        root = PurePosixPath(store.path)
-        for each in filter(lambda parent: parent.name, root.parents):
-            yield FsspecStore(store.fs, path=str(each)), str(root.relative_to(each))
-
-
 def listings_of(store: Store, home: str, paths: Sequence[str]) -> list[Listing]:
     """Find all that cover some paths in the group `home`, the outermost first."""
     groups = {
         "/".join(path.split("/")[:depth]) for path in paths for depth in range(path.count("/") + 1)
     }
-    places = [(outer, "", lead) for outer, lead in _above(store)][::-1]
+    places = [(outer, "", lead) for outer, lead in stores.above(store)][::-1]
     found = []
     for own, group, lead in [*places, *((store, group, "") for group in sorted(groups))]:
         for name in _NAMES:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import dask
@@ -12,10 +12,13 @@ import scipy.sparse as sp
 import zarr
 
 from dask_dimred.engine import stores
+from dask_dimred.engine.features import scalars_differ
 from dask_dimred.engine.frames import Frame
 from dask_dimred.engine.lineage import RECORD, described, steps_of
+from dask_dimred.engine.samples import Samples
 from dask_dimred.engine.source import Source, source_of
 from dask_dimred.engine.stored import check_matrix
+from dask_dimred.engine.subsets import on_frame
 from dask_dimred.engine.workers import Place, check_cluster
 from dask_dimred.errors import InputError
 from dask_dimred.io.axes import Maps, apart_from, maps_of, names_in
@@ -30,6 +33,9 @@ COMPONENT = "component"
 COMPONENTS = "components"
 RATIO = "explained_variance_ratio"
 NAMES = (KIND, COMPONENT, COMPONENTS, RATIO)
+
+# Sparse rows beyond this width are no scores.
+_WIDEST = 1000
 
 
 def input_addresses(source: Source) -> list[tuple[str, str]]:
@@ -57,12 +63,33 @@ def _as_array(Z: Any) -> Any:
     return Z
 
 
+def _refuse_graph(Z: Any, source: Source) -> None:
+    """An embedding is dense, so a graph would take a value for every pair of rows."""
+    if not sp.issparse(getattr(Z, "_meta", None)):
+        return
+    made_by = source.history[-1]["class"] if source.history else None
+    if made_by != "StandardScaler" and (
+        made_by or Z.shape[1] >= Z.shape[0] or Z.shape[1] > _WIDEST
+    ):
+        raise InputError(
+            f"Z is a sparse matrix of {Z.shape[0]:,} x {Z.shape[1]:,}, as a graph of neighbours "
+            "is, and an embedding would store every zero. Write the distances and indices of "
+            "kneighbors instead, or use write_anndata or the command `dask-dimred neighbors`."
+        )
+
+
+def grid_mapping(frame: Frame) -> dict[str, str]:
+    """Give the attribute by which an array names its map projection, if it has one."""
+    return {"grid_mapping": frame.projection.name} if frame.projection else {}
+
+
 def add_coordinates(output: Publication, frame: Frame) -> dict[str, Any]:
     """Copy coordinates undecoded. Give the attributes that tie an array to them."""
     for each in frame.coordinates:
-        output.add(each.name, each.values, each.dims, each.attributes)
+        values, attributes = each.for_zarr()
+        output.add(each.name, values, each.dims, attributes)
     others = [each.name for each in frame.coordinates if each.name not in frame.dims]
-    return {"coordinates": " ".join(others)} if others else {}
+    return grid_mapping(frame) | ({"coordinates": " ".join(others)} if others else {})
 
 
 @dataclass(frozen=True)
@@ -72,25 +99,30 @@ class Rows:
     output: Publication
     frame: Frame | None
     attributes: dict[str, Any]
+    samples: Samples = field(default_factory=Samples)
 
     @classmethod
     def start(cls, output: Publication, source: Source, taken: Collection[str] = NAMES) -> "Rows":
         """Check the workers, and copy the rows' coordinates. This comes before the work."""
         check_cluster([*source.inputs, output.witness])
         frame = source.samples.frame and apart_from(source.samples.frame, taken)
-        return cls(output, frame, add_coordinates(output, frame) if frame else {})
+        return cls(output, frame, add_coordinates(output, frame) if frame else {}, source.samples)
 
     def add(self, arrays: Mapping[str, Any], last_dim: str, inputs: Sequence[Place]) -> None:
         """Write 2-D arrays that have these rows."""
         dims, lead = (self.frame.dims, self.frame.shape) if self.frame else (["sample"], None)
         attributes = self.attributes | ({SAMPLE_DIMS: list(dims)} if len(dims) > 1 else {})
-        values = {name: Values.of(array, lead) for name, array in arrays.items()}
+        values = {
+            name: Values.of(on_frame(own, self.samples), lead) for name, own in arrays.items()
+        }
         self.output.add_together(values, [*dims, last_dim], attributes, inputs)
 
 
 def grid_beside(maps: Maps, rows: Frame | None) -> Frame:
     """Give the grid of the components, under names that nothing else in the output has."""
-    return apart_from(maps.frame, [*NAMES, "sample", *(names_in(rows) if rows else ())])
+    alike = maps.frame.scalars.keys() & rows.scalars.keys() if rows else set()
+    grid = maps.frame.without(alike - scalars_differ(maps.frame, rows or maps.frame).keys())
+    return apart_from(grid, [*NAMES, "sample", *(names_in(rows) if rows else ())])
 
 
 def add_embedding(rows: Rows, Z: Any, source: Source, maps: Maps | None = None) -> None:
@@ -148,6 +180,7 @@ def write_embedding(
     """
     Z = _as_array(Z)
     source = Source() if isinstance(Z, np.ndarray) else source_of(Z)
+    _refuse_graph(Z, source)
     with Publication(
         store,
         KIND,

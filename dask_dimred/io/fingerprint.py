@@ -1,6 +1,5 @@
 """Telling whether stored arrays have changed, from listings alone."""
 
-import contextlib
 import hashlib
 import json
 import posixpath
@@ -13,8 +12,11 @@ from zarr.storage import FsspecStore, ZipStore
 
 from dask_dimred.engine import stores
 from dask_dimred.engine.absence import METADATA_KEYS
+from dask_dimred.engine.unlisted import UnlistedStore
 from dask_dimred.io import catalog
 from dask_dimred.io.catalog import Node
+
+UNLISTED = "unlisted"
 
 # What the services call a version of an object, best first.
 _VERSIONS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
@@ -26,6 +28,8 @@ def digest(*values: Any) -> str:
 
 
 def _listed(store: Store, path: str) -> Iterator[tuple[str, Any]]:
+    """Yield each key below a path with its size, and with its version if that is known."""
+    store = store if isinstance(store, UnlistedStore) else stores.unwrap(store)
     prefix = f"{path}/" if path else ""
     if folder := stores.folder_of(store):
         for key in stores.keys_under(store, path):
@@ -38,21 +42,21 @@ def _listed(store: Store, path: str) -> Iterator[tuple[str, Any]]:
     elif isinstance(store, FsspecStore):
         top = f"{store.path.rstrip('/')}/{prefix}"
         for name, info in stores.wait(store, store.fs._find(top, detail=True)).items():
-            version = next(filter(None, map(info.get, _VERSIONS)), None) or uuid.uuid4()
+            version = next(filter(None, map(info.get, _VERSIONS)), None)
             yield name.removeprefix(top), (info["size"], version)
 
 
-def stamps(store: Store, node: Node) -> dict[str, Any]:
-    """Give each chunk's size, and its time or ETag. What has no listing never looks the same."""
-    found = dict(_listed(stores.unwrap(store), node.path))
-    if found.keys().isdisjoint(METADATA_KEYS):
-        return {"unlisted": uuid.uuid4()}
+def stamps(store: Store, node: Node, token: str = "") -> dict[str, Any]:
+    """Give each chunk's size, and its time or ETag. Where those are unknown, give the token."""
+    found = dict(_listed(store, node.path))
+    if found.keys().isdisjoint(METADATA_KEYS) or any(at is None for _, at in found.values()):
+        return {UNLISTED: token or uuid.uuid4()}
     return {key: stamp for key, stamp in found.items() if key not in METADATA_KEYS}
 
 
 def sizes(store: Store, path: str) -> dict[str, int]:
     """Give the size of each file below a path, which a copy keeps."""
-    return {key: size for key, (size, _) in _listed(stores.unwrap(store), path)}
+    return {key: size for key, (size, _) in _listed(store, path)}
 
 
 def _setting(store: Store, node: Node) -> list[Any]:
@@ -61,18 +65,7 @@ def _setting(store: Store, node: Node) -> list[Any]:
     return [above and above.attributes.get(name) for name in _CONVENTIONS]
 
 
-@contextlib.contextmanager
-def watching() -> Iterator[list[tuple[Store, Node]]]:
-    """Collect the arrays that are opened meanwhile: values, masks, labels and coordinates."""
-    opened: list[tuple[Store, Node]] = []
-    token = catalog.opened.set(opened)
-    try:
-        yield opened
-    finally:
-        catalog.opened.reset(token)
-
-
-def fingerprint(arrays: Iterable[tuple[Store, Node]]) -> str:
+def fingerprint(arrays: Iterable[tuple[Store, Node]], token: str = "") -> str:
     distinct = {(stores.address(store), node.path): (store, node) for store, node in arrays}
     return digest(
         [
@@ -80,7 +73,7 @@ def fingerprint(arrays: Iterable[tuple[Store, Node]]) -> str:
                 place,
                 catalog.read_node(store, node.path),
                 _setting(store, node),
-                stamps(store, node),
+                stamps(store, node, token),
             )
             for place, (store, node) in distinct.items()
         ]

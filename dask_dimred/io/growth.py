@@ -15,11 +15,12 @@ import numpy as np
 
 from dask_dimred.engine import stores
 from dask_dimred.engine.matrix import Matrix
-from dask_dimred.io.catalog import read_node, require_array
+from dask_dimred.io.catalog import find_arrays, read_node, require_array
 from dask_dimred.io.fingerprint import digest, stamps
 from dask_dimred.io.inputs import Opened
 
 _MEANING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units")
+_MARKING = ("valid_range", "valid_min", "valid_max", "nodata")
 
 
 class Changed(Exception):
@@ -31,7 +32,10 @@ class OtherStores(Changed):
 
 
 def _paths(part: Opened) -> list[str]:
-    names = ("data", "indices", "indptr") if part.node.is_sparse else ("",)
+    names = ["data", "indices", "indptr"] if part.node.is_sparse else part.node.columns or [""]
+    if part.node.columns:  # a nullable column is a group
+        arrays = (find_arrays(part.store, f"{part.node.path}/{name}") for name in names)
+        return [node.path for own in arrays for node in own]
     return [stores.join_keys(part.node.path, name) for name in names]
 
 
@@ -59,7 +63,8 @@ def _state(part: Opened, path: str, length: int) -> str:
     }
     layout = [array.dtype, array.fill_value, np.delete(array.shape, axis).tolist(), part.axes]
     packing = [node.attributes.get(name) for name in _MEANING]
-    return digest(layout, _by_columns(part), packing, held)
+    marking = [{at: node.attributes[at]} for at in _MARKING if at in node.attributes]
+    return digest(layout, _by_columns(part), packing, held, *marking)
 
 
 def _states(part: Opened, lengths: Sequence[int]) -> list[str]:
@@ -92,7 +97,7 @@ def extent(parts: Sequence[Opened], rows: Matrix) -> dict[str, Any]:
 
 def _settled_rows(part: Opened, lengths: Sequence[int]) -> int:
     if not part.node.is_sparse:
-        return lengths[0] * _n_rows(part) // part.node.shape[part.axes[0]]
+        return min(lengths) * _n_rows(part) // part.node.shape[part.axes[0]]
     starts: Any = require_array(part.store, posixpath.join(part.node.path, "indptr"))
     reached = bisect.bisect_right(range(lengths[2]), min(lengths[:2]), key=lambda at: starts[at])
     return max(0, reached - 1)

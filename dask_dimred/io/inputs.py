@@ -8,16 +8,19 @@ import zarr
 from zarr.abc.store import Store
 
 from dask_dimred.engine import stores
+from dask_dimred.engine.absence import label_of
 from dask_dimred.engine.frames import Frame
 from dask_dimred.engine.labelled import SampleDims, divide, sample_axes
 from dask_dimred.engine.preparation.recipe import Preprocessing
 from dask_dimred.engine.readers.dense import DenseMatrix
-from dask_dimred.engine.source import Samples, Source
+from dask_dimred.engine.samples import Samples
+from dask_dimred.engine.source import Source
 from dask_dimred.engine.stored import StoredMatrix, check_matrix
 from dask_dimred.errors import InputError, MissingStoreError
 from dask_dimred.io import anndata, ome, xarray
 from dask_dimred.io.catalog import Node, find_arrays, listing, open_array, path_of, read_node
-from dask_dimred.io.columns import Column, open_column
+from dask_dimred.io.columns import Column, decoder_for, open_column
+from dask_dimred.io.data_frames import open_data_frame
 from dask_dimred.io.locations import Location, StorageOptions, open_input
 from dask_dimred.io.publication import check_finished
 
@@ -52,14 +55,20 @@ def _usual_matrix(store: Store, group: Node | None, level: int | None) -> Node |
     return None
 
 
+def matrices_among(nodes: Sequence[Node]) -> list[Node]:
+    """List the arrays that could be meant as the data."""
+    meant = [node for node in xarray.data_variables(nodes) if node.is_matrix]
+    return meant or [node for node in nodes if node.is_matrix]
+
+
 def locate(store: Store, root: str, key: str | None, level: int | None = None) -> Node:
     path = path_of(root, key)
     node = read_node(store, path)
     node = _usual_matrix(store, node, level) or node
-    if node and (node.is_array or node.is_sparse):
+    if node and (node.is_array or node.is_sparse or node.columns):
         return node
     below = list(find_arrays(store, path))
-    matrices = [found for found in below if found.is_matrix]
+    matrices = matrices_among(below)
     if len(matrices) == 1 or len(below) == 1:
         return (matrices or below)[0]
 
@@ -110,11 +119,15 @@ def open_one(
     store: Store, root: str, key: str | None, chosen: SampleDims, level: int | None
 ) -> Opened:
     node = locate(store, root, key, level)
-    array = None if node.is_sparse else open_array(store, node)
-    if array is not None:
-        label = stores.join_keys(stores.address(store), node.path)
-        check_matrix(f"The array {label}", array.shape, array.dtype)
-    sparse = anndata.open_sparse(store, node) if array is None else None
+    stored: StoredMatrix | None = None
+    if node.is_sparse:
+        stored = anndata.open_sparse(store, node)
+    elif node.columns:
+        stored = open_data_frame(store, node)
+        node = replace(node, attributes={**node.attributes, "shape": stored.shape})
+    else:
+        array = open_array(store, node)
+        check_matrix(f"The array {label_of(array)}", array.shape, array.dtype)
     home = anndata.Home.of(store, node) if len(node.shape) == 2 else None
     names = node.dimensions or ome.axis_names(store, node)
     dims = _complete(names, len(node.shape))
@@ -123,7 +136,7 @@ def open_one(
         axes = list(range(len(dims) - 1))
     else:
         axes = sample_axes(whole.dims, chosen)
-    if (home or sparse) and axes != [0]:
+    if (home or stored) and axes != [0]:
         raise InputError(
             "The samples of AnnData and of a sparse matrix are its rows. Drop sample_dims."
         )
@@ -135,10 +148,11 @@ def open_one(
 
     features = replace(features, logged=bool(home and home.is_logged(store)))
 
-    stored: StoredMatrix = sparse or DenseMatrix(array, axes)  # type: ignore[arg-type]
-    masked = isinstance(stored, DenseMatrix) and stored.decoder is not None
+    stored = stored or DenseMatrix(array, axes, decoder_for(store, node, array))
+    masked = isinstance(stored, DenseMatrix) and bool(stored.decoder)
     gaps = masked or bool(names) or chosen is not None or bool(home and not home.var)
     own_key = node.path.removeprefix(root).strip("/")
     recipe = Preprocessing(features, own_key or None, chosen)
-    source = Source(stored, stored.witnesses, Samples(rows, gaps=gaps), features.names, recipe)
+    samples = Samples.of(rows, whole.dims, gaps=gaps)
+    source = Source(stored, stored.witnesses, samples, features.names, recipe)
     return Opened(store, root, node, home, source, axes)

@@ -8,10 +8,11 @@ from typing import Any
 import dask.array as da
 
 from dask_dimred.engine import settings
-from dask_dimred.engine.features import Features, check_features, frames_differ
+from dask_dimred.engine.features import Features, check_features, frames_differ, scalars_differ
 from dask_dimred.engine.frames import Coordinate, Frame
 from dask_dimred.engine.readers.joined import JoinedMatrix
-from dask_dimred.engine.source import Samples, Source
+from dask_dimred.engine.samples import Samples, StoredRows
+from dask_dimred.engine.source import Source
 from dask_dimred.engine.targets import BYTES_PER_LABEL
 from dask_dimred.errors import InputError, optional, warn
 
@@ -45,6 +46,29 @@ def _joined_coordinate(parts: Sequence[Coordinate], axis: int) -> Coordinate | N
 def _other_axes(frame: Frame) -> Frame:
     own = [each for each in frame.coordinates if frame.dims[0] not in each.dims]
     return Frame(frame.dims[1:], frame.shape[1:], own)
+
+
+def _varying(frames: Sequence[Frame], labels: Sequence[str]) -> set[str]:
+    """Name the coordinates of a single value that differ among the stores, or that some lack."""
+    names = {name for frame in frames for name in frame.scalars}
+    unlike: dict[str, str] = {}
+    for frame, label in zip(frames, labels, strict=True):
+        for name, found in scalars_differ(frame, frames[0]).items():
+            if name not in unlike and not frame.scalars[name].is_time:
+                warn(
+                    f"{label} may not hold the same quantity as {labels[0]}: {found}. Check that "
+                    "they belong together. If so, drop that coordinate from either."
+                )
+            unlike[name] = found
+    return {name for name in names if name in unlike or any(name not in f.scalars for f in frames)}
+
+
+def _by_sample(frame: Frame, names: set[str], everywhere: set[str]) -> Frame:
+    """Give each sample the value of its store, for those of `names` that all stores have."""
+    own = [frame.scalars[name] for name in sorted(names & everywhere)]
+    lines = [each.repeated(frame.dims[0], frame.shape[0]) for each in own if not each.role]
+    rest = frame.without(names & frame.scalars.keys())
+    return replace(rest, coordinates=[*rest.coordinates, *lines])
 
 
 def _joined_frame(frames: Sequence[Frame], labels: Sequence[str]) -> Frame:
@@ -83,6 +107,11 @@ def _detail(features: Features) -> tuple[bool, int]:
     return features.names is not None, len(features.frame.coordinates) if features.frame else 0
 
 
+def _without(features: Features, scalars: set[str]) -> Features:
+    frame = features.frame
+    return replace(features, frame=frame and frame.without(scalars & frame.scalars.keys()))
+
+
 def join_sources(sources: Sequence[Source]) -> Source:
     """Check that the features agree. The coordinate "store" then says where each row is from."""
     if len(sources) == 1:
@@ -94,6 +123,10 @@ def join_sources(sources: Sequence[Source]) -> Source:
     label, count = Counter(labels).most_common(1)[0]
     if count > 1:
         raise InputError(f"{label} is listed {count} times. List each store once.")
+    varying = _varying(frames, labels)
+    everywhere = set.intersection(*(set(frame.scalars) for frame in frames))
+    frames = [_by_sample(frame, varying, everywhere) for frame in frames]
+    recipes = [replace(each, features=_without(each.features, varying)) for each in recipes]
     best = max(range(len(recipes)), key=lambda at: _detail(recipes[at].features))
     for recipe, label in zip(recipes, labels, strict=True):
         check_features(recipe.features, recipes[best].features, label, labels[best])
@@ -101,6 +134,9 @@ def join_sources(sources: Sequence[Source]) -> Source:
         warn(f"The stores hold arrays of different names, {sorted(keys)}. Check that they agree.")
     if len({recipe.features.logged for recipe in recipes}) > 1:
         warn("Only some of the stores have uns/log1p. Check that all hold the same kind of values.")
-    samples = Samples(_joined_frame(frames, labels), gaps=any(own.samples.gaps for own in sources))
+    whole, first = _joined_frame(frames, labels), sources[0].samples.stored
+    heights = [frame.shape[0] for frame in frames]
+    stored = first and StoredRows(whole, first.order, heights)
+    samples = Samples(whole, gaps=any(own.samples.gaps for own in sources), stored=stored)
     inputs = tuple(witness for source in sources for witness in source.inputs)
     return Source(JoinedMatrix(parts), inputs, samples, sources[best].names, recipes[best])

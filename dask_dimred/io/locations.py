@@ -10,6 +10,7 @@ from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from dask_dimred.engine import remote, stores
+from dask_dimred.engine.unlisted import readable
 from dask_dimred.errors import InputError, MissingStoreError, OutputExistsError
 
 Location: TypeAlias = str | os.PathLike[str] | Store
@@ -39,7 +40,7 @@ def open_input(location: Location, options: StorageOptions = None) -> tuple[Stor
     """Open a store for reading, and give the path of its root."""
     found = _resolve(location, options, read_only=True)
     if isinstance(found, Store):
-        return found, ""
+        return readable(found), ""
     if found.is_dir():
         return LocalStore(found, read_only=True), ""
     if not found.exists():

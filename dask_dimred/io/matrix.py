@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import dask.array as da
+import numpy as np
 
 from dask_dimred.engine import parameters
 from dask_dimred.engine.features import named_grid
@@ -16,14 +17,17 @@ from dask_dimred.engine.matrix import Matrix, as_matrix
 from dask_dimred.engine.preparation import times
 from dask_dimred.engine.preparation.recipe import LOGGED, MEDIAN, Preprocessing
 from dask_dimred.engine.preparation.replay import prepare
-from dask_dimred.engine.source import PREPARED, Samples, describe
+from dask_dimred.engine.readers.markers import as_missing_values
+from dask_dimred.engine.source import PREPARED, WEIGHTED, describe
 from dask_dimred.engine.stored import StoredMatrix
-from dask_dimred.engine.subsets import select_along, select_rows
+from dask_dimred.engine.subsets import samples_along, select_rows
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io import operands
 from dask_dimred.io.inputs import Input, Opened, open_one, open_roots
 from dask_dimred.io.joining import join_sources
 from dask_dimred.io.locations import StorageOptions
+from dask_dimred.io.repeats import report_repeats
+from dask_dimred.numerics.blocks import ranges
 from dask_dimred.numerics.kept import Kept
 
 
@@ -33,6 +37,7 @@ def as_dask(matrix: Matrix) -> da.Array:
     if isinstance(data, StoredMatrix):
         blocks = data.lattices(patches=False)[0].grown("any", usual_block_bytes(data.nbytes))
         label = PREPARED if matrix.source.prepared else "read-zarr"
+        label = label if matrix.weights is None else WEIGHTED
         data = data.to_dask((blocks.heights, blocks.widths), label)
     elif not matrix.lazy:
         data = da.from_array(data, ("auto", -1), name=False)
@@ -45,35 +50,52 @@ def open_stored(
     sample_dims: str | int | SampleDims,
     level: int | None,
     storage_options: StorageOptions,
+    missing_values: Any = None,
 ) -> tuple[Matrix, list[Opened]]:
     """Open all rows as they are stored. Also give each store's part."""
+    markers = as_missing_values(missing_values)
     dims = [sample_dims] if isinstance(sample_dims, str | numbers.Integral) else sample_dims
     chosen = None if dims is None else list(dims)  # type: ignore[arg-type]
     if is_labelled(store):
         if key is not None or level is not None:
             raise InputError("key and level choose an array in a store. A DataArray takes neither.")
-        return as_matrix(store, chosen), []
-    if hasattr(store, "data_vars"):
+        matrix, parts = as_matrix(store, chosen, markers), []
+    elif hasattr(store, "data_vars"):
         raise InputError(f"This is a Dataset. Pass one of its variables: {list(store.data_vars)}.")
-    parts = [open_one(*root, key, chosen, level) for root in open_roots(store, storage_options)]
-    source = join_sources([part.source for part in parts])
-    return Matrix(source.stored, source), parts
+    else:
+        parts = [open_one(*root, key, chosen, level) for root in open_roots(store, storage_options)]
+        source = join_sources([part.source for part in parts])
+        matrix = Matrix(source.stored, source).marking(markers)
+    assert matrix.source.recipe is not None
+    recipe = replace(matrix.source.recipe, missing_values=markers)
+    return replace(matrix, source=replace(matrix.source, recipe=recipe)), parts
 
 
 def with_rows(matrix: Matrix, parts: Sequence[Opened], obs_mask: Any, time_range: Any) -> Matrix:
-    """Select rows, of a matrix that has them all."""
-    frame = matrix.source.samples.frame
-    if frame is None or (obs_mask is None and time_range is None):
+    """Select rows, of a matrix that has them all, and report those that several stores have."""
+    samples, stored = matrix.source.samples, matrix.source.samples.stored
+    if stored is None:
         return matrix
-    dim, wanted = frame.dims[0], True
-    if time_range is not None:
-        dim, wanted = times.within(frame, time_range)  # type: ignore[assignment]
-    chosen: Any = wanted if obs_mask is None else wanted & operands.row_mask(frame, parts, obs_mask)
-    if not chosen.any():
-        raise InputError("No sample is in both obs_mask and time_range. Check them.")
-    kept = Kept.of(frame.spread([dim], chosen))
-    samples = Samples(select_along(frame, dim, chosen), kept, matrix.source.samples.gaps)
-    return matrix.with_data(select_rows(matrix.data, kept), samples=samples)
+    frame, heights = stored.frame, stored.heights
+    if obs_mask is not None or time_range is not None:
+        dim, wanted = frame.dims[0], np.ones(frame.shape[0], bool)
+        if time_range is not None:
+            dim, wanted = times.within(frame, time_range)
+        mask: Any = True if obs_mask is None else operands.row_mask(stored, parts, obs_mask)
+        kept = Kept.of(frame.spread([dim], wanted) & mask)
+        if not kept.count:
+            raise InputError("No sample is in both obs_mask and time_range. Check them.")
+        if len(frame.dims) == 1:
+            wanted = kept.mask()
+        elif obs_mask is not None:
+            samples = replace(samples, filled=Kept.of(mask))
+        if dim == frame.dims[0]:
+            heights = [int(wanted[own].sum()) for own in ranges(heights)]
+        samples = replace(samples_along(samples, dim, wanted)[0], kept=kept)
+        matrix = matrix.with_data(select_rows(matrix.data, kept), samples=samples)
+    if samples.frame and len(heights) > 1:
+        report_repeats(samples.frame, heights)
+    return matrix
 
 
 def recipe_for(
@@ -119,6 +141,7 @@ def open_matrix(
     *,
     sample_dims: str | int | SampleDims = None,
     level: int | None = None,
+    missing_values: float | Sequence[float] | None = None,
     obs_mask: Any = None,
     time_range: tuple[Any, Any] | None = None,
     normalize_total: float | str | None = None,
@@ -148,10 +171,16 @@ def open_matrix(
         By default the first. The other dimensions are flattened into the features.
     level : int, optional
         The level of an OME-Zarr image, from 0, which is the finest and the default.
+    missing_values : number or list of numbers, optional
+        Stored values that mean missing, beside those that the array's attributes mark. `()` says
+        that there are none, which silences the warnings about values that might be markers. A
+        model keeps this too.
     obs_mask : str or array of bool, optional
-        The rows to keep: a column of `obs`, a key in the store, or the values.
+        The rows to keep: a column of `obs`, a key in the store, or the values. With several sample
+        dimensions it is an image, and results are NaN outside it.
     time_range : (start, stop), optional
-        The times to keep, both included, as in ("1991", "2020-06"). Either may be None.
+        The times to keep, both included, as in ("1991", "2020-06"). Either may be None. As in
+        xarray, text stands for all of its year, month or day, and a `datetime64` for an instant.
     normalize_total : float or "median", optional
         Scale each row so that its sum over all features is this, or the median sum.
     log1p : bool, default=False
@@ -183,7 +212,7 @@ def open_matrix(
     >>> open_matrix(store, sample_dims=[1, 2]).shape
     (64, 100)
     """
-    matrix, parts = open_stored(store, key, sample_dims, level, storage_options)
+    matrix, parts = open_stored(store, key, sample_dims, level, storage_options, missing_values)
     recipe = recipe_for(
         matrix,
         parts,

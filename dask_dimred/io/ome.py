@@ -30,20 +30,26 @@ def level_path(store: Store, node: Node | None, level: int | None) -> str | None
     if node and "bioformats2raw.layout" in _attributes(node):
         series = [read_node(store, stores.join_keys(node.path, name)) for name in "01"]
         node = None if series[1] else series[0]
-    if node is None or (pyramid := _pyramid(node)) is None:
+    if not (paths := level_paths(node)):
         if level is not None:
             raise InputError(
                 f"level is for an OME-Zarr image, and there is none at this place in "
                 f"{stores.address(store)}. Name the image's group by key, or leave out level."
             )
         return None
-    paths, level = [str(each.get("path")) for each in pyramid["datasets"]], level or 0
+    level = level or 0
     if not (is_whole(level) and -len(paths) <= level < len(paths)):
         raise InputError(
             f"level is {level!r}, and the image has {len(paths)} level(s). Choose from 0, the "
             f"finest, to {len(paths) - 1}."
         )
-    return path_of(node.path, paths[level])
+    return paths[level]
+
+
+def level_paths(node: Node | None) -> list[str]:
+    """List the levels, finest first, if `node` is an image."""
+    levels = pyramid["datasets"] if (pyramid := _pyramid(node)) else []
+    return [path_of(node.path, str(each.get("path"))) for each in levels if node]
 
 
 def axis_names(store: Store, node: Node) -> list[str | None]:
@@ -51,8 +57,8 @@ def axis_names(store: Store, node: Node) -> list[str | None]:
     path = node.path
     while path:
         path = posixpath.dirname(path)
-        if pyramid := _pyramid(read_node(store, path)):
-            if all(path_of(path, each.get("path")) != node.path for each in pyramid["datasets"]):
+        if pyramid := _pyramid(group := read_node(store, path)):
+            if node.path not in level_paths(group):
                 break
             axes = pyramid.get("axes", _OLD_AXES)
             return [axis.get("name") if isinstance(axis, dict) else axis for axis in axes]

@@ -9,9 +9,11 @@ from dask_dimred.engine import stores
 from dask_dimred.engine.features import coordinates_differ
 from dask_dimred.engine.frames import Coordinate, Frame
 from dask_dimred.engine.labelled import is_labelled
+from dask_dimred.engine.samples import StoredRows
 from dask_dimred.errors import InputError
 from dask_dimred.io.catalog import find_arrays, listing, path_of, read_node
 from dask_dimred.io.inputs import Opened
+from dask_dimred.io.targets import open_image
 from dask_dimred.numerics.blocks import Array
 
 _COSLAT = "coslat"
@@ -60,7 +62,7 @@ def _given(option: str, frame: Frame, values: Any) -> Array:
             _check_index(option, frame, values.index)
         return flat
     for name, given in values.coords.items():
-        if (known := frame.along(name)) and set(known.dims) == set(given.dims):
+        if (known := frame.along(name)) and given.dims and set(known.dims) == set(given.dims):
             turned = given.variable.to_base_variable().transpose(*known.dims)
             own = Coordinate.of_variable(name, turned)
             if found := coordinates_differ(own, known):
@@ -113,29 +115,29 @@ def _as_mask(option: str, values: Array) -> Array:
     return values.astype(bool)
 
 
-def row_mask(frame: Frame, parts: Sequence[Opened], value: Any) -> Array:
-    if len(frame.dims) > 1:
-        raise InputError(f"obs_mask needs a single sample dimension, and the samples are {frame}.")
-    if not isinstance(value, str):
-        return _as_mask("obs_mask", _given("obs_mask", frame, value))
-    _check_has_store("obs_mask", parts)
-    own = [_stored("obs_mask", p.source.samples.frame or frame, p, value, "obs") for p in parts]
-    return _as_mask("obs_mask", np.concatenate(own))
+def _stored_for_rows(part: Opened, key: str) -> Array:
+    rows = part.source.samples.stored
+    assert rows is not None
+    image = len(rows.frame.dims) > 1 and open_image(part.store, path_of(part.root, key), rows)
+    return np.asarray(image[0]) if image else _stored("obs_mask", rows.frame, part, key, "obs")
+
+
+def row_mask(rows: StoredRows, parts: Sequence[Opened], value: Any) -> Array:
+    if isinstance(value, str):
+        _check_has_store("obs_mask", parts)
+        return _as_mask("obs_mask", np.concatenate([_stored_for_rows(own, value) for own in parts]))
+    if len(rows.frame.dims) > 1 and not is_labelled(value):
+        flat = rows.flattened(np.asarray(value))
+        value = value if flat is None else flat
+    return _as_mask("obs_mask", _given("obs_mask", rows.frame, value))
 
 
 def column_mask(frame: Frame, parts: Sequence[Opened], value: Any) -> Array:
     return _as_mask("var_mask", _for_features("var_mask", frame, parts, value))
 
 
-def _is_latitude(coordinate: Coordinate) -> bool:
-    known = coordinate.attributes
-    northward = str(known.get("units")).lower().replace("_", "") in ("degreesnorth", "degreenorth")
-    named = coordinate.usual_name == "lat" or known.get("standard_name") == "latitude"
-    return northward or named
-
-
 def _area_weights(frame: Frame) -> Array:
-    found = next(filter(_is_latitude, frame.coordinates), None)
+    found = next((each for each in frame.coordinates if each.geographic == "lat"), None)
     if found is None:
         raise InputError(
             f"weights='coslat' needs a latitude among the coordinates of the features, which are "

@@ -32,7 +32,7 @@ from dask_dimred.io.fingerprint import sizes
 from dask_dimred.io.locations import Location, StorageOptions, check_apart, open_output
 from dask_dimred.version import __version__
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _METADATA = "zarr.json"
 _CLAIM = ".dimred-writing"
@@ -130,7 +130,9 @@ class Publication:
             return False
         found = sizes(self._store, name)
         absent, _ = count_absent_chunks(open_array(self._store, node), found)
-        return not absent and all(found.values())  # a loss of power leaves empty files
+        return not (absent and node.shape) and all(
+            found.values()
+        )  # a loss of power leaves empty files
 
     def tidy(self) -> None:
         """Clear what a run left that was killed just after it had published."""
@@ -240,7 +242,8 @@ class Publication:
         drafts = {name: self._draft(name, arrays[name], dimensions, attributes) for name in arrays}
         try:
             jobs = [(target, arrays[name]) for name, (target, _) in drafts.items()]
-            write_chunks(jobs, [self.witness, *inputs])
+            if jobs[0][0].shape:
+                write_chunks(jobs, [self.witness, *inputs])
         except RunError:
             self._check_claim()  # a lost claim would explain it better
             raise
@@ -265,14 +268,17 @@ class Publication:
         self._claim(self._token)
         separator = "." if self._separator(name) == "/" else "/"
         scratch_metadata, dtype = MemoryStore(), values.array.dtype
+        # A reader that holds on to replaced metadata then gets NaN, and not plausible zeros.
+        fill = np.nan if dtype.kind == "f" else None
+        if not values.shape:  # its key has one spelling only, so it goes into the metadata
+            fill = values.array.item()
         draft = zarr.create_array(
             scratch_metadata,
             shape=values.shape,
             dtype=str if dtype.kind in "OSTU" else dtype.newbyteorder("="),
             chunks=values.chunks,
             compressors=ZstdCodec(checksum=True),
-            # A reader that holds on to replaced metadata then gets NaN, and not plausible zeros.
-            fill_value=np.nan if dtype.kind == "f" else None,
+            fill_value=fill,
             chunk_key_encoding={"name": "default", "separator": separator},  # type: ignore[arg-type]
             dimension_names=dimensions,
             attributes=dict(attributes or {}),

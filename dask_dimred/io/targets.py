@@ -1,6 +1,7 @@
 """Opening stored labels or values, one for each row of a matrix."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import dask.array as da
@@ -8,39 +9,64 @@ from zarr.abc.store import Store
 
 from dask_dimred.engine import stores
 from dask_dimred.engine.absence import label_of
-from dask_dimred.engine.frames import Frame
-from dask_dimred.engine.source import source_of
+from dask_dimred.engine.samples import StoredRows
+from dask_dimred.engine.source import Source, source_of
 from dask_dimred.engine.subsets import select_rows
 from dask_dimred.errors import InputError
+from dask_dimred.io import ome
 from dask_dimred.io.catalog import find_arrays, listing, path_of, read_node
 from dask_dimred.io.columns import open_column
 from dask_dimred.io.inputs import Input, open_roots
 from dask_dimred.io.locations import StorageOptions
+from dask_dimred.io.matching import matched
+from dask_dimred.io.watching import note_correction
 
 
-def _open(store: Store, root: str, key: str, rows: Frame | None) -> da.Array:
-    column = open_column(store, path_of(root, key), path_of(root, f"obs/{key}"))
-    if column is None:
+def open_image(store: Store, path: str, rows: StoredRows) -> tuple[da.Array, str] | None:
+    """Give a value for each row from an array over their axes, or from a level of an OME image.
+
+    Also give the path of that array.
+    """
+    for level in ome.level_paths(read_node(store, path)) or [path]:
+        node = read_node(store, level)
+        if node is None or not node.is_array or 0 in node.shape:
+            continue
+        dims = node.dimensions or ome.axis_names(store, node)
+        if (axes := rows.axes_of(node.shape, dims)) is not None:
+            column = open_column(store, level)
+            if column is None or column.dtype.kind not in "biufO":
+                break
+            if not node.dimensions and axes != [at for at in rows.frame.dims if at in axes]:
+                note_correction("pixel-order")
+            return rows.flattened(column.lazy(), dims), level
+    return None
+
+
+def _open(store: Store, root: str, key: str, rows: StoredRows | None) -> tuple[da.Array, str]:
+    """Give the labels in one store, and their path."""
+    pixels = rows if rows and len(rows.frame.dims) > 1 else None
+    for prefix in ("", "obs", "labels"):
+        path = path_of(root, f"{prefix}/{key}")
+        if pixels and (image := open_image(store, path, pixels)):
+            return image
+        path = next(iter(ome.level_paths(read_node(store, path))), path)
+        if column := open_column(store, path):
+            break
+    else:
         found = sorted(find_arrays(store, root), key=lambda node: len(node.shape) != 1)
         raise InputError(
             f"There are no labels {key!r} in {stores.address(store)}. Choose another key. "
             f"{listing(found, root, key)}"
         )
-    image = rows is not None and column.ndim == len(rows.dims) > 1
-    if (
-        not (image or column.ndim in (1, 2))
-        or 0 in column.shape
-        or column.dtype.kind not in "biufO"
-    ):
+    usable = column.ndim in (1, 2) and 0 not in column.shape and column.dtype.kind in "biufO"
+    if not usable or (pixels and column.shape[0] != prod(pixels.frame.shape)):
+        samples = f", and those are {rows.frame}" if rows else ""
         raise InputError(
             f"{label_of(column.values)} holds {column.values.dtype} in the shape {column.shape}. "
-            "Choose an array of numbers or text with one entry or one row for each sample."
+            "Choose an array of numbers or text with one entry or one row for each sample"
+            f"{samples}."
         )
-    labels = column.lazy()
-    node = read_node(store, path_of(root, key))
-    if rows and node and image and set(node.dimensions) == set(rows.dims):
-        labels = labels.transpose([node.dimensions.index(dim) for dim in rows.dims])
-    return labels.ravel() if image else labels
+    return column.lazy(), path
 
 
 def open_labels(
@@ -60,10 +86,11 @@ def open_labels(
         Several are joined, as by `open_matrix`.
     key : str
         The path in the store of a 1-D array, a 2-D one with several targets, or an AnnData column
-        such as "obs/cell_type" or just "cell_type". It is "" if the store is the array.
+        such as "obs/cell_type" or just "cell_type". It is "" if the store is the array. With
+        `rows_of` it may be an image, such as the group "labels/cells" of OME-Zarr.
     rows_of : dask array, optional
-        What `open_matrix` gave. Its selection of rows is applied, and where its samples are
-        pixels, an image of labels is flattened.
+        What `open_matrix` gave. The labels then follow its rows: its selection, the order of its
+        pixels, and the names of its cells if the labels are in another store.
     storage_options : dict, optional
         Passed to fsspec for a URL.
 
@@ -80,20 +107,27 @@ def open_labels(
     >>> open_labels(store, "kind").compute()
     array(['B', 'T', 'B'], dtype=object)
     """
-    samples = source_of(rows_of).samples if isinstance(rows_of, da.Array) else None
-    if rows_of is not None and (samples is None or samples.frame is None):
+    source = source_of(rows_of) if isinstance(rows_of, da.Array) else Source()
+    samples, rows = source.samples, source.samples.stored
+    if rows_of is not None and rows is None:
         raise InputError("rows_of must be an array just as open_matrix or transform gave it.")
-    rows = samples.frame if samples else None
     roots = open_roots(store, storage_options)
-    labels = da.concatenate([_open(*root, key, rows) for root in roots])
-    if samples is None:
+    each_store = rows is not None and len(roots) == len(rows.heights)
+    found = [
+        _open(*root, key, rows.of_store(at) if rows and each_store else rows)
+        for at, root in enumerate(roots)
+    ]
+    labels = da.concatenate([own for own, _ in found])
+    if rows is None:
         return labels
     own = [stores.address(opened) for opened, _ in roots]
-    theirs = [stores.address(witness.store) for witness in source_of(rows_of).inputs]
+    theirs = [stores.address(witness.store) for witness in source.inputs]
     if own != theirs and sorted(own) == sorted(theirs):
         raise InputError(f"The stores are not in the order of those of rows_of. Give {theirs}.")
-    stored_rows = samples.kept.total if samples.kept else len(rows_of)
-    if len(labels) != stored_rows:
+    places = [(opened, path) for (opened, _), (_, path) in zip(roots, found, strict=True)]
+    if (by_name := matched(labels, places, source, f"{key!r} in {own[0]}")) is not None:
+        return by_name
+    if len(labels) != (stored_rows := prod(rows.frame.shape)):
         raise InputError(
             f"{key!r} has {len(labels):,} labels, and X is stored with {stored_rows:,} rows: "
             "inconsistent numbers of samples. Check that they belong together."

@@ -6,6 +6,10 @@ import scipy.sparse as sp
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block
 
+_SAMPLE = 2**18
+# Counts that were recovered from logarithms are whole only to about this.
+_ROUNDING = 0.01
+
 
 def _values(block: Block) -> Array:
     return block.data if sp.issparse(block) else block
@@ -13,6 +17,16 @@ def _values(block: Block) -> Array:
 
 def _least(block: Block) -> float:
     return float(np.fmin.reduce(_values(block), axis=None, initial=0))
+
+
+def has_fractions(block: Block) -> bool:
+    """Look for values that are not whole. Normalising changes nearly all, so a sample shows it."""
+    values = _values(block)
+    if values.dtype.kind != "f":
+        return False
+    sample = values[:: max(1, values.size // _SAMPLE)]  # whole rows of a dense block
+    with np.errstate(invalid="ignore"):
+        return bool((np.abs(sample - np.rint(sample)) > _ROUNDING).any())
 
 
 def row_totals(block: Block) -> Array:

@@ -7,12 +7,18 @@ import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.numerics.blocks import Array, Block, Tiling, dense, spans
+from dask_dimred.numerics.boxes import Columns, numbers
 from dask_dimred.numerics.moments import Moments, centre, column_squares, side_by_side
 from dask_dimred.numerics.symmetric import add_inner_products, mirrored
 
 
-def _centred_tiles(block: Block, tiling: Tiling, scale: bool) -> Iterator[tuple[Array, Moments]]:
-    """Yield runs of columns, centred and perhaps standardised, with their raw moments."""
+def _centred_tiles(
+    block: Block, tiling: Tiling, weights: Array | None
+) -> Iterator[tuple[Array, Moments]]:
+    """Yield runs of columns, centred, with their raw moments.
+
+    With `weights`, each column is scaled so that its standard deviation is its weight.
+    """
     n_rows, width = block.shape
     block = block.tocsc() if sp.issparse(block) else block
     for columns in spans(width, tiling.rows(n_rows)):
@@ -20,8 +26,8 @@ def _centred_tiles(block: Block, tiling: Tiling, scale: bool) -> Iterator[tuple[
         tile = np.empty(values.shape, tiling.dtype)
         mean = centre(values, tile)
         moments = Moments(n_rows, mean, column_squares(tile).astype(np.float64))
-        if scale:
-            tile /= moments.scale().astype(tiling.dtype)
+        if weights is not None:
+            tile /= moments.scale(weights[columns]).astype(tiling.dtype)
         yield tile, moments
 
 
@@ -36,12 +42,18 @@ class Gram:
         return Gram(self.matrix + other.matrix, self.along_mean + other.along_mean)
 
 
-def gram(block: Block, tiling: Tiling, scale: bool) -> tuple[Gram, Moments]:
+def _own(weights: Array | None, columns: Columns) -> Array | None:
+    return None if weights is None else weights[numbers(columns)]
+
+
+def gram(
+    block: Block, tiling: Tiling, columns: Columns, weights: Array | None = None
+) -> tuple[Gram, Moments]:
     """Form a block's share of the Gram matrix, and measure its columns."""
     n_rows = block.shape[0]
     matrix, along_mean = np.zeros((n_rows, n_rows)), np.zeros(n_rows)
     parts = []
-    for tile, moments in _centred_tiles(block, tiling, scale):
+    for tile, moments in _centred_tiles(block, tiling, _own(weights, columns)):
         add_inner_products(matrix, tile)
         along_mean += tile @ moments.mean.astype(tiling.dtype)
         parts.append(moments)
@@ -53,7 +65,10 @@ def merge_grams(first: tuple[Gram, Moments], second: tuple[Gram, Moments]) -> tu
     return first[0].merge(second[0]), side_by_side([first[1], second[1]])
 
 
-def loadings(block: Block, tiling: Tiling, scale: bool, left: Array) -> Array:
+def loadings(
+    block: Block, tiling: Tiling, columns: Columns, left: Array, weights: Array | None = None
+) -> Array:
     """Give `left.T @ Xc` for a block of columns and n x k left singular vectors."""
     left = left.astype(tiling.dtype)
-    return np.hstack([left.T @ tile for tile, _ in _centred_tiles(block, tiling, scale)])
+    tiles = _centred_tiles(block, tiling, _own(weights, columns))
+    return np.hstack([left.T @ tile for tile, _ in tiles])

@@ -43,10 +43,16 @@ class Moments:
         mean = self.mean + (other.mean - self.mean) * (other.count / count)
         return Moments(count, mean, self.squares + other.squares + self.bridge(other) ** 2)
 
-    def scale(self) -> Array:
-        """Give each column's standard deviation, or 1 where it is constant to rounding."""
+    def scale(self, weights: Array | None = None) -> Array:
+        """Give each column's standard deviation, or 1 where it is constant to rounding.
+
+        For columns that have been multiplied by `weights` it is the deviation before that, so that
+        dividing by it leaves the weights in force.
+        """
         deviation = np.sqrt(self.squares / self.count)
         constant = deviation <= 4 * np.finfo(np.float64).eps * np.abs(self.mean)
+        if weights is not None:
+            deviation = deviation / np.where(weights > 0, weights, 1)
         return np.where(constant, 1.0, deviation)
 
 

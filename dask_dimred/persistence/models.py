@@ -99,7 +99,7 @@ class _Loader:
     def array(self, name: str) -> Array:
         stored = self._open(name)
         values = np.asarray(stored[...])
-        values = values.astype(object) if values.dtype.kind == "T" else values
+        values = values.astype(object) if values.dtype.kind in "TU" else values
         if _checksum(values) != stored.attrs["crc32"]:
             raise ValueError(f"the array {name!r} does not match its checksum")
         return values

@@ -4,6 +4,7 @@ import sys
 
 import dask
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import xarray as xr
@@ -15,7 +16,7 @@ from zarr.storage import LocalStore
 
 import dask_dimred as ddr
 from tests.support.data import snapshot, values_of
-from tests.support.fields import LAYOUTS, cells, logged, write_cells
+from tests.support.fields import LAYOUTS, cells, logged, read_cells, write_cells
 from tests.support.stores import WatchedStore
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -245,3 +246,19 @@ def test_a_series_in_another_order_is_no_mask(store):
             ddr.open_matrix(store, **{name: mask[::-1]})
     with pytest.raises(ddr.InputError, match="X is an AnnData"):
         ddr.PCA(2).fit(data)
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_a_data_frame_in_obsm(tmp_path):
+    data, rng = cells(), np.random.default_rng(0)
+    columns = {"z": rng.random(90, "f4"), "a": rng.integers(9, size=90), "b": rng.random(90) < 0.5}
+    table = pd.DataFrame(columns | {"c": pd.array([None, *range(89)], "Int32")}, data.obs_names)
+    data.obsm["numbers"], data.obsm["mixed"] = table, table.assign(kind=data.obs["kind"])
+    X = ddr.open_matrix(write_cells(data, tmp_path), "obsm/numbers", missing="fill")
+    model, values = ddr.PCA(2).fit(X), table.astype(float)
+    assert list(model.feature_names_in_) == list("zabc")
+    ddr.write_anndata(model, X, tmp_path)
+    expected = PCA(2).fit_transform(values.fillna(values.mean()))
+    assert_allclose(read_cells(tmp_path).obsm["X_pca"], expected, atol=1e-6)
+    with pytest.raises(ddr.InputError, match="not numbers, such as 'kind'"):
+        ddr.open_matrix(tmp_path, "obsm/mixed")

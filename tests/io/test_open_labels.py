@@ -1,10 +1,16 @@
+import warnings
+
+import anndata
+import dask
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
 import dask_dimred as ddr
 from tests.support.data import stored
+from tests.support.fields import cells, ocean, write_cells, write_field
 
 TEXT = np.array(["B", "T", "Müller"] * 7)
 
@@ -50,3 +56,63 @@ def test_the_cell_types_of_a_real_anndata_store(real_data):
     assert len(model.classes_) == 10
     assert "CD19+ B" in model.classes_
     assert model.score(None, y) > 0.7
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("key", ["kind", "size", "obsm/place"])
+def test_labels_in_another_store_go_by_the_names_of_the_cells(key, tmp_path):
+    data = cells()
+    data.obs["size"], data.obsm["place"] = np.arange(90), np.arange(180.0).reshape(90, 2)
+    X = ddr.open_matrix(write_cells(data, tmp_path / "counts"), obs_mask="good")
+    expected = data.obsm["place"] if "obsm" in key else data.obs[key]
+    for order in (np.random.default_rng(0).permutation(90), np.flatnonzero(data.obs["good"])):
+        other = write_cells(data[order].copy(), tmp_path / "other")
+        assert_array_equal(ddr.open_labels(other, key, rows_of=X), expected[data.obs["good"]])
+
+
+def test_cells_that_the_other_store_lacks_or_repeats_or_names_otherwise(tmp_path):
+    data = cells()
+    X = ddr.open_matrix(write_cells(data, tmp_path / "counts"))
+
+    def labels(other):
+        return ddr.open_labels(write_cells(other, tmp_path / "other"), "kind", rows_of=X).compute()
+
+    with pytest.warns(ddr.QualityWarning, match="2 of the 90 rows .* 'cell-0-0'"):
+        assert list(labels(data[:1:-1].copy())) == [None, None, *data.obs["kind"][2:]]
+    with pytest.warns(ddr.QualityWarning, match="other names .* by position"):
+        assert_array_equal(labels(cells(seed=1)), data.obs["kind"])
+    twice = data[::-1].copy()
+    with warnings.catch_warnings(action="ignore"):
+        twice.obs_names = [*twice.obs_names[:-1], "cell-0-5"]
+    with pytest.raises(ddr.InputError, match="'cell-0-5' 2 times"):
+        labels(twice)
+    with (
+        dask.config.set({"dimred.memory-limit": 9000}),
+        pytest.raises(ddr.InputError, match="order"),
+    ):
+        labels(data[::-1].copy())
+
+
+def test_labels_on_another_grid_are_reported(tmp_path):
+    field = ocean(land=False)
+    X = ddr.open_matrix(write_field(field, tmp_path / "in"), sample_dims=["lat", "lon"])
+    (field[0, ::-1] > 285).to_zarr(tmp_path / "labels", consolidated=False)
+    with pytest.warns(ddr.QualityWarning, match="'lat' differs .* by position"):
+        ddr.open_labels(tmp_path / "labels", "sst", rows_of=X)
+
+
+def test_labels_along_one_of_several_sample_dimensions(tmp_path):
+    data = ocean(land=False).to_dataset().assign(zone=("lat", np.arange(6)))
+    X = ddr.open_matrix(write_field(data, tmp_path), sample_dims=["lon", "lat"])
+    assert_array_equal(ddr.open_labels(tmp_path, "zone", rows_of=X), np.tile(np.arange(6), 8))
+
+
+def test_categories_that_are_nullable_strings(tmp_path):
+    column = zarr.create_group(tmp_path).create_group("kind")
+    column.attrs["encoding-type"], column["codes"] = "categorical", np.int8([2, 0, -1])
+    with (
+        anndata.settings.override(allow_write_nullable_strings=True),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        anndata.io.write_elem(column, "categories", pd.array(TEXT[:3], "string"))
+    assert ddr.open_labels(tmp_path, "kind").compute().tolist() == ["Müller", "B", None]

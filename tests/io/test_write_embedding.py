@@ -213,3 +213,12 @@ def test_stores_inside_other_libraries_wrappers_are_guarded_too(tmp_path):
 def test_a_graph_that_cannot_be_pickled_still_runs_on_threads():
     X = da.from_array(VALUES, 100, name=False, lock=threading.Lock())
     assert ddr.PCA(1).fit(X).n_samples_ == 1000
+
+
+@pytest.mark.parametrize("queries", [None, 40])
+def test_a_graph_is_refused(queries, form, tmp_path):
+    search = ddr.NearestNeighbors().fit(form(decaying()))
+    graph = search.kneighbors_graph(queries and form(decaying(queries)))
+    with pytest.raises(ddr.InputError, match="as a graph of neighbours is"):
+        ddr.write_embedding(graph, tmp_path / "out")
+    assert not (tmp_path / "out").exists()

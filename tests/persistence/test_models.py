@@ -73,7 +73,7 @@ def test_what_cannot_be_saved_leaves_the_earlier_model(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda root: root.update(dimred_format_version=3), "format version 3.*Upgrade"),
+        (lambda root: root.update(dimred_format_version=4), "format version 4.*Upgrade"),
         (lambda root: root.update(dimred_format="embedding"), "not a saved model"),
         (lambda root: root["dimred_model"].update({"class": "os.system"}), "this release lacks"),
         (lambda root: root["dimred_model"]["fitted"].update(__class__=1), "damaged"),
@@ -171,3 +171,20 @@ def test_outputs_of_format_2_open(tmp_path):
     assert found["components"].dims == ("component", "lat", "lon")
     assert xr.open_zarr(tmp_path / "neighbors")["indices"].dims == ("y", "x", "neighbor")
     assert ddr.open_matrix(tmp_path / "neighbors", "distances").shape == (77, 2)
+
+
+def test_models_and_outputs_of_format_3_open(tmp_path):
+    given, model = (
+        np.load(RELEASED / "scores-3.npz"),
+        ddr.load_model(RELEASED / "model-3-field.zip"),
+    )
+    field = ocean(24).copy(data=given["field"])
+    assert_allclose(model.transform(field), given["field_scores"], atol=1e-9)
+    with pytest.warns(ddr.QualityWarning, match="'level' is 850, and was 500"):
+        model.transform(field.assign_coords(level=850))
+    lda = ddr.load_model(RELEASED / "model-3-lda.zip")
+    assert_allclose(lda.decision_function(given["field"][:, 2, :4]), given["lda"])
+    shutil.unpack_archive(RELEASED / "embedding-3.zip", tmp_path)
+    found = xr.open_zarr(tmp_path, decode_coords="all")
+    assert_allclose(found["embedding"], given["field_scores"])
+    assert (found["level"], found["components"].encoding["grid_mapping"]) == (500, "crs")

@@ -70,7 +70,7 @@ def choose(problem: Problem) -> str:
         )
         raise BudgetError(
             f"No solver fits the budget. The leanest is {leanest}: {objections[leanest]}"
-        )
+        ) from objections[leanest]
     best = min(fitting, key=costs.__getitem__)
     others = [
         f"{name} is over the budget"

@@ -11,6 +11,7 @@ from dask_dimred.engine.grid import Grid
 from dask_dimred.engine.parameters import is_fraction
 from dask_dimred.engine.passes import Pass, count_rows, run_pass
 from dask_dimred.engine.stages import Stage, check_client_memory
+from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.boxes import in_order
 from dask_dimred.numerics.gram import gram, loadings, merge_grams
 from dask_dimred.numerics.moments import in_column_order
@@ -23,13 +24,20 @@ def _client_memory(n: int, d: int, k: int) -> int:
     return 8 * (4 * n * n + 3 * k * d)
 
 
+def _scaling(problem: Problem) -> dict[str, Array]:
+    """Give the operand by which the tasks standardise their columns, if they are to."""
+    weights = problem.matrix.weights
+    weights = np.ones(problem.matrix.n_features, np.int8) if weights is None else weights
+    return {"weights": weights} if problem.scale else {}
+
+
 def propose(problem: Problem) -> Proposal:
     n, d = count_rows(problem.matrix), problem.matrix.n_features
     size = 8 * n * n + 16 * d
     reserve = (PARTIALS_ALIVE + 1) * size
     grid = oriented(problem.matrix, problem.budget, "columns", reserve, wish=size)
-    step = partial(gram, tiling=problem.tiling, scale=problem.scale)
-    kernel = Kernel("gram", step, merge_grams, size)
+    step = partial(gram, tiling=problem.tiling)
+    kernel = Kernel("gram", step, merge_grams, size, _scaling(problem), "columns")
     k = 1 if is_fraction(problem.n_components) else problem.count or problem.rank_bound(n)
     stages = [
         *grid.stages,
@@ -61,8 +69,8 @@ def _solve(problem: Problem, grid: Grid, found: Pass) -> Spectrum:
     # With a variance threshold, the size of the result is known only now.
     memory = _client_memory(moments.count, divisor.size, len(values))
     check_client_memory("gram-loadings", memory, problem.budget, _REMEDY)
-    step = partial(loadings, tiling=problem.tiling, scale=problem.scale)
-    kernel = Kernel("gram-loadings", step, operands={"left": left.T})
+    step, operands = partial(loadings, tiling=problem.tiling), _scaling(problem) | {"left": left.T}
+    kernel = Kernel("gram-loadings", step, operands=operands, position="columns")
     vectors = np.hstack(run_pass(grid, kernel, grid.stripes).results, dtype=np.float64)
     vectors = in_order(vectors, grid.columns)
     if not problem.centre:

@@ -91,7 +91,7 @@ class Problem:
         """Check what the first pass found, and give the number that divides each column."""
         check_size(self.n_components, moments.count, self.matrix.n_features)
         check_finite(moments)
-        return moments.scale() if self.scale else np.ones_like(moments.mean)
+        return moments.scale(self.matrix.weights) if self.scale else np.ones_like(moments.mean)
 
     def kept(self, spreads: Array, moments: Moments, divisor: Array) -> int | None:
         """Count the components to keep, given the scores' centred sums of squares.

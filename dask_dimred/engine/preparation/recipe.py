@@ -10,11 +10,19 @@ from dask_dimred.engine.features import Features
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
 
-_OPTIONS = ("normalize_total", "log1p", "var_mask", "weights", "climatology", "missing")
+_OPTIONS = (
+    *("missing_values", "normalize_total", "log1p", "var_mask"),
+    *("weights", "climatology", "missing"),
+)
 MEDIAN = "median"
 LOGGED = (
     "The store has uns/log1p, so its X seems to hold logarithms already. Choose the raw counts by "
     "key, such as 'layers/counts'"
+)
+NOT_COUNTS = (
+    "normalize_total and log1p are for counts, and X has values that are not whole numbers. It "
+    "seems to be normalised already. Choose the raw counts by key, such as 'layers/counts' or "
+    "'raw/X', or leave out those steps. If the counts are estimates, all is well."
 )
 
 
@@ -42,6 +50,8 @@ class Preprocessing:
         The months or days that the climatology had samples of, and the calendar of those.
     lost : bool
         Whether the data had steps, whose record did not survive an operation on the array.
+    missing_values : list or None
+        Stored values that mean missing. An empty list says that there are none.
     identity : str
         Equal in two records only if they come from the same call.
     """
@@ -61,6 +71,7 @@ class Preprocessing:
     periods: Array | None = None
     calendar: str | None = None
     lost: bool = False
+    missing_values: Sequence[float] | None = None
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
@@ -68,7 +79,15 @@ class Preprocessing:
         """The names of the options that are in use."""
         values = {name: getattr(self, name) for name in _OPTIONS}
         values["missing"] = self.missing != "raise"
+        values["missing_values"] = bool(self.missing_values)
         return [name for name, value in values.items() if value is not None and value is not False]
+
+    @property
+    def feature_weights(self) -> Array | None:
+        """The weights of the features that `var_mask` keeps."""
+        if self.weights is None or self.var_mask is None:
+            return self.weights
+        return self.weights[self.var_mask]
 
     def __repr__(self) -> str:
         shown = [f"{name}={self._shown(name)}" for name in self.steps]
@@ -82,6 +101,8 @@ class Preprocessing:
         """Refuse new data that were opened with an option which this record has otherwise."""
         for name in other.steps:
             own, theirs = getattr(self, name), getattr(other, name)
+            if name == "missing_values" and not own:  # new data may have a marker of their own
+                continue
             if isinstance(own, np.ndarray):
                 same = np.allclose(own, theirs, rtol=1e-5, atol=0, equal_nan=True)
             else:

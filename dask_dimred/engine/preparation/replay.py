@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from dask_dimred.engine import settings
-from dask_dimred.engine.execution import LARGEST_INLINE_OPERAND
 from dask_dimred.engine.features import Features, check_features
 from dask_dimred.engine.labelled import is_labelled
 from dask_dimred.engine.matrix import Matrix, as_matrix
+from dask_dimred.engine.notices import Notice
 from dask_dimred.engine.preparation.census import Census, take_census, take_totals
-from dask_dimred.engine.preparation.recipe import LOGGED, MEDIAN, Preprocessing
+from dask_dimred.engine.preparation.recipe import LOGGED, MEDIAN, NOT_COUNTS, Preprocessing
 from dask_dimred.engine.preparation.steps import Steps, apply_steps
 from dask_dimred.engine.preparation.times import CLIMATOLOGIES, calendar_of, periods_of
-from dask_dimred.engine.scratch import check_space, new_files
 from dask_dimred.engine.stored import StoredMatrix
 from dask_dimred.engine.tables import Table
 from dask_dimred.errors import InputError, warn
@@ -33,7 +32,7 @@ def check_suits(matrix: Matrix, recipe: Preprocessing) -> Array | None:
         raise InputError("climatology and missing are for dense data, and X is sparse. Drop them.")
     if recipe.climatology is None:
         return None
-    periods = periods_of(matrix.source.samples.frame, recipe.climatology)
+    periods = periods_of(matrix.source.samples, recipe.climatology)
     if recipe.means is None:
         return periods
     calendar = calendar_of(matrix.source.samples.frame)
@@ -70,10 +69,7 @@ def _has_whole_rows(matrix: Matrix) -> bool:
 
 
 def _table(matrix: Matrix, arrays: dict[str, Array]) -> Table:
-    nbytes = sum(each.nbytes for each in arrays.values())
-    large = matrix.lazy and nbytes > LARGEST_INLINE_OPERAND // 2
-    check_space(nbytes * large)
-    return Table(new_files(lazy=large), {}).extended(arrays)
+    return Table.of(arrays, lazy=matrix.lazy)
 
 
 def _median(totals: Array) -> float:
@@ -118,9 +114,7 @@ def _for_columns(recipe: Preprocessing, width: int, dtype: np.dtype[Any]) -> dic
     if recipe.missing == "fill" and means is not None:
         arrays["filling"] = 0 * np.fmax.reduce(means, axis=0) if recipe.climatology else means[0]
     if recipe.weights is not None or recipe.dropped is not None:
-        factors = np.ones(width) if recipe.weights is None else recipe.weights.copy()
-        if recipe.weights is not None and recipe.var_mask is not None:
-            factors = factors[recipe.var_mask]
+        factors = np.ones(width) if recipe.weights is None else np.array(recipe.feature_weights)
         if recipe.dropped is not None:
             factors[recipe.dropped] = np.nan
         arrays["factors"] = factors
@@ -132,7 +126,12 @@ def _first_steps(matrix: Matrix, recipe: Preprocessing) -> Steps:
     kept = None if recipe.var_mask is None else Kept.of(recipe.var_mask)
     width = kept.count if kept else matrix.n_features
     dtype = np.dtype(result_dtype(matrix.dtype))
-    return Steps(dtype, width, None, recipe.log1p, kept, _table(matrix, {}))
+    steps = Steps(dtype, width, None, recipe.log1p, kept, _table(matrix, {}))
+    own = matrix.source.recipe
+    told = own is not None and own.features.logged
+    if recipe.normalize_total is None or not recipe.log1p or told:
+        return steps
+    return replace(steps, not_counts=Notice(NOT_COUNTS))
 
 
 def _with_steps(matrix: Matrix, recipe: Preprocessing, steps: Steps) -> Matrix:
@@ -207,13 +206,14 @@ def like_training(
     """Check new rows against a model's features, and with `run` prepare them by its recipe."""
     dims = recipe.sample_dims if recipe else None
     usable = dims and is_labelled(X) and all(d in X.dims or not isinstance(d, str) for d in dims)
-    matrix = as_matrix(X, dims if usable else None)
+    markers = recipe.missing_values if recipe else None
+    matrix = as_matrix(X, dims if usable else None, markers)
     own = matrix.source.recipe
     if recipe is None or not recipe.steps:
         check_features(matrix.features, recipe.features if recipe else known, who, whose)
         if recipe and own:
             _check_unprepared(recipe, own, who, whose)
-        return matrix
+        return matrix.marking(markers) if own and not own.steps else matrix
     if own is None:
         _check_plain(matrix, recipe, known, who, whose)
         return matrix
@@ -224,12 +224,12 @@ def like_training(
     if (recipe.log1p or recipe.total) and own.features.logged and not recipe.features.logged:
         warn(f"{LOGGED}: {whose} normalises or takes logarithms itself.")
     raw = matrix if matrix.source.raw is None else matrix.with_data(matrix.source.raw)
-    return (prepare if run else outline)(raw, recipe)
+    return (prepare if run else outline)(raw.marking(markers), recipe)
 
 
 def _check_unprepared(recipe: Preprocessing, own: Preprocessing, who: str, whose: str) -> None:
     """A model with no steps may still be meant for these data, so neither case is refused."""
-    steps = [name for name in own.steps if name != "missing"]
+    steps = [name for name in own.steps if name not in ("missing", "missing_values")]
     if recipe.lost and not own.steps:
         warn(
             f"{whose} was fitted on an array that was changed after open_matrix had prepared it, "

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.engine.lattice import Lattice
+from dask_dimred.engine.notices import Notice
 from dask_dimred.engine.stored import StoredMatrix
 from dask_dimred.engine.tables import Table
 from dask_dimred.engine.tasks import blockwise
@@ -34,6 +35,8 @@ class Steps:
         its operand is skipped.
     whole_rows : bool
         Whether `totals` and `present` come from each block, which must then have every column.
+    not_counts : Notice or None
+        What to say if the stored values are not whole numbers.
     """
 
     dtype: np.dtype[Any]
@@ -43,6 +46,7 @@ class Steps:
     kept: Kept | None
     operands: Table
     whole_rows: bool = False
+    not_counts: Notice | None = None
 
     def _for_rows(self, name: str, rows: slice) -> Array:
         return self.operands.read(name, rows.start, rows.stop)
@@ -55,6 +59,8 @@ class Steps:
     def __call__(self, block: Block, rows: slice, columns: Columns) -> Block:
         """Prepare a block, which may be overwritten. `columns` are the stored ones."""
         totals = None
+        if self.not_counts and counts.has_fractions(block):
+            self.not_counts.give()
         if self.total is not None:
             totals = counts.row_totals(block) if self.whole_rows else self._for_rows("totals", rows)
         if self.kept:

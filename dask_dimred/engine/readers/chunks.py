@@ -18,6 +18,7 @@ import numpy as np
 import zarr
 
 from dask_dimred.engine import stores
+from dask_dimred.engine.absence import Inventory
 from dask_dimred.numerics.blocks import Array
 
 _COMPRESSORS = {"none": None, "zstd": numcodecs.Zstd(), "blosc": numcodecs.Blosc()}
@@ -75,10 +76,10 @@ class DirectReader:
             return None
         return cls(array, folder / array.path, compressor)
 
-    def read(self, region: tuple[slice, ...]) -> Array:
+    def read(self, region: tuple[slice, ...], inventory: Inventory) -> Array:
         chunks, dtype = self.array.chunks, self.array.dtype
         out = np.empty([span.stop - span.start for span in region], dtype)
-        spare = np.empty(chunks, dtype)
+        spare, absent = np.empty(chunks, dtype), []
         for index, inside, outside in overlapping_chunks(region, chunks):
             key = self.array.metadata.encode_chunk_key(index)
             target = out[outside]
@@ -86,12 +87,14 @@ class DirectReader:
             try:
                 self._decode(np.fromfile(self.folder / key, np.uint8), target if whole else spare)
             except FileNotFoundError:
+                absent.append(key)
                 target[...] = self.array.fill_value or 0
             except (OSError, RuntimeError, ValueError, struct.error) as error:
                 raise DamagedChunk(key) from error
             else:
                 if not whole:
                     target[...] = spare[inside]
+        inventory.check(absent)
         return out
 
     def _decode(self, encoded: Array, chunk: Array) -> None:

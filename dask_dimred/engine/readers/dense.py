@@ -1,5 +1,6 @@
 """A Zarr array as a matrix: some of its axes are flattened into rows, the others into columns."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dask_dimred.engine.absence import label_of, report_absent_chunks
+from dask_dimred.engine.absence import label_of
 from dask_dimred.engine.lattice import MAX_CHUNKS_IN_BLOCK, Lattice
 from dask_dimred.engine.readers.decoding import Decoder
 from dask_dimred.engine.readers.regions import RegionReader
@@ -21,18 +22,38 @@ _MOST_WASTE = 64
 
 
 class DenseMatrix(StoredMatrix):
-    def __init__(self, array: zarr.Array[Any], sample_axes: Sequence[int] = (0,)) -> None:
+    def __init__(
+        self,
+        array: zarr.Array[Any],
+        sample_axes: Sequence[int] = (0,),
+        decoder: Decoder | None = None,
+    ) -> None:
         self.label = label_of(array)
         check_matrix(f"The array {self.label}", array.shape, array.dtype)
         self._regions = RegionReader(array)
         self.witnesses = (witness_of(self._regions.array),)
-        self.decoder = Decoder.of(array, self.label)
-        self.dtype = self.decoder.dtype if self.decoder else self._regions.dtype
+        self.decoder = Decoder.of(array) if decoder is None else decoder
+        self.dtype = self.decoder.dtype
         self._axes = (*sample_axes, *(at for at in range(array.ndim) if at not in sample_axes))
         self._n_sample_axes = len(sample_axes)
         self._sides = self._split(array.shape)
         self.shape = math.prod(self._sides[0]), math.prod(self._sides[1])
-        report_absent_chunks(self._regions.array)
+        self._report_absent_chunks()
+
+    def _report_absent_chunks(self) -> None:
+        """Absent chunks show that the fill value occurs, so one warning serves for both."""
+        inventory, fill = self._regions.inventory, (self.decoder.variable.fill,)
+        doubts = tuple(each for each in self.decoder.doubts if each[0].values != fill)
+        told = inventory.absent > 0 and doubts != self.decoder.doubts and not self.decoder
+        inventory.report(" If that value marks what is missing, give it as missing_values." * told)
+        if told:
+            self.decoder = replace(self.decoder, doubts=doubts)
+
+    def marking(self, missing_values: Sequence[float]) -> "DenseMatrix":
+        marked = copy.copy(self)
+        marked.decoder = self.decoder.marking(missing_values)
+        marked.dtype = marked.decoder.dtype
+        return marked
 
     def _split(self, sizes: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Give the sizes along the sample axes, and those along the others."""
@@ -76,7 +97,8 @@ class DenseMatrix(StoredMatrix):
             block_bytes * self._regions.dtype.itemsize / self.dtype.itemsize
         )
         rearranged = len(self._axes) > 2 or self._axes[0] != 0
-        return stored + block_bytes * (3 if self.decoder else rearranged)
+        flags = 2 / self.dtype.itemsize * bool(self.decoder.doubts)
+        return stored + block_bytes * (3 if self.decoder else max(rearranged, flags))
 
     def _read_box(self, rows: Box, columns: Box) -> Array:
         region = tuple((*rows, *columns)[at] for at in np.argsort(self._axes))
@@ -94,4 +116,4 @@ class DenseMatrix(StoredMatrix):
             for band, own_rows in zip(ranges(heights), down, strict=True):
                 for stripe, own_columns in zip(ranges(widths), across, strict=True):
                     block[band, stripe] = self._read_box(own_rows, own_columns)
-        return self.decoder(block) if self.decoder else block
+        return self.decoder(block)

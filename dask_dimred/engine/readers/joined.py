@@ -49,6 +49,9 @@ class JoinedMatrix(StoredMatrix):
         self.label = f"{parts[0].label} and {len(parts) - 1:,} more"
         self.witnesses = ()  # `read` checks those of the few parts that a block lies in
 
+    def marking(self, missing_values: Sequence[float]) -> "JoinedMatrix":
+        return JoinedMatrix([part.marking(missing_values) for part in self._parts])
+
     def _growth(self, part: StoredMatrix) -> float:
         turned = _SPARSE_GROWTH if self.sparse and not part.sparse else 1
         return turned * self.dtype.itemsize / part.dtype.itemsize
@@ -71,8 +74,10 @@ class JoinedMatrix(StoredMatrix):
         for part, place in zip(self._parts, self._places, strict=True):
             start, stop = max(rows.start, place.start), min(rows.stop, place.stop)
             if start < stop:
-                piece = part.read(slice(start - place.start, stop - place.start), columns)
-                check_here(part.witnesses)
+                try:
+                    piece = part.read(slice(start - place.start, stop - place.start), columns)
+                finally:
+                    check_here(part.witnesses)
                 piece = piece.astype(self.dtype, copy=False)
                 pieces.append(sp.csr_array(piece) if self.sparse else piece)
         return join(pieces, axis=0)

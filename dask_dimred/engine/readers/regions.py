@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-import numpy as np
 import zarr
-from zarr.storage import MemoryStore, StorePath
+from zarr.abc.store import Store
+from zarr.storage import MemoryStore
 
 from dask_dimred.engine import remote, stores
-from dask_dimred.engine.absence import label_of
+from dask_dimred.engine.absence import Inventory, in_store, label_of
 from dask_dimred.engine.readers.chunks import DamagedChunk, DirectReader, overlapping_chunks
 from dask_dimred.errors import RunError
 from dask_dimred.numerics.blocks import Array
@@ -16,9 +16,9 @@ from dask_dimred.numerics.boxes import Box
 
 
 class RegionReader:
-    def __init__(self, array: zarr.Array[Any]) -> None:
-        at = StorePath(stores.anchored(array.store), array.path)
-        self.array = zarr.Array(zarr.AsyncArray(array.metadata, at))  # type: ignore[type-var]
+    def __init__(self, array: zarr.Array[Any], *, expect_gaps: bool = False) -> None:
+        self.array = in_store(array, stores.anchored(array.store))
+        self.inventory = Inventory.of(self.array, expect_gaps=expect_gaps)
         self.label = label_of(array)
         self.dtype = array.dtype.newbyteorder("=")
         self._direct = DirectReader.of(self.array)
@@ -46,7 +46,9 @@ class RegionReader:
     def read(self, region: Box) -> Array:
         """Read a region into a new array."""
         try:
-            return self._direct.read(region) if self._direct else self._read_by_zarr(region)
+            if self._direct:
+                return self._direct.read(region, self.inventory)
+            return self._read_by_zarr(region)
         except DamagedChunk as error:
             remedy = "Restore or rewrite that chunk, and check that its codec is installed."
             if self._remote:
@@ -57,17 +59,19 @@ class RegionReader:
             ) from (None if self._remote else error.__cause__)
 
     def _read_by_zarr(self, region: Box) -> Array:
-        array = self._fetched(region) or self.array
+        store = self._fetched(region) or self.array.store
+        array = in_store(self.array, store)
         try:
-            values = np.asarray(array[region], self.dtype)
+            values = self.inventory.read(region, store)
         except Exception:  # codecs and stores share no narrower type
             _blame_a_chunk(array, region)
-            values = np.asarray(array[region], self.dtype)  # each could be read, so it has passed
+            values = self.inventory.read(region, store)  # each could be read, so it may have passed
+        values = values.astype(self.dtype, copy=False)
         if array.shards:
             _refuse_empty_shards(array, region, values, array.shards)
         return values
 
-    def _fetched(self, region: Box) -> zarr.Array[Any] | None:
+    def _fetched(self, region: Box) -> Store | None:
         """Bring the remote shards that a region covers into memory, with one request for each.
 
         Zarr would ask for the index of a shard at the array's edge, and then for each chunk.
@@ -81,10 +85,10 @@ class RegionReader:
         held, metadata = MemoryStore(), self.array.metadata
         keys = [metadata.encode_chunk_key(at) for at, _, _ in overlapping_chunks(region, shards)]
         paths = [stores.join_keys(self.array.path, key) for key in keys]
-        for key, value in zip(keys, stores.get_many(self.array.store, paths), strict=True):
+        for path, value in zip(paths, stores.get_many(self.array.store, paths), strict=True):
             if value is not None:
-                stores.put(held, key, value)
-        return zarr.Array(zarr.AsyncArray(metadata, StorePath(held)))  # type: ignore[type-var]
+                stores.put(held, path, value)
+        return held
 
 
 def _refuse_empty_shards(

@@ -1,5 +1,6 @@
 """Some of the rows of a stored matrix. Chunks that hold none of them are not read."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,9 @@ class SelectedMatrix(StoredMatrix):
         edges = whole.finest.rows
         used = np.diff(kept.ranks(edges)) > 0
         self._runs = edges[np.diff(np.r_[False, used, False])].reshape(-1, 2)
+
+    def marking(self, missing_values: Sequence[float]) -> "SelectedMatrix":
+        return SelectedMatrix(self._whole.marking(missing_values), self._kept)
 
     def _narrowed(self, lattice: Lattice) -> Lattice:
         """Count a band's bytes in full, since all its rows are read before some are picked."""

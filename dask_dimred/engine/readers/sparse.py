@@ -12,8 +12,6 @@ import numpy as np
 import scipy.sparse as sp
 import zarr
 
-from dask_dimred.engine import settings
-from dask_dimred.engine.absence import count_absent_chunks, report_absent_chunks
 from dask_dimred.engine.lattice import MAX_CHUNKS_IN_BLOCK, Lattice
 from dask_dimred.engine.readers.regions import RegionReader
 from dask_dimred.engine.stored import StoredMatrix, check_matrix, witness_of
@@ -38,12 +36,13 @@ class SparseMatrix(StoredMatrix):
     ) -> None:
         self.label, self.shape, self._by_columns = label, shape, by_columns
         check_matrix(f"The sparse matrix {label}", shape, arrays[0].dtype)
-        self._data, self._indices, self._indptr = readers = list(map(RegionReader, arrays))
+        self._data, self._indices = map(RegionReader, arrays[:2])
+        self._indptr = RegionReader(arrays[2], expect_gaps=True)  # its values show a loss
         # SciPy has no half precision.
         self.dtype = np.dtype(float) if self._data.dtype == np.float16 else self._data.dtype
         self.witnesses = (replace(witness_of(self._data.array), subject=label),)
         self._n_lines, self._line_length = shape[::-1] if by_columns else shape
-        data, indices, indptr = (reader.array for reader in readers)
+        data, indices, indptr = arrays
         whole = indices.dtype.kind in "iu" and indptr.dtype.kind in "iu"
         if not (whole and data.shape == indices.shape and indptr.shape == (self._n_lines + 1,)):
             raise InputError(self._damage(f"its three arrays do not suit its shape, {shape}"))
@@ -54,16 +53,18 @@ class SparseMatrix(StoredMatrix):
         return f"The sparse matrix {self.label} is damaged: {fault}. Copy or write it again."
 
     def _check_presence(self) -> None:
-        report_absent_chunks(self._data.array)
-        if settings.absent_chunks() != "ignore" and self._line_length > 1:
-            absent, expected = count_absent_chunks(self._indices.array)
-            # Zarr omits a chunk of zeros, which only a very short one can rightly be.
-            short_end = self._indices.array.shape[0] % self._indices.units[0][0] == 1
-            if absent > short_end:
-                raise InputError(
-                    self._damage(f"{absent:,} of the {expected:,} chunks of its indices are absent")
-                    + " If their values all lie at index 0, set dimred.absent-chunks to 'ignore'."
-                )
+        self._data.inventory.report()
+        found = self._indices.inventory
+        # Zarr omits a chunk of zeros, which only a very short one can rightly be.
+        short_end = self._indices.array.shape[0] % self._indices.units[0][0] == 1
+        if self._line_length > 1 and found.absent > short_end:
+            count = f"{found.absent:,} of the {found.expected:,}"
+            raise InputError(
+                self._damage(f"{count} chunks of its indices are absent")
+                + " If their values all lie at index 0, set dimred.absent-chunks to 'ignore'."
+            )
+        if self._line_length > 1 and not short_end and found.policy == "warn":
+            self._indices.inventory = replace(found, policy="raise")  # where nothing was listed
 
     def _find_edges(self) -> list[tuple[Array, Array]]:
         """Check `indptr`. Give for each unit the lines at which to cut, and the values before."""

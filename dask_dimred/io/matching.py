@@ -1,0 +1,136 @@
+"""Labels from another store than the rows, which may have those in another order."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from zarr.abc.store import Store
+
+from dask_dimred.engine import settings, stores
+from dask_dimred.engine.budget import current_budget
+from dask_dimred.engine.features import coordinates_differ
+from dask_dimred.engine.frames import Coordinate, Frame
+from dask_dimred.engine.source import Source
+from dask_dimred.engine.stages import check_client_memory
+from dask_dimred.engine.tables import Table
+from dask_dimred.engine.targets import BYTES_PER_LABEL
+from dask_dimred.errors import InputError, warn
+from dask_dimred.io import anndata, xarray
+from dask_dimred.io.catalog import read_node
+from dask_dimred.io.watching import as_context, note_correction
+from dask_dimred.numerics.blocks import Array
+
+# A name as a Python object, its entry in a dictionary, and its label.
+_BYTES_TO_MATCH = 4 * BYTES_PER_LABEL
+
+
+def _home(path: str) -> str:
+    """Give the AnnData, or the group, whose rows the labels at a path belong to."""
+    home, table = posixpath.split(group := posixpath.dirname(path))
+    return home if table in ("obs", "obsm") else group
+
+
+def _lie_beside(source: Source, places: Sequence[tuple[Store, str]]) -> bool:
+    homes = [stores.join_keys(stores.address(store), _home(path)) for store, path in places]
+    return len(homes) == len(source.inputs) and all(
+        f"{witness.subject}/".startswith(f"{home}/")
+        for witness, home in zip(source.inputs, homes, strict=True)
+    )
+
+
+def _frame_of(store: Store, path: str) -> Frame:
+    """Find out what the labels at a path say of their own rows."""
+    if names := anndata.index_of(store, stores.join_keys(_home(path), "obs")):
+        return Frame(["sample"], names.shape, [Coordinate("sample", ["sample"], names.lazy())])
+    node = read_node(store, path)
+    if node and node.dimensions and None not in node.dimensions:
+        return xarray.frame_of(store, node, list(map(str, node.dimensions)))
+    return Frame(["sample"], [0])
+
+
+def _names(frame: Frame | None) -> Any:
+    index = frame and frame.along(frame.dims[0])
+    return index.values if index and index.values.dtype.kind == "O" else None
+
+
+def _lazy(values: Array) -> da.Array:
+    """Give an array whose graph stays small, however many values there are."""
+    if values.dtype.kind != "O":
+        table = Table.of({"labels": values}, lazy=True)
+        return da.asarray(table.as_array("labels", settings.block_size() // BYTES_PER_LABEL))
+    known: dict[Any, int] = {}
+    codes = np.array([known.setdefault(each, len(known)) for each in values.flat])
+    lookup = partial(np.take, np.array(list(known), object))
+    return _lazy(codes.reshape(values.shape)).map_blocks(lookup, meta=values[:0])
+
+
+def _by_name(labels: da.Array, names: Any, wanted: Any, what: str) -> da.Array | None:
+    """Give the label of each of the `wanted` names; None if they are not among `names` at all."""
+    remedy = "store the labels in the order of the rows"
+    needed, budget = _BYTES_TO_MATCH * (len(names) + len(wanted)), current_budget(lazy=False)
+    check_client_memory("match-names", needed, budget, remedy)
+    names, wanted = np.asarray(names), np.asarray(wanted)
+    places = {name: place for place, name in enumerate(names)}
+    found = np.array([places.get(name, -1) for name in wanted])
+    if (found < 0).all():
+        return None
+    for side, own in ((what, names), ("X", wanted)):
+        name, count = Counter(own).most_common(1)[0]
+        if count > 1:
+            raise InputError(
+                f"The rows of {what} are not those of X in the same order, and cannot be matched "
+                f"by their names: {side} has {name!r} {count} times. Make the names unique, or "
+                f"{remedy}."
+            )
+    values = np.asarray(labels)[found]
+    if (unmatched := found < 0).any():
+        warn(
+            f"{unmatched.sum():,} of the {found.size:,} rows of X have names that {what} lacks, "
+            f"such as {wanted[unmatched][0]!r}, so their labels are missing. Check that both "
+            "name the rows alike, or leave those out with obs_mask."
+        )
+        values = values if values.dtype.kind == "f" else values.astype(object)
+        values[unmatched] = None
+    return _lazy(values)
+
+
+def _compare_coordinates(own: Frame, rows: Frame, what: str) -> None:
+    for each in own.coordinates:
+        known = rows.along(each.name)
+        alike = known and (known.dims, known.values.shape) == (each.dims, each.values.shape)
+        if known and alike and each.dims and (unlike := coordinates_differ(each, known)):
+            warn(
+                f"In {what}, {unlike} in X, yet the labels go by position. Bring them to the "
+                "order of X."
+            )
+            return
+
+
+def matched(
+    labels: da.Array, places: Sequence[tuple[Store, str]], source: Source, what: str
+) -> da.Array | None:
+    """Give the labels of the selected rows by their names; None if they go by position."""
+    assert source.samples.stored is not None
+    if _lie_beside(source, places):
+        return None
+    with as_context():
+        frames = [_frame_of(*place) for place in places]
+    rows, parts = source.samples.stored.frame, list(map(_names, frames))
+    if len(rows.dims) > 1 or (known := _names(rows)) is None or any(own is None for own in parts):
+        _compare_coordinates(frames[0], rows, what)
+        return None
+    names = da.concatenate(parts)
+    if len(names) != len(labels) or (names.shape == known.shape and (names == known).all()):
+        return None
+    if (found := _by_name(labels, names, _names(source.samples.frame), what)) is not None:
+        note_correction("label-names")
+    elif names.shape == known.shape:
+        warn(
+            f"The rows of {what} have other names than those of X, such as "
+            f"{names[:1].compute()[0]!r}, so the labels go by position. Check their order."
+        )
+    return found
