@@ -15,7 +15,7 @@ _LIBRARIES = {
 }
 _USER = re.compile(r"(?<=://)(?:[^/\s@:]+:[^\s@]*|[^/\s@]+)@(?=[^/\s@]*(?:[/\s]|$))")
 _DENIED = re.compile("Credential|PermissionDenied|Unauthenticated")
-_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]+")
+_QUERY = re.compile(r"(\w*://[^\s?]*)\?([^\s'\"]+)")
 
 
 class AccessError(InputError, PermissionError):
@@ -27,8 +27,20 @@ class ServiceError(RunError, OSError):
 
 
 def public(text: object) -> str:
-    """Cut the password and the signed query from each URL in a text."""
-    return _QUERY.sub(r"\1", _USER.sub("", str(text)))
+    """Cut the password and the signed query from each URL in a text.
+
+    Outside HTTP, a `?` that no setting follows is part of a name.
+    """
+
+    def cut(url: re.Match[str]) -> str:
+        return url[1] if url[1].lower().startswith("http") or "=" in url[2] else url[0]
+
+    return _QUERY.sub(cut, _USER.sub("", str(text)))
+
+
+def as_recorded(address: str) -> str:
+    """Give an address as the digests in released outputs have it, which end it at any `?`."""
+    return _QUERY.sub(r"\1", address)
 
 
 def options_for(url: str, options: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, ZipStore
 
-from dask_dimred.engine import stores
+from dask_dimred.engine import remote, stores
 from dask_dimred.engine.absence import METADATA_KEYS
 from dask_dimred.engine.unlisted import UnlistedStore
 from dask_dimred.io import catalog
@@ -70,7 +70,7 @@ def fingerprint(arrays: Iterable[tuple[Store, Node]], token: str = "") -> str:
     return digest(
         [
             digest(
-                place,
+                (remote.as_recorded(place[0]), place[1]),
                 catalog.read_node(store, node.path),
                 _setting(store, node),
                 stamps(store, node, token),

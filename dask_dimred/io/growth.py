@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine import stores
+from dask_dimred.engine import remote, stores
 from dask_dimred.engine.matrix import Matrix
 from dask_dimred.io.catalog import find_arrays, read_node, require_array
 from dask_dimred.io.fingerprint import digest, stamps
@@ -72,7 +72,7 @@ def _states(part: Opened, lengths: Sequence[int]) -> list[str]:
 
 
 def _label(part: Opened) -> str:
-    return stores.join_keys(stores.address(part.store), part.node.path)
+    return stores.join_keys(remote.as_recorded(stores.address(part.store)), part.node.path)
 
 
 def _selection(rows: Matrix, total: int) -> str:

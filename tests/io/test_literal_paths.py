@@ -107,6 +107,16 @@ def test_writing_in_place_spares_the_neighbour(place, tmp_path):
     assert_allclose(place.read("a[1]", "obsm/X_pca"), expected, atol=1e-9)
 
 
+def test_an_input_and_an_output_in_a_folder_with_a_question_mark_are_apart():
+    place = Place(f"memory://{uuid.uuid4().hex}", {})
+    ddr.write_embedding(ROWS, f"{place.url}/why?/in")
+    X = ddr.open_matrix(f"{place.url}/why?/in")
+    ddr.write_embedding(-X, f"{place.url}/why?/out")
+    assert_array_equal(place.read("why?/out", "embedding"), -ROWS)
+    with pytest.raises(ddr.InputError, match=r"why\?/in/out lies inside"):
+        ddr.write_embedding(X, f"{place.url}/why?/in/out")
+
+
 def scratch_at(place, name):
     settings = {"dimred.scratch": f"{place.url}/{name}", "dimred.scratch-options": place.options}
     return dask.config.set(settings)
