@@ -11,20 +11,21 @@ import numpy as np
 
 from dask_dimred.cli.inputs import Data, storage_options
 from dask_dimred.cli.outputs import Destination
-from dask_dimred.engine import journal, stores
-from dask_dimred.engine.estimator import check_before_transform
-from dask_dimred.engine.features import coordinates_differ
-from dask_dimred.engine.lineage import steps_of
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.subsets import samples_along, select_along, select_rows
+from dask_dimred.engine.data.features import coordinates_differ
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.subsets import samples_along, select_along, select_rows
+from dask_dimred.engine.fit import checkpoints
+from dask_dimred.engine.fit.estimator import check_before_transform
+from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError, LeftOutWarning, warn
 from dask_dimred.io import growth
 from dask_dimred.io.axes import apart_from
 from dask_dimred.io.embedding import NAMES
 from dask_dimred.io.locations import open_input
 from dask_dimred.io.matrix import as_dask, open_stored
-from dask_dimred.numerics.kept import Kept
+from dask_dimred.numerics.bitmask import Kept
 from dask_dimred.persistence import load_model, models
+from dask_dimred.storage import stores
 
 # Never --overwrite: the output may be the last place that has rows which the inputs have lost.
 ANEW = "To start anew, embed all rows into another OUTPUT."
@@ -139,7 +140,7 @@ class Applying:
             )
 
     def run(self, output: Destination, check: Callable[[], None]) -> str:
-        with journal.timed("write"):
+        with checkpoints.timed("write"):
             if self._earlier is None:
                 Z, detail = self.model.transform(as_dask(self.data.rows)), ""
             else:

@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from dask_dimred.cli.watchdog import watched
-from dask_dimred.engine.budget import Budget, budget_of_workers
+from dask_dimred.cluster.budget import Budget, budget_of_workers
 from dask_dimred.errors import InputError, RunError
 
 logger = logging.getLogger(__name__)

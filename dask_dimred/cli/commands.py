@@ -13,8 +13,8 @@ from dask_dimred.cli.inputs import storage_options
 from dask_dimred.cli.jobs import read_job
 from dask_dimred.cli.running import Run
 from dask_dimred.cli.summary import Summary
-from dask_dimred.engine.budget import assuming
-from dask_dimred.engine.workers import check_cluster
+from dask_dimred.cluster.budget import assuming
+from dask_dimred.cluster.workers import check_cluster
 
 
 @contextlib.contextmanager

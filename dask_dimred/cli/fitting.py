@@ -11,14 +11,14 @@ import dask_dimred
 from dask_dimred.cli.inputs import Data, open_queries
 from dask_dimred.cli.outputs import Destination
 from dask_dimred.cli.steps import steps_for
-from dask_dimred.engine import journal
-from dask_dimred.engine.estimator import check_before_fit, needs_labels
-from dask_dimred.engine.features import check_features
-from dask_dimred.engine.lineage import choices_of
-from dask_dimred.engine.matrix import as_matrix
-from dask_dimred.engine.preparation.replay import passes_to_prepare
-from dask_dimred.engine.source import source_of
-from dask_dimred.engine.stages import Stage
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.data.features import check_features
+from dask_dimred.engine.data.matrix import as_matrix
+from dask_dimred.engine.data.source import source_of
+from dask_dimred.engine.fit import checkpoints
+from dask_dimred.engine.fit.estimator import check_before_fit, needs_labels
+from dask_dimred.engine.fit.preprocessing import passes_to_prepare
+from dask_dimred.engine.fit.provenance import choices_of
 from dask_dimred.errors import InputError
 from dask_dimred.io.interim import kept_rows
 from dask_dimred.io.matrix import as_dask
@@ -168,7 +168,7 @@ class Fitting:
             last.fit(X, self._labels_for(last))
             Z = self.model.transform(as_dask(self.data.rows))
         check()
-        with journal.timed("write"):
+        with checkpoints.timed("write"):
             output.add_embedding(Z, self.model)
         self.shape = Z.shape
         return f"{len(Z):,} rows x {Z.shape[1]:,} components ({_headline(last)})"
@@ -180,7 +180,7 @@ class Fitting:
             except InputError as error:
                 raise InputError(f"With the rows of --query as X: {error}") from error
         check()
-        with journal.timed("write"):
+        with checkpoints.timed("write"):
             output.add_neighbors(search, self._queries)
         n_rows = self.data.rows.n_rows if self._queries is None else len(self._queries)
         self.shape = (n_rows, search.n_neighbors)

@@ -6,10 +6,10 @@ from typing import Any
 
 import dask.array as da
 
-from dask_dimred.engine.lineage import steps_of
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.preparation.recipe import Preprocessing
-from dask_dimred.engine.preparation.replay import outline, prepare
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
+from dask_dimred.engine.fit.preprocessing import outline, prepare
+from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import warn
 from dask_dimred.io import open_labels
 from dask_dimred.io.catalog import find_arrays, path_of, read_node

@@ -10,7 +10,7 @@ from typing import Any
 from dask_dimred.cli.data_options import CHOICES, dimensions_of, time_range_of
 from dask_dimred.cli.options import parse
 from dask_dimred.cli.steps import CLASSES, parameters_of
-from dask_dimred.engine.readers.markers import as_missing_values
+from dask_dimred.engine.data.readers.markers import as_missing_values
 from dask_dimred.errors import InputError, hint
 
 VERSION = 1

@@ -8,16 +8,16 @@ from typing import Any, TypeAlias
 import dask.array as da
 
 from dask_dimred.cli.inputs import Data, storage_options
-from dask_dimred.engine import remote, stores
-from dask_dimred.engine.lineage import RECORD, steps_of
-from dask_dimred.engine.source import Source, source_of
-from dask_dimred.engine.subsets import select_rows
+from dask_dimred.engine.data.source import Source, source_of
+from dask_dimred.engine.data.subsets import select_rows
+from dask_dimred.engine.fit.provenance import RECORD, steps_of
 from dask_dimred.errors import InputError
 from dask_dimred.exchange.scanpy import InPlace
 from dask_dimred.io import embedding, graph
 from dask_dimred.io.axes import maps_of
 from dask_dimred.io.locations import check_apart
 from dask_dimred.io.publication import Publication
+from dask_dimred.storage import stores, urls
 
 Places: TypeAlias = list[tuple[str, str]]
 
@@ -28,7 +28,7 @@ def reserved(arguments: Namespace, *sources: Source) -> Places:
     if scratch := arguments.scratch:
         remote_place = "://" in scratch.removeprefix("file://")
         folder = Path(scratch.removeprefix("file://")).expanduser().resolve().as_posix()
-        folder = remote.public(scratch).rstrip("/") if remote_place else folder
+        folder = urls.public(scratch).rstrip("/") if remote_place else folder
         check_apart("scratch folder", f"{folder}/dask-dimred", inputs)
     return inputs
 

@@ -8,7 +8,7 @@ from typing import Any
 from dask_dimred.cli.inputs import storage_options
 from dask_dimred.cli.outputs import Destination, Places, SameStore
 from dask_dimred.cli.summary import Summary
-from dask_dimred.engine.subsets import select_rows
+from dask_dimred.engine.data.subsets import select_rows
 from dask_dimred.errors import InputError, OutputExistsError, RunError, optional
 from dask_dimred.io import open_matrix
 from dask_dimred.io.fingerprint import digest, fingerprint

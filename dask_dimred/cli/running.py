@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from dask_dimred import settings
 from dask_dimred.cli.applying import ANEW, Applying, all_stores_first
 from dask_dimred.cli.cluster import ClusterOptions
 from dask_dimred.cli.fitting import Fitting
@@ -13,10 +14,10 @@ from dask_dimred.cli.inputs import STEPS
 from dask_dimred.cli.outputs import Destination, NewGroup, SameStore, publication, reserved
 from dask_dimred.cli.reporting import Report
 from dask_dimred.cli.summary import StrictError, Summary
-from dask_dimred.engine import journal, settings, stores
-from dask_dimred.engine.archive import Archive
-from dask_dimred.engine.budget import assuming
-from dask_dimred.engine.lineage import RECORD, described, steps_of, versions
+from dask_dimred.cluster.budget import assuming
+from dask_dimred.engine.fit import checkpoints
+from dask_dimred.engine.fit.checkpoint_store import Archive
+from dask_dimred.engine.fit.provenance import RECORD, described, steps_of, versions
 from dask_dimred.errors import InputError, RunError, ScratchError, causes, is_full_disk, warn
 from dask_dimred.io import embedding, graph, growth
 from dask_dimred.io.fingerprint import UNLISTED, digest, fingerprint, stamps
@@ -24,6 +25,7 @@ from dask_dimred.io.publication import publish_together
 from dask_dimred.io.watching import CORRECTIONS, watching
 from dask_dimred.manifold.base import EmbeddingEstimator
 from dask_dimred.persistence import models
+from dask_dimred.storage import stores
 
 logger = logging.getLogger(__name__)
 
@@ -190,7 +192,7 @@ class Run:
                 own.archive = stack.enter_context(self._archive(identity))
             except OSError as error:
                 logger.warning("Cannot keep stages in scratch storage, so as to resume: %s", error)
-            stack.callback(journal.active.reset, journal.active.set(own))
+            stack.callback(checkpoints.active.reset, checkpoints.active.set(own))
             try:
                 yield
             except (InputError, StrictError, _InputChanged) as error:
@@ -241,7 +243,7 @@ class Run:
                     told = work.run(output, summary.check)
                 finally:
                     summary.facts["steps"] = list(map(described, steps_of(work.model)))
-            with journal.timed("publish"):
+            with checkpoints.timed("publish"):
                 self._conclude()
                 summary.check()
                 if saved and output.publications:
@@ -254,7 +256,7 @@ class Run:
         """Tell of the finished result, and clear what a kill just after it may have left."""
         for each in self._record.get("warnings", ()):
             if not each["on_opening"]:  # those have come again, if they still hold
-                warn(each["message"], journal.KINDS[each["kind"]])
+                warn(each["message"], checkpoints.KINDS[each["kind"]])
         for each in filter(None, [*self._output.publications, self._saved]):
             each.tidy()
         with contextlib.suppress(OSError), self._archive(""):

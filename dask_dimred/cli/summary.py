@@ -6,9 +6,9 @@ from argparse import Namespace
 from typing import Any
 
 from dask_dimred.cli.data_options import secrets_in
-from dask_dimred.engine.journal import KINDS, Journal
-from dask_dimred.engine.remote import public
+from dask_dimred.engine.fit.checkpoints import KINDS, Journal
 from dask_dimred.errors import RunError
+from dask_dimred.storage.urls import public
 
 _STATUSES = {0: "done", 1: "failed", 2: "refused"}
 

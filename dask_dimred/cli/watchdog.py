@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from distributed import Client
 
-from dask_dimred.engine import settings
+from dask_dimred import settings
 from dask_dimred.errors import InputError, RunError
 
 _PAUSE_SECONDS = 1.0

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from dask_dimred import parameters
+from dask_dimred.cluster.budget import Budget
 from dask_dimred.decomposition.scaler import warn_of_lost_weights
 from dask_dimred.decomposition.solvers.choice import SOLVERS, choose, solver_stages
 from dask_dimred.decomposition.solvers.problem import Problem, Spectrum, check_size
-from dask_dimred.engine import parameters
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.estimator import Estimator, NotConvergedWarning
-from dask_dimred.engine.maps import project_rows
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.sampling import resolve_seed
-from dask_dimred.engine.stages import Plan, Stage
+from dask_dimred.engine.compute.maps import project_rows
+from dask_dimred.engine.compute.sampling import resolve_seed
+from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.fit.estimator import Estimator, NotConvergedWarning
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array, result_dtype
 from dask_dimred.numerics.spectrum import orient, storage_error

@@ -7,10 +7,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.decomposition.linear import LinearReduction
 from dask_dimred.decomposition.solvers.problem import Spectrum
-from dask_dimred.engine.maps import project_rows
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.parameters import check_flag
+from dask_dimred.engine.compute.maps import project_rows
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.parameters import check_flag
 
 
 class PCA(LinearReduction):

@@ -8,19 +8,19 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.estimator import Estimator
-from dask_dimred.engine.features import Features, check_features
-from dask_dimred.engine.folding import Kernel
-from dask_dimred.engine.grid import Grid, cut
-from dask_dimred.engine.maps import rescale_columns
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.parameters import check_flag
-from dask_dimred.engine.passes import Pass, run_pass
-from dask_dimred.engine.stages import Plan, Stage
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.grid import Grid, cut
+from dask_dimred.engine.compute.maps import rescale_columns
+from dask_dimred.engine.compute.passes import Pass, run_pass
+from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.data.features import Features, check_features
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array, Tiling
 from dask_dimred.numerics.moments import Moments, in_column_order, moments, side_by_side
+from dask_dimred.parameters import check_flag
 
 
 def _joined(grid: Grid, results: Mapping[str, Any]) -> tuple[Moments, Array | None]:

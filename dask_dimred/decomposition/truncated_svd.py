@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.decomposition.linear import LinearReduction
 from dask_dimred.decomposition.solvers.problem import Spectrum
-from dask_dimred.engine.maps import project_rows
+from dask_dimred.engine.compute.maps import project_rows
 
 
 class TruncatedSVD(LinearReduction):

@@ -1,1 +1,1 @@
-"""Running block kernels over a matrix on Dask, within a memory budget."""
+"""Matrices larger than memory: what they are, how to compute on them, and how to fit to them."""

@@ -8,17 +8,17 @@ import numpy as np
 import scipy.sparse as sp
 from dask.task_spec import TaskRef
 
-from dask_dimred.engine import settings
-from dask_dimred.engine.budget import current_budget
-from dask_dimred.engine.grid import regular
-from dask_dimred.engine.scratch import Files, check_space, new_files
-from dask_dimred.engine.shuffle import read_piece, write_piece
-from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
-from dask_dimred.engine.tasks import for_each
-from dask_dimred.engine.workers import check_cluster
+from dask_dimred import settings
+from dask_dimred.cluster.budget import current_budget
+from dask_dimred.cluster.shared_tables import as_array
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.cluster.workers import check_cluster
+from dask_dimred.engine.compute.shuffle import read_piece, write_piece
 from dask_dimred.numerics import fuzzy
-from dask_dimred.numerics.blocks import Array, Block, ranges, spans
-from dask_dimred.numerics.kept import Kept
+from dask_dimred.numerics.bitmask import Kept
+from dask_dimred.numerics.blocks import Array, Block, ranges, regular, spans
+from dask_dimred.storage.scratch import Files, check_space, new_files
+from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
 GRAPHS = ("distances", "connectivities")
 
@@ -92,7 +92,7 @@ def sparse_graphs(distances: da.Array, ids: da.Array, kept: Kept | None) -> dict
     found: dict[str, da.Array] = {}
     for name in GRAPHS:
         data, indices, sizes = (
-            table.as_array(f"{name}_{part}", settings.block_size() // 4)
+            as_array(table, f"{name}_{part}", settings.block_size() // 4)
             for part in ("data", "indices", "sizes")
         )
         index = indices.dtype if len(data) < 2**31 else np.int64

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from zarr.abc.store import Store
 
-from dask_dimred.engine import stores
-from dask_dimred.engine.lineage import steps_of
-from dask_dimred.engine.source import Source
+from dask_dimred.engine.data.source import Source
+from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.io.catalog import open_array, read_node
+from dask_dimred.storage import stores
 
 _VARIABLE = "highly_variable"
 

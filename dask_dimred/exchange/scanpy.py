@@ -10,11 +10,10 @@ import dask.array as da
 import numpy as np
 from zarr.abc.store import Store
 
-from dask_dimred.engine import stores
-from dask_dimred.engine.estimator import check_before_transform
-from dask_dimred.engine.lineage import RECORD, described, steps_of, versions
-from dask_dimred.engine.source import Source, source_of
-from dask_dimred.engine.subsets import restore_rows, select_rows
+from dask_dimred.engine.data.source import Source, source_of
+from dask_dimred.engine.data.subsets import restore_rows, select_rows
+from dask_dimred.engine.fit.estimator import check_before_transform
+from dask_dimred.engine.fit.provenance import RECORD, described, steps_of, versions
 from dask_dimred.errors import InputError, optional, warn
 from dask_dimred.exchange.graphs import GRAPHS, sparse_graphs
 from dask_dimred.exchange.parameters import embedding_parameters, graphs_built_on
@@ -25,6 +24,7 @@ from dask_dimred.io.catalog import path_of, read_node
 from dask_dimred.io.embedding import input_labels
 from dask_dimred.io.fingerprint import digest, sizes
 from dask_dimred.io.locations import Location, StorageOptions, open_input, open_output
+from dask_dimred.storage import stores
 
 _NEIGHBORS = "neighbors"
 _NAMES = {

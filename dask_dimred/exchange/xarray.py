@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from dask_dimred.engine.estimator import check_before_transform
-from dask_dimred.engine.frames import LEVEL, Frame
-from dask_dimred.engine.subsets import on_frame
-from dask_dimred.engine.targets import counted
+from dask_dimred.engine.compute.targets import counted
+from dask_dimred.engine.data.coordinates import LEVEL, Frame
+from dask_dimred.engine.data.subsets import on_frame
+from dask_dimred.engine.fit.estimator import check_before_transform
 from dask_dimred.errors import optional
 from dask_dimred.io.axes import apart_from, maps_of
 from dask_dimred.io.embedding import (

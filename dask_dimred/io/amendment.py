@@ -16,14 +16,14 @@ from typing import Any, Self
 import zarr
 from zarr.abc.store import Store
 
-from dask_dimred.engine import stores
-from dask_dimred.engine.claims import Claim
-from dask_dimred.engine.scratch import Scratch
-from dask_dimred.engine.workers import Place, check_cluster
+from dask_dimred.cluster.workers import Place, check_cluster
 from dask_dimred.errors import InputError, OutputExistsError, RunError, is_full_disk, warn
 from dask_dimred.io.catalog import Node, path_of, read_json, read_node
 from dask_dimred.io.chunk_writer import Values, write_chunks
 from dask_dimred.io.consolidation import DEFINING, entries_under, listings_of
+from dask_dimred.storage import stores
+from dask_dimred.storage.locks import Claim
+from dask_dimred.storage.scratch import Scratch
 
 _UNDO = ".dimred-undo"
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 from zarr.abc.store import Store
 
-from dask_dimred.engine import stores
-from dask_dimred.engine.frames import Coordinate, Frame
-from dask_dimred.engine.readers.sparse import SparseMatrix
+from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.readers.sparse import SparseMatrix
 from dask_dimred.errors import InputError
 from dask_dimred.io.catalog import Node, read_node, require_array
 from dask_dimred.io.columns import Column, open_column
+from dask_dimred.storage import stores
 
 _PLACES = re.compile(r"(?:(?P<home>.*?)/)??(?P<key>X|raw/X|(?:layers|obsm|obsp)/[^/]+)")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.features import Features, named_grid
-from dask_dimred.engine.frames import Frame
-from dask_dimred.engine.lineage import steps_of
+from dask_dimred.engine.data.coordinates import Frame
+from dask_dimred.engine.data.features import Features, named_grid
+from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError
 from dask_dimred.io.publication import is_array_name
 from dask_dimred.numerics.blocks import Array

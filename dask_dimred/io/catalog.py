@@ -14,9 +14,9 @@ import numcodecs
 import zarr
 from zarr.abc.store import Store
 
-from dask_dimred.engine import stores
 from dask_dimred.errors import InputError, hint
 from dask_dimred.io.watching import note_array
+from dask_dimred.storage import stores
 
 # A store may lack its upper metadata, but a folder that is no store must not be searched for long.
 _LEVELS_WITHOUT_METADATA = 2

@@ -12,13 +12,14 @@ import zarr
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
-from dask_dimred.engine import settings, stores
-from dask_dimred.engine.execution import compute
-from dask_dimred.engine.supplies import task_name, with_layer
-from dask_dimred.engine.workers import Place, check_here
+from dask_dimred import settings
+from dask_dimred.cluster.execution import compute
+from dask_dimred.cluster.layers import task_name, with_layer
+from dask_dimred.cluster.workers import Place, check_here
 from dask_dimred.errors import RunError
 from dask_dimred.numerics.blocks import as_block, check_declared, dense
 from dask_dimred.numerics.boxes import Box, boxes, extent, flat_edges
+from dask_dimred.storage import stores
 from dask_dimred.version import __version__
 
 _SMALLEST_CHUNK = 2**16

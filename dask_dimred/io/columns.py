@@ -10,17 +10,18 @@ import numpy as np
 import zarr
 from zarr.abc.store import Store
 
-from dask_dimred.engine import settings, stores
-from dask_dimred.engine.absence import Inventory, label_of
-from dask_dimred.engine.readers.decoding import Decoder
-from dask_dimred.engine.stored import witness_of
-from dask_dimred.engine.supplies import task_name
-from dask_dimred.engine.targets import BYTES_PER_LABEL
-from dask_dimred.engine.workers import Witness, check_here
+from dask_dimred import settings
+from dask_dimred.cluster.layers import task_name
+from dask_dimred.cluster.workers import Witness, check_here
+from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
+from dask_dimred.engine.data.readers.decoding import Decoder
+from dask_dimred.engine.data.readers.inventory import Inventory, label_of
+from dask_dimred.engine.data.stored import witness_of
 from dask_dimred.errors import InputError, RunError
 from dask_dimred.io.catalog import Node, open_array, read_node, require_array
 from dask_dimred.io.watching import note_correction
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.storage import stores
 
 
 def _read(stored: Inventory, rows: Any, field: str | None = None) -> Array:

@@ -13,10 +13,10 @@ from typing import Any
 
 from zarr.abc.store import Store
 
-from dask_dimred.engine import stores
-from dask_dimred.engine.claims import Claim
 from dask_dimred.errors import InputError
 from dask_dimred.io.catalog import read_json
+from dask_dimred.storage import stores
+from dask_dimred.storage.locks import Claim
 
 DEFINING = ("zarr.json", ".zarray", ".zgroup")
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 from zarr.abc.store import Store
 
-from dask_dimred.engine import stores
-from dask_dimred.engine.lattice import Lattice
-from dask_dimred.engine.readers.decoding import Decoder
-from dask_dimred.engine.stored import StoredMatrix, check_matrix
+from dask_dimred.engine.data.chunk_edges import Lattice
+from dask_dimred.engine.data.readers.decoding import Decoder
+from dask_dimred.engine.data.stored import StoredMatrix, check_matrix
 from dask_dimred.errors import InputError
 from dask_dimred.io.catalog import Node
 from dask_dimred.io.columns import Column, open_column
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.boxes import Columns, flat_edges, numbers
+from dask_dimred.storage import stores
 
 
 class DataFrameMatrix(StoredMatrix):

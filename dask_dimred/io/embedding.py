@@ -11,15 +11,14 @@ import numpy as np
 import scipy.sparse as sp
 import zarr
 
-from dask_dimred.engine import stores
-from dask_dimred.engine.features import scalars_differ
-from dask_dimred.engine.frames import Frame
-from dask_dimred.engine.lineage import RECORD, described, steps_of
-from dask_dimred.engine.samples import Samples
-from dask_dimred.engine.source import Source, source_of
-from dask_dimred.engine.stored import check_matrix
-from dask_dimred.engine.subsets import on_frame
-from dask_dimred.engine.workers import Place, check_cluster
+from dask_dimred.cluster.workers import Place, check_cluster
+from dask_dimred.engine.data.coordinates import Frame
+from dask_dimred.engine.data.features import scalars_differ
+from dask_dimred.engine.data.samples import Samples
+from dask_dimred.engine.data.source import Source, source_of
+from dask_dimred.engine.data.stored import check_matrix
+from dask_dimred.engine.data.subsets import on_frame
+from dask_dimred.engine.fit.provenance import RECORD, described, steps_of
 from dask_dimred.errors import InputError
 from dask_dimred.io.axes import Maps, apart_from, maps_of, names_in
 from dask_dimred.io.chunk_writer import Values
@@ -27,6 +26,7 @@ from dask_dimred.io.inputs import SAMPLE_DIMS
 from dask_dimred.io.locations import Location, StorageOptions
 from dask_dimred.io.publication import Publication
 from dask_dimred.numerics.blocks import as_block
+from dask_dimred.storage import stores
 
 KIND = "embedding"
 COMPONENT = "component"

@@ -10,11 +10,11 @@ from typing import Any
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, ZipStore
 
-from dask_dimred.engine import remote, stores
-from dask_dimred.engine.absence import METADATA_KEYS
-from dask_dimred.engine.unlisted import UnlistedStore
+from dask_dimred.engine.data.readers.inventory import METADATA_KEYS
 from dask_dimred.io import catalog
 from dask_dimred.io.catalog import Node
+from dask_dimred.storage import stores, urls
+from dask_dimred.storage.unlisted import UnlistedStore
 
 UNLISTED = "unlisted"
 
@@ -70,7 +70,7 @@ def fingerprint(arrays: Iterable[tuple[Store, Node]], token: str = "") -> str:
     return digest(
         [
             digest(
-                (remote.as_recorded(place[0]), place[1]),
+                (urls.as_recorded(place[0]), place[1]),
                 catalog.read_node(store, node.path),
                 _setting(store, node),
                 stamps(store, node, token),

@@ -4,7 +4,7 @@ from typing import Any
 
 import dask.array as da
 
-from dask_dimred.engine.source import Source
+from dask_dimred.engine.data.source import Source
 from dask_dimred.io.embedding import Rows
 
 KIND = "neighbors"

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine import remote, stores
-from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.io.catalog import find_arrays, read_node, require_array
 from dask_dimred.io.fingerprint import digest, stamps
 from dask_dimred.io.inputs import Opened
+from dask_dimred.storage import stores, urls
 
 _MEANING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units")
 _MARKING = ("valid_range", "valid_min", "valid_max", "nodata")
@@ -72,7 +72,7 @@ def _states(part: Opened, lengths: Sequence[int]) -> list[str]:
 
 
 def _label(part: Opened) -> str:
-    return stores.join_keys(remote.as_recorded(stores.address(part.store)), part.node.path)
+    return stores.join_keys(urls.as_recorded(stores.address(part.store)), part.node.path)
 
 
 def _selection(rows: Matrix, total: int) -> str:

@@ -7,15 +7,14 @@ from typing import Any, TypeAlias
 import zarr
 from zarr.abc.store import Store
 
-from dask_dimred.engine import stores
-from dask_dimred.engine.absence import label_of
-from dask_dimred.engine.frames import Frame
-from dask_dimred.engine.labelled import SampleDims, divide, sample_axes
-from dask_dimred.engine.preparation.recipe import Preprocessing
-from dask_dimred.engine.readers.dense import DenseMatrix
-from dask_dimred.engine.samples import Samples
-from dask_dimred.engine.source import Source
-from dask_dimred.engine.stored import StoredMatrix, check_matrix
+from dask_dimred.engine.data.coordinates import Frame
+from dask_dimred.engine.data.data_arrays import SampleDims, divide, sample_axes
+from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
+from dask_dimred.engine.data.readers.dense import DenseMatrix
+from dask_dimred.engine.data.readers.inventory import label_of
+from dask_dimred.engine.data.samples import Samples
+from dask_dimred.engine.data.source import Source
+from dask_dimred.engine.data.stored import StoredMatrix, check_matrix
 from dask_dimred.errors import InputError, MissingStoreError
 from dask_dimred.io import anndata, ome, xarray
 from dask_dimred.io.catalog import Node, find_arrays, listing, open_array, path_of, read_node
@@ -23,6 +22,7 @@ from dask_dimred.io.columns import Column, decoder_for, open_column
 from dask_dimred.io.data_frames import open_data_frame
 from dask_dimred.io.locations import Location, StorageOptions, open_input
 from dask_dimred.io.publication import check_finished
+from dask_dimred.storage import stores
 
 Input: TypeAlias = Location | zarr.Group | zarr.Array[Any]
 

@@ -6,14 +6,14 @@ import dask
 import dask.array as da
 import zarr
 
-from dask_dimred.engine.journal import remembered
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.readers.dense import DenseMatrix
-from dask_dimred.engine.scratch import Scratch, check_space
-from dask_dimred.engine.source import source_of
-from dask_dimred.engine.workers import Place, check_cluster
+from dask_dimred.cluster.workers import Place, check_cluster
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.readers.dense import DenseMatrix
+from dask_dimred.engine.data.source import source_of
+from dask_dimred.engine.fit.checkpoints import remembered
 from dask_dimred.io.chunk_writer import Values, write_chunks
 from dask_dimred.io.matrix import as_dask
+from dask_dimred.storage.scratch import Scratch, check_space
 
 
 def _write(Z: da.Array) -> Scratch:

@@ -7,13 +7,13 @@ from typing import Any
 
 import dask.array as da
 
-from dask_dimred.engine import settings
-from dask_dimred.engine.features import Features, check_features, frames_differ, scalars_differ
-from dask_dimred.engine.frames import Coordinate, Frame
-from dask_dimred.engine.readers.joined import JoinedMatrix
-from dask_dimred.engine.samples import Samples, StoredRows
-from dask_dimred.engine.source import Source
-from dask_dimred.engine.targets import BYTES_PER_LABEL
+from dask_dimred import settings
+from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
+from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.features import Features, check_features, frames_differ, scalars_differ
+from dask_dimred.engine.data.readers.joined import JoinedMatrix
+from dask_dimred.engine.data.samples import Samples, StoredRows
+from dask_dimred.engine.data.source import Source
 from dask_dimred.errors import InputError, optional, warn
 
 _CODING = ("units", "calendar")

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from dask_dimred.engine import remote, stores
-from dask_dimred.engine.unlisted import readable
 from dask_dimred.errors import InputError, MissingStoreError, OutputExistsError
+from dask_dimred.storage import stores, urls
+from dask_dimred.storage.unlisted import readable
 
 Location: TypeAlias = str | os.PathLike[str] | Store
 StorageOptions: TypeAlias = Mapping[str, Any] | None
@@ -28,12 +28,12 @@ def _resolve(location: Location, options: StorageOptions, *, read_only: bool) ->
     text = os.fspath(location).removeprefix("file://")
     if "://" not in text:
         return Path(text).expanduser().resolve()
-    options = remote.options_for(text, options)
+    options = urls.options_for(text, options)
     try:
         return FsspecStore.from_url(text, storage_options=options, read_only=read_only)
     except (ImportError, TypeError, ValueError) as error:
         protocol = text.partition("://")[0]
-        raise InputError(f"Cannot open a {protocol}:// URL: {remote.public(error)}") from None
+        raise InputError(f"Cannot open a {protocol}:// URL: {urls.public(error)}") from None
 
 
 def open_input(location: Location, options: StorageOptions = None) -> tuple[Store, str]:

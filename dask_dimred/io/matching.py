@@ -10,19 +10,20 @@ import dask.array as da
 import numpy as np
 from zarr.abc.store import Store
 
-from dask_dimred.engine import settings, stores
-from dask_dimred.engine.budget import current_budget
-from dask_dimred.engine.features import coordinates_differ
-from dask_dimred.engine.frames import Coordinate, Frame
-from dask_dimred.engine.source import Source
-from dask_dimred.engine.stages import check_client_memory
-from dask_dimred.engine.tables import Table
-from dask_dimred.engine.targets import BYTES_PER_LABEL
+from dask_dimred import settings
+from dask_dimred.cluster.budget import current_budget
+from dask_dimred.cluster.shared_tables import as_array, table_of
+from dask_dimred.engine.compute.stages import check_client_memory
+from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
+from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.features import coordinates_differ
+from dask_dimred.engine.data.source import Source
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io import anndata, xarray
 from dask_dimred.io.catalog import read_node
 from dask_dimred.io.watching import as_context, note_correction
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.storage import stores
 
 # A name as a Python object, its entry in a dictionary, and its label.
 _BYTES_TO_MATCH = 4 * BYTES_PER_LABEL
@@ -60,8 +61,8 @@ def _names(frame: Frame | None) -> Any:
 def _lazy(values: Array) -> da.Array:
     """Give an array whose graph stays small, however many values there are."""
     if values.dtype.kind != "O":
-        table = Table.of({"labels": values}, lazy=True)
-        return da.asarray(table.as_array("labels", settings.block_size() // BYTES_PER_LABEL))
+        table = table_of({"labels": values}, lazy=True)
+        return da.asarray(as_array(table, "labels", settings.block_size() // BYTES_PER_LABEL))
     known: dict[Any, int] = {}
     codes = np.array([known.setdefault(each, len(known)) for each in values.flat])
     lookup = partial(np.take, np.array(list(known), object))

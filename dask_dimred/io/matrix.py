@@ -9,26 +9,26 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dask_dimred.engine import parameters
-from dask_dimred.engine.features import named_grid
-from dask_dimred.engine.grid import usual_block_bytes
-from dask_dimred.engine.labelled import SampleDims, is_labelled
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.preparation import times
-from dask_dimred.engine.preparation.recipe import LOGGED, MEDIAN, Preprocessing
-from dask_dimred.engine.preparation.replay import prepare
-from dask_dimred.engine.readers.markers import as_missing_values
-from dask_dimred.engine.source import PREPARED, WEIGHTED, describe
-from dask_dimred.engine.stored import StoredMatrix
-from dask_dimred.engine.subsets import samples_along, select_rows
+from dask_dimred import parameters
+from dask_dimred.engine.compute.grid import usual_block_bytes
+from dask_dimred.engine.data.data_arrays import SampleDims, is_labelled
+from dask_dimred.engine.data.features import named_grid
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.data.preprocessing import times
+from dask_dimred.engine.data.preprocessing.recipe import LOGGED, MEDIAN, Preprocessing
+from dask_dimred.engine.data.readers.markers import as_missing_values
+from dask_dimred.engine.data.source import PREPARED, WEIGHTED, describe
+from dask_dimred.engine.data.stored import StoredMatrix
+from dask_dimred.engine.data.subsets import samples_along, select_rows
+from dask_dimred.engine.fit.preprocessing import prepare
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io import operands
 from dask_dimred.io.inputs import Input, Opened, open_one, open_roots
 from dask_dimred.io.joining import join_sources
 from dask_dimred.io.locations import StorageOptions
 from dask_dimred.io.repeats import report_repeats
+from dask_dimred.numerics.bitmask import Kept
 from dask_dimred.numerics.blocks import ranges
-from dask_dimred.numerics.kept import Kept
 
 
 def as_dask(matrix: Matrix) -> da.Array:

@@ -5,10 +5,10 @@ from typing import Any
 
 from zarr.abc.store import Store
 
-from dask_dimred.engine import stores
-from dask_dimred.engine.parameters import is_whole
 from dask_dimred.errors import InputError
 from dask_dimred.io.catalog import Node, path_of, read_node
+from dask_dimred.parameters import is_whole
+from dask_dimred.storage import stores
 
 # Before version 0.3, every image had these axes.
 _OLD_AXES = "tczyx"

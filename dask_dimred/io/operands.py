@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine import stores
-from dask_dimred.engine.features import coordinates_differ
-from dask_dimred.engine.frames import Coordinate, Frame
-from dask_dimred.engine.labelled import is_labelled
-from dask_dimred.engine.samples import StoredRows
+from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.data_arrays import is_labelled
+from dask_dimred.engine.data.features import coordinates_differ
+from dask_dimred.engine.data.samples import StoredRows
 from dask_dimred.errors import InputError
 from dask_dimred.io.catalog import find_arrays, listing, path_of, read_node
 from dask_dimred.io.inputs import Opened
-from dask_dimred.io.targets import open_image
+from dask_dimred.io.labels import open_image
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.storage import stores
 
 _COSLAT = "coslat"
 

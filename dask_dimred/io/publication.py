@@ -21,15 +21,15 @@ from zarr.abc.store import Store
 from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore, StorePath
 
-from dask_dimred.engine import claims, stores
-from dask_dimred.engine.absence import count_absent_chunks
-from dask_dimred.engine.lineage import RECORD, versions
-from dask_dimred.engine.workers import Place, Witness
+from dask_dimred.cluster.workers import Place, Witness
+from dask_dimred.engine.data.readers.inventory import count_absent_chunks
+from dask_dimred.engine.fit.provenance import RECORD, versions
 from dask_dimred.errors import InputError, OutputExistsError, RunError, is_full_disk
 from dask_dimred.io.catalog import open_array, read_json, read_node
 from dask_dimred.io.chunk_writer import Values, write_chunks
 from dask_dimred.io.fingerprint import sizes
 from dask_dimred.io.locations import Location, StorageOptions, check_apart, open_output
+from dask_dimred.storage import locks, stores
 from dask_dimred.version import __version__
 
 FORMAT_VERSION = 3
@@ -107,7 +107,7 @@ class Publication:
         self._inputs = tuple(f"{place}/" for role, place in apart_from if role == "input")
         self.attributes: dict[str, Any] = {RECORD: {"versions": versions()}}
         self.kind, self.overwrite = kind, overwrite
-        self._lock = claims.Claim(self._store)
+        self._lock = locks.Claim(self._store)
         self._token = uuid.uuid4().hex
         self.arrays: dict[str, dict[str, Any]] = {}
         self.drafts: dict[str, zarr.Array[Any]] = {}
@@ -187,7 +187,7 @@ class Publication:
         blank = root == _UNFINISHED or {k for k, v in (root or {}).items() if v} <= _BARE_GROUP_KEYS
         # The temporary file of a first write that was killed ends in ".partial".
         names = stores.children(self._store, "")
-        others = [name for name in names if not name.startswith((_METADATA, claims.PREFIX))]
+        others = [name for name in names if not name.startswith((_METADATA, locks.PREFIX))]
         if not blank or not (_CLAIM in names or all(name.endswith(".partial") for name in others)):
             raise OutputExistsError(
                 f"{self.address} exists, and is no {self.kind} that dask_dimred wrote, so it is "
@@ -291,7 +291,7 @@ class Publication:
 
     def _check_claim(self) -> None:
         if not self.witness.is_visible():
-            raise claims.taken_over(self.address)
+            raise locks.taken_over(self.address)
 
     def _install(self, arrays: Mapping[str, bytes | None], root: bytes, out: Sequence[str]) -> None:
         stores.put(self._store, _METADATA, _encode(_UNFINISHED))

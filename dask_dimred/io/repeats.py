@@ -10,7 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from dask_dimred.engine.frames import Coordinate, Frame
+from dask_dimred.engine.data.coordinates import Coordinate, Frame
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array, ranges
 

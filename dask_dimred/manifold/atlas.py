@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dask_dimred.engine.batches import Batches
-from dask_dimred.engine.budget import current_budget
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.tables import Table
+from dask_dimred.cluster.budget import current_budget
+from dask_dimred.cluster.shared_tables import for_workers
+from dask_dimred.engine.compute.batches import Batches
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.manifold.distances import as_kernel
 from dask_dimred.manifold.geodesics import GEODESICS
 from dask_dimred.manifold.neighbourhood import Neighbourhood, place_new, room_for_lookups
@@ -18,6 +18,7 @@ from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.manifold.paths import Adjacency, through_neighbours
 from dask_dimred.numerics.manifold.scaling import Axes
+from dask_dimred.storage.tables import Table
 
 
 def _edges(search: Search, queries: Block) -> Adjacency:
@@ -69,7 +70,7 @@ class Atlas:
         """Make the tasks that place the rows of `matrix`, and give the scores of no rows."""
         near, own = self.neighbourhood, self
         if matrix.lazy:
-            own = replace(self, neighbourhood=near.for_workers(), table=self.table.for_workers())
+            own = replace(self, neighbourhood=near.for_workers(), table=for_workers(self.table))
         search = own.neighbourhood.search(current_budget(lazy=matrix.lazy, threaded=True))
         return place_new(search, own._scores, self.axes.offset.size, matrix)
 

@@ -8,21 +8,22 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dask_dimred.engine import settings
-from dask_dimred.engine.estimator import Estimator
-from dask_dimred.engine.lineage import handled_by
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.parameters import check_choice, check_count, check_seed
-from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.sampling import resolve_seed
-from dask_dimred.engine.source import describe
-from dask_dimred.engine.stages import explain
-from dask_dimred.engine.subsets import restore_rows
-from dask_dimred.engine.tables import Table
+from dask_dimred import settings
+from dask_dimred.cluster.shared_tables import as_array
+from dask_dimred.engine.compute.passes import count_rows
+from dask_dimred.engine.compute.sampling import resolve_seed
+from dask_dimred.engine.compute.stages import explain
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.data.source import describe
+from dask_dimred.engine.data.subsets import restore_rows
+from dask_dimred.engine.fit.estimator import Estimator
+from dask_dimred.engine.fit.provenance import handled_by
 from dask_dimred.errors import InputError, warn
 from dask_dimred.manifold.embedding import EMBEDDING
 from dask_dimred.manifold.landmarks import STRATEGIES, Choice, default_count
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.parameters import check_choice, check_count, check_seed
+from dask_dimred.storage.tables import Table
 
 
 def report_null_components(eigenvalues: Array) -> None:
@@ -97,7 +98,7 @@ class EmbeddingEstimator(LandmarkEstimator):
     def embedding_(self) -> Any:
         """The training rows, embedded: a dask array if they were lazy, and else a NumPy array."""
         check_is_fitted(self)
-        scores = self.embedding_table_.as_array(EMBEDDING, settings.block_size())
+        scores = as_array(self.embedding_table_, EMBEDDING, settings.block_size())
         if present := self._present_samples(len(scores)):
             return restore_rows(scores, present)
         return scores if isinstance(scores, da.Array) else scores.copy()

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.batches import even
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.folding import PARTIALS_ALIVE
-from dask_dimred.engine.scratch import MemoryFiles
-from dask_dimred.engine.tables import Table
-from dask_dimred.engine.tasks import for_each
-from dask_dimred.numerics.blocks import Array, ranges
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.shared_tables import for_workers
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE
+from dask_dimred.numerics.blocks import Array, even, ranges
 from dask_dimred.numerics.manifold.scaling import MATRICES_ALIVE, Axes, Basis, summary
 from dask_dimred.numerics.moments import Scatter
+from dask_dimred.storage.scratch import MemoryFiles
+from dask_dimred.storage.tables import Table
 
 
 def as_kernel(distances: Array) -> Array:
@@ -78,7 +78,7 @@ class Distances:
         if basis.projection is not None:
             operands = operands.extended({"onto": basis.projection})
         lazy = self.table.lazy
-        step = partial(self._summarise, operands.for_workers() if lazy else operands, budget.tile)
+        step = partial(self._summarise, for_workers(operands) if lazy else operands, budget.tile)
         work = []
         for rows in self.parts(budget):
             own = np.array([at - rows.start for at in skipped if rows.start <= at < rows.stop], int)

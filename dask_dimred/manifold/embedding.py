@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from dask_dimred.engine import settings
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.scratch import Files
-from dask_dimred.engine.shuffle import read_piece, write_piece
-from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
-from dask_dimred.engine.tasks import Tasks, for_each
+from dask_dimred import settings
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.tasks import Tasks, for_each
+from dask_dimred.engine.compute.shuffle import read_piece, write_piece
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.storage.scratch import Files
+from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
 EMBEDDING = "embedding"
 

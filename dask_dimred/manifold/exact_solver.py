@@ -8,13 +8,13 @@ import numpy as np
 import scipy.sparse as sp
 from dask.utils import format_bytes
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.tables import Layout, Table, write_segment
-from dask_dimred.engine.tasks import for_each
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.tasks import for_each
 from dask_dimred.manifold.weights import Constraints, Problem
 from dask_dimred.numerics.blocks import Array, Block, join
 from dask_dimred.numerics.manifold import bottom, fill
 from dask_dimred.numerics.manifold.scaling import signs_of
+from dask_dimred.storage.tables import Layout, Table, write_segment
 
 _DENSE_ROWS = 500
 # The matrix with its pattern, its reordered copies and SuperLU's ordering; and the two factors.

@@ -6,16 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from dask_dimred.engine.batches import even
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.scratch import Files
-from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
-from dask_dimred.engine.tasks import for_each
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.tasks import for_each
 from dask_dimred.manifold.distances import Distances, as_kernel
 from dask_dimred.manifold.graph import load
-from dask_dimred.numerics.blocks import Array, ranges, spans
+from dask_dimred.numerics.blocks import Array, even, ranges, spans
 from dask_dimred.numerics.manifold.paths import path_lengths
 from dask_dimred.numerics.manifold.scaling import Axes
+from dask_dimred.storage.scratch import Files
+from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
 GEODESICS = "geodesics"
 

@@ -5,8 +5,7 @@ from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.parameters import check_choice
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.errors import InputError
 from dask_dimred.manifold.base import EmbeddingEstimator
 from dask_dimred.manifold.neighbourhood import Wanted
@@ -19,6 +18,7 @@ from dask_dimred.neighbors.choice import ALGORITHMS
 from dask_dimred.neighbors.index import Index, Question
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
+from dask_dimred.parameters import check_choice
 
 
 def _reusable(search: Any, matrix: Matrix, metric: Metric, asked: str) -> Index:

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.parameters import check_choice
-from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.stages import Plan
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.passes import count_rows
+from dask_dimred.engine.compute.stages import Plan
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.manifold import distances, unrolling
 from dask_dimred.manifold.atlas import Atlas
@@ -19,6 +18,7 @@ from dask_dimred.manifold.graph_estimator import GraphEstimator
 from dask_dimred.manifold.unrolling import UNROLLED, Unrolled
 from dask_dimred.neighbors.base import check_radius
 from dask_dimred.neighbors.index import Question
+from dask_dimred.parameters import check_choice
 
 _USUAL_LANDMARKS = 200
 # A clean Swiss roll stays below 0.002, and one with a bridge is above 0.02.

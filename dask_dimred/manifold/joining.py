@@ -9,15 +9,15 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import csgraph
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.tables import Table
-from dask_dimred.engine.tasks import for_each
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.tasks import for_each
 from dask_dimred.manifold.lists import Parts
 from dask_dimred.manifold.neighbourhood import room_for_lookups, rows_at
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array, spans
 from dask_dimred.numerics.search.pairs import packed
 from dask_dimred.numerics.search.scan import Nearest, Scanner
+from dask_dimred.storage.tables import Table
 
 # The rows that are compared with all others in a round. Larger parts send a sample.
 _PROBES = 4000

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.parameters import check_choice, check_count
-from dask_dimred.engine.stages import Plan, Stage
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.manifold import projection
 from dask_dimred.manifold.base import LandmarkEstimator, recorded, report_null_components
@@ -26,6 +25,7 @@ from dask_dimred.numerics.manifold.similarity import (
     for_blocks,
 )
 from dask_dimred.numerics.search.metric import resolve_metric
+from dask_dimred.parameters import check_choice, check_count
 
 _USUAL_LANDMARKS = 1000
 _ROWS_FOR_GAMMA = 300

@@ -11,10 +11,9 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.folding import PARTIALS_ALIVE
-from dask_dimred.engine.tables import Layout, Table, end_to_end, row_arrays, write_segment
-from dask_dimred.engine.tasks import for_each
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE
 from dask_dimred.manifold.exact_solver import Solution
 from dask_dimred.manifold.lists import Lists
 from dask_dimred.manifold.neighbourhood import room_for_lookups, rows_at
@@ -25,6 +24,7 @@ from dask_dimred.numerics.manifold import bottom, local
 from dask_dimred.numerics.manifold.scaling import signs_of
 from dask_dimred.numerics.search.pairs import packed
 from dask_dimred.numerics.search.scan import Nearest, Scanner
+from dask_dimred.storage.tables import Layout, Table, end_to_end, row_arrays, write_segment
 
 # A sum is sparse, at 12 bytes an entry, and at worst full.
 _BYTES_PER_SUM = 12

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.copying import oriented
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.sampling import Sample, sample_indices, take_rows
-from dask_dimred.engine.stages import Stage
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.passes import count_rows
+from dask_dimred.engine.compute.sampling import Sample, sample_indices, take_rows
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array, Block, count_distinct, dense
 from dask_dimred.numerics.manifold.similarity import distances

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.batches import even
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.scratch import Files
-from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
-from dask_dimred.engine.tasks import for_each
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.tasks import for_each
 from dask_dimred.manifold.neighbourhood import Neighbourhood
 from dask_dimred.neighbors.queries import batch_height
 from dask_dimred.neighbors.search import Search
-from dask_dimred.numerics.blocks import Array, ranges, spans
+from dask_dimred.numerics.blocks import Array, even, ranges, spans
 from dask_dimred.numerics.manifold import paths
 from dask_dimred.numerics.search.pairs import frozen
+from dask_dimred.storage.scratch import Files
+from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
 # Positions are int32.
 MOST_ROWS = 2**31 - 1

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.budget import Budget, current_budget
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.parameters import check_choice, check_components
-from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.sampling import sample_indices
-from dask_dimred.engine.stages import Plan, Stage
-from dask_dimred.engine.tables import Table
+from dask_dimred.cluster.budget import Budget, current_budget
+from dask_dimred.cluster.shared_tables import for_workers
+from dask_dimred.engine.compute.passes import count_rows
+from dask_dimred.engine.compute.sampling import sample_indices
+from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import BudgetError, InputError, warn
 from dask_dimred.manifold import embedding, exact_solver, landmark_solver, lists
 from dask_dimred.manifold.base import recorded
@@ -28,6 +27,8 @@ from dask_dimred.neighbors.choice import USUAL_ENTRIES
 from dask_dimred.neighbors.queries import expected_room
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.manifold.local import METHODS
+from dask_dimred.parameters import check_choice, check_components
+from dask_dimred.storage.tables import Table
 
 logger = logging.getLogger(__name__)
 
@@ -341,7 +342,7 @@ class LocallyLinearEmbedding(GraphEstimator):
         matrix = self._new_rows(X)
         near, table = self.neighbourhood_, self.embedding_table_
         if matrix.lazy:
-            near, table = near.for_workers(), table.for_workers()
+            near, table = near.for_workers(), for_workers(table)
         search = near.search(current_budget(lazy=matrix.lazy, threaded=True))
         step = partial(new_scores, table, float(self.reg))
         batches, none = place_new(search, step, self._n_features_out, matrix)

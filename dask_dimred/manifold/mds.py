@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.stages import Plan, Stage
-from dask_dimred.engine.tables import Table
-from dask_dimred.engine.tasks import for_each
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.manifold import distances, embedding, precomputed, projection
 from dask_dimred.manifold.base import EmbeddingEstimator, recorded, report_null_components
@@ -23,6 +22,7 @@ from dask_dimred.numerics.manifold import similarity
 from dask_dimred.numerics.manifold.scaling import Axes, Basis
 from dask_dimred.numerics.manifold.similarity import DISTANCE, Similarity
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
+from dask_dimred.storage.tables import Table
 
 _USUAL_LANDMARKS = 1000
 _PLACED = "place-rows"

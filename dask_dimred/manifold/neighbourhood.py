@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.batches import Batches, map_batches
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.stages import Stage
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.batches import Batches, map_batches
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
 from dask_dimred.manifold.landmarks import SAMPLED, Choice, landmark_stages
 from dask_dimred.neighbors.building import BUILT, Request, build_stages

@@ -8,19 +8,19 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.scratch import Files, places_of
-from dask_dimred.engine.source import describe
-from dask_dimred.engine.stages import Stage
-from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
-from dask_dimred.engine.tasks import for_each
-from dask_dimred.engine.workers import check_cluster
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.cluster.workers import check_cluster
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.source import describe
 from dask_dimred.errors import InputError
 from dask_dimred.manifold.distances import Distances, as_kernel
 from dask_dimred.manifold.landmarks import Choice, farthest
 from dask_dimred.numerics.blocks import Array, ranges, result_dtype
 from dask_dimred.numerics.manifold.scaling import Axes
+from dask_dimred.storage.scratch import Files, places_of
+from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
 READ = "read-distances"
 

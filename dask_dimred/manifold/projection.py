@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from dask_dimred.engine import settings
-from dask_dimred.engine.batches import Batches, map_batches, whole_rows
-from dask_dimred.engine.budget import Budget, current_budget
-from dask_dimred.engine.copying import oriented
-from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel
-from dask_dimred.engine.grid import Grid, usual_block_bytes
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.passes import compute_groups
-from dask_dimred.engine.scratch import MemoryFiles
-from dask_dimred.engine.stages import Stage
-from dask_dimred.engine.tables import Table, row_arrays
+from dask_dimred import settings
+from dask_dimred.cluster.budget import Budget, current_budget
+from dask_dimred.cluster.shared_tables import for_workers
+from dask_dimred.engine.compute.batches import Batches, map_batches, whole_rows
+from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.grid import Grid, usual_block_bytes
+from dask_dimred.engine.compute.passes import compute_groups
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import warn
 from dask_dimred.manifold.landmarks import FEWER, Choice, Landmarks
 from dask_dimred.neighbors.choice import USUAL_ENTRIES
@@ -26,6 +25,8 @@ from dask_dimred.numerics.blocks import Array, Block, Tiling, result_dtype, span
 from dask_dimred.numerics.manifold.scaling import MATRICES_ALIVE, Axes, Basis, summary
 from dask_dimred.numerics.manifold.similarity import BYTES_PER_PAIR, Comparer, Similarity
 from dask_dimred.numerics.moments import Moments, Scatter, moments
+from dask_dimred.storage.scratch import MemoryFiles
+from dask_dimred.storage.tables import Table, row_arrays
 
 SCALED = "scale-landmarks"
 AXES = "kernel-scatter"
@@ -60,7 +61,7 @@ class Projection:
             yield compare(metric.prepare(block[rows], numbers and numbers[rows]))
 
     def for_tasks(self, matrix: Matrix) -> "Projection":
-        return replace(self, table=self.table.for_workers()) if matrix.lazy else self
+        return replace(self, table=for_workers(self.table)) if matrix.lazy else self
 
     def extended(self, arrays: dict[str, Array]) -> "Projection":
         """Give a projection with more arrays, in new files."""

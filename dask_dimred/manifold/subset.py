@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dask_dimred.engine.batches import map_batches
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.source import Source
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.batches import map_batches
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.source import Source
 from dask_dimred.numerics.blocks import Array, Block, ranges, spans
 
 # Each run of so many rows has its own stream of random numbers, so the chunking does not matter.

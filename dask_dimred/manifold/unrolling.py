@@ -7,18 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.journal import remembered
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.scratch import Files, new_files
-from dask_dimred.engine.stages import (
-    Stage,
-    check_client_memory,
-    check_task_memory,
-    explain,
-    run_stages,
-)
-from dask_dimred.engine.tables import Table
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.stages import Stage, check_client_memory, check_task_memory, explain
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.fit.checkpoints import remembered
+from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.errors import InputError
 from dask_dimred.manifold import distances, embedding, graph, joining, lists, pruning
 from dask_dimred.manifold.atlas import Atlas
@@ -30,6 +23,8 @@ from dask_dimred.manifold.subset import Subset
 from dask_dimred.neighbors.index import Effort
 from dask_dimred.neighbors.queries import expected_room
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.storage.scratch import Files, new_files
+from dask_dimred.storage.tables import Table
 
 UNROLLED = "unroll"
 

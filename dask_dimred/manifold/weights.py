@@ -8,9 +8,8 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.tables import Layout, Table, end_to_end, row_arrays, write_segment
-from dask_dimred.engine.tasks import for_each
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.tasks import for_each
 from dask_dimred.manifold.embedding import EMBEDDING
 from dask_dimred.manifold.lists import Lists, Parts
 from dask_dimred.manifold.neighbourhood import room_for_lookups, rows_at
@@ -18,6 +17,7 @@ from dask_dimred.neighbors.index import Index
 from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.manifold import local
+from dask_dimred.storage.tables import Layout, Table, end_to_end, row_arrays, write_segment
 
 _ROWS_FOR_FLATNESS = 200_000
 _IN_CACHE = 2**22

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.passes import count_rows
+from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.errors import InputError
 from dask_dimred.metrics.present import on_present_rows
 from dask_dimred.metrics.score import Score
 from dask_dimred.metrics.space import Space, choose_rows, opened
-from dask_dimred.numerics.search import foreign
+from dask_dimred.numerics.search import nndescent
 from dask_dimred.numerics.search.pairs import packed
 
 
@@ -54,7 +54,9 @@ def stress(
     by_row = np.zeros((2, size))  # squared errors and squared distances; each pair is in two rows
     for row in range(1, size):
         pairs = np.full(row, row), np.arange(row)
-        true, kept = (by.reported(foreign.measure(by, A, pairs[0], A, pairs[1])) for by, A in rows)
+        true, kept = (
+            by.reported(nndescent.measure(by, A, pairs[0], A, pairs[1])) for by, A in rows
+        )
         squares = np.array([true - kept, true]) ** 2
         by_row[:, :row] += squares
         by_row[:, row] += squares.sum(axis=1)

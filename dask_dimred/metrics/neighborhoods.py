@@ -5,15 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.parameters import check_count
-from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.scratch import new_files
-from dask_dimred.engine.targets import TARGETS, as_targets, check_length, counted, store_targets
+from dask_dimred.engine.compute.passes import count_rows
+from dask_dimred.engine.compute.targets import (
+    TARGETS,
+    as_targets,
+    check_length,
+    counted,
+    store_targets,
+)
 from dask_dimred.errors import InputError
 from dask_dimred.metrics.present import on_present_rows
 from dask_dimred.metrics.score import Score, mean_score
 from dask_dimred.metrics.space import Space, choose_rows, opened
 from dask_dimred.neighbors.answers import winners
+from dask_dimred.parameters import check_count
+from dask_dimred.storage.scratch import new_files
 
 
 def _check_neighbours(k: int, most: int, n_rows: int) -> None:

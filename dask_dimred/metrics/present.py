@@ -5,14 +5,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.preparation.census import take_census
-from dask_dimred.engine.screening import MissingValueError
-from dask_dimred.engine.source import Source, describe
-from dask_dimred.engine.subsets import select_rows
-from dask_dimred.engine.targets import NOT_COUNTED
+from dask_dimred.engine.compute.screening import MissingValueError
+from dask_dimred.engine.compute.targets import NOT_COUNTED
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.data.source import Source, describe
+from dask_dimred.engine.data.subsets import select_rows
+from dask_dimred.engine.fit.census import take_census
 from dask_dimred.errors import LeftOutWarning, warn
-from dask_dimred.numerics.kept import Kept
+from dask_dimred.numerics.bitmask import Kept
 
 _Result = TypeVar("_Result")
 

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.budget import current_budget
-from dask_dimred.engine.copying import oriented
-from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.parameters import check_count, check_seed
-from dask_dimred.engine.passes import compute_groups, count_rows
-from dask_dimred.engine.sampling import resolve_seed, sample_indices, take_rows
-from dask_dimred.engine.stages import run_stages
-from dask_dimred.engine.workers import check_cluster
+from dask_dimred.cluster.budget import current_budget
+from dask_dimred.cluster.workers import check_cluster
+from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.passes import compute_groups, count_rows
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.compute.sampling import resolve_seed, sample_indices, take_rows
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.errors import InputError, warn
 from dask_dimred.neighbors.choice import USUAL_ENTRIES
 from dask_dimred.numerics.blocks import Array, Block, from_arrays, spans, to_arrays
-from dask_dimred.numerics.search import foreign
+from dask_dimred.numerics.search import nndescent
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
 from dask_dimred.numerics.search.pairs import Packed, packed
 from dask_dimred.numerics.search.scan import Nearest, Ranks, Scanner, without_own
+from dask_dimred.parameters import check_count, check_seed
 
 Tiles = Iterator[tuple[Block, Array]]
 
@@ -66,7 +66,7 @@ def _distances(metric: Metric, tile_bytes: int, Q: Packed, tiles: Tiles, ids: Ar
     for rows, numbers in tiles:
         here = (numbers[0] <= ids) & (ids <= numbers[-1])
         who = np.ascontiguousarray(here.nonzero()[0])
-        found[here] = foreign.measure(metric, Q, who, packed(rows), ids[here] - numbers[0])
+        found[here] = nndescent.measure(metric, Q, who, packed(rows), ids[here] - numbers[0])
     return found
 
 

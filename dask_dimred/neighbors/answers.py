@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dask_dimred.engine.tables import Table
-from dask_dimred.engine.targets import TARGETS
+from dask_dimred.engine.compute.targets import TARGETS
 from dask_dimred.errors import InputError
+from dask_dimred.numerics.bitmask import Kept
 from dask_dimred.numerics.blocks import Array, Block, spans
-from dask_dimred.numerics.kept import Kept
+from dask_dimred.storage.tables import Table
 
 _VOTES_AT_ONCE = 2**18
 

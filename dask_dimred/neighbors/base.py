@@ -11,17 +11,15 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
-from dask_dimred.engine.budget import Budget, current_budget
-from dask_dimred.engine.copying import oriented
-from dask_dimred.engine.estimator import Estimator
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.parameters import check_choice, check_count, check_seed
-from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.sampling import Sample, resolve_seed, sample_indices, take_rows
-from dask_dimred.engine.scratch import new_files
-from dask_dimred.engine.stages import Plan, Stage, run_stages
-from dask_dimred.engine.subsets import restore_rows
-from dask_dimred.engine.tables import Table, row_arrays
+from dask_dimred.cluster.budget import Budget, current_budget
+from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.passes import count_rows
+from dask_dimred.engine.compute.sampling import Sample, resolve_seed, sample_indices, take_rows
+from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.subsets import restore_rows
+from dask_dimred.engine.fit.estimator import Estimator
+from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers, queries
 from dask_dimred.neighbors.building import BUILT, Request, build_stages
@@ -31,6 +29,9 @@ from dask_dimred.neighbors.queries import Finish, distance_type
 from dask_dimred.neighbors.recall import Trial, calibrate, trial_size
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
+from dask_dimred.parameters import check_choice, check_count, check_seed
+from dask_dimred.storage.scratch import new_files
+from dask_dimred.storage.tables import Table, row_arrays
 
 _MEASURED = "measure-recall"
 

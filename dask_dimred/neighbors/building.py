@@ -7,29 +7,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_dimred.engine.batches import even
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.copying import oriented
-from dask_dimred.engine.folding import Kernel
-from dask_dimred.engine.grid import Grid
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.passes import compute_groups, count_rows
-from dask_dimred.engine.sampling import Sample, sample_indices, take_rows
-from dask_dimred.engine.scratch import MemoryFiles, check_space, places_of
-from dask_dimred.engine.stages import Stage
-from dask_dimred.engine.tables import Table, end_to_end, row_arrays
-from dask_dimred.engine.tasks import for_each
-from dask_dimred.engine.workers import check_cluster
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.cluster.workers import check_cluster
+from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.grid import Grid
+from dask_dimred.engine.compute.passes import compute_groups, count_rows
+from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.sampling import Sample, sample_indices, take_rows
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors.choice import USUAL_ENTRIES, Sizes, choose_sizes
 from dask_dimred.neighbors.index import Index
 from dask_dimred.neighbors.probing import group_arrays
 from dask_dimred.neighbors.recall import trial_size
 from dask_dimred.neighbors.shards import Piece, Router, Shard, ShardMaker
-from dask_dimred.numerics.blocks import Array, Block, ranges, result_dtype
+from dask_dimred.numerics.blocks import Array, Block, even, ranges, result_dtype
 from dask_dimred.numerics.search import cells, kmeans
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.sketch import learn_basis, sketch
 from dask_dimred.numerics.search.walk import DEGREE
+from dask_dimred.storage.scratch import MemoryFiles, check_space, places_of
+from dask_dimred.storage.tables import Table, end_to_end, row_arrays
 
 BUILT = "build-shards"
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_dimred.engine import settings
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.stages import explain
+from dask_dimred import settings
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.stages import explain
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.pairs import ABSOLUTE, GIVEN
 from dask_dimred.numerics.search.sketch import SKETCH_WIDTH

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dask_dimred.engine.batches import map_results
-from dask_dimred.engine.targets import label_type, labels_of
+from dask_dimred.engine.compute.batches import map_results
+from dask_dimred.engine.compute.targets import label_type, labels_of
 from dask_dimred.neighbors import answers, scoring
 from dask_dimred.neighbors.predictor import STORED, Predictor
 from dask_dimred.numerics.blocks import Array

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_dimred.engine.sampling import Sample
-from dask_dimred.engine.tables import READ_THROUGH, Table
+from dask_dimred.cluster.shared_tables import for_workers
+from dask_dimred.engine.compute.sampling import Sample
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.search.metric import Metric
+from dask_dimred.storage.tables import READ_THROUGH, Table
 
 # A cell is scanned, or holds one row many times, or is reached along its shard's graph.
 PLAIN, REPEATED, LINKED = range(3)
@@ -92,7 +93,7 @@ class Index:
         return self.metric.row_bytes(self.width, self.entries)
 
     def for_workers(self) -> "Index":
-        return replace(self, table=self.table.for_workers(), queries=None)
+        return replace(self, table=for_workers(self.table), queries=None)
 
     def holds(self, sample: Sample) -> bool:
         """Tell whether a sample, which has the rows "trial_ids", is of the training data."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors import answers
 from dask_dimred.neighbors.base import NeighborsEstimator, check_radius
 from dask_dimred.neighbors.index import Question

@@ -8,14 +8,12 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.parameters import check_choice
-from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.scratch import places_of
-from dask_dimred.engine.stages import Plan, Stage
-from dask_dimred.engine.tables import Table
-from dask_dimred.engine.targets import (
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.shared_tables import for_workers
+from dask_dimred.cluster.workers import check_cluster
+from dask_dimred.engine.compute.passes import count_rows
+from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.compute.targets import (
     NOT_COUNTED,
     TARGETS,
     MissingTargetError,
@@ -24,12 +22,15 @@ from dask_dimred.engine.targets import (
     counted,
     store_targets,
 )
-from dask_dimred.engine.workers import check_cluster
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers
 from dask_dimred.neighbors.base import NeighborsEstimator
 from dask_dimred.neighbors.queries import Finish
 from dask_dimred.numerics.blocks import Block
+from dask_dimred.parameters import check_choice
+from dask_dimred.storage.scratch import places_of
+from dask_dimred.storage.tables import Table
 
 STORED = "store-targets"
 # A neighbour's target, weight and place in the order of lookup.
@@ -114,7 +115,7 @@ class Predictor(NeighborsEstimator):
         self._check_weights()
         matrix = self._queries(X)
         question = self._question(matrix)
-        targets = self.targets_.for_workers() if matrix and matrix.lazy else self.targets_
+        targets = for_workers(self.targets_) if matrix and matrix.lazy else self.targets_
         row_bytes = _BYTES_PER_VOTE * question.k * targets.layouts[TARGETS].tail[0]
         row_bytes += sum(2 * each.itemsize * math.prod(each.shape[1:]) for each in empties)
         finish = Finish(partial(form, targets, detail, self.weights), row_bytes + later_bytes)

@@ -8,12 +8,12 @@ import math
 
 import numpy as np
 
-from dask_dimred.engine.tables import Table
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search import cells, kmeans
 from dask_dimred.numerics.search.pairs import packed
 from dask_dimred.numerics.search.scan import EUCLIDEAN, Nearest, Scanner, in_rounds, nearest
 from dask_dimred.numerics.search.sketch import sketch
+from dask_dimred.storage.tables import Table
 
 _MOST_UNGROUPED = 3000
 _LEAST_GROUPS_PROBED = 6

@@ -9,20 +9,19 @@ from typing import Any
 import numpy as np
 from dask.task_spec import List, TaskRef
 
-from dask_dimred.engine import settings
-from dask_dimred.engine.batches import Batches, even, map_batches
-from dask_dimred.engine.budget import Budget, current_budget
-from dask_dimred.engine.grid import regular
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.scratch import Files, check_space, new_files
-from dask_dimred.engine.shuffle import read_piece, write_piece
-from dask_dimred.engine.source import Source
-from dask_dimred.engine.stages import Stage, check_client_memory, check_task_memory
-from dask_dimred.engine.tasks import for_each
+from dask_dimred import settings
+from dask_dimred.cluster.budget import Budget, current_budget
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.batches import Batches, map_batches
+from dask_dimred.engine.compute.shuffle import read_piece, write_piece
+from dask_dimred.engine.compute.stages import Stage, check_client_memory, check_task_memory
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.source import Source
 from dask_dimred.neighbors.index import Effort, Index, Question
 from dask_dimred.neighbors.recall import Trial, calibrate, count_within
 from dask_dimred.neighbors.search import Search
-from dask_dimred.numerics.blocks import Block, join, ranges, result_dtype, spans
+from dask_dimred.numerics.blocks import Block, even, join, ranges, regular, result_dtype, spans
+from dask_dimred.storage.scratch import Files, check_space, new_files
 
 _TALLEST_BATCH = 2**17
 # A batch reads the cells that it probes, which only pays with some rows to share that.

@@ -9,19 +9,18 @@ from functools import partial
 import numpy as np
 from dask.utils import format_time
 
-from dask_dimred.engine.batches import even
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.stages import check_task_memory
-from dask_dimred.engine.tables import Table
-from dask_dimred.engine.tasks import for_each
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.stages import check_task_memory
 from dask_dimred.errors import warn
 from dask_dimred.neighbors.choice import exact_seconds
 from dask_dimred.neighbors.index import LINKED, Effort, Index, Question
 from dask_dimred.neighbors.probing import Prober
 from dask_dimred.neighbors.search import Run, Search
-from dask_dimred.numerics.blocks import Array, Block, ranges, spans
+from dask_dimred.numerics.blocks import Array, Block, even, ranges, spans
 from dask_dimred.numerics.search.pairs import packed
 from dask_dimred.numerics.search.scan import NO_ROW, Nearest, Ranks, Scanner
+from dask_dimred.storage.tables import Table
 
 logger = logging.getLogger(__name__)
 

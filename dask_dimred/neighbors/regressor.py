@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dask_dimred.engine.targets import TARGETS
+from dask_dimred.engine.compute.targets import TARGETS
 from dask_dimred.neighbors import answers, scoring
 from dask_dimred.neighbors.predictor import Predictor
 

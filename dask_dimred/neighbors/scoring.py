@@ -8,7 +8,8 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
-from dask_dimred.engine.targets import (
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.targets import (
     MISSING,
     as_targets,
     check_length,
@@ -16,7 +17,6 @@ from dask_dimred.engine.targets import (
     plain_labels,
     plain_values,
 )
-from dask_dimred.engine.tasks import for_each
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, ranges
 

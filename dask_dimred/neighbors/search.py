@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from dask_dimred.engine.budget import Budget
+from dask_dimred.cluster.budget import Budget
 from dask_dimred.neighbors.index import LINKED, REPEATED, Index, Question
 from dask_dimred.neighbors.probing import Prober, prober_bytes
 from dask_dimred.numerics.blocks import Array, Block
-from dask_dimred.numerics.search import foreign
+from dask_dimred.numerics.search import nndescent
 from dask_dimred.numerics.search.pairs import frozen, packed
 from dask_dimred.numerics.search.scan import (
     EDGE_BYTES,
@@ -157,7 +157,7 @@ class Run:
             entries = (first[..., None] + size[..., None] * spread).astype(np.int32)
             entries[shards[who] != shard] = -1
             walk(
-                foreign.pair_function(index.metric),
+                nndescent.pair_function(index.metric),
                 self._scanner.queries,
                 who,
                 frozen(entries.reshape(who.size, -1)),

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_dimred.engine.scratch import Files
-from dask_dimred.engine.shuffle import read_piece, write_piece
-from dask_dimred.engine.tables import Layout, Table, row_arrays, write_segment
+from dask_dimred.engine.compute.shuffle import read_piece, write_piece
 from dask_dimred.neighbors.index import LINKED, PLAIN, REPEATED
 from dask_dimred.numerics.blocks import Array, Block, join, spans
-from dask_dimred.numerics.search import cells, foreign, kmeans
+from dask_dimred.numerics.search import cells, kmeans, nndescent
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.sketch import sketch
 from dask_dimred.numerics.search.walk import DEGREE, both_ways
+from dask_dimred.storage.scratch import Files
+from dask_dimred.storage.tables import Layout, Table, row_arrays, write_segment
 
 # A row that occurs this often in a shard gets a cell to itself.
 _LEAST_REPEATS = 64
@@ -129,7 +129,7 @@ class ShardMaker:
             arrays["links"] = np.full((ids.size, DEGREE), -1, np.int32)
         if linked:
             seed = int(rng.integers(2**31))
-            graph = foreign.descend(rows[: others.size], router.metric, _GRAPH_NEIGHBOURS, seed)
+            graph = nndescent.descend(rows[: others.size], router.metric, _GRAPH_NEIGHBOURS, seed)
             arrays["links"][: others.size] = both_ways(graph)
         kinds = np.repeat([LINKED if linked else PLAIN, REPEATED], [len(groups), len(repeated)])
         return Shard(write_segment(self.files, number, arrays), sizes, kinds, centres)

@@ -1,6 +1,7 @@
 """Blocks, dense or sparse, and the small tiles in which they are processed."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -116,3 +117,13 @@ def sparse_spans(block: Block, nbytes: int, width: int) -> Iterator[slice]:
         stop = max(start + 1, int(np.searchsorted(cost, cost[start] + nbytes, side="right")) - 1)
         yield slice(start, stop)
         start = stop
+
+
+def regular(length: int, step: int) -> tuple[int, ...]:
+    whole, rest = divmod(length, step)
+    return (step,) * whole + ((rest,) if rest else ())
+
+
+def even(length: int, most: int) -> tuple[int, ...]:
+    """Cut a length into the fewest parts of at most `most`, all about alike."""
+    return regular(length, math.ceil(length / math.ceil(length / most))) if length else (0,)

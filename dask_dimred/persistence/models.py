@@ -10,8 +10,6 @@ import numpy as np
 import zarr
 from zarr.abc.store import Store
 
-from dask_dimred.engine import stores
-from dask_dimred.engine.tables import Table
 from dask_dimred.errors import InputError, RunError
 from dask_dimred.io.catalog import open_array, read_json, read_node
 from dask_dimred.io.fingerprint import digest
@@ -20,6 +18,8 @@ from dask_dimred.io.publication import Publication, check_finished, check_versio
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.persistence.records import Contents, from_record, to_record
 from dask_dimred.persistence.tables import add_table, checksum, load_table
+from dask_dimred.storage import stores
+from dask_dimred.storage.tables import Table
 
 KIND = "model"
 

@@ -9,11 +9,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 
 import dask_dimred
-from dask_dimred.engine.estimator import is_fitted_name
-from dask_dimred.engine.features import Features
-from dask_dimred.engine.frames import Coordinate, Frame
-from dask_dimred.engine.preparation.recipe import Preprocessing
-from dask_dimred.engine.tables import Table
+from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.features import Features
+from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
+from dask_dimred.engine.fit.estimator import is_fitted_name
 from dask_dimred.errors import InputError
 from dask_dimred.manifold.atlas import Atlas
 from dask_dimred.manifold.neighbourhood import Neighbourhood
@@ -23,6 +22,7 @@ from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.manifold.scaling import Axes
 from dask_dimred.numerics.manifold.similarity import Similarity
 from dask_dimred.numerics.search.metric import Metric
+from dask_dimred.storage.tables import Table
 
 # A record names a class only through these tables, so loading one runs nothing of its choice.
 CLASSES = (

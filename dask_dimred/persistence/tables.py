@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dask_dimred.engine import settings
-from dask_dimred.engine.scratch import Files, check_space, new_files, places_of
-from dask_dimred.engine.stored import witness_of
-from dask_dimred.engine.tables import Layout, Table, write_segment
-from dask_dimred.engine.tasks import for_each
-from dask_dimred.engine.workers import check_cluster
+from dask_dimred import settings
+from dask_dimred.cluster.shared_tables import as_array
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.cluster.workers import check_cluster
+from dask_dimred.engine.data.stored import witness_of
 from dask_dimred.io.publication import Publication, is_array_name
 from dask_dimred.numerics.blocks import Array, ranges
+from dask_dimred.storage.scratch import Files, check_space, new_files, places_of
+from dask_dimred.storage.tables import Layout, Table, write_segment
 
 _CHUNK_BYTES = 2**23
 
@@ -46,7 +47,7 @@ def add_table(output: Publication, prefix: str, table: Table) -> dict[str, Any]:
         own = [crc for (of, *_), crc in zip(segments, sums, strict=True) if of == name]
         dimensions = [f"{prefix}{name}_axis{axis}" for axis in range(len(layout.shape))]
         attributes = {"edges": layout.edges.tolist(), "crc32": own}
-        values = table.as_array(name, min(_CHUNK_BYTES, settings.block_size()))
+        values = as_array(table, name, min(_CHUNK_BYTES, settings.block_size()))
         output.add(prefix + name, values, dimensions, attributes)
     return {"arrays": {name: prefix + name for name in table.layouts}, "lazy": table.lazy}
 

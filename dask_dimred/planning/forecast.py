@@ -7,19 +7,19 @@ from typing import Any
 
 from dask.utils import format_bytes
 
+from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.decomposition import StandardScaler
-from dask_dimred.engine import stages
-from dask_dimred.engine.budget import Budget, current_budget
-from dask_dimred.engine.estimator import Estimator, needs_labels
-from dask_dimred.engine.lineage import steps_of
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.scratch import check_space
-from dask_dimred.engine.stages import Stage
-from dask_dimred.engine.stored import StoredMatrix
+from dask_dimred.engine.compute import stages
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.data.stored import StoredMatrix
+from dask_dimred.engine.fit.estimator import Estimator, needs_labels
+from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError, QualityWarning
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.planning.costs import RunPlan, StageCost
 from dask_dimred.planning.results import stand_in, width_of_results, writing_stages
+from dask_dimred.storage.scratch import check_space
 from dask_dimred.supervised.pairwise import PairwiseMetricLearner
 
 # What a process gains by doing any work: libraries that load on first use, compiled kernels, and

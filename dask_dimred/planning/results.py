@@ -8,13 +8,12 @@ import dask.array as da
 import numpy as np
 import zarr
 
+from dask_dimred import settings
+from dask_dimred.cluster.budget import Budget
 from dask_dimred.decomposition import StandardScaler
-from dask_dimred.engine import settings
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.maps import grid_for_projection
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.parameters import is_whole
-from dask_dimred.engine.stages import Stage, explain
+from dask_dimred.engine.compute.maps import grid_for_projection
+from dask_dimred.engine.compute.stages import Stage, explain
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.manifold import projection
 from dask_dimred.manifold.base import EmbeddingEstimator
@@ -22,6 +21,7 @@ from dask_dimred.manifold.kernel_pca import KernelPCA
 from dask_dimred.neighbors.base import NeighborsEstimator
 from dask_dimred.neighbors.queries import stage_for_training_rows
 from dask_dimred.numerics.blocks import result_dtype
+from dask_dimred.parameters import is_whole
 
 WRITE = "write"
 # What is assumed for a count of components that only the fit will tell.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dask_dimred.engine.lineage import steps_of
+from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError, optional
 
 _LONGEST_TEXT = 40

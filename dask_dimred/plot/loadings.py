@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.frames import Frame
-from dask_dimred.engine.parameters import check_count
+from dask_dimred.engine.data.coordinates import Frame
 from dask_dimred.errors import InputError
 from dask_dimred.io.axes import maps_of
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.parameters import check_count
 from dask_dimred.plot.canvas import library, plain
 
 _FEATURES_NAMED = 10

@@ -7,14 +7,14 @@ import dask.array as da
 import numpy as np
 import zarr
 
-from dask_dimred.engine.labelled import is_labelled
-from dask_dimred.engine.matrix import as_matrix
-from dask_dimred.engine.parameters import is_whole
-from dask_dimred.engine.source import source_of
-from dask_dimred.engine.targets import counted
+from dask_dimred.engine.compute.targets import counted
+from dask_dimred.engine.data.data_arrays import is_labelled
+from dask_dimred.engine.data.matrix import as_matrix
+from dask_dimred.engine.data.source import source_of
 from dask_dimred.errors import InputError
 from dask_dimred.io.embedding import COMPONENT
 from dask_dimred.io.matrix import as_dask
+from dask_dimred.parameters import is_whole
 
 _BLOCK_ROWS = 2**19
 _YEAR = np.timedelta64(31_556_952, "s")

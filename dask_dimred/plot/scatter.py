@@ -10,11 +10,11 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
-from dask_dimred.engine.parameters import check_count
-from dask_dimred.engine.tasks import for_each
+from dask_dimred.cluster.tasks import for_each
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.raster import Raster, Reach
+from dask_dimred.parameters import check_count
 from dask_dimred.plot.canvas import axes_for, library, plain
 from dask_dimred.plot.points import marks_of, points_of
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from dask_dimred.engine.lineage import as_text
+from dask_dimred.engine.fit.provenance import as_text
 
 GENERATOR = '<meta name="generator" content="dask-dimred">'
 

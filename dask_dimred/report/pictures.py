@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dask_dimred import plot
-from dask_dimred.engine.lineage import steps_of
+from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.io.axes import maps_of
 from dask_dimred.plot.canvas import library
 

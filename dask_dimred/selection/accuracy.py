@@ -8,13 +8,14 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
-from dask_dimred.engine import settings
-from dask_dimred.engine.scratch import new_files
-from dask_dimred.engine.targets import TARGETS
-from dask_dimred.engine.tasks import for_each
+from dask_dimred import settings
+from dask_dimred.cluster.shared_tables import as_array
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.targets import TARGETS
 from dask_dimred.manifold import embedding
 from dask_dimred.neighbors.classifier import KNeighborsClassifier
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.storage.scratch import new_files
 
 
 def _kept(scores: Any) -> Any:
@@ -25,7 +26,7 @@ def _kept(scores: Any) -> Any:
     blocks = [(TaskRef((scores.name, at, 0)),) for at in range(scores.numblocks[0])]
     tasks = for_each("fold-scores", np.broadcast_arrays, blocks, scores.dask)
     table = embedding.store(tasks, new_files(lazy=True), lazy=True)
-    return table.as_array(embedding.EMBEDDING, settings.block_size())
+    return as_array(table, embedding.EMBEDDING, settings.block_size())
 
 
 def _winners(votes: Array) -> Array:

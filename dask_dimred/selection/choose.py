@@ -9,14 +9,13 @@ import dask.array as da
 import numpy as np
 import zarr
 
+from dask_dimred import parameters
+from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.decomposition.linear import LinearReduction
-from dask_dimred.engine import parameters
-from dask_dimred.engine.matrix import as_matrix
-from dask_dimred.engine.passes import screen_rows
-from dask_dimred.engine.sampling import resolve_seed
-from dask_dimred.engine.scratch import new_files, places_of
-from dask_dimred.engine.targets import check_length, counted
-from dask_dimred.engine.workers import check_cluster
+from dask_dimred.engine.compute.passes import screen_rows
+from dask_dimred.engine.compute.sampling import resolve_seed
+from dask_dimred.engine.compute.targets import check_length, counted
+from dask_dimred.engine.data.matrix import as_matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io import open_matrix
 from dask_dimred.metrics.present import on_present_rows
@@ -25,6 +24,7 @@ from dask_dimred.numerics.blocks import Array
 from dask_dimred.selection import reducers
 from dask_dimred.selection.accuracy import fold_accuracy
 from dask_dimred.selection.folds import Folds
+from dask_dimred.storage.scratch import new_files, places_of
 from dask_dimred.supervised.labels import Labels, as_labels
 from dask_dimred.supervised.lda import LinearDiscriminantAnalysis
 

@@ -7,12 +7,13 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dask_dimred.engine import settings
-from dask_dimred.engine.source import Source, describe, source_of
-from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
-from dask_dimred.engine.targets import MISSING, TARGETS
-from dask_dimred.engine.tasks import for_each
+from dask_dimred import settings
+from dask_dimred.cluster.shared_tables import as_array
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.targets import MISSING, TARGETS
+from dask_dimred.engine.data.source import Source, describe, source_of
 from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 from dask_dimred.supervised.labels import Labels
 
 
@@ -50,7 +51,7 @@ class Folds:
         dealt = for_each("deal-folds", deal, list(zip(segments))).run(lazy=table.lazy)
         table = Table(table.files, end_to_end(dealt))
         arrays = [
-            table.as_array(name, settings.block_size()) for name in ("folds", "codes", "tested")
+            as_array(table, name, settings.block_size()) for name in ("folds", "codes", "tested")
         ]
         if table.lazy:
             arrays = [array.rechunk(X.chunks[:1], method="tasks") for array in arrays]

@@ -6,7 +6,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from dask_dimred.decomposition.linear import LinearReduction
-from dask_dimred.engine.estimator import Estimator
+from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.errors import InputError
 from dask_dimred.manifold.base import LandmarkEstimator
 from dask_dimred.manifold.lle import LocallyLinearEmbedding

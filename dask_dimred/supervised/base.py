@@ -5,13 +5,13 @@ from typing import Any
 
 from sklearn.utils.validation import column_or_1d
 
-from dask_dimred.engine.estimator import Estimator
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.scratch import places_of
-from dask_dimred.engine.stages import Stage
-from dask_dimred.engine.targets import check_length, counted
-from dask_dimred.engine.workers import check_cluster
+from dask_dimred.cluster.workers import check_cluster
+from dask_dimred.engine.compute.passes import count_rows
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.targets import check_length, counted
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.fit.estimator import Estimator
+from dask_dimred.storage.scratch import places_of
 from dask_dimred.supervised.labels import Labels, as_labels
 
 LABELLED = "store-labels"

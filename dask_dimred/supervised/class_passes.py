@@ -5,18 +5,18 @@ from functools import partial
 
 import numpy as np
 
-from dask_dimred.engine.folding import Kernel
-from dask_dimred.engine.grid import Grid
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.passes import Pass, compute_groups, run_pass
-from dask_dimred.engine.tables import Table
-from dask_dimred.engine.targets import TARGETS
+from dask_dimred.engine.compute.grid import Grid
+from dask_dimred.engine.compute.passes import Pass, compute_groups, run_pass
+from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.targets import TARGETS
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.supervised import classes
 from dask_dimred.numerics.supervised.classes import ClassScatter
 from dask_dimred.numerics.supervised.discriminant import feature_scale, ledoit_wolf
 from dask_dimred.numerics.supervised.faint import separates
+from dask_dimred.storage.tables import Table
 from dask_dimred.supervised.faint import report_faint
 from dask_dimred.supervised.labels import Labels
 

@@ -1,6 +1,6 @@
 """The warning of features that barely vary, for LDA and the metric learners."""
 
-from dask_dimred.engine.matrix import Matrix
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import warn
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.supervised.faint import faint_features

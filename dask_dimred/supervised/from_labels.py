@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.parameters import check_count
-from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.stages import Plan
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.passes import count_rows
+from dask_dimred.engine.compute.stages import Plan
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.supervised.losses import DrawnNeighbour, LargeMargin, Loss
+from dask_dimred.parameters import check_count
 from dask_dimred.supervised.base import LABELLED, LabelledEstimator
 from dask_dimred.supervised.labels import Labels
 from dask_dimred.supervised.learner import GATHERED, MetricLearner

@@ -7,12 +7,12 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dask_dimred.engine.scratch import Files
-from dask_dimred.engine.tables import Table
-from dask_dimred.engine.targets import MISSING, TARGETS, as_targets, store_targets
-from dask_dimred.engine.tasks import for_each
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.targets import MISSING, TARGETS, as_targets, store_targets
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.storage.scratch import Files
+from dask_dimred.storage.tables import Table
 
 
 def as_labels(y: Any, user: str) -> Any:

@@ -9,21 +9,22 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from dask_dimred.engine.batches import map_results
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.copying import oriented
-from dask_dimred.engine.folding import PARTIALS_ALIVE
-from dask_dimred.engine.maps import project_rows
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.parameters import check_components
-from dask_dimred.engine.stages import Plan, Stage, explain, run_stages
-from dask_dimred.engine.targets import labels_of
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.batches import map_results
+from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.maps import project_rows
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE
+from dask_dimred.engine.compute.stages import Plan, Stage, explain
+from dask_dimred.engine.compute.targets import labels_of
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.errors import InputError, warn
 from dask_dimred.neighbors import scoring
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.supervised import decisions
 from dask_dimred.numerics.supervised.classes import ClassScatter
 from dask_dimred.numerics.supervised.discriminant import discriminant, feature_scale
+from dask_dimred.parameters import check_components
 from dask_dimred.supervised import class_passes
 from dask_dimred.supervised.base import LABELLED, LabelledEstimator
 from dask_dimred.supervised.labels import Labels, classes_in_a_sample

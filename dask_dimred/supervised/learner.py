@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dask_dimred.engine import parameters
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.copying import oriented
-from dask_dimred.engine.estimator import Estimator, NotConvergedWarning
-from dask_dimred.engine.maps import project_rows
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.sampling import resolve_seed
-from dask_dimred.engine.stages import Plan, Stage
+from dask_dimred import parameters
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.maps import project_rows
+from dask_dimred.engine.compute.sampling import resolve_seed
+from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.fit.estimator import Estimator, NotConvergedWarning
 from dask_dimred.errors import warn
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.supervised.losses import Loss

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.matrix import Matrix, as_matrix
-from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.stages import Plan
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.passes import count_rows
+from dask_dimred.engine.compute.stages import Plan
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.supervised.losses import Linked

@@ -11,19 +11,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_dimred.engine.batches import even
-from dask_dimred.engine.folding import Kernel
-from dask_dimred.engine.grid import Grid
-from dask_dimred.engine.passes import run_pass
-from dask_dimred.engine.scratch import Files
-from dask_dimred.engine.shuffle import read_piece, write_piece
-from dask_dimred.engine.tables import Layout, Table, end_to_end, write_segment
-from dask_dimred.engine.tasks import for_each
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.grid import Grid
+from dask_dimred.engine.compute.passes import run_pass
+from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.shuffle import read_piece, write_piece
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.blocks import Array, Block, Tiling, count_distinct, dense, ranges, spans
+from dask_dimred.numerics.blocks import (
+    Array,
+    Block,
+    Tiling,
+    count_distinct,
+    dense,
+    even,
+    ranges,
+    spans,
+)
 from dask_dimred.numerics.moments import moments
 from dask_dimred.numerics.supervised.descent import Pool
 from dask_dimred.numerics.supervised.faint import separates_rows
+from dask_dimred.storage.scratch import Files
+from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 from dask_dimred.supervised.faint import report_faint
 
 # None of these may depend on the memory or the workers, or the result would.

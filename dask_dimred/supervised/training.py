@@ -10,13 +10,12 @@ from functools import partial
 
 import numpy as np
 
-from dask_dimred.engine.batches import even
-from dask_dimred.engine.tables import Table
-from dask_dimred.engine.tasks import for_each
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.numerics.blocks import Array, even
 from dask_dimred.numerics.supervised.descent import Pool, State, apply, descend, total_loss
 from dask_dimred.numerics.supervised.losses import Loss
 from dask_dimred.numerics.supervised.start import first_map
+from dask_dimred.storage.tables import Table
 from dask_dimred.supervised.pools import Pools, read_pool
 
 logger = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from zarr.storage import LocalStore
 
 import dask_dimred as ddr
 from benchmarks.trials import CHAINS, Undisturbed
-from dask_dimred.engine import claims, stores
+from dask_dimred.storage import locks, stores
 from tests.support.clusters import program, scheduler_program
 from tests.support.data import decaying, snapshot, stored
 from tests.support.manifolds import roll
@@ -62,7 +62,7 @@ def test_a_cluster_that_stops_working_ends_the_run(fault, message, run, tmp_path
     }
     with scheduler_program() as (process, address), dask.config.set(patience):
         # With no worker the fit's tasks wait for ever, as they do once all workers have left.
-        monkeypatch.setattr("dask_dimred.engine.workers._wait_for_a_worker", lambda _: None)
+        monkeypatch.setattr("dask_dimred.cluster.workers._wait_for_a_worker", lambda _: None)
         fit = ddr.PCA.fit
 
         def disturbed(*given):
@@ -96,11 +96,11 @@ def test_of_runs_that_start_together_one_at_a_time_holds_the_claim(tmp_path):
     def contend(_):
         barrier.wait()
         try:
-            with claims.Claim(LocalStore(tmp_path)):
+            with locks.Claim(LocalStore(tmp_path)):
                 inside.append(1)
                 time.sleep(0.03)
                 return len(inside) * inside.pop()
-        except claims.BusyError:
+        except locks.BusyError:
             return 0
 
     with ThreadPoolExecutor(4) as pool:
@@ -109,20 +109,20 @@ def test_of_runs_that_start_together_one_at_a_time_holds_the_claim(tmp_path):
 
 
 def test_a_run_on_another_machine_is_dead_once_it_falls_silent(tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "_RENEW_SECONDS", 0.05)
-    machine, store = claims._machine, LocalStore(tmp_path)
-    with claims.Claim(store):
+    monkeypatch.setattr(locks, "_RENEW_SECONDS", 0.05)
+    machine, store = locks._machine, LocalStore(tmp_path)
+    with locks.Claim(store):
         (path,) = Path(tmp_path).glob(".dimred-run-*[!l]")
         note = path.read_text()
         assert json.loads(note)["machine"] == machine()
         here = threading.current_thread()
         elsewhere = {True: ["elsewhere"], False: machine()}
         monkeypatch.setattr(
-            claims, "_machine", lambda: elsewhere[threading.current_thread() is here]
+            locks, "_machine", lambda: elsewhere[threading.current_thread() is here]
         )
-        with pytest.raises(claims.BusyError):
+        with pytest.raises(locks.BusyError):
             ddr.write_embedding(decaying(), tmp_path)
     path.write_text(note)
-    monkeypatch.setattr(claims, "_SILENT_SECONDS", 0.2)
+    monkeypatch.setattr(locks, "_SILENT_SECONDS", 0.2)
     ddr.write_embedding(decaying(), tmp_path)
     assert not path.exists()

@@ -18,8 +18,8 @@ from sklearn.decomposition import PCA
 
 import dask_dimred as ddr
 from dask_dimred.cli import commands
-from dask_dimred.engine.archive import Archive
-from dask_dimred.engine.scratch import Scratch
+from dask_dimred.engine.fit.checkpoint_store import Archive
+from dask_dimred.storage.scratch import Scratch
 from tests.support import exact
 from tests.support.data import decaying
 

@@ -16,8 +16,9 @@ from numpy.testing import assert_allclose
 
 import dask_dimred as ddr
 from dask_dimred.cli import commands
-from dask_dimred.engine import packing, stores
-from dask_dimred.engine.archive import Archive
+from dask_dimred.engine.fit import codec
+from dask_dimred.engine.fit.checkpoint_store import Archive
+from dask_dimred.storage import stores
 from tests.support.data import decaying, snapshot, stored
 from tests.support.fields import cells, ocean, write_cells, write_field
 from tests.support.manifolds import roll
@@ -237,4 +238,4 @@ def test_a_kept_stage_can_name_only_a_record(tag, tmp_path):
     text = json.dumps({"value": [tag, "text"]}).encode()
     np.savez(tmp_path / "stage.npz", record=np.frombuffer(text, "u1"))
     with (tmp_path / "stage.npz").open("rb") as file, pytest.raises(TypeError, match="no record"):
-        packing.load(file)
+        codec.load(file)

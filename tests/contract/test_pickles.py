@@ -19,7 +19,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import dask_dimred as ddr
-from dask_dimred.engine import pickling
+from dask_dimred.engine.fit import pickling
 from tests.contract.cases import cases_that, labels
 from tests.support import exact
 from tests.support.data import decaying, sheet, sparse_blocks

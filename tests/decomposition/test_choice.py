@@ -7,8 +7,8 @@ import pytest
 import zarr
 
 import dask_dimred as ddr
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.matrix import as_matrix
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.data.matrix import as_matrix
 
 
 def plan(shape, chunks, task_bytes=500e6, n_components=50):

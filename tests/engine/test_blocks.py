@@ -18,15 +18,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from zarr.storage import LocalStore
 
 import dask_dimred as ddr
-from dask_dimred.engine.budget import Budget, current_budget
-from dask_dimred.engine.copying import through_copy
-from dask_dimred.engine.execution import one_blas_thread
-from dask_dimred.engine.folding import Kernel
-from dask_dimred.engine.grid import cut
-from dask_dimred.engine.matrix import as_matrix
-from dask_dimred.engine.passes import count_rows, run_pass
-from dask_dimred.engine.sampling import sample_indices, take_rows
-from dask_dimred.engine.stages import run_stages
+from dask_dimred.cluster.budget import Budget, current_budget
+from dask_dimred.cluster.execution import one_blas_thread
+from dask_dimred.engine.compute.copying import through_copy
+from dask_dimred.engine.compute.grid import cut
+from dask_dimred.engine.compute.passes import count_rows, run_pass
+from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.sampling import sample_indices, take_rows
+from dask_dimred.engine.data.matrix import as_matrix
+from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.numerics.blocks import dense
 from tests.support.data import counts, decaying, masked, sparse_blocks, stored
 from tests.support.stores import WatchedStore

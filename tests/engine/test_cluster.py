@@ -15,7 +15,7 @@ from distributed import Client
 from numpy.testing import assert_allclose
 
 import dask_dimred as ddr
-from dask_dimred.engine.budget import current_budget
+from dask_dimred.cluster.budget import current_budget
 from tests.support import faults
 from tests.support.clusters import local_cluster
 from tests.support.data import decaying, snapshot, stored

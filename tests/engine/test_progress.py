@@ -8,7 +8,7 @@ import dask.array as da
 import pytest
 
 import dask_dimred as ddr
-from dask_dimred.engine import progress
+from dask_dimred.cluster import progress
 from tests.support.data import decaying
 
 pytestmark = pytest.mark.usefixtures("small_blocks")

@@ -10,7 +10,7 @@ from distributed import wait
 from numpy.testing import assert_allclose
 
 import dask_dimred as ddr
-from dask_dimred.engine.scratch import Scratch
+from dask_dimred.storage.scratch import Scratch
 from tests.support.data import decaying, stored
 
 

@@ -14,8 +14,8 @@ from sklearn.decomposition import PCA
 from zarr.storage import LocalStore
 
 import dask_dimred as ddr
-from dask_dimred.engine import stores
 from dask_dimred.io import consolidation
+from dask_dimred.storage import stores
 from tests.support.data import snapshot
 from tests.support.fields import cells
 from tests.support.s3 import s3_server

@@ -17,7 +17,7 @@ from sklearn.decomposition import PCA
 
 import dask_dimred as ddr
 from dask_dimred.cli import main
-from dask_dimred.engine.remote import public
+from dask_dimred.storage.urls import public
 from tests.support.data import decaying, stored
 from tests.support.fields import cells, ocean, write_cells, write_field
 from tests.support.s3 import KEY, SECRET, s3_server

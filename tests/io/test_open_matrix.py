@@ -15,7 +15,7 @@ from zarr.codecs import BloscCodec, BytesCodec, GzipCodec, TransposeCodec
 from zarr.storage import ZipStore
 
 import dask_dimred as ddr
-from dask_dimred.engine.source import source_of
+from dask_dimred.engine.data.source import source_of
 from tests.support.data import decaying, snapshot, stored
 
 VALUES = decaying(50, 12, dtype=np.float32)

@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dask_dimred as ddr
-from dask_dimred.engine.scratch import Scratch
+from dask_dimred.storage.scratch import Scratch
 from tests.support import exact
 from tests.support.data import sheet, sparse_blocks, stored, topics
 
@@ -24,7 +24,7 @@ EXPECTED = exact.nearest(VALUES, 5)[1]
 
 HOLD_A_FOLDER = """
 import sys, dask
-from dask_dimred.engine.scratch import Scratch
+from dask_dimred.storage.scratch import Scratch
 dask.config.set({"dimred.scratch": sys.argv[1]})
 folder = Scratch()
 folder.write("index", b"abc")

@@ -4,8 +4,9 @@ import os
 import signal
 
 from dask_dimred import version
-from dask_dimred.engine import stores, workers
-from dask_dimred.engine.scratch import Scratch
+from dask_dimred.cluster import workers
+from dask_dimred.storage import stores
+from dask_dimred.storage.scratch import Scratch
 
 _ORIGINALS = (version.__version__, stores.get, Scratch.is_visible)
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from dask_dimred.decomposition.solvers import covariance, gram, randomized, tsqr
 from dask_dimred.decomposition.solvers.problem import SOLVE, Overflow, Problem, Proposal, Spectrum
-from dask_dimred.engine.passes import count_rows
-from dask_dimred.engine.stages import Stage, check_stages, explain, reasons, run_stages
+from dask_dimred.engine.compute.passes import count_rows
+from dask_dimred.engine.compute.stages import Stage, check_stages, explain, reasons
+from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.errors import BudgetError, InputError
 
 logger = logging.getLogger(__name__)

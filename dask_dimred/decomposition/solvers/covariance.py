@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, Spectrum
-from dask_dimred.engine.copying import oriented
-from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel
-from dask_dimred.engine.passes import Pass, run_pass
-from dask_dimred.engine.stages import Stage
+from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.passes import Pass, run_pass
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.numerics.moments import SPARSE_PRICE, Scatter, scatter
 from dask_dimred.numerics.spectrum import EIGH_ERROR, leading_eigenpairs, product_error
 

@@ -5,17 +5,17 @@ from functools import partial
 import numpy as np
 
 from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, Spectrum
-from dask_dimred.engine.copying import oriented
-from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel
-from dask_dimred.engine.grid import Grid
-from dask_dimred.engine.parameters import is_fraction
-from dask_dimred.engine.passes import Pass, count_rows, run_pass
-from dask_dimred.engine.stages import Stage, check_client_memory
+from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.grid import Grid
+from dask_dimred.engine.compute.passes import Pass, count_rows, run_pass
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.compute.stages import Stage, check_client_memory
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.boxes import in_order
 from dask_dimred.numerics.gram import gram, loadings, merge_grams
 from dask_dimred.numerics.moments import in_column_order
 from dask_dimred.numerics.spectrum import EIGH_ERROR, leading_eigenpairs
+from dask_dimred.parameters import is_fraction
 
 _REMEDY = "use the randomized solver, fewer components or smaller chunks"
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.budget import Budget
-from dask_dimred.engine.matrix import Matrix
-from dask_dimred.engine.parameters import is_fraction, is_whole
-from dask_dimred.engine.stages import Stage
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Tiling
 from dask_dimred.numerics.moments import Moments
 from dask_dimred.numerics.spectrum import count_reaching
+from dask_dimred.parameters import is_fraction, is_whole
 
 EPS = float(np.finfo(np.float64).eps)
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, Spectrum
-from dask_dimred.engine.copying import oriented
-from dask_dimred.engine.folding import PARTIALS_ALIVE, Kernel
-from dask_dimred.engine.grid import Grid
-from dask_dimred.engine.passes import Pass, run_pass
-from dask_dimred.engine.stages import Stage, run_stages
+from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.grid import Grid
+from dask_dimred.engine.compute.passes import Pass, run_pass
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.krylov import MAX_BLOCKS, BlockKrylov
 from dask_dimred.numerics.moments import Moments, ProbedScatter, moments, probe_scatter

@@ -10,10 +10,10 @@ import numpy as np
 import scipy.linalg
 
 from dask_dimred.decomposition.solvers.problem import EPS, SOLVE, Problem, Proposal, Spectrum
-from dask_dimred.engine.copying import oriented
-from dask_dimred.engine.folding import Kernel
-from dask_dimred.engine.passes import Pass, run_pass
-from dask_dimred.engine.stages import Stage
+from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.passes import Pass, run_pass
+from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.numerics.moments import ScatterFactor, column_squares, factor_scatter
 
 _REMEDY = "use another solver or smaller chunks"

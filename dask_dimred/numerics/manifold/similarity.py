@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block, dense
-from dask_dimred.numerics.search import foreign
+from dask_dimred.numerics.search import nndescent
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.pairs import packed
 
@@ -84,7 +84,7 @@ def distances(metric: Metric, rows: Block, others: Block) -> Array:
     """Measure every pair of prepared rows, one pair at a time and so without cancellation."""
     n, m = rows.shape[0], others.shape[0]
     first, second = np.repeat(np.arange(n), m), np.tile(np.arange(m), n)
-    measured = foreign.measure(metric, packed(rows), first, packed(others), second)
+    measured = nndescent.measure(metric, packed(rows), first, packed(others), second)
     return metric.reported(measured).reshape(n, m)
 
 

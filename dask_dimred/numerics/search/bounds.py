@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.numerics.blocks import Array, Block
-from dask_dimred.numerics.search import foreign, operands
+from dask_dimred.numerics.search import nndescent, operands
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, Packed, frozen, packed
 
@@ -148,7 +148,7 @@ class _MeasuredTile(_FixedTile):
 
     def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
         first, second = np.repeat(who, self._n), np.tile(np.arange(self._n), who.size)
-        distances = foreign.measure(self._metric, Q, first, self._rows, second)
+        distances = nndescent.measure(self._metric, Q, first, self._rows, second)
         return Bounds(who, distances.reshape(who.size, self._n), np.zeros(who.size), 1.0)
 
 

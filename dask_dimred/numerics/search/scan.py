@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from dask_dimred.errors import BudgetError
 from dask_dimred.numerics.blocks import Array, Block, spans
-from dask_dimred.numerics.search import foreign, pairs
+from dask_dimred.numerics.search import nndescent, pairs
 from dask_dimred.numerics.search.bounds import Bounds, Workspace, tile_of
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.pairs import GIVEN, Packed, frozen, packed
@@ -58,7 +58,7 @@ class Within:
         at, rows = np.divmod(np.flatnonzero(bounds.lower <= self.limits[0, 0]), labels.size)
         who = bounds.who[at]
         given = metric.kind == GIVEN
-        measured = bounds.lower[at, rows] if given else foreign.measure(metric, Q, who, X, rows)
+        measured = bounds.lower[at, rows] if given else nndescent.measure(metric, Q, who, X, rows)
         distances = metric.reported(measured)
         near = distances <= self._radius
         self._edges.append((who[near], labels[rows[near]], distances[near]))

@@ -1,0 +1,1 @@
+"""Dask itself: its workers and their memory, tasks, and progress. It knows nothing of matrices."""

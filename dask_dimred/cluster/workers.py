@@ -1,0 +1,163 @@
+"""The active cluster: waiting for its workers, and checking that they can do the work."""
+
+import json
+import logging
+import pkgutil
+import posixpath
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import distributed
+from dask.base import get_scheduler
+from zarr.abc.store import Store
+
+from dask_dimred import settings
+from dask_dimred.errors import RunError
+from dask_dimred.storage import stores
+from dask_dimred.version import __version__
+
+logger = logging.getLogger(__name__)
+
+
+class Place(Protocol):
+    """Storage that every worker must see."""
+
+    @property
+    def label(self) -> str:
+        """Its role and its address, for messages."""
+
+    def is_visible(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Witness:
+    """A JSON document by which a worker tells that it sees the store that the client sees.
+
+    Zarr itself would not notice: it reads a missing store as fill values, and writes to
+    whichever disk is at hand. `subject` names the array or matrix that the document belongs to.
+    """
+
+    role: str
+    store: Store
+    key: str
+    expected: str | None
+    subject: str
+
+    @classmethod
+    def of(cls, role: str, store: Store, key: str) -> "Witness":
+        subject = stores.join_keys(stores.address(store), posixpath.dirname(key))
+        return cls(role, store, key, _testimony(store, key), subject)
+
+    @property
+    def label(self) -> str:
+        return f"the {self.role} {stores.address(self.store)}"
+
+    def is_visible(self) -> bool:
+        return _testimony(self.store, self.key) == self.expected
+
+
+def _testimony(store: Store, key: str) -> str | None:
+    text = stores.get(store, key)
+    if text is None:
+        return None
+    document = json.loads(text)
+    for editable in ("attributes", "consolidated_metadata"):  # harmless while an array is open
+        document.pop(editable, None)
+    return json.dumps(document, sort_keys=True)
+
+
+def active_client() -> distributed.Client | None:
+    """Give the client that a `compute` would use now, if any."""
+    client = getattr(get_scheduler(), "__self__", None)
+    return client if isinstance(client, distributed.Client) else None
+
+
+def workers_of(client: distributed.Client) -> dict[str, dict[str, Any]]:
+    return client.scheduler_info(n_workers=-1)["workers"]
+
+
+def _this_process() -> str:
+    try:
+        worker = distributed.get_worker()
+    except ValueError:
+        return f"This process on {socket.gethostname()}"
+    return f"Worker {worker.name} at {worker.address}"
+
+
+def _unseen(who: str, what: str) -> RunError:
+    return RunError(
+        f"{who} cannot see {what}, or finds something else there. Use storage that every worker "
+        "reaches by the same absolute path, and do not change it during a run."
+    )
+
+
+def _outdated(who: str, theirs: object, ours: str) -> RunError:
+    found = f"has dask_dimred {theirs}" if isinstance(theirs, str) else "cannot import dask_dimred"
+    return RunError(f"{who} {found}, but the client has {ours}. Install {ours} there.")
+
+
+def _first_unseen(places: Sequence[Place]) -> str | None:
+    return next((place.label for place in places if not place.is_visible()), None)
+
+
+def check_here(places: Sequence[Place], version: str = __version__) -> None:
+    """Stop unless this process has `version` and sees `places`.
+
+    Tasks call this, which covers workers that join after `check_cluster` and lazy results.
+    """
+    if version != __version__:
+        raise _outdated(_this_process(), __version__, version)
+    if unseen := _first_unseen(places):
+        raise _unseen(_this_process(), unseen)
+
+
+def _wait_for_a_worker(client: distributed.Client) -> None:
+    seconds = settings.worker_timeout()
+    logger.warning("The cluster has no workers yet. Waiting up to %g s for the first.", seconds)
+    # A task, and not `wait_for_workers`: an adaptive cluster starts none until it has work.
+    nudge = client.submit(int, pure=False)
+    try:
+        nudge.result(timeout=seconds)
+    except TimeoutError:
+        raise RunError(
+            f"No worker joined the cluster within {seconds:g} s. Start one, or wait longer with "
+            "the setting dimred.worker-timeout."
+        ) from None
+    finally:
+        nudge.release()
+
+
+def check_cluster(places: Sequence[Place]) -> None:
+    """Wait for a worker, then stop if any has another version or cannot see `places`."""
+    client = active_client()
+    if client is None:
+        return
+    if not workers_of(client):
+        _wait_for_a_worker(client)
+    names = {at: f"Worker {info['name']} at {at}" for at, info in workers_of(client).items()}
+
+    # A function of the standard library, which also runs where this package is missing.
+    ask = (pkgutil.resolve_name, "dask_dimred.version:__version__")
+    try:
+        on_scheduler = client.run_on_scheduler(*ask)
+    except ImportError as error:
+        on_scheduler = error
+    if on_scheduler != __version__:
+        raise _outdated("The scheduler", on_scheduler, __version__)
+    for at, answer in _answers(client, names, *ask).items():
+        if answer != __version__:
+            raise _outdated(names[at], answer, __version__)
+    for place in places:
+        for at, answer in _answers(client, names, _first_unseen, [place]).items():
+            if answer is not None:
+                cause = f" ({answer})" if isinstance(answer, Exception) else ""
+                raise _unseen(names[at], place.label + cause)
+
+
+def _answers(client: distributed.Client, names: dict[str, str], *call: Any) -> dict[str, Any]:
+    """Run a call on the named workers. One that leaves meanwhile is no fault of the run."""
+    answers = client.run(*call, on_error="return")
+    present = workers_of(client)
+    return {at: answer for at, answer in answers.items() if at in names and at in present}

@@ -1,0 +1,1 @@
+"""Work on a matrix: blocks, passes, maps and the shuffle, with what each costs."""

@@ -1,0 +1,131 @@
+"""Counting rows and refusing NaN, inside the passes that read the data anyway.
+
+A column that is NaN in every row is left out. No single block can tell that, so each blanks
+the columns that are all NaN within it, and the blocks' lists are compared at the end.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dask_dimred.engine.compute.block_sources import Cell
+from dask_dimred.errors import InputError
+from dask_dimred.numerics import missing
+from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.numerics.boxes import numbers
+from dask_dimred.numerics.missing import Fault
+
+FILL = (
+    "Open X with missing='drop' or missing='fill' (--missing), and fit on that, to leave out such "
+    "features or to fill their gaps."
+)
+
+
+class MissingValueError(InputError):
+    """X has NaN in some rows of a column."""
+
+
+def _refusal(row: object, column: int, value: float) -> InputError:
+    return (MissingValueError if np.isnan(value) else InputError)(
+        f"X has {'NaN' if np.isnan(value) else 'an infinity'} at row {row}, column {column} "
+        "(counting from 0). Fill in or drop such values first; only a column that is NaN in every "
+        "training row is left out by itself." + f" {FILL}" * bool(np.isnan(value))
+    )
+
+
+def _located(fault: Fault, cell: Cell) -> InputError:
+    row = cell.rows.start + fault.row if cell.rows else f"{fault.row} of row block {cell.band}"
+    return _refusal(row, int(numbers(cell.columns)[fault.column]), fault.value)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What some blocks have shown.
+
+    Attributes
+    ----------
+    heights : dict
+        The rows in each band.
+    blanked : dict
+        For each stripe, the first band with each list of all-NaN columns. Two lists disagree,
+        so no more are kept.
+    faults : list
+        The first band with a bad value, if its task did not refuse that.
+    """
+
+    heights: dict[int, int] = field(default_factory=dict)
+    blanked: dict[int, dict[bytes, int]] = field(default_factory=dict)
+    faults: list[tuple[int, Fault]] = field(default_factory=list)
+
+    def merge(self, later: "Survey") -> "Survey":
+        blanked = dict(self.blanked)
+        for stripe, lists in later.blanked.items():
+            known = blanked.get(stripe, {})
+            new = [entry for entry in lists.items() if entry[0] not in known]
+            blanked[stripe] = dict([*known.items(), *new][:2])
+        return Survey(self.heights | later.heights, blanked, self.faults or later.faults)
+
+    def _first_row(self, band: int) -> int:
+        return sum(height for other, height in self.heights.items() if other < band)
+
+    def conclude(self, n_features: int) -> tuple[int, Array]:
+        """Give the number of rows and the columns left out, once every block is in."""
+        for band, fault in self.faults:
+            raise _refusal(self._first_row(band) + fault.row, fault.column, fault.value)
+        n_rows = sum(self.heights.values())
+        if n_rows == 0:
+            raise InputError("X has no rows. Check the selection that made it.")
+        left_out = []
+        for lists in self.blanked.values():
+            found = [(np.frombuffer(key, np.int64), band) for key, band in lists.items()]
+            for columns, band in found:
+                partial = np.setdiff1d(columns, np.intersect1d(found[0][0], found[-1][0]))
+                if partial.size:
+                    raise _refusal(self._first_row(band), int(partial[0]), np.nan)
+            left_out.append(found[0][0])
+        columns = np.sort(np.concatenate(left_out))
+        if columns.size == n_features:
+            raise InputError("X is NaN everywhere. Check the step that made it.")
+        return n_rows, columns
+
+
+def survey(block: Block, cell: Cell, *, in_place: bool, gaps: bool) -> tuple[Block | None, Survey]:
+    """Screen a training block. Give it with its all-NaN columns blanked, or None if unusable.
+
+    With `gaps` the fit may go on after a NaN, so no task fails for one.
+    """
+    heights = {cell.band: block.shape[0]}
+    if block.shape[0] == 0:
+        return None, Survey(heights)
+    suspects = missing.suspect_columns(block)
+    empty = missing.all_nan(block, suspects)
+    fault = missing.first_fault(block, np.setdiff1d(suspects, empty))
+    if fault and cell.rows and not (gaps and np.isnan(fault.value)):
+        raise _located(fault, cell)
+    if fault:
+        fault = fault._replace(column=int(numbers(cell.columns)[fault.column]))
+        return None, Survey(heights, faults=[(cell.band, fault)])
+    blanked = {cell.stripe: {numbers(cell.columns)[empty].astype(np.int64).tobytes(): cell.band}}
+    return missing.blank(block, empty, in_place=in_place), Survey(heights, blanked)
+
+
+def admit(block: Block, cell: Cell, left_out: Array, *, in_place: bool, gaps: bool) -> Block:
+    """Screen a block for a fitted model, which ignores the columns `left_out`.
+
+    With `gaps`, a row that is NaN in all the other columns passes, as NaN throughout.
+    """
+    suspects = missing.suspect_columns(block)
+    if not suspects.size:
+        return block
+    unused = np.isin(numbers(cell.columns), left_out)
+    ignored = unused[suspects]
+    if gaps and 0 < np.count_nonzero(~ignored) == np.count_nonzero(~unused):
+        absent = missing.rows_of_nan(block, suspects[~ignored])
+        block = block if in_place else block.copy()
+        block[absent] = 0
+        block = admit(block, cell, left_out, in_place=True, gaps=False)
+        block[absent] = np.nan
+        return block
+    if fault := missing.first_fault(block, suspects[~ignored]):
+        raise _located(fault, cell)
+    return missing.blank(block, suspects[ignored], in_place=in_place)

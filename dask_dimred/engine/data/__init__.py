@@ -1,0 +1,1 @@
+"""What a matrix is: its readers, its coordinates and its preprocessing."""

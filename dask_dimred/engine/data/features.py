@@ -1,0 +1,190 @@
+"""What the columns of a matrix are, and how those of two matrices differ."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.errors import InputError, warn
+from dask_dimred.numerics.blocks import Array
+
+_MOST_NAMED = 5
+# The attributes of a grid mapping that restate its parameters, or only describe it.
+_NOT_COMPARED = {"crs_wkt", "spatial_ref", "GeoTransform", "proj4", "long_name", "comment"}
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """`fit` records this, and `transform` compares it.
+
+    Attributes
+    ----------
+    frame : Frame or None
+        The grid, if the features have several axes or a named one.
+    logged : bool
+        Whether the store says that the values are logarithms.
+    """
+
+    count: int
+    names: Array | None = None
+    frame: Frame | None = None
+    units: str | None = None
+    logged: bool = False
+
+
+def named_grid(features: Features) -> Frame:
+    """Give the axes of the features, with any names as a coordinate."""
+    frame = features.frame or Frame(["feature"], [features.count])
+    if features.names is None:
+        return frame
+    named = Coordinate(frame.dims[0], frame.dims, features.names)
+    return replace(frame, coordinates=[named, *frame.coordinates])
+
+
+def names_of(table: Any) -> Array | None:
+    """Take a data frame's column names, if all are text, as scikit-learn does."""
+    names = list(getattr(table, "columns", ()))
+    named = names and all(isinstance(name, str) for name in names)
+    return np.array(names, dtype=object) if named else None
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + ", ..." * (len(names) > _MOST_NAMED)
+
+
+def _names_differ(names: Array, known: Array) -> str | None:
+    if np.array_equal(names, known):
+        return None
+    own, theirs = set(names), set(known)
+    lacking = [name for name in known if name not in own]
+    extra = [name for name in names if name not in theirs]
+    found = [f"{len(lacking):,} are absent ({_some(lacking)})"] if lacking else []
+    found += [f"{len(extra):,} are new ({_some(extra)})"] if extra else []
+    if names.size == known.size:
+        first = int(np.argmax(names != known))
+        found = found or ["they are in another order"]
+        found.append(f"column {first} is {names[first]!r}, and was {known[first]!r}")
+    return "the names differ: " + "; ".join(found or ["some are repeated"])
+
+
+def _slack(own: Array, theirs: Array) -> float:
+    """Allow for rounding, but for no more than a small part of a cell."""
+    size = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+    theirs = np.atleast_1d(theirs)
+    steps = np.hstack([np.abs(np.diff(theirs, axis=axis)).ravel() for axis in range(theirs.ndim)])
+    cell = np.median(steps[steps > 0]) if (steps > 0).any() else np.inf
+    rounding = np.finfo(np.float32).eps * (np.float32 in (own.dtype, theirs.dtype))
+    return float(max(rounding * size, min(1e-6 * size, cell / 100)))
+
+
+def coordinates_differ(given: Coordinate, known: Coordinate) -> str | None:
+    """Compare two coordinates, of which either may have been rounded to float32."""
+    recoded = given.time_coding != known.time_coding or given.packing or known.packing
+    own, theirs = (
+        np.asarray(each.variable().values if recoded else each.values) for each in (given, known)
+    )
+    if own.shape != theirs.shape:
+        return f"the coordinate {given.name!r} has the shape {own.shape}, and had {theirs.shape}"
+    kinds = {own.dtype.kind, theirs.dtype.kind}
+    if "f" in kinds and kinds <= {*"iuf"} and not known.time_coding:
+        slack = _slack(own, theirs.astype(np.promote_types(theirs.dtype, np.float32)))
+        unequal = ~np.isclose(own, theirs, rtol=0, atol=slack, equal_nan=True)
+    else:
+        unequal = own.astype(object) != theirs.astype(object)
+    if not np.any(unequal):
+        return None
+    if not own.ndim:
+        return f"the coordinate {given.name!r} is {own}, and was {theirs}"
+    at = int(unequal.argmax())
+    return (
+        f"the coordinate {given.name!r} differs at {unequal.sum():,} of {unequal.size:,} places, "
+        f"first at {at}, where it is {own.flat[at]} and was {theirs.flat[at]}"
+    )
+
+
+def _by_cell(coordinate: Coordinate, frame: Frame) -> Coordinate:
+    values = frame.spread(coordinate.dims, np.asarray(coordinate.values))
+    return replace(coordinate, dims=["cell"], values=values)
+
+
+def _runs_in_time(frame: Frame) -> bool:
+    return any(each.time_coding and each.name in frame.dims for each in frame.coordinates)
+
+
+def frames_differ(given: Frame, known: Frame) -> str | None:
+    turned = set(given.dims) == set(known.dims) and list(given.dims) != list(known.dims)
+    alike = list(given.shape) == list(known.shape) and not turned
+    # A flat matrix may well hold the same cells as a grid. Only its coordinates can tell.
+    flat = 1 in (len(given.dims), len(known.dims))
+    unrelated = set(given.dims).isdisjoint(known.dims) and "dim_1" not in {*given.dims, *known.dims}
+    if not (alike or flat) or (unrelated and _runs_in_time(given) != _runs_in_time(known)):
+        return f"the grid is {given}, and was {known}"
+    if np.prod(given.shape) != np.prod(known.shape):
+        return None
+    renamed = dict(zip(given.dims, known.dims, strict=True)) if alike else {}
+    given, known = given.without(given.scalars), known.without(known.scalars)
+    by_name = {each.usual_name: each for each in known.coordinates}
+    by_meaning = {each.geographic: each for each in known.coordinates if each.geographic}
+    for own in given.coordinates:
+        theirs = by_name.get(own.usual_name) or known.along(renamed.get(own.name, own.name))
+        theirs = theirs or by_meaning.get(own.geographic or "")
+        if theirs and [renamed.get(dim) for dim in own.dims] != list(theirs.dims):
+            own, theirs = _by_cell(own, given), _by_cell(theirs, known)
+        if theirs and (found := coordinates_differ(own, theirs)):
+            return found
+    return None
+
+
+def _projections_differ(given: Coordinate, known: Coordinate) -> str | None:
+    """Compare CF's parameters, or else the text that stands for them, which has many spellings."""
+    own, theirs = given.attributes, known.attributes
+    names = sorted(own.keys() & theirs.keys() - _NOT_COMPARED)
+    for name in names if "grid_mapping_name" in names else {"crs_wkt"} & own.keys() & theirs.keys():
+        values = own[name], theirs[name]
+        numeric = all(np.asarray(value).dtype.kind in "iuf" for value in values)
+        alike = np.size(values[0]) == np.size(values[1])
+        if not (alike and np.allclose(*values) if numeric else values[0] == values[1]):
+            return f"the map projection has the {name} {values[0]!r:.80}, and had {values[1]!r:.80}"
+    return None
+
+
+def scalars_differ(given: Frame, known: Frame) -> dict[str, str]:
+    """Say how the coordinates of a single value differ, and the projections, by their names."""
+    found = {
+        name: coordinates_differ(own, known.scalars[name])
+        for name, own in given.scalars.items()
+        if name in known.scalars and not own.role
+    }
+    if given.projection and known.projection:
+        found[given.projection.name] = _projections_differ(given.projection, known.projection)
+    return {name: text for name, text in found.items() if text}
+
+
+def check_features(given: Features, known: Features, who: str, whose: str) -> None:
+    """Refuse other features than the `known` ones. What either leaves unsaid is not compared."""
+    found = None
+    if given.names is not None and known.names is not None:
+        found = _names_differ(given.names, known.names)
+    if not found and given.frame and known.frame:
+        found = frames_differ(given.frame, known.frame)
+    if found:
+        raise InputError(
+            f"The features of {who} should match those of {whose}, but {found}. Give the same "
+            "features in the same order."
+        )
+    if given.count != known.count:
+        raise InputError(
+            f"{who} has {given.count} features, but {whose} is expecting {known.count} features "
+            "as input. Check that they belong together."
+        )
+    if given.frame and known.frame and (unlike := scalars_differ(given.frame, known.frame)):
+        warn(
+            f"{who} may not hold the same quantity as {whose}: {'; '.join(unlike.values())}. "
+            "Check that they belong together. If so, drop that coordinate from either."
+        )
+    if given.units and known.units and given.units != known.units:
+        warn(
+            f"The values of {who} are in {given.units!r}, and those of {whose} in {known.units!r}. "
+            "Convert them, unless these are two names of one unit."
+        )

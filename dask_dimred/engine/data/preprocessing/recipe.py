@@ -1,0 +1,115 @@
+"""The record of how a matrix was opened, which a model keeps in order to open new data alike."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dask_dimred.engine.data.features import Features
+from dask_dimred.errors import InputError
+from dask_dimred.numerics.blocks import Array
+
+_OPTIONS = (
+    *("missing_values", "normalize_total", "log1p", "var_mask"),
+    *("weights", "climatology", "missing"),
+)
+MEDIAN = "median"
+LOGGED = (
+    "The store has uns/log1p, so its X seems to hold logarithms already. Choose the raw counts by "
+    "key, such as 'layers/counts'"
+)
+NOT_COUNTS = (
+    "normalize_total and log1p are for counts, and X has values that are not whole numbers. It "
+    "seems to be normalised already. Choose the raw counts by key, such as 'layers/counts' or "
+    "'raw/X', or leave out those steps. If the counts are estimates, all is well."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessing:
+    """The options of `open_matrix`, and what was learnt from the data for them.
+
+    Attributes
+    ----------
+    features : Features
+        As stored, before any step.
+    key, sample_dims
+        The defaults for new data.
+    normalize_total : float, "median" or None
+    total : float or None
+        The total that each row is given: that number, or the median once it is known.
+    var_mask, weights : ndarray or None
+        For each stored feature.
+    means : ndarray or None
+        For each feature that `var_mask` keeps: a row for each month or day of the climatology,
+        or a single row to fill gaps with. NaN where there was no value.
+    dropped : ndarray of int or None
+        Those of the kept features that `missing="drop"` leaves out.
+    periods, calendar
+        The months or days that the climatology had samples of, and the calendar of those.
+    lost : bool
+        Whether the data had steps, whose record did not survive an operation on the array.
+    missing_values : list or None
+        Stored values that mean missing. An empty list says that there are none.
+    identity : str
+        Equal in two records only if they come from the same call.
+    """
+
+    features: Features
+    key: str | None = None
+    sample_dims: Sequence[str | int] | None = None
+    normalize_total: float | str | None = None
+    log1p: bool = False
+    var_mask: Array | None = None
+    weights: Array | None = None
+    climatology: str | None = None
+    missing: str = "raise"
+    total: float | None = None
+    means: Array | None = None
+    dropped: Array | None = None
+    periods: Array | None = None
+    calendar: str | None = None
+    lost: bool = False
+    missing_values: Sequence[float] | None = None
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def steps(self) -> list[str]:
+        """The names of the options that are in use."""
+        values = {name: getattr(self, name) for name in _OPTIONS}
+        values["missing"] = self.missing != "raise"
+        values["missing_values"] = bool(self.missing_values)
+        return [name for name, value in values.items() if value is not None and value is not False]
+
+    @property
+    def feature_weights(self) -> Array | None:
+        """The weights of the features that `var_mask` keeps."""
+        if self.weights is None or self.var_mask is None:
+            return self.weights
+        return self.weights[self.var_mask]
+
+    def __repr__(self) -> str:
+        shown = [f"{name}={self._shown(name)}" for name in self.steps]
+        return f"Preprocessing({', '.join(shown)})"
+
+    def _shown(self, name: str) -> str:
+        value = getattr(self, name)
+        return f"<{value.size:,} values>" if isinstance(value, np.ndarray) else repr(value)
+
+    def check_covers(self, other: "Preprocessing") -> None:
+        """Refuse new data that were opened with an option which this record has otherwise."""
+        for name in other.steps:
+            own, theirs = getattr(self, name), getattr(other, name)
+            if name == "missing_values" and not own:  # new data may have a marker of their own
+                continue
+            if isinstance(own, np.ndarray):
+                same = np.allclose(own, theirs, rtol=1e-5, atol=0, equal_nan=True)
+            else:
+                same = not isinstance(theirs, np.ndarray) and own == theirs
+            if not same:
+                raise InputError(
+                    f"X was opened with {name}={other._shown(name)}, which differs from the "
+                    f"model's {self._shown(name)}. Open it without {name}: the model applies its "
+                    "own preprocessing."
+                )

@@ -1,0 +1,152 @@
+"""The steps of a recipe as one function of a block, and that function over a whole matrix."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import scipy.sparse as sp
+
+from dask_dimred.cluster.notices import Notice
+from dask_dimred.cluster.tasks import blockwise
+from dask_dimred.engine.data.chunk_edges import Lattice
+from dask_dimred.engine.data.stored import StoredMatrix
+from dask_dimred.numerics import counts
+from dask_dimred.numerics.bitmask import Kept
+from dask_dimred.numerics.blocks import Array, Block, as_block
+from dask_dimred.numerics.boxes import Columns, numbers
+from dask_dimred.storage.tables import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """What is done to each block, in this order.
+
+    Attributes
+    ----------
+    total : float or None
+        Rows are scaled to it.
+    kept : Kept or None
+        The columns that remain.
+    operands : Table
+        For each row: `totals`, `present`, and the `periods` of a climatology. For each remaining
+        column: `means` period after period, the `filling` of gaps, and `factors`. A step without
+        its operand is skipped.
+    whole_rows : bool
+        Whether `totals` and `present` come from each block, which must then have every column.
+    not_counts : Notice or None
+        What to say if the stored values are not whole numbers.
+    """
+
+    dtype: np.dtype[Any]
+    width: int
+    total: float | None
+    log1p: bool
+    kept: Kept | None
+    operands: Table
+    whole_rows: bool = False
+    not_counts: Notice | None = None
+
+    def _for_rows(self, name: str, rows: slice) -> Array:
+        return self.operands.read(name, rows.start, rows.stop)
+
+    def _for_columns(self, name: str, columns: Array, period: int = 0) -> Array:
+        first, last = int(columns.min()), int(columns.max())
+        start = period * self.width
+        return self.operands.read(name, start + first, start + last + 1)[columns - first]
+
+    def __call__(self, block: Block, rows: slice, columns: Columns) -> Block:
+        """Prepare a block, which may be overwritten. `columns` are the stored ones."""
+        totals = None
+        if self.not_counts and counts.has_fractions(block):
+            self.not_counts.give()
+        if self.total is not None:
+            totals = counts.row_totals(block) if self.whole_rows else self._for_rows("totals", rows)
+        if self.kept:
+            assert isinstance(columns, slice)
+            block = block[:, np.flatnonzero(self.kept.mask(columns))]
+            columns = slice(*self.kept.ranks([columns.start, columns.stop]))
+        block = block.astype(self.dtype, copy=False)
+        if 0 in block.shape:
+            return block
+        if totals is not None and self.total is not None:
+            counts.normalise(block, totals, self.total)
+        if self.log1p:
+            counts.log1p(block)
+        self._remove_means_and_fill(block, rows, numbers(columns))
+        if "factors" in self.operands:
+            factors = self._for_columns("factors", numbers(columns))
+            if sp.issparse(block):
+                block.data *= factors[block.indices]
+            else:
+                block *= factors
+        return block
+
+    def _present(self, block: Array, rows: slice) -> Any:
+        return ~np.isnan(block).all(axis=1) if self.whole_rows else self._for_rows("present", rows)
+
+    def _remove_means_and_fill(self, block: Array, rows: slice, columns: Array) -> None:
+        if fill := "filling" in self.operands:
+            present = self._present(block, rows)
+        if "means" in self.operands:
+            periods = self._for_rows("periods", rows)
+            for period in np.unique(periods):
+                block[periods == period] -= self._for_columns("means", columns, int(period))
+        if fill:
+            filling = self._for_columns("filling", columns)
+            np.copyto(block, filling, where=np.isnan(block) & present[:, None])
+
+
+class PreparedMatrix(StoredMatrix):
+    def __init__(self, raw: StoredMatrix, steps: Steps) -> None:
+        self._raw, self._steps = raw, steps
+        self.shape, self.dtype = (raw.shape[0], steps.width), steps.dtype
+        self.sparse, self.label, self.witnesses = raw.sparse, raw.label, raw.witnesses
+        index = 4 * self.sparse
+        self._growth = max(1, (self.dtype.itemsize + index) / (raw.dtype.itemsize + index))
+
+    def _adapted(self, lattice: Lattice) -> Lattice:
+        """Count the bytes of all stored columns, since they are read before some are picked."""
+        lattice, kept = lattice.scaled(self._growth), self._steps.kept
+        if self._steps.whole_rows:
+            lattice = lattice.at_columns(np.array([0, -1]))
+        if kept:
+            lattice = replace(lattice, columns=kept.ranks(lattice.columns))
+            edges = np.unique(lattice.columns, return_index=True)[1]
+            lattice = lattice.at_columns(np.append(edges[:-1], -1))
+        return lattice
+
+    def lattices(self, *, patches: bool) -> list[Lattice]:
+        patches = patches and not (self._steps.kept or self._steps.whole_rows)
+        return list(map(self._adapted, self._raw.lattices(patches=patches)))
+
+    def footprint(self, block_bytes: float) -> float:
+        return max(self._raw.footprint(block_bytes / self._growth), 3 * block_bytes)
+
+    def read(self, rows: slice, columns: Columns) -> Block:
+        steps = self._steps
+        if steps.whole_rows:
+            every = slice(0, self._raw.shape[1])
+            block = steps(self._raw.read(rows, every), rows, every)
+            return block if columns == slice(0, steps.width) else block[:, columns]
+        if steps.kept:
+            assert isinstance(columns, slice)
+            columns = steps.kept.span(columns)
+        return steps(self._raw.read(rows, columns), rows, columns)
+
+
+def _on_a_copy(steps: Steps, block: Block, rows: slice, columns: slice) -> Block:
+    return steps(as_block(block).copy(), rows, columns)
+
+
+def apply_steps(values: Any, steps: Steps) -> Any:
+    """Give a matrix of the same kind. Only one in memory is computed now."""
+    if isinstance(values, StoredMatrix):
+        return PreparedMatrix(values, steps)
+    if not isinstance(values, da.Array):
+        return _on_a_copy(steps, values, *(slice(0, size) for size in values.shape))
+    edges = np.cumsum([0, *values.chunks[1]])
+    widths = np.diff(steps.kept.ranks(edges) if steps.kept else edges)
+    chunks, meta = (values.chunks[0], tuple(widths.tolist())), values._meta.astype(steps.dtype)
+    return blockwise("prepare", partial(_on_a_copy, steps), values, chunks, meta)

@@ -1,0 +1,155 @@
+"""The description that travels with a dask array: where it is from, and what it holds."""
+
+import contextlib
+import pickle
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+import cloudpickle
+import dask.array as da
+import numpy as np
+import zarr
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import DataNode
+from distributed import Future
+
+from dask_dimred.cluster import notices
+from dask_dimred.cluster.layers import DESCRIPTION
+from dask_dimred.cluster.workers import Witness
+from dask_dimred.engine.data.coordinates import Frame
+from dask_dimred.engine.data.features import Features
+from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
+from dask_dimred.engine.data.readers.decoding import Decoder
+from dask_dimred.engine.data.readers.dense import DenseMatrix
+from dask_dimred.engine.data.readers.inventory import in_store, label_of
+from dask_dimred.engine.data.samples import Samples
+from dask_dimred.engine.data.stored import StoredMatrix, witness_of
+from dask_dimred.errors import InputError
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.storage.unlisted import readable
+
+# Starts the name of an array with steps. `persist` keeps the name, and drops the description.
+PREPARED = "read-and-prepare"
+WEIGHTED = f"{PREPARED}-weighted"
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The description of one matrix.
+
+    Attributes
+    ----------
+    stored : StoredMatrix or None
+        What reads the matrix, if no Dask operation is needed for that.
+    inputs : tuple of Witness
+        Every store that is read to compute the matrix.
+    recipe : Preprocessing or None
+        How it was opened. A plain array has none.
+    raw : StoredMatrix, array or None
+        Its rows before the steps of the recipe, if that has any.
+    prepared : bool
+        Whether it was computed from a matrix that had such steps.
+    history : tuple of dict
+        A description of each estimator that it comes from.
+    decoder : Decoder or None
+        That of a DataArray, with which stored values can still be marked as missing.
+    weighted : bool
+        Whether it was computed from weighted features, of which there is no record any more.
+    """
+
+    stored: StoredMatrix | None = None
+    inputs: tuple[Witness, ...] = ()
+    samples: Samples = field(default_factory=Samples)
+    names: Array | None = None
+    recipe: Preprocessing | None = None
+    raw: Any = None
+    prepared: bool = False
+    history: tuple[dict[str, Any], ...] = ()
+    decoder: Decoder | None = None
+    weighted: bool = False
+
+    @classmethod
+    def of_zarr(cls, array: zarr.Array[Any]) -> "Source":
+        stored = DenseMatrix(in_store(array, readable(array.store)))
+        dims = [f"dim_{axis}" for axis in range(1, array.ndim)]
+        grid = Frame(dims, array.shape[1:]) if len(dims) > 1 else None
+        recipe = Preprocessing(Features(stored.shape[1], frame=grid))
+        return cls(stored, stored.witnesses, Samples(gaps=bool(stored.decoder)), recipe=recipe)
+
+    def of_results(self) -> "Source":
+        """Describe what is computed from this matrix, row for row."""
+        return Source(inputs=self.inputs, samples=self.samples, history=self.history)
+
+
+def describe(array: da.Array, source: Source) -> da.Array:
+    """Attach a description to an array.
+
+    It is a layer of the graph that no task needs, named after the array. So it survives a copy
+    or a pickle, is dropped before anything runs, and no longer applies once an operation has
+    made another array of this one.
+    """
+    notices.listen()  # its holder may compute it without this package
+    name = DESCRIPTION + array.name
+    layers = {name: MaterializedLayer({name: DataNode(name, source)}), **array.dask.layers}
+    graph = HighLevelGraph(layers, {name: set(), **array.dask.dependencies})
+    return da.Array(graph, array.name, array.chunks, meta=array._meta)
+
+
+def _held_by(graph: HighLevelGraph, name: str) -> object:
+    """Give the object in a layer that is one constant."""
+    layer = graph.layers.get(name)
+    value = layer.get(name) if isinstance(layer, MaterializedLayer) else None
+    return value.value if isinstance(value, DataNode) else value
+
+
+def source_of(array: da.Array) -> Source:
+    """Give the description of an array. That of a plain one only lists the stores it reads."""
+    own = _held_by(array.dask, DESCRIPTION + array.name)
+    if isinstance(own, Source):
+        return own
+    origin = _held_by(array.dask, f"original-{array.name}")  # of `da.from_zarr`, untouched
+    if isinstance(origin, zarr.Array) and origin.ndim == 2 and 0 not in origin.shape:
+        if Decoder.of(origin):
+            raise InputError(
+                f"The values in {label_of(origin)} are packed or masked, which da.from_zarr does "
+                "not decode. Open them with open_matrix."
+            )
+        return Source.of_zarr(origin)
+    finder = _search(array.dask)
+    names = list(map(str, array.dask.layers))
+    prepared = finder.prepared or any(name.startswith(PREPARED) for name in names)
+    weighted = any(name.startswith(WEIGHTED) for name in names)
+    return Source(inputs=tuple(finder.found.values()), prepared=prepared, weighted=weighted)
+
+
+class _Finder(cloudpickle.Pickler):
+    """Walks objects as a pickle would, to find the Zarr nodes that they hold at any depth."""
+
+    def __init__(self) -> None:
+        super().__init__(SimpleNamespace(write=len))
+        self.found: dict[tuple[int, str], Witness] = {}
+        self.prepared = False
+
+    def persistent_id(self, value: object) -> int | None:
+        if isinstance(value, zarr.Array | zarr.Group):
+            value = witness_of(value)
+        if isinstance(value, Witness):
+            self.found[id(value.store), value.key] = value
+        elif isinstance(value, Source):
+            self.found |= {(id(known.store), known.key): known for known in value.inputs}
+            self.prepared |= value.prepared
+        elif not isinstance(value, np.ndarray | StoredMatrix | Future):
+            return None
+        return 0  # look no deeper
+
+
+def _search(graph: HighLevelGraph) -> _Finder:
+    """Find the stores that a graph reads, also inside the wrappers of xarray and anndata."""
+    finder = _Finder()
+    for name, layer in graph.layers.items():
+        if not graph.dependencies[name]:
+            # Threads can run what cannot be pickled, such as a function that holds a lock.
+            with contextlib.suppress(TypeError, pickle.PicklingError):
+                finder.dump(layer)
+    return finder

@@ -1,0 +1,1 @@
+"""Fitting: the estimator base, its stages and their checkpoints."""

@@ -1,0 +1,146 @@
+"""Passes that look at the values before any screening: what is missing, means, and totals."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.cluster.budget import Budget, current_budget
+from dask_dimred.cluster.workers import check_cluster
+from dask_dimred.engine.compute.block_sources import Cell
+from dask_dimred.engine.compute.copying import through_copy
+from dask_dimred.engine.compute.grid import Grid, cut, target_bytes
+from dask_dimred.engine.compute.passes import compute_groups
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.compute.screening import FILL, MissingValueError
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.fit.running import run_stages
+from dask_dimred.errors import InputError
+from dask_dimred.numerics.blocks import Array, result_dtype
+from dask_dimred.numerics.boxes import numbers
+from dask_dimred.numerics.counts import row_totals
+
+# A count and a sum.
+_TALLY_BYTES = 12
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """By period, each column's count and sum; and for some rows, bits that say they have values."""
+
+    counts: dict[int, Array]
+    sums: dict[int, Array]
+    present: list[tuple[slice, Array]]
+
+    def merge(self, other: "_Tally") -> "_Tally":
+        def added(own: dict[int, Array], theirs: dict[int, Array]) -> dict[int, Array]:
+            return own | theirs | {at: own[at] + theirs[at] for at in own.keys() & theirs.keys()}
+
+        counts, sums = added(self.counts, other.counts), added(self.sums, other.sums)
+        return _Tally(counts, sums, self.present + other.present)
+
+
+def _tally(block: Array, cell: Cell, periods: Array | None = None) -> _Tally:
+    assert cell.rows is not None
+    known = ~np.isnan(block)
+    own = np.zeros(len(block), np.int16) if periods is None else periods[cell.rows]
+    counts, sums = {}, {}
+    for period in np.unique(own).tolist():
+        rows = slice(None) if periods is None else own == period
+        counts[period] = known[rows].sum(axis=0, dtype=np.int32)
+        sums[period] = block[rows].sum(axis=0, dtype=np.float64, where=known[rows])
+    return _Tally(counts, sums, [(cell.rows, np.packbits(known.any(axis=1)))])
+
+
+@dataclass(frozen=True)
+class Census:
+    """What a dense matrix holds.
+
+    Attributes
+    ----------
+    present : ndarray of bool
+        Whether each row has any value.
+    counts : ndarray of int
+        The values in each column.
+    means : ndarray of shape (n_periods, n_features)
+        NaN where there is no value.
+    """
+
+    present: Array
+    counts: Array
+    means: Array
+
+    @property
+    def unsteady(self) -> Array:
+        """The columns that are missing in some of the rows that are present, but not in all."""
+        return np.flatnonzero((self.counts > 0) & (self.counts < self.present.sum()))
+
+    def check_steady(self) -> None:
+        if (unsteady := self.unsteady).size:
+            n, first = int(self.present.sum()), int(unsteady[0])
+            raise MissingValueError(
+                f"The mask of X changes from sample to sample: {unsteady.size:,} of the "
+                f"{np.count_nonzero(self.counts):,} cells (features) with values are NaN in some "
+                f"samples and not in others, such as column {first} in "
+                f"{n - self.counts[first]:,} of {n:,}. {FILL}"
+            )
+
+
+def _budget(matrix: Matrix) -> Budget:
+    if matrix.lazy:
+        check_cluster(matrix.source.inputs)
+    return current_budget(lazy=matrix.lazy)
+
+
+def _run(grid: Grid, kernel: Kernel, groups: Any, client_memory: int) -> list[Any]:
+    def run(_: object) -> list[Any]:
+        return compute_groups(grid, kernel, groups)
+
+    remedy = "select fewer rows or features"
+    stage = Stage(kernel.name, run, (1, 1), grid.memory, client_memory, remedy=remedy)
+    with grid.matrix:
+        return run_stages([*grid.stages, stage], grid.budget, grid.matrix)[stage.name]
+
+
+def _census_grid(matrix: Matrix, n_periods: int) -> Grid:
+    """Cut along the chunks, unless the tallies of blocks so wide would not fit."""
+    budget = _budget(matrix)
+    share = budget.task // 3  # for the tallies, and a block's mask and copy
+    grid = cut(matrix, budget, "any", share)
+    tallies = PARTIALS_ALIVE * _TALLY_BYTES * n_periods
+    if tallies * max(grid.widths) <= share or not matrix.lazy:
+        return grid
+    column = matrix.data.shape[0] * matrix.dtype.itemsize
+    nbytes = min(target_bytes(matrix, budget, share, 0), column * (share // tallies))
+    return through_copy(matrix, budget, "columns", share, nbytes)
+
+
+def take_census(matrix: Matrix, periods: Array | None = None, n_periods: int = 1) -> Census:
+    """Count and average the values in one pass. `periods` gives each row's group, from 0."""
+    n, d = matrix.data.shape
+    grid = _census_grid(matrix, n_periods)
+    operands = {} if periods is None else {"periods": periods}
+    size = _TALLY_BYTES * min(n_periods, max(grid.heights)) * max(grid.widths)
+    kernel = Kernel("census", _tally, _Tally.merge, size, operands, "cell", screened=False)
+    memory = (_TALLY_BYTES + 16) * n_periods * d + n * (10 + len(grid.widths) // 8)
+    present, counts = np.zeros(n, bool), np.zeros(d, np.int64)
+    tallies = _run(grid, kernel, grid.stripes, memory)
+    means = np.full((n_periods, d), np.nan, result_dtype(matrix.dtype))
+    for columns, tally in zip(map(numbers, grid.columns), tallies, strict=True):
+        for rows, bits in tally.present:
+            present[rows] |= np.unpackbits(bits, count=rows.stop - rows.start).view(bool)
+        for period, own in tally.counts.items():
+            counts[columns] += own
+            means[period, columns] = tally.sums[period] / np.where(own, own, np.nan)
+    if not present.any():
+        raise InputError("X is NaN everywhere. Check the step that made it.")
+    return Census(present, counts, means)
+
+
+def take_totals(matrix: Matrix) -> Array:
+    """Sum each row, in one pass."""
+    grid = cut(matrix, _budget(matrix), "any")
+    kernel = Kernel("row-totals", row_totals, operator.add, screened=False)
+    return np.concatenate(_run(grid, kernel, grid.bands, 32 * matrix.data.shape[0]))

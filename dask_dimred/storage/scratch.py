@@ -1,0 +1,261 @@
+"""Temporary files that the client and all workers share."""
+
+import atexit
+import os
+import shutil
+import uuid
+import weakref
+from collections.abc import ItemsView
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeAlias
+
+from dask.utils import format_bytes
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem, make_path_posix
+from zarr.abc.store import Store
+from zarr.storage import LocalStore
+
+from dask_dimred import settings
+from dask_dimred.cluster.workers import active_client, check_here
+from dask_dimred.errors import RunError, ScratchError, is_full_disk
+from dask_dimred.storage import urls
+from dask_dimred.storage.files import reaching, write_whole
+from dask_dimred.storage.leases import NOTE, PREFIX, Lease, clear_abandoned
+from dask_dimred.storage.removal import LiteralStore
+
+_REMEDY = "Choose another place with the setting dimred.scratch, or --scratch."
+
+
+def open_place() -> tuple[Any, str]:
+    place = settings.scratch()
+    if "://" not in place:  # fsspec would take "::" in a folder's name for a chain of URLs
+        return LocalFileSystem(), make_path_posix(place).rstrip("/") or "/"
+    return url_to_fs(place, **urls.options_for(place, settings.scratch_options()))
+
+
+def store_at(filesystem: Any, path: str) -> Store:
+    if isinstance(filesystem, LocalFileSystem):
+        return LocalStore(path)
+    return LiteralStore.from_mapper(filesystem.get_mapper(path))
+
+
+@dataclass
+class Shelf:
+    """A folder in which new scratch folders outlast the process. Its owner removes the `closed`."""
+
+    path: str
+    closed: set[str] = field(default_factory=set)
+    found_bytes: int = 0
+
+
+shelf: ContextVar[Shelf | None] = ContextVar("shelf", default=None)
+
+
+class Scratch:
+    """A new folder under `dimred.scratch`, removed when this object is closed or collected.
+
+    A task graph that holds the object keeps the folder alive. A pickled copy, or a forked
+    process, can use the folder but never removes it.
+    """
+
+    _folder: "_Folder | None" = None
+    _shelf: Shelf | None = None
+
+    def __init__(self) -> None:
+        _sweep()
+        self._filesystem, root = open_place()
+        self._shelf = shelf.get()
+        root = self._shelf.path if self._shelf else root
+        self.path = f"{root.rstrip('/')}/{PREFIX}{uuid.uuid4().hex}"
+        try:
+            with self._reaching():
+                if not self._filesystem.async_impl:  # an object store would make a missing bucket
+                    self._filesystem.makedirs(self.path)
+                if self._shelf:
+                    self._filesystem.pipe_file(f"{self.path}/{NOTE}", b"{}")
+                    return
+                clear_abandoned(self._filesystem, root)
+                folder = _Folder(Lease(self._filesystem, self.path))
+        except OSError as error:
+            where, kind = urls.public(root), RunError if is_full_disk(error) else ScratchError
+            raise kind(f"Cannot write scratch files in {where}: {error}. {_REMEDY}") from error
+        _folders.add(folder)
+        weakref.finalize(self, _release, folder, _held_results()).atexit = False
+        self._folder = folder
+
+    @classmethod
+    def kept_at(cls, path: str) -> Self:
+        """Give a handle on a folder that an earlier process left on a shelf."""
+        found = cls.__new__(cls)
+        found._filesystem, found.path = open_place()[0], path
+        return found
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_folder": None, "_shelf": None}
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self  # so that the copy of an estimator keeps the files alive too
+
+    def _reaching(self) -> AbstractContextManager[None]:
+        return reaching(self._filesystem, self.path)
+
+    def as_store(self) -> Store:
+        """Give a Zarr store inside the folder."""
+        return store_at(self._filesystem, f"{self.path}/store")
+
+    def close(self) -> None:
+        """Remove the folder now, if this is the object that made it."""
+        if self._folder:
+            self._folder.remove()
+        if self._shelf:
+            self._shelf.closed.add(self.path)
+
+    @property
+    def label(self) -> str:
+        return f"the scratch folder {self.path} (set by dimred.scratch, or --scratch)"
+
+    def is_visible(self) -> bool:
+        return self.has(NOTE)
+
+    def has(self, name: str) -> bool:
+        with self._reaching():
+            return bool(self._filesystem.exists(f"{self.path}/{name}"))
+
+    def write(self, name: str, data: bytes | memoryview) -> None:
+        """Write a file so that it is whole or absent, also if Dask runs a task twice."""
+        check_here([self])
+        try:
+            write_whole(self._filesystem, f"{self.path}/{name}", data)
+        except OSError as error:
+            raise RunError(f"Cannot write in {self.path}: {error}. {_REMEDY}") from error
+
+    def read(self, name: str, start: int, stop: int) -> bytes:
+        if start == stop:
+            return b""
+        try:
+            with self._reaching():
+                data = self._filesystem.cat_file(f"{self.path}/{name}", start=start, end=stop)
+        except FileNotFoundError:
+            check_here([self])
+            data = b""
+        if len(data) != stop - start:
+            raise RunError(
+                f"The scratch file {self.path}/{name} is missing or cut short. Run again, and "
+                "keep clean-up jobs away from that folder."
+            )
+        return data
+
+
+class MemoryFiles:
+    """What stands in for scratch storage when the data are in memory anyway."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, bytes] = {}
+        self._spilled: Scratch | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_spilled": None}
+
+    def close(self) -> None:
+        self._files.clear()
+
+    def has(self, name: str) -> bool:
+        return name in self._files
+
+    def items(self) -> ItemsView[str, bytes]:
+        return self._files.items()
+
+    def write(self, name: str, data: bytes | memoryview) -> None:
+        self._files[name] = bytes(data)
+
+    def read(self, name: str, start: int, stop: int) -> memoryview:
+        return memoryview(self._files[name])[start:stop]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self._files.values()))
+
+    def spilled(self) -> Scratch:
+        """Give a copy in scratch storage, for workers. It is made once."""
+        if self._spilled is None:
+            check_space(self.nbytes)
+            scratch = Scratch()
+            for name, data in self._files.items():
+                scratch.write(name, data)
+            self._spilled = scratch
+        return self._spilled
+
+
+Files: TypeAlias = Scratch | MemoryFiles
+
+
+def new_files(*, lazy: bool) -> Files:
+    return Scratch() if lazy else MemoryFiles()
+
+
+def places_of(*files: Files) -> list[Scratch]:
+    """List those of `files` that workers must be able to see."""
+    return [each for each in files if isinstance(each, Scratch)]
+
+
+def check_space(needed: int, remedy: str = _REMEDY) -> None:
+    """Refuse work whose scratch files would not fit on their disk."""
+    filesystem, root = open_place()
+    if not needed or not isinstance(filesystem, LocalFileSystem):
+        return
+    _sweep()
+    clear_abandoned(filesystem, root)
+    while not filesystem.exists(root):
+        root = os.path.dirname(root)  # noqa: PTH120
+    # What an earlier try of this run has written is part of what is needed.
+    free = shutil.disk_usage(root).free + (resumed.found_bytes if (resumed := shelf.get()) else 0)
+    if needed > free:
+        raise ScratchError(
+            f"The run needs {format_bytes(needed)} of scratch space, and {root} has "
+            f"{format_bytes(free)} free. {remedy}"
+        )
+
+
+@dataclass(eq=False)
+class _Folder:
+    """A folder that this process must remove, and the futures that it must wait for first."""
+
+    lease: Lease
+    awaited: frozenset[object] | None = None  # None while its `Scratch` is alive
+
+    def remove(self) -> None:
+        _folders.discard(self)
+        self.lease.end()
+
+
+_folders: set[_Folder] = set()
+
+
+def _held_results() -> frozenset[object]:
+    client = active_client()
+    return frozenset(list(client.futures) if client else ())
+
+
+def _release(folder: _Folder, held_before: frozenset[object]) -> None:
+    """Remove the folder of a collected `Scratch`, once no future may still read it.
+
+    `Z.persist()` hands its graph to the cluster and returns, and nothing here holds it then.
+    """
+    if folder in _folders:
+        folder.awaited = _held_results() - held_before
+        _sweep()
+
+
+def _sweep() -> None:
+    held = _held_results()
+    for folder in list(_folders):
+        if folder.awaited is not None and held.isdisjoint(folder.awaited):
+            folder.remove()
+
+
+@atexit.register
+def _remove_all() -> None:
+    for folder in list(_folders):
+        folder.remove()

@@ -1,0 +1,161 @@
+"""Fitted results that grow with the row count: named arrays in files, read by range."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dask_dimred.numerics.blocks import Array, Block, join, ranges
+from dask_dimred.storage.scratch import Files, Scratch
+
+# Skipping fewer bytes than this costs more than reading them.
+READ_THROUGH = 2**17
+_LARGEST_READ = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """One array, cut along its first axis at `edges` into segments, which are its files.
+
+    Attributes
+    ----------
+    dtype : str
+    tail : tuple
+        The shape after the first axis.
+    """
+
+    dtype: str
+    tail: tuple[int, ...]
+    edges: Array
+
+    @classmethod
+    def of(cls, values: Array) -> "Layout":
+        return cls(values.dtype.name, values.shape[1:], np.array([0, len(values)]))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return int(self.edges[-1]), *self.tail
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.tail) * np.dtype(self.dtype).itemsize
+
+    def overlapping(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        """Yield each segment that holds some of a range, with the range's part within it."""
+        segment = int(self.edges.searchsorted(start, "right")) - 1
+        while start < stop:
+            first, last = int(self.edges[segment]), int(self.edges[segment + 1])
+            if last > first:
+                yield segment, start - first, min(stop, last) - first
+            start, segment = last, segment + 1
+
+
+def write_segment(files: Files, segment: int, arrays: Mapping[str, Array]) -> dict[str, Layout]:
+    """Write one segment of some arrays, and give the layouts that it would have alone."""
+    for name, values in arrays.items():
+        files.write(f"{name}.{segment}", np.ascontiguousarray(values).reshape(-1).view("u1").data)
+    return {name: Layout.of(values) for name, values in arrays.items()}
+
+
+def end_to_end(segments: Sequence[Mapping[str, Layout]]) -> dict[str, Layout]:
+    """Join what `write_segment` gave for the segments 0, 1 and so on."""
+    return {
+        name: replace(first, edges=np.cumsum([0, *(each[name].shape[0] for each in segments)]))
+        for name, first in segments[0].items()
+    }
+
+
+def row_arrays(name: str, rows: Block) -> dict[str, Array]:
+    """Give the arrays of one segment, from which `Table.read_rows` gives dense or sparse rows."""
+    if not sp.issparse(rows):
+        return {name: rows}
+    return {
+        f"{name}_spans": np.stack([rows.indptr[:-1], rows.indptr[1:]], axis=1).astype(np.int64),
+        f"{name}_columns": rows.indices.astype(np.int32),
+        f"{name}_values": rows.data,
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Arrays in scratch storage, or in memory. It is small, and travels in task graphs."""
+
+    files: Files
+    layouts: Mapping[str, Layout]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.layouts
+
+    @property
+    def lazy(self) -> bool:
+        return isinstance(self.files, Scratch)
+
+    def extended(self, arrays: Mapping[str, Array]) -> "Table":
+        """Add small arrays, each as one segment."""
+        return Table(self.files, {**self.layouts, **write_segment(self.files, 0, arrays)})
+
+    def _part(self, name: str, segment: int, start: int, stop: int) -> Array:
+        layout = self.layouts[name]
+        size = layout.row_bytes
+        data = self.files.read(f"{name}.{segment}", start * size, stop * size)
+        return np.frombuffer(data, layout.dtype).reshape(stop - start, *layout.tail)
+
+    def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
+        """Read a range of an array. The result may be read-only."""
+        layout = self.layouts[name]
+        stop = layout.shape[0] if stop is None else stop
+        parts = list(layout.overlapping(start, stop))
+        if len(parts) == 1:
+            return self._part(name, *parts[0])
+        values = np.empty((stop - start, *layout.tail), layout.dtype)
+        for part, rows in zip(parts, ranges([b - a for _, a, b in parts]), strict=True):
+            values[rows] = self._part(name, *part)
+        return values
+
+    def read_rows(self, name: str, width: int, start: int, stop: int) -> Block:
+        """Read a range, not empty, of what `row_arrays` stored."""
+        if name in self:
+            return self.read(name, start, stop)
+        parts = []
+        for segment, first, last in self.layouts[f"{name}_spans"].overlapping(start, stop):
+            spans = self._part(f"{name}_spans", segment, first, last)
+            entries = segment, int(spans[0, 0]), int(spans[-1, 1])
+            values, columns = (self._part(name + end, *entries) for end in ("_values", "_columns"))
+            indptr = (np.append(spans[:, 0], spans[-1, 1]) - spans[0, 0]).astype(np.int32)
+            parts.append(sp.csr_array((values, columns, indptr), (last - first, width)))
+        return join(parts, axis=0)
+
+    def segment(self, name: str, number: int) -> Array:
+        return self.read(name, *self.layouts[name].edges[number : number + 2])
+
+    def take(self, name: str, positions: Array) -> Any:
+        """Look up positions of any shape and order, reading little else."""
+        layout, flat = self.layouts[name], positions.ravel()
+        if layout.shape[0] * layout.row_bytes <= _LARGEST_READ:
+            return self.read(name)[positions]
+        order = np.argsort(flat)
+        ascending, found = flat[order], np.empty((flat.size, *layout.tail), layout.dtype)
+        for run, start, stop in _runs(ascending, layout.row_bytes):
+            found[order[run]] = self.read(name, start, stop)[ascending[run] - start]
+        return found.reshape(*positions.shape, *layout.tail)
+
+    def take_rows(self, name: str, width: int, ascending: Array, row_bytes: int) -> Block:
+        """Look up some positions, at least one, in what `row_arrays` stored."""
+        parts = [
+            self.read_rows(name, width, start, stop)[ascending[run] - start]
+            for run, start, stop in _runs(ascending, row_bytes)
+        ]
+        return join(parts, axis=0)
+
+
+def _runs(ascending: Array, row_bytes: int) -> Iterator[tuple[slice, int, int]]:
+    """Group positions into reads. Yield each one's share of them, and the range that it covers."""
+    gap, window = (max(1, nbytes // row_bytes) for nbytes in (READ_THROUGH, _LARGEST_READ))
+    apart = (np.diff(ascending) > gap) | (np.diff(ascending // window) > 0)
+    cuts = [0, *(np.flatnonzero(apart) + 1), ascending.size] if ascending.size else []
+    for first, last in itertools.pairwise(cuts):
+        yield slice(first, last), int(ascending[first]), int(ascending[last - 1]) + 1
