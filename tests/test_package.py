@@ -24,7 +24,7 @@ assert "pynndescent" not in sys.modules
 
 WORKER_IMPORTS = """
 import sys
-import dask_dimred.engine.maps, dask_dimred.io, dask_dimred.numerics.gram
+import dask_dimred.engine.compute.maps, dask_dimred.io, dask_dimred.numerics.gram
 import dask_dimred.neighbors.answers, dask_dimred.neighbors.building, dask_dimred.neighbors.queries
 assert "sklearn" not in sys.modules
 """

@@ -23,7 +23,7 @@ from dask_dimred.io.axes import apart_from
 from dask_dimred.io.embedding import NAMES
 from dask_dimred.io.locations import open_input
 from dask_dimred.io.matrix import as_dask, open_stored
-from dask_dimred.numerics.bitmask import Kept
+from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.persistence import load_model, models
 from dask_dimred.storage import stores
 
@@ -40,9 +40,9 @@ def all_stores_first(record: dict[str, Any]) -> str:
 def _between(matrix: Matrix, start: int, stop: int) -> da.Array:
     """Give a range of rows, which are whole steps of the first sample dimension."""
     samples = matrix.source.samples
-    assert samples.frame is not None
-    dim, count = samples.frame.dims[0], samples.frame.shape[0]
-    firsts = np.arange(count) * math.prod(samples.frame.shape[1:])
+    assert samples.domain is not None
+    dim, count = samples.domain.dims[0], samples.domain.shape[0]
+    firsts = np.arange(count) * math.prod(samples.domain.shape[1:])
     firsts = samples.filled.ranks(firsts) if samples.filled else firsts
     samples, kept = samples_along(samples, dim, (start <= firsts) & (firsts < stop))
     samples = replace(samples, kept=None, stored=None)
@@ -95,11 +95,11 @@ class Applying:
         self._check_coordinates(written)
         self._earlier = as_dask(written)
         if filled := self.source.samples.filled:
-            own = Kept.of(filled.mask(slice(0, len(self._earlier))))
+            own = BitMask.of(filled.mask(slice(0, len(self._earlier))))
             self._earlier = select_rows(self._earlier, own)
 
     def _check_coordinates(self, written: Matrix) -> None:
-        old, new = written.source.samples.frame, self.source.samples.frame
+        old, new = written.source.samples.domain, self.source.samples.domain
         assert old is not None
         assert new is not None
         new = select_along(new, new.dims[0], np.arange(new.shape[0]) < old.shape[0])

@@ -63,7 +63,7 @@ class NewGroup:
     def add_embedding(self, Z: Any, model: Any) -> None:
         # The components of a bare array would have no coordinates to go with, and are in the model.
         recipe = getattr(steps_of(model)[0], "preprocessing_", None)
-        maps = maps_of(model) if recipe and recipe.features.frame else None
+        maps = maps_of(model) if recipe and recipe.features.domain else None
         embedding.add_embedding(self._rows, Z, source_of(Z), maps)
 
     def drafted_scores(self) -> da.Array:

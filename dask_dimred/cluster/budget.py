@@ -36,12 +36,12 @@ class Budget:
 
     @property
     def tile(self) -> int:
-        """The most bytes in a tile, the piece of a block that a kernel works on."""
+        """The most bytes in a tile, the piece of a block that a reduction works on."""
         return max(1, min(_TILE_BYTES, self.task // (4 * _TILES_ALIVE)))
 
     @property
     def temporaries(self) -> int:
-        """The bytes that a kernel may hold in tiles."""
+        """The bytes that a reduction may hold in tiles."""
         return _TILES_ALIVE * self.tile
 
 

@@ -82,7 +82,7 @@ def blockwise(
     label: str, step: Callable[..., Any], array: da.Array, chunks: Any, meta: Block
 ) -> da.Array:
     """Call `step(chunk, *its_ranges)` for each chunk of an array, which gives one of `chunks`."""
-    name, work = task_name(label), DataNode(task_name("kernel"), _Work(step))
+    name, work = task_name(label), DataNode(task_name("function"), _Work(step))
     places = itertools.product(*map(ranges, array.chunks))
     tasks = [
         Task((name, *index), _call, work.ref(), TaskRef((array.name, *index)), *place)
@@ -101,7 +101,7 @@ def for_each(
 
     The function enters the graph once, with whatever it holds.
     """
-    name, work = task_name(label), DataNode(task_name("kernel"), _Work(function))
+    name, work = task_name(label), DataNode(task_name("function"), _Work(function))
 
     def node(value: Any) -> Any:
         return value if isinstance(value, GraphNode | TaskRef) else DataNode(None, value)

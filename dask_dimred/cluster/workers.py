@@ -32,7 +32,7 @@ class Place(Protocol):
 
 
 @dataclass(frozen=True)
-class Witness:
+class StoreSignature:
     """A JSON document by which a worker tells that it sees the store that the client sees.
 
     Zarr itself would not notice: it reads a missing store as fill values, and writes to
@@ -46,19 +46,19 @@ class Witness:
     subject: str
 
     @classmethod
-    def of(cls, role: str, store: Store, key: str) -> "Witness":
+    def of(cls, role: str, store: Store, key: str) -> "StoreSignature":
         subject = stores.join_keys(stores.address(store), posixpath.dirname(key))
-        return cls(role, store, key, _testimony(store, key), subject)
+        return cls(role, store, key, _read_signature(store, key), subject)
 
     @property
     def label(self) -> str:
         return f"the {self.role} {stores.address(self.store)}"
 
     def is_visible(self) -> bool:
-        return _testimony(self.store, self.key) == self.expected
+        return _read_signature(self.store, self.key) == self.expected
 
 
-def _testimony(store: Store, key: str) -> str | None:
+def _read_signature(store: Store, key: str) -> str | None:
     text = stores.get(store, key)
     if text is None:
         return None

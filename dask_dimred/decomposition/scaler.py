@@ -12,7 +12,7 @@ from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.grid import Grid, cut
 from dask_dimred.engine.compute.maps import rescale_columns
 from dask_dimred.engine.compute.passes import Pass, run_pass
-from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.reductions import Reduction
 from dask_dimred.engine.compute.stages import Plan, Stage
 from dask_dimred.engine.data.features import Features, check_features
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
@@ -87,9 +87,9 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         grid = cut(matrix, budget, "any")
         step = partial(moments, tiling=Tiling(np.float64, budget.tile))
-        kernel = Kernel("column-moments", step, Moments.merge, 16 * max(grid.widths))
+        reduction = Reduction("column-moments", step, Moments.merge, 16 * max(grid.widths))
         stage = Stage(
-            kernel.name, lambda _: run_pass(grid, kernel, grid.stripes), (1, 1), grid.memory
+            reduction.name, lambda _: run_pass(grid, reduction, grid.stripes), (1, 1), grid.memory
         )
         if self.with_std:
             warn_of_lost_weights(matrix)

@@ -15,7 +15,7 @@ from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.compute.shuffle import read_piece, write_piece
 from dask_dimred.numerics import fuzzy
-from dask_dimred.numerics.bitmask import Kept
+from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, ranges, regular, spans
 from dask_dimred.storage.scratch import Files, check_space, new_files
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
@@ -29,7 +29,13 @@ _ROWS_AT_ONCE = 2**13
 
 
 def _scatter(
-    files: Files, height: int, n: int, kept: Kept | None, rows: slice, distances: Array, ids: Array
+    files: Files,
+    height: int,
+    n: int,
+    kept: BitMask | None,
+    rows: slice,
+    distances: Array,
+    ids: Array,
 ) -> None:
     """Weigh some rows' edges. Store them, and send each to the band of the row that it ends in."""
     owners = np.flatnonzero(ids[:, 0] >= 0)
@@ -66,7 +72,7 @@ def _gather(pieces: Files, files: Files, bands: Sequence[slice], band: int) -> d
     return write_segment(files, band, arrays)
 
 
-def sparse_graphs(distances: da.Array, ids: da.Array, kept: Kept | None) -> dict[str, da.Array]:
+def sparse_graphs(distances: da.Array, ids: da.Array, kept: BitMask | None) -> dict[str, da.Array]:
     """Give the three arrays of each of `GRAPHS` in CSR form, by their paths.
 
     `ids` are -1 in a row that has no neighbours, and count only the `kept` rows.

@@ -119,13 +119,13 @@ class InPlace:
 
     def _check_rows(self, n_rows: int | None) -> None:
         cells = index_of(self._store, stores.join_keys(self._path, "obs"))
-        kept, frame = self._source.samples.kept, self._source.samples.frame
+        kept, domain = self._source.samples.kept, self._source.samples.domain
         if cells is None or cells.shape != (kept.total if kept else n_rows,):
             raise InputError(
                 f"The rows of X are not the {cells.shape[0] if cells else 0:,} cells of "
                 f"{self.address}. Open X from that store alone, and select cells by obs_mask."
             )
-        if frame and (names := frame.along("sample")):
+        if domain and (names := domain.along("sample")):
             own = select_rows(cells.lazy(), kept) if kept else cells.lazy()
             if not (own == names.values).all().compute():
                 raise InputError(
@@ -184,7 +184,7 @@ class InPlace:
     def _loadings(self, model: Any) -> Any:
         """Give a linear model's components by gene, if its features are the store's genes."""
         maps = maps_of(model)
-        names = maps and maps.frame.along(maps.frame.dims[0])
+        names = maps and maps.domain.along(maps.domain.dims[0])
         key = getattr(self._source.recipe, "key", None) or ""
         if maps is None or names is None or "obsm" in key.split("/")[-2:-1]:
             return None

@@ -3,8 +3,8 @@
 from typing import Any
 
 from dask_dimred.engine.compute.targets import counted
-from dask_dimred.engine.data.coordinates import LEVEL, Frame
-from dask_dimred.engine.data.subsets import on_frame
+from dask_dimred.engine.data.coordinates import LEVEL, Domain
+from dask_dimred.engine.data.subsets import on_domain
 from dask_dimred.engine.fit.estimator import check_before_transform
 from dask_dimred.errors import optional
 from dask_dimred.io.axes import apart_from, maps_of
@@ -46,8 +46,8 @@ def to_xarray(model: Any, X: Any) -> Any:
     xr = optional("xarray", "xarray", "to_xarray")
     maps, Z = maps_of(model), counted(model.transform(X))
     samples = check_before_transform(model, X).source.samples
-    rows = apart_from(samples.frame or Frame(["sample"], Z.shape[:1]), NAMES)
-    scores = on_frame(Z, samples).reshape(*rows.shape, -1)
+    rows = apart_from(samples.domain or Domain(["sample"], Z.shape[:1]), NAMES)
+    scores = on_domain(Z, samples).reshape(*rows.shape, -1)
     variables: dict[str, Any] = {KIND: ([*rows.dims, COMPONENT], scores, grid_mapping(rows))}
     coordinates = list(rows.coordinates)
     if maps:

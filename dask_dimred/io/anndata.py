@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from zarr.abc.store import Store
 
-from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.engine.data.readers.sparse import SparseMatrix
 from dask_dimred.errors import InputError
 from dask_dimred.io.catalog import Node, read_node, require_array
@@ -66,7 +66,7 @@ class Home:
         """Tell whether scanpy has noted that it took the logarithm of this matrix."""
         return self.key == "X" and bool(read_node(store, stores.join_keys(self.path, "uns/log1p")))
 
-    def frame(self, store: Store, node: Node) -> Frame:
+    def domain(self, store: Store, node: Node) -> Domain:
         dims, coordinates = ("sample", "feature"), []
         for dim, table, size in zip(dims, (self.obs, self.var), node.shape, strict=False):
             if table is None or (names := index_of(store, table)) is None:
@@ -82,7 +82,7 @@ class Home:
             coordinates.append(Coordinate(dim, [dim], values))
         if node.columns:
             coordinates.append(Coordinate(dims[1], dims[1:], np.array(node.columns, object)))
-        return Frame(dims, node.shape, coordinates)
+        return Domain(dims, node.shape, coordinates)
 
 
 def open_sparse(store: Store, node: Node) -> SparseMatrix:

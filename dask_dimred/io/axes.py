@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.data.coordinates import Frame
+from dask_dimred.engine.data.coordinates import Domain
 from dask_dimred.engine.data.features import Features, named_grid
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError
@@ -14,9 +14,9 @@ from dask_dimred.io.publication import is_array_name
 from dask_dimred.numerics.blocks import Array
 
 
-def apart_from(frame: Frame, taken: Collection[str]) -> Frame:
+def apart_from(domain: Domain, taken: Collection[str]) -> Domain:
     """Rename what an output has another use for, or cannot store under its name."""
-    own = [*frame.dims, *(each.name for each in frame.coordinates)]
+    own = [*domain.dims, *(each.name for each in domain.coordinates)]
     names = {name: name for name in own}
     for place, name in enumerate(names):
         if name in taken or not is_array_name(name):
@@ -27,13 +27,13 @@ def apart_from(frame: Frame, taken: Collection[str]) -> Frame:
             names[name] = new
     coordinates = [
         replace(each, name=names[each.name], dims=[names[dim] for dim in each.dims])
-        for each in frame.coordinates
+        for each in domain.coordinates
     ]
-    return Frame([names[dim] for dim in frame.dims], frame.shape, coordinates)
+    return Domain([names[dim] for dim in domain.dims], domain.shape, coordinates)
 
 
-def names_in(frame: Frame) -> list[str]:
-    return [*frame.dims, *(each.name for each in frame.coordinates)]
+def names_in(domain: Domain) -> list[str]:
+    return [*domain.dims, *(each.name for each in domain.coordinates)]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Maps:
     """Components over all stored features, NaN where one was left out, and the grid of those."""
 
     values: Array
-    frame: Frame
+    domain: Domain
     variance_ratio: Array | None
 
 
@@ -63,6 +63,6 @@ def maps_of(model: Any) -> Maps | None:
             values,
         )
         values[:, recipe.var_mask] = selected
-    frame = named_grid(recipe.features if recipe else Features(values.shape[1], names))
+    domain = named_grid(recipe.features if recipe else Features(values.shape[1], names))
     ratio = getattr(last, "explained_variance_ratio_", None)
-    return Maps(values.reshape(len(values), *frame.shape), frame, ratio)
+    return Maps(values.reshape(len(values), *domain.shape), domain, ratio)

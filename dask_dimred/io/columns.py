@@ -12,11 +12,11 @@ from zarr.abc.store import Store
 
 from dask_dimred import settings
 from dask_dimred.cluster.layers import task_name
-from dask_dimred.cluster.workers import Witness, check_here
+from dask_dimred.cluster.workers import StoreSignature, check_here
 from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
 from dask_dimred.engine.data.readers.decoding import Decoder
 from dask_dimred.engine.data.readers.inventory import Inventory, label_of
-from dask_dimred.engine.data.stored import witness_of
+from dask_dimred.engine.data.stored import signature_of
 from dask_dimred.errors import InputError, RunError
 from dask_dimred.io.catalog import Node, open_array, read_node, require_array
 from dask_dimred.io.watching import note_correction
@@ -51,7 +51,7 @@ class Column:
     """
 
     inventory: Inventory
-    witness: Witness
+    signature: StoreSignature
     categories: Array | None = None
     mask: Inventory | None = None
     decoder: Decoder | None = None
@@ -62,7 +62,7 @@ class Column:
         """Open an array, and report its absent chunks unless those are usual for its kind."""
         inventory = Inventory.of(values, expect_gaps=expect_gaps)
         inventory.report()
-        return cls(inventory, witness_of(values), **details)
+        return cls(inventory, signature_of(values), **details)
 
     @property
     def values(self) -> zarr.Array[Any]:
@@ -88,7 +88,7 @@ class Column:
             values = _read(self.inventory, key, self.field)
             absent = _read(self.mask, key) if self.mask else None
         finally:  # also after an error, which a missing store would explain
-            check_here([self.witness])
+            check_here([self.signature])
         if self.decoder:
             values = self.decoder(values)
         if self.categories is not None:

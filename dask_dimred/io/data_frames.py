@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from zarr.abc.store import Store
 
-from dask_dimred.engine.data.chunk_edges import Lattice
+from dask_dimred.engine.data.chunk_edges import ChunkEdges
 from dask_dimred.engine.data.readers.decoding import Decoder
 from dask_dimred.engine.data.stored import StoredMatrix, check_matrix
 from dask_dimred.errors import InputError
@@ -27,7 +27,7 @@ class DataFrameMatrix(StoredMatrix):
         kinds = [np.dtype(float) if own.mask else own.dtype for own in columns]
         self._decoder = Decoder.plain(label, np.result_type(*kinds))
         self.dtype = self._decoder.dtype
-        self.witnesses = (replace(columns[0].witness, subject=label),)
+        self.signatures = (replace(columns[0].signature, subject=label),)
         check_matrix(f"The data frame {label}", self.shape, self.dtype)
         self._height = max((own.values.shards or own.values.chunks)[0] for own in columns)
 
@@ -37,10 +37,10 @@ class DataFrameMatrix(StoredMatrix):
         marked.dtype = marked._decoder.dtype
         return marked
 
-    def lattices(self, *, patches: bool) -> list[Lattice]:
+    def chunk_edges(self, *, patches: bool) -> list[ChunkEdges]:
         (n, d), size = self.shape, float(self.dtype.itemsize)
         rows, columns = flat_edges([n], [self._height]), np.arange(d + 1)
-        return [Lattice(rows, columns, rows * d * size, columns / d)]
+        return [ChunkEdges(rows, columns, rows * d * size, columns / d)]
 
     def footprint(self, block_bytes: float) -> float:
         return 3 * block_bytes + 24 * self._height

@@ -12,12 +12,12 @@ import scipy.sparse as sp
 import zarr
 
 from dask_dimred.cluster.workers import Place, check_cluster
-from dask_dimred.engine.data.coordinates import Frame
+from dask_dimred.engine.data.coordinates import Domain
 from dask_dimred.engine.data.features import scalars_differ
 from dask_dimred.engine.data.samples import Samples
 from dask_dimred.engine.data.source import Source, source_of
 from dask_dimred.engine.data.stored import check_matrix
-from dask_dimred.engine.data.subsets import on_frame
+from dask_dimred.engine.data.subsets import on_domain
 from dask_dimred.engine.fit.provenance import RECORD, described, steps_of
 from dask_dimred.errors import InputError
 from dask_dimred.io.axes import Maps, apart_from, maps_of, names_in
@@ -40,12 +40,12 @@ _WIDEST = 1000
 
 def input_addresses(source: Source) -> list[tuple[str, str]]:
     """List the stores behind a matrix, for `Publication` to stay apart from."""
-    return [(witness.role, stores.address(witness.store)) for witness in source.inputs]
+    return [(signature.role, stores.address(signature.store)) for signature in source.inputs]
 
 
 def input_labels(source: Source) -> list[str]:
     """Name the arrays behind a matrix."""
-    return [witness.subject for witness in source.inputs]
+    return [signature.subject for signature in source.inputs]
 
 
 def _as_array(Z: Any) -> Any:
@@ -78,18 +78,18 @@ def _refuse_graph(Z: Any, source: Source) -> None:
         )
 
 
-def grid_mapping(frame: Frame) -> dict[str, str]:
+def grid_mapping(domain: Domain) -> dict[str, str]:
     """Give the attribute by which an array names its map projection, if it has one."""
-    return {"grid_mapping": frame.projection.name} if frame.projection else {}
+    return {"grid_mapping": domain.projection.name} if domain.projection else {}
 
 
-def add_coordinates(output: Publication, frame: Frame) -> dict[str, Any]:
+def add_coordinates(output: Publication, domain: Domain) -> dict[str, Any]:
     """Copy coordinates undecoded. Give the attributes that tie an array to them."""
-    for each in frame.coordinates:
+    for each in domain.coordinates:
         values, attributes = each.for_zarr()
         output.add(each.name, values, each.dims, attributes)
-    others = [each.name for each in frame.coordinates if each.name not in frame.dims]
-    return grid_mapping(frame) | ({"coordinates": " ".join(others)} if others else {})
+    others = [each.name for each in domain.coordinates if each.name not in domain.dims]
+    return grid_mapping(domain) | ({"coordinates": " ".join(others)} if others else {})
 
 
 @dataclass(frozen=True)
@@ -97,31 +97,33 @@ class Rows:
     """The rows of an open publication, on the axes that they have in their source."""
 
     output: Publication
-    frame: Frame | None
+    domain: Domain | None
     attributes: dict[str, Any]
     samples: Samples = field(default_factory=Samples)
 
     @classmethod
     def start(cls, output: Publication, source: Source, taken: Collection[str] = NAMES) -> "Rows":
         """Check the workers, and copy the rows' coordinates. This comes before the work."""
-        check_cluster([*source.inputs, output.witness])
-        frame = source.samples.frame and apart_from(source.samples.frame, taken)
-        return cls(output, frame, add_coordinates(output, frame) if frame else {}, source.samples)
+        check_cluster([*source.inputs, output.signature])
+        domain = source.samples.domain and apart_from(source.samples.domain, taken)
+        return cls(
+            output, domain, add_coordinates(output, domain) if domain else {}, source.samples
+        )
 
     def add(self, arrays: Mapping[str, Any], last_dim: str, inputs: Sequence[Place]) -> None:
         """Write 2-D arrays that have these rows."""
-        dims, lead = (self.frame.dims, self.frame.shape) if self.frame else (["sample"], None)
+        dims, lead = (self.domain.dims, self.domain.shape) if self.domain else (["sample"], None)
         attributes = self.attributes | ({SAMPLE_DIMS: list(dims)} if len(dims) > 1 else {})
         values = {
-            name: Values.of(on_frame(own, self.samples), lead) for name, own in arrays.items()
+            name: Values.of(on_domain(own, self.samples), lead) for name, own in arrays.items()
         }
         self.output.add_together(values, [*dims, last_dim], attributes, inputs)
 
 
-def grid_beside(maps: Maps, rows: Frame | None) -> Frame:
+def grid_beside(maps: Maps, rows: Domain | None) -> Domain:
     """Give the grid of the components, under names that nothing else in the output has."""
-    alike = maps.frame.scalars.keys() & rows.scalars.keys() if rows else set()
-    grid = maps.frame.without(alike - scalars_differ(maps.frame, rows or maps.frame).keys())
+    alike = maps.domain.scalars.keys() & rows.scalars.keys() if rows else set()
+    grid = maps.domain.without(alike - scalars_differ(maps.domain, rows or maps.domain).keys())
     return apart_from(grid, [*NAMES, "sample", *(names_in(rows) if rows else ())])
 
 
@@ -133,7 +135,7 @@ def add_embedding(rows: Rows, Z: Any, source: Source, maps: Maps | None = None) 
                 f"model has {len(maps.values)} components, and Z has {Z.shape[1]} columns. Give "
                 "the model that Z comes from."
             )
-        grid = grid_beside(maps, rows.frame)
+        grid = grid_beside(maps, rows.domain)
         tied = add_coordinates(rows.output, grid)
         rows.output.add(COMPONENTS, maps.values, [COMPONENT, *grid.dims], tied)
         if maps.variance_ratio is not None:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import zarr
 from zarr.abc.store import Store
 
-from dask_dimred.engine.data.coordinates import Frame
+from dask_dimred.engine.data.coordinates import Domain
 from dask_dimred.engine.data.data_arrays import SampleDims, divide, sample_axes
 from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
 from dask_dimred.engine.data.readers.dense import DenseMatrix
@@ -131,7 +131,7 @@ def open_one(
     home = anndata.Home.of(store, node) if len(node.shape) == 2 else None
     names = node.dimensions or ome.axis_names(store, node)
     dims = _complete(names, len(node.shape))
-    whole = home.frame(store, node) if home else xarray.frame_of(store, node, dims)
+    whole = home.domain(store, node) if home else xarray.domain_of(store, node, dims)
     if chosen is None and node.attributes.get(SAMPLE_DIMS):
         axes = list(range(len(dims) - 1))
     else:
@@ -142,9 +142,9 @@ def open_one(
         )
     rows, features = divide(whole, axes, node.attributes.get("units"))
     if list(rows.dims) == ["dim_0"]:
-        rows = Frame(["sample"], rows.shape)
-    if features.frame and list(features.frame.dims) == ["dim_1"]:
-        features = replace(features, frame=None)
+        rows = Domain(["sample"], rows.shape)
+    if features.domain and list(features.domain.dims) == ["dim_1"]:
+        features = replace(features, domain=None)
 
     features = replace(features, logged=bool(home and home.is_logged(store)))
 
@@ -154,5 +154,5 @@ def open_one(
     own_key = node.path.removeprefix(root).strip("/")
     recipe = Preprocessing(features, own_key or None, chosen)
     samples = Samples.of(rows, whole.dims, gaps=gaps)
-    source = Source(stored, stored.witnesses, samples, features.names, recipe)
+    source = Source(stored, stored.signatures, samples, features.names, recipe)
     return Opened(store, root, node, home, source, axes)

@@ -9,8 +9,13 @@ import dask.array as da
 
 from dask_dimred import settings
 from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
-from dask_dimred.engine.data.coordinates import Coordinate, Frame
-from dask_dimred.engine.data.features import Features, check_features, frames_differ, scalars_differ
+from dask_dimred.engine.data.coordinates import Coordinate, Domain
+from dask_dimred.engine.data.features import (
+    Features,
+    check_features,
+    domains_differ,
+    scalars_differ,
+)
 from dask_dimred.engine.data.readers.joined import JoinedMatrix
 from dask_dimred.engine.data.samples import Samples, StoredRows
 from dask_dimred.engine.data.source import Source
@@ -43,40 +48,42 @@ def _joined_coordinate(parts: Sequence[Coordinate], axis: int) -> Coordinate | N
     return Coordinate.of_variable(first.name, xr.Variable.concat(variables, first.dims[axis]))
 
 
-def _other_axes(frame: Frame) -> Frame:
-    own = [each for each in frame.coordinates if frame.dims[0] not in each.dims]
-    return Frame(frame.dims[1:], frame.shape[1:], own)
+def _other_axes(domain: Domain) -> Domain:
+    own = [each for each in domain.coordinates if domain.dims[0] not in each.dims]
+    return Domain(domain.dims[1:], domain.shape[1:], own)
 
 
-def _varying(frames: Sequence[Frame], labels: Sequence[str]) -> set[str]:
+def _varying(domains: Sequence[Domain], labels: Sequence[str]) -> set[str]:
     """Name the coordinates of a single value that differ among the stores, or that some lack."""
-    names = {name for frame in frames for name in frame.scalars}
+    names = {name for domain in domains for name in domain.scalars}
     unlike: dict[str, str] = {}
-    for frame, label in zip(frames, labels, strict=True):
-        for name, found in scalars_differ(frame, frames[0]).items():
-            if name not in unlike and not frame.scalars[name].is_time:
+    for domain, label in zip(domains, labels, strict=True):
+        for name, found in scalars_differ(domain, domains[0]).items():
+            if name not in unlike and not domain.scalars[name].is_time:
                 warn(
                     f"{label} may not hold the same quantity as {labels[0]}: {found}. Check that "
                     "they belong together. If so, drop that coordinate from either."
                 )
             unlike[name] = found
-    return {name for name in names if name in unlike or any(name not in f.scalars for f in frames)}
+    return {name for name in names if name in unlike or any(name not in f.scalars for f in domains)}
 
 
-def _by_sample(frame: Frame, names: set[str], everywhere: set[str]) -> Frame:
+def _by_sample(domain: Domain, names: set[str], everywhere: set[str]) -> Domain:
     """Give each sample the value of its store, for those of `names` that all stores have."""
-    own = [frame.scalars[name] for name in sorted(names & everywhere)]
-    lines = [each.repeated(frame.dims[0], frame.shape[0]) for each in own if not each.role]
-    rest = frame.without(names & frame.scalars.keys())
+    own = [domain.scalars[name] for name in sorted(names & everywhere)]
+    lines = [each.repeated(domain.dims[0], domain.shape[0]) for each in own if not each.role]
+    rest = domain.without(names & domain.scalars.keys())
     return replace(rest, coordinates=[*rest.coordinates, *lines])
 
 
-def _joined_frame(frames: Sequence[Frame], labels: Sequence[str]) -> Frame:
-    first, dim = frames[0], frames[0].dims[0]
+def _joined_domain(domains: Sequence[Domain], labels: Sequence[str]) -> Domain:
+    first, dim = domains[0], domains[0].dims[0]
     rest = _other_axes(first)
-    for frame, label in zip(frames, labels, strict=True):
-        unlike = [*frame.shape[1:]] != [*rest.shape] and f"its samples are {frame}, and not {first}"
-        if found := unlike or frames_differ(_other_axes(frame), rest):
+    for domain, label in zip(domains, labels, strict=True):
+        unlike = [*domain.shape[1:]] != [
+            *rest.shape
+        ] and f"its samples are {domain}, and not {first}"
+        if found := unlike or domains_differ(_other_axes(domain), rest):
             raise InputError(
                 f"{label} cannot be joined to {labels[0]} along {dim!r}: {found}. Put the "
                 "dimension in which the stores differ first in sample_dims."
@@ -85,8 +92,8 @@ def _joined_frame(frames: Sequence[Frame], labels: Sequence[str]) -> Frame:
     for own in first.coordinates:
         if dim not in own.dims or own.name == _STORE:
             continue
-        parts = [part for frame in frames if (part := frame.along(own.name))]
-        alike = [list(part.dims) for part in parts] == [list(own.dims)] * len(frames)
+        parts = [part for domain in domains if (part := domain.along(own.name))]
+        alike = [list(part.dims) for part in parts] == [list(own.dims)] * len(domains)
         if joined := alike and _joined_coordinate(parts, list(own.dims).index(dim)):
             coordinates.append(joined)
         else:
@@ -96,20 +103,22 @@ def _joined_frame(frames: Sequence[Frame], labels: Sequence[str]) -> Frame:
             )
     height = max(1, settings.block_size() // BYTES_PER_LABEL)
     homes = [
-        da.full(frame.shape[0], label, dtype=object, chunks=height)
-        for frame, label in zip(frames, labels, strict=True)
+        da.full(domain.shape[0], label, dtype=object, chunks=height)
+        for domain, label in zip(domains, labels, strict=True)
     ]
     coordinates.append(Coordinate(_STORE, [dim], da.concatenate(homes)))
-    return Frame(first.dims, [sum(frame.shape[0] for frame in frames), *rest.shape], coordinates)
+    return Domain(
+        first.dims, [sum(domain.shape[0] for domain in domains), *rest.shape], coordinates
+    )
 
 
 def _detail(features: Features) -> tuple[bool, int]:
-    return features.names is not None, len(features.frame.coordinates) if features.frame else 0
+    return features.names is not None, len(features.domain.coordinates) if features.domain else 0
 
 
 def _without(features: Features, scalars: set[str]) -> Features:
-    frame = features.frame
-    return replace(features, frame=frame and frame.without(scalars & frame.scalars.keys()))
+    domain = features.domain
+    return replace(features, domain=domain and domain.without(scalars & domain.scalars.keys()))
 
 
 def join_sources(sources: Sequence[Source]) -> Source:
@@ -118,14 +127,14 @@ def join_sources(sources: Sequence[Source]) -> Source:
         return sources[0]
     parts = [source.stored for source in sources if source.stored]
     recipes = [source.recipe for source in sources if source.recipe]
-    frames = [source.samples.frame for source in sources if source.samples.frame]
+    domains = [source.samples.domain for source in sources if source.samples.domain]
     labels = [part.label for part in parts]
     label, count = Counter(labels).most_common(1)[0]
     if count > 1:
         raise InputError(f"{label} is listed {count} times. List each store once.")
-    varying = _varying(frames, labels)
-    everywhere = set.intersection(*(set(frame.scalars) for frame in frames))
-    frames = [_by_sample(frame, varying, everywhere) for frame in frames]
+    varying = _varying(domains, labels)
+    everywhere = set.intersection(*(set(domain.scalars) for domain in domains))
+    domains = [_by_sample(domain, varying, everywhere) for domain in domains]
     recipes = [replace(each, features=_without(each.features, varying)) for each in recipes]
     best = max(range(len(recipes)), key=lambda at: _detail(recipes[at].features))
     for recipe, label in zip(recipes, labels, strict=True):
@@ -134,9 +143,9 @@ def join_sources(sources: Sequence[Source]) -> Source:
         warn(f"The stores hold arrays of different names, {sorted(keys)}. Check that they agree.")
     if len({recipe.features.logged for recipe in recipes}) > 1:
         warn("Only some of the stores have uns/log1p. Check that all hold the same kind of values.")
-    whole, first = _joined_frame(frames, labels), sources[0].samples.stored
-    heights = [frame.shape[0] for frame in frames]
+    whole, first = _joined_domain(domains, labels), sources[0].samples.stored
+    heights = [domain.shape[0] for domain in domains]
     stored = first and StoredRows(whole, first.order, heights)
     samples = Samples(whole, gaps=any(own.samples.gaps for own in sources), stored=stored)
-    inputs = tuple(witness for source in sources for witness in source.inputs)
+    inputs = tuple(signature for source in sources for signature in source.inputs)
     return Source(JoinedMatrix(parts), inputs, samples, sources[best].names, recipes[best])

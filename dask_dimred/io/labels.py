@@ -36,7 +36,7 @@ def open_image(store: Store, path: str, rows: StoredRows) -> tuple[da.Array, str
             column = open_column(store, level)
             if column is None or column.dtype.kind not in "biufO":
                 break
-            if not node.dimensions and axes != [at for at in rows.frame.dims if at in axes]:
+            if not node.dimensions and axes != [at for at in rows.domain.dims if at in axes]:
                 note_correction("pixel-order")
             return rows.flattened(column.lazy(), dims), level
     return None
@@ -44,7 +44,7 @@ def open_image(store: Store, path: str, rows: StoredRows) -> tuple[da.Array, str
 
 def _open(store: Store, root: str, key: str, rows: StoredRows | None) -> tuple[da.Array, str]:
     """Give the labels in one store, and their path."""
-    pixels = rows if rows and len(rows.frame.dims) > 1 else None
+    pixels = rows if rows and len(rows.domain.dims) > 1 else None
     for prefix in ("", "obs", "labels"):
         path = path_of(root, f"{prefix}/{key}")
         if pixels and (image := open_image(store, path, pixels)):
@@ -59,8 +59,8 @@ def _open(store: Store, root: str, key: str, rows: StoredRows | None) -> tuple[d
             f"{listing(found, root, key)}"
         )
     usable = column.ndim in (1, 2) and 0 not in column.shape and column.dtype.kind in "biufO"
-    if not usable or (pixels and column.shape[0] != prod(pixels.frame.shape)):
-        samples = f", and those are {rows.frame}" if rows else ""
+    if not usable or (pixels and column.shape[0] != prod(pixels.domain.shape)):
+        samples = f", and those are {rows.domain}" if rows else ""
         raise InputError(
             f"{label_of(column.values)} holds {column.values.dtype} in the shape {column.shape}. "
             "Choose an array of numbers or text with one entry or one row for each sample"
@@ -121,13 +121,13 @@ def open_labels(
     if rows is None:
         return labels
     own = [stores.address(opened) for opened, _ in roots]
-    theirs = [stores.address(witness.store) for witness in source.inputs]
+    theirs = [stores.address(signature.store) for signature in source.inputs]
     if own != theirs and sorted(own) == sorted(theirs):
         raise InputError(f"The stores are not in the order of those of rows_of. Give {theirs}.")
     places = [(opened, path) for (opened, _), (_, path) in zip(roots, found, strict=True)]
     if (by_name := matched(labels, places, source, f"{key!r} in {own[0]}")) is not None:
         return by_name
-    if len(labels) != (stored_rows := prod(rows.frame.shape)):
+    if len(labels) != (stored_rows := prod(rows.domain.shape)):
         raise InputError(
             f"{key!r} has {len(labels):,} labels, and X is stored with {stored_rows:,} rows: "
             "inconsistent numbers of samples. Check that they belong together."

@@ -15,7 +15,7 @@ from dask_dimred.cluster.budget import current_budget
 from dask_dimred.cluster.shared_tables import as_array, table_of
 from dask_dimred.engine.compute.stages import check_client_memory
 from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
-from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.engine.data.features import coordinates_differ
 from dask_dimred.engine.data.source import Source
 from dask_dimred.errors import InputError, warn
@@ -38,23 +38,23 @@ def _home(path: str) -> str:
 def _lie_beside(source: Source, places: Sequence[tuple[Store, str]]) -> bool:
     homes = [stores.join_keys(stores.address(store), _home(path)) for store, path in places]
     return len(homes) == len(source.inputs) and all(
-        f"{witness.subject}/".startswith(f"{home}/")
-        for witness, home in zip(source.inputs, homes, strict=True)
+        f"{signature.subject}/".startswith(f"{home}/")
+        for signature, home in zip(source.inputs, homes, strict=True)
     )
 
 
-def _frame_of(store: Store, path: str) -> Frame:
+def _domain_of(store: Store, path: str) -> Domain:
     """Find out what the labels at a path say of their own rows."""
     if names := anndata.index_of(store, stores.join_keys(_home(path), "obs")):
-        return Frame(["sample"], names.shape, [Coordinate("sample", ["sample"], names.lazy())])
+        return Domain(["sample"], names.shape, [Coordinate("sample", ["sample"], names.lazy())])
     node = read_node(store, path)
     if node and node.dimensions and None not in node.dimensions:
-        return xarray.frame_of(store, node, list(map(str, node.dimensions)))
-    return Frame(["sample"], [0])
+        return xarray.domain_of(store, node, list(map(str, node.dimensions)))
+    return Domain(["sample"], [0])
 
 
-def _names(frame: Frame | None) -> Any:
-    index = frame and frame.along(frame.dims[0])
+def _names(domain: Domain | None) -> Any:
+    index = domain and domain.along(domain.dims[0])
     return index.values if index and index.values.dtype.kind == "O" else None
 
 
@@ -99,7 +99,7 @@ def _by_name(labels: da.Array, names: Any, wanted: Any, what: str) -> da.Array |
     return _lazy(values)
 
 
-def _compare_coordinates(own: Frame, rows: Frame, what: str) -> None:
+def _compare_coordinates(own: Domain, rows: Domain, what: str) -> None:
     for each in own.coordinates:
         known = rows.along(each.name)
         alike = known and (known.dims, known.values.shape) == (each.dims, each.values.shape)
@@ -119,15 +119,15 @@ def matched(
     if _lie_beside(source, places):
         return None
     with as_context():
-        frames = [_frame_of(*place) for place in places]
-    rows, parts = source.samples.stored.frame, list(map(_names, frames))
+        domains = [_domain_of(*place) for place in places]
+    rows, parts = source.samples.stored.domain, list(map(_names, domains))
     if len(rows.dims) > 1 or (known := _names(rows)) is None or any(own is None for own in parts):
-        _compare_coordinates(frames[0], rows, what)
+        _compare_coordinates(domains[0], rows, what)
         return None
     names = da.concatenate(parts)
     if len(names) != len(labels) or (names.shape == known.shape and (names == known).all()):
         return None
-    if (found := _by_name(labels, names, _names(source.samples.frame), what)) is not None:
+    if (found := _by_name(labels, names, _names(source.samples.domain), what)) is not None:
         note_correction("label-names")
     elif names.shape == known.shape:
         warn(

@@ -27,7 +27,7 @@ from dask_dimred.io.inputs import Input, Opened, open_one, open_roots
 from dask_dimred.io.joining import join_sources
 from dask_dimred.io.locations import StorageOptions
 from dask_dimred.io.repeats import report_repeats
-from dask_dimred.numerics.bitmask import Kept
+from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import ranges
 
 
@@ -35,7 +35,7 @@ def as_dask(matrix: Matrix) -> da.Array:
     """Give the array that users hold, from which `as_matrix` gets the same matrix back."""
     data = matrix.data
     if isinstance(data, StoredMatrix):
-        blocks = data.lattices(patches=False)[0].grown("any", usual_block_bytes(data.nbytes))
+        blocks = data.chunk_edges(patches=False)[0].grown("any", usual_block_bytes(data.nbytes))
         label = PREPARED if matrix.source.prepared else "read-zarr"
         label = label if matrix.weights is None else WEIGHTED
         data = data.to_dask((blocks.heights, blocks.widths), label)
@@ -76,25 +76,25 @@ def with_rows(matrix: Matrix, parts: Sequence[Opened], obs_mask: Any, time_range
     samples, stored = matrix.source.samples, matrix.source.samples.stored
     if stored is None:
         return matrix
-    frame, heights = stored.frame, stored.heights
+    domain, heights = stored.domain, stored.heights
     if obs_mask is not None or time_range is not None:
-        dim, wanted = frame.dims[0], np.ones(frame.shape[0], bool)
+        dim, wanted = domain.dims[0], np.ones(domain.shape[0], bool)
         if time_range is not None:
-            dim, wanted = times.within(frame, time_range)
+            dim, wanted = times.within(domain, time_range)
         mask: Any = True if obs_mask is None else operands.row_mask(stored, parts, obs_mask)
-        kept = Kept.of(frame.spread([dim], wanted) & mask)
+        kept = BitMask.of(domain.spread([dim], wanted) & mask)
         if not kept.count:
             raise InputError("No sample is in both obs_mask and time_range. Check them.")
-        if len(frame.dims) == 1:
+        if len(domain.dims) == 1:
             wanted = kept.mask()
         elif obs_mask is not None:
-            samples = replace(samples, filled=Kept.of(mask))
-        if dim == frame.dims[0]:
+            samples = replace(samples, filled=BitMask.of(mask))
+        if dim == domain.dims[0]:
             heights = [int(wanted[own].sum()) for own in ranges(heights)]
         samples = replace(samples_along(samples, dim, wanted)[0], kept=kept)
         matrix = matrix.with_data(select_rows(matrix.data, kept), samples=samples)
-    if samples.frame and len(heights) > 1:
-        report_repeats(samples.frame, heights)
+    if samples.domain and len(heights) > 1:
+        report_repeats(samples.domain, heights)
     return matrix
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.engine.data.data_arrays import is_labelled
 from dask_dimred.engine.data.features import coordinates_differ
 from dask_dimred.engine.data.samples import StoredRows
@@ -19,31 +19,31 @@ from dask_dimred.storage import stores
 _COSLAT = "coslat"
 
 
-def _on_frame(option: str, frame: Frame, values: Array, dims: Sequence[Any] = ()) -> Array:
+def _on_domain(option: str, domain: Domain, values: Array, dims: Sequence[Any] = ()) -> Array:
     """Give a value for each flattened place: by the names of `dims`, or else by broadcasting."""
-    if dims and values.shape == tuple(map(frame.sizes.get, dims)):
-        return frame.spread(dims, values)
-    if not dims or len(frame.dims) == 1:
-        if values.shape == (np.prod(frame.shape),):
+    if dims and values.shape == tuple(map(domain.sizes.get, dims)):
+        return domain.spread(dims, values)
+    if not dims or len(domain.dims) == 1:
+        if values.shape == (np.prod(domain.shape),):
             return values
-        if values.ndim == 1 and values.size > 1 and list(frame.shape).count(values.size) > 1:
+        if values.ndim == 1 and values.size > 1 and list(domain.shape).count(values.size) > 1:
             raise InputError(
                 f"{option} has {values.size:,} values, which could lie along more than one of "
-                f"{frame}. Give a DataArray, or an array with all these axes."
+                f"{domain}. Give a DataArray, or an array with all these axes."
             )
-        tails = zip(values.shape[::-1], frame.shape[::-1], strict=False)
-        if 0 < values.ndim <= len(frame.dims) > 1 and all(own in (1, size) for own, size in tails):
-            return np.broadcast_to(values, frame.shape).ravel()
+        tails = zip(values.shape[::-1], domain.shape[::-1], strict=False)
+        if 0 < values.ndim <= len(domain.dims) > 1 and all(own in (1, size) for own, size in tails):
+            return np.broadcast_to(values, domain.shape).ravel()
     named = f" along {list(dims)}" if dims else ""
     raise InputError(
-        f"{option} has the shape {values.shape}{named}, which does not suit {frame}. Give one "
+        f"{option} has the shape {values.shape}{named}, which does not suit {domain}. Give one "
         "value for each of those."
     )
 
 
-def _check_index(option: str, frame: Frame, index: Any) -> None:
+def _check_index(option: str, domain: Domain, index: Any) -> None:
     """Refuse a pandas Series whose labels say that it is in another order."""
-    known = frame.along(frame.dims[0])
+    known = domain.along(domain.dims[0])
     if known and known.values.dtype == object and index.dtype.kind == "O":
         in_order = np.array_equal(np.asarray(known.values), index.to_numpy())
     else:
@@ -55,22 +55,22 @@ def _check_index(option: str, frame: Frame, index: Any) -> None:
         )
 
 
-def _given(option: str, frame: Frame, values: Any) -> Array:
+def _given(option: str, domain: Domain, values: Any) -> Array:
     if not is_labelled(values):
-        flat = _on_frame(option, frame, np.asarray(values))
+        flat = _on_domain(option, domain, np.asarray(values))
         if hasattr(values, "iloc"):
-            _check_index(option, frame, values.index)
+            _check_index(option, domain, values.index)
         return flat
     for name, given in values.coords.items():
-        if (known := frame.along(name)) and given.dims and set(known.dims) == set(given.dims):
+        if (known := domain.along(name)) and given.dims and set(known.dims) == set(given.dims):
             turned = given.variable.to_base_variable().transpose(*known.dims)
             own = Coordinate.of_variable(name, turned)
             if found := coordinates_differ(own, known):
                 raise InputError(f"In {option}, {found} in X. Bring it to the grid of X.")
-    return _on_frame(option, frame, values.to_numpy(), values.dims)
+    return _on_domain(option, domain, values.to_numpy(), values.dims)
 
 
-def _stored(option: str, frame: Frame, opened: Opened, key: str, table: str) -> Array:
+def _stored(option: str, domain: Domain, opened: Opened, key: str, table: str) -> Array:
     column = opened.column(key, table)
     if column is None:
         place = getattr(opened.home, table, None) or opened.root
@@ -81,7 +81,7 @@ def _stored(option: str, frame: Frame, opened: Opened, key: str, table: str) -> 
             f"{found}"
         )
     node = read_node(opened.store, path_of(opened.root, key))
-    return _on_frame(option, frame, column.load(), node.dimensions if node else ())
+    return _on_domain(option, domain, column.load(), node.dimensions if node else ())
 
 
 def _check_has_store(option: str, parts: Sequence[Opened]) -> None:
@@ -89,12 +89,12 @@ def _check_has_store(option: str, parts: Sequence[Opened]) -> None:
         raise InputError(f"{option} is a key, and a DataArray has no store. Give the values.")
 
 
-def _for_features(option: str, frame: Frame, parts: Sequence[Opened], value: Any) -> Array:
+def _for_features(option: str, domain: Domain, parts: Sequence[Opened], value: Any) -> Array:
     if not isinstance(value, str):
-        return _given(option, frame, value)
+        return _given(option, domain, value)
     _check_has_store(option, parts)
     having = [part for part in parts if part.column(value, "var")] or parts[:1]
-    first, *others = (_stored(option, frame, part, value, "var") for part in having)
+    first, *others = (_stored(option, domain, part, value, "var") for part in having)
     if any(((own != first) & ((own == own) | (first == first))).any() for own in others):
         raise InputError(
             f"The stores differ in {value!r}, so it cannot be the {option} of all. Give the values."
@@ -118,43 +118,43 @@ def _as_mask(option: str, values: Array) -> Array:
 def _stored_for_rows(part: Opened, key: str) -> Array:
     rows = part.source.samples.stored
     assert rows is not None
-    image = len(rows.frame.dims) > 1 and open_image(part.store, path_of(part.root, key), rows)
-    return np.asarray(image[0]) if image else _stored("obs_mask", rows.frame, part, key, "obs")
+    image = len(rows.domain.dims) > 1 and open_image(part.store, path_of(part.root, key), rows)
+    return np.asarray(image[0]) if image else _stored("obs_mask", rows.domain, part, key, "obs")
 
 
 def row_mask(rows: StoredRows, parts: Sequence[Opened], value: Any) -> Array:
     if isinstance(value, str):
         _check_has_store("obs_mask", parts)
         return _as_mask("obs_mask", np.concatenate([_stored_for_rows(own, value) for own in parts]))
-    if len(rows.frame.dims) > 1 and not is_labelled(value):
+    if len(rows.domain.dims) > 1 and not is_labelled(value):
         flat = rows.flattened(np.asarray(value))
         value = value if flat is None else flat
-    return _as_mask("obs_mask", _given("obs_mask", rows.frame, value))
+    return _as_mask("obs_mask", _given("obs_mask", rows.domain, value))
 
 
-def column_mask(frame: Frame, parts: Sequence[Opened], value: Any) -> Array:
-    return _as_mask("var_mask", _for_features("var_mask", frame, parts, value))
+def column_mask(domain: Domain, parts: Sequence[Opened], value: Any) -> Array:
+    return _as_mask("var_mask", _for_features("var_mask", domain, parts, value))
 
 
-def _area_weights(frame: Frame) -> Array:
-    found = next((each for each in frame.coordinates if each.geographic == "lat"), None)
+def _area_weights(domain: Domain) -> Array:
+    found = next((each for each in domain.coordinates if each.geographic == "lat"), None)
     if found is None:
         raise InputError(
             f"weights='coslat' needs a latitude among the coordinates of the features, which are "
-            f"{[each.name for each in frame.coordinates]}. Name it 'lat', or give the weights."
+            f"{[each.name for each in domain.coordinates]}. Name it 'lat', or give the weights."
         )
     latitudes = found.variable()
     values = np.asarray(latitudes.values, float)
     values = np.degrees(values) if "rad" in str(latitudes.attrs.get("units")) else values
     if (np.abs(values) > 90.001).any():
         raise InputError(f"{found.name!r} goes beyond 90 degrees. Correct it, or give the weights.")
-    return frame.spread(found.dims, np.sqrt(np.cos(np.radians(values)).clip(0)))
+    return domain.spread(found.dims, np.sqrt(np.cos(np.radians(values)).clip(0)))
 
 
-def column_weights(frame: Frame, parts: Sequence[Opened], value: Any) -> Array:
+def column_weights(domain: Domain, parts: Sequence[Opened], value: Any) -> Array:
     if isinstance(value, str) and value == _COSLAT:
-        return _area_weights(frame)
-    weights = _for_features("weights", frame, parts, value)
+        return _area_weights(domain)
+    weights = _for_features("weights", domain, parts, value)
     numeric = weights.dtype.kind in "biuf"
     if not numeric or (weights < 0).any() or np.isinf(weights).any() or not (weights > 0).any():
         raise InputError(

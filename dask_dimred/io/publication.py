@@ -21,7 +21,7 @@ from zarr.abc.store import Store
 from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore, StorePath
 
-from dask_dimred.cluster.workers import Place, Witness
+from dask_dimred.cluster.workers import Place, StoreSignature
 from dask_dimred.engine.data.readers.inventory import count_absent_chunks
 from dask_dimred.engine.fit.provenance import RECORD, versions
 from dask_dimred.errors import InputError, OutputExistsError, RunError, is_full_disk
@@ -167,7 +167,7 @@ class Publication:
             raise (RunError if is_full_disk(error) else InputError)(
                 f"Cannot write at {self.address}: {error}. Choose a place that you can write to."
             ) from error
-        self.witness = Witness.of("output", self._store, _CLAIM)
+        self.signature = StoreSignature.of("output", self._store, _CLAIM)
 
     def _remedy(self, attributes: Mapping[str, Any]) -> str:
         """Advise replacing a result, unless it has the rows of stores that are not read now."""
@@ -243,7 +243,7 @@ class Publication:
         try:
             jobs = [(target, arrays[name]) for name, (target, _) in drafts.items()]
             if jobs[0][0].shape:
-                write_chunks(jobs, [self.witness, *inputs])
+                write_chunks(jobs, [self.signature, *inputs])
         except RunError:
             self._check_claim()  # a lost claim would explain it better
             raise
@@ -290,7 +290,7 @@ class Publication:
         return target, read_json(scratch_metadata, _METADATA) or {}
 
     def _check_claim(self) -> None:
-        if not self.witness.is_visible():
+        if not self.signature.is_visible():
             raise locks.taken_over(self.address)
 
     def _install(self, arrays: Mapping[str, bytes | None], root: bytes, out: Sequence[str]) -> None:
@@ -328,7 +328,7 @@ class Publication:
         self._install(new, _encode(root), out=old_names)
 
     def _abandon(self) -> None:
-        if not self.witness.is_visible():
+        if not self.signature.is_visible():
             return
         self._claim("abandoned")  # from here on, tasks that are still running refuse to write
         if self._tasks_ran:

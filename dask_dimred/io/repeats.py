@@ -10,7 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array, ranges
 
@@ -39,7 +39,7 @@ def _first_time(times: Coordinate) -> object:
         return f"{times.values[0]} {times.time_coding['units']}"
 
 
-def report_repeats(whole: Frame, heights: Sequence[int]) -> None:
+def report_repeats(whole: Domain, heights: Sequence[int]) -> None:
     """Warn of samples that several stores have, by their times or their names."""
     index, spans = whole.along(whole.dims[0]), ranges([height for height in heights if height])
     if index and index.time_coding:

@@ -9,7 +9,7 @@ from typing import Any
 
 from zarr.abc.store import Store
 
-from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io.catalog import Node, open_array, read_node
 from dask_dimred.io.columns import Column
@@ -78,16 +78,16 @@ class _Finder:
         return None
 
 
-def _dims_in(frame: Frame, node: Node, variable: str) -> list[str] | None:
+def _dims_in(domain: Domain, node: Node, variable: str) -> list[str] | None:
     """Give the axes that a coordinate lies along. One that should fit and does not is reported."""
     name = posixpath.basename(node.path)
-    dims = [name] if name in frame.dims and node.shape else list(map(str, node.dimensions))
-    if node.shape == tuple(map(frame.sizes.get, dims)):
+    dims = [name] if name in domain.dims and node.shape else list(map(str, node.dimensions))
+    if node.shape == tuple(map(domain.sizes.get, dims)):
         return dims
-    if len(dims) == len(node.shape) and set(dims) <= set(frame.dims):
+    if len(dims) == len(node.shape) and set(dims) <= set(domain.dims):
         warn(
             f"The coordinate {node.path!r} has the shape {node.shape}, which does not fit "
-            f"{variable} ({frame}), so it is left out. An append that was cut short can cause "
+            f"{variable} ({domain}), so it is left out. An append that was cut short can cause "
             "that. Write the store again."
         )
     return None
@@ -107,12 +107,12 @@ def _coordinate(store: Store, node: Node, dims: Sequence[str]) -> Coordinate | N
 
 
 def _coordinates(
-    finder: _Finder, frame: Frame, references: Iterable[str], *, own: bool
+    finder: _Finder, domain: Domain, references: Iterable[str], *, own: bool
 ) -> Iterator[Coordinate]:
     label = stores.join_keys(stores.address(finder.store), finder.path)
     for reference in references:
         store, node = finder.find(reference) or (finder.store, None)
-        if node is None or (dims := _dims_in(frame, node, label)) is None:
+        if node is None or (dims := _dims_in(domain, node, label)) is None:
             continue
         beside = store is finder.store and "/" not in reference
         beside = beside and posixpath.dirname(node.path) == posixpath.dirname(finder.path)
@@ -133,14 +133,14 @@ def _projection(finder: _Finder, variable: Node) -> list[Coordinate]:
     return []
 
 
-def frame_of(store: Store, node: Node, dims: Sequence[str]) -> Frame:
+def domain_of(store: Store, node: Node, dims: Sequence[str]) -> Domain:
     """Find the coordinates of the dimensions, those that attributes list, and the projection."""
-    frame, finder = Frame(dims, node.shape), _Finder(store, node)
+    domain, finder = Domain(dims, node.shape), _Finder(store, node)
     own = dict.fromkeys([*filter(None, node.dimensions), *_words(node, "coordinates")])
     group = read_node(store, posixpath.dirname(node.path)) if node.dimensions else None
     shared = [word for word in _words(group, "coordinates") if word not in own]
-    found = {each.name: each for each in _coordinates(finder, frame, own, own=True)}
-    for each in _coordinates(finder, frame, shared, own=False):
+    found = {each.name: each for each in _coordinates(finder, domain, own, own=True)}
+    for each in _coordinates(finder, domain, shared, own=False):
         found.setdefault(each.name, each)
     found |= {each.name: each for each in _projection(finder, node)}
-    return replace(frame, coordinates=list(found.values()))
+    return replace(domain, coordinates=list(found.values()))

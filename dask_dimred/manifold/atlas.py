@@ -13,7 +13,7 @@ from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.manifold.distances import as_kernel
 from dask_dimred.manifold.geodesics import GEODESICS
 from dask_dimred.manifold.neighbourhood import Neighbourhood, place_new, room_for_lookups
-from dask_dimred.neighbors.index import Question
+from dask_dimred.neighbors.index import Criterion
 from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.manifold.paths import Adjacency, through_neighbours
@@ -24,7 +24,7 @@ from dask_dimred.storage.tables import Table
 def _edges(search: Search, queries: Block) -> Adjacency:
     """Give each query's neighbours. One with none within the radius gets its nearest row."""
     answer = search.answer(queries)
-    if search.question.radius is None:
+    if search.criterion.radius is None:
         lengths, targets = answer
         return Adjacency(
             np.arange(0, targets.size + 1, targets.shape[1]), targets.ravel(), lengths.ravel()
@@ -33,7 +33,7 @@ def _edges(search: Search, queries: Block) -> Adjacency:
     degrees = np.diff(within.indptr)
     targets, lengths = within.indices.astype(np.int64), within.data
     if (alone := np.flatnonzero(degrees == 0)).size:
-        length, target = replace(search, question=Question(1)).answer(queries[alone])
+        length, target = replace(search, criterion=Criterion(1)).answer(queries[alone])
         targets = np.insert(targets, within.indptr[alone], target[:, 0])
         lengths = np.insert(lengths, within.indptr[alone], length[:, 0])
     return Adjacency(np.append(0, np.maximum(degrees, 1).cumsum()), targets, lengths)

@@ -15,7 +15,7 @@ from dask_dimred.neighbors.base import (
     check_target_recall,
 )
 from dask_dimred.neighbors.choice import ALGORITHMS
-from dask_dimred.neighbors.index import Index, Question
+from dask_dimred.neighbors.index import Criterion, Index
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
 from dask_dimred.parameters import check_choice
@@ -58,14 +58,16 @@ class GraphEstimator(EmbeddingEstimator):
     def _metric_name(self) -> str:
         return "euclidean"
 
-    def _question(self, n: int | None) -> Question:
+    def _criterion(self, n: int | None) -> Criterion:
         check_neighbour_count(self.n_neighbors, n, own_left_out=True)
-        return Question(int(self.n_neighbors))
+        return Criterion(int(self.n_neighbors))
 
     def _wanted(self, matrix: Matrix) -> Wanted:
-        name, question = self._metric_name(), self._question(matrix.n_rows)
+        name, criterion = self._metric_name(), self._criterion(matrix.n_rows)
         metric = resolve_metric(name, 2, matrix.dtype, matrix.n_features, sparse=matrix.sparse)
-        wanted = Wanted(question, metric, self.neighbors_algorithm, float(self.target_recall), None)
+        wanted = Wanted(
+            criterion, metric, self.neighbors_algorithm, float(self.target_recall), None
+        )
         if matrix.targets is None:
             return wanted
         index = _reusable(matrix.targets, matrix, metric, name)

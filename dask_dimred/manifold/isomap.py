@@ -17,7 +17,7 @@ from dask_dimred.manifold.embedding import EMBEDDING
 from dask_dimred.manifold.graph_estimator import GraphEstimator
 from dask_dimred.manifold.unrolling import UNROLLED, Unrolled
 from dask_dimred.neighbors.base import check_radius
-from dask_dimred.neighbors.index import Question
+from dask_dimred.neighbors.index import Criterion
 from dask_dimred.parameters import check_choice
 
 _USUAL_LANDMARKS = 200
@@ -119,16 +119,16 @@ class Isomap(GraphEstimator):
     def _metric_name(self) -> str:
         return self.metric
 
-    def _question(self, n: int | None) -> Question:
+    def _criterion(self, n: int | None) -> Criterion:
         if self.radius is None:
-            return super()._question(n)
+            return super()._criterion(n)
         if self.n_neighbors is not None:
             raise InputError(
                 f"Both n_neighbors ({self.n_neighbors!r}) and radius are set, and a graph has only "
                 "one of them. To use the radius, set n_neighbors=None."
             )
         check_radius(self.radius)
-        return Question(0, float(self.radius))
+        return Criterion(0, float(self.radius))
 
     def _check(self, matrix: Matrix) -> None:
         check_choice("disconnected", self.disconnected, ("connect", "raise"))

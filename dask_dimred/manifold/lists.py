@@ -57,9 +57,9 @@ def _list(
 ) -> tuple[dict[str, Layout], Array, Array]:
     index = search.index
     answer = search.answer(*index.read(batch.start, batch.stop))
-    if search.question.radius is None:
+    if search.criterion.radius is None:
         lengths, targets = answer
-        degrees = np.full(len(targets), search.question.k)
+        degrees = np.full(len(targets), search.criterion.k)
     else:
         lengths, targets, degrees = answer[0].data, answer[0].indices, np.diff(answer[0].indptr)
     arrays = {

@@ -232,7 +232,7 @@ class LocallyLinearEmbedding(GraphEstimator):
         n = count_rows(matrix)
         self._check(matrix)
         wanted, exact = self._wanted(matrix), self.eigen_solver == "exact"
-        problem = Problem(self.method, wanted.question.k, int(self.n_components), float(self.reg))
+        problem = Problem(self.method, wanted.criterion.k, int(self.n_components), float(self.reg))
         if (least := exact_solver.needed_bytes(n, problem)) > budget.task and exact:
             raise _refuse(exact_solver.too_large(least, budget))
         row_bytes = wanted.metric.row_bytes(matrix.n_features, USUAL_ENTRIES)

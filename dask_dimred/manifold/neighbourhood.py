@@ -18,7 +18,7 @@ from dask_dimred.errors import InputError
 from dask_dimred.manifold.landmarks import SAMPLED, Choice, landmark_stages
 from dask_dimred.neighbors.building import BUILT, Request, build_stages
 from dask_dimred.neighbors.choice import choose_algorithm
-from dask_dimred.neighbors.index import Effort, Index, Question
+from dask_dimred.neighbors.index import Criterion, Effort, Index
 from dask_dimred.neighbors.queries import batch_height, plan_search
 from dask_dimred.neighbors.recall import calibrate
 from dask_dimred.neighbors.search import Search
@@ -49,7 +49,7 @@ class Neighbourhood:
             **{f.name: getattr(self.index, f.name) for f in fields(Index) if f.init}
         )
         return Search(
-            index, Question(self.k, self.radius), index.probes, budget, self.edges_per_row
+            index, Criterion(self.k, self.radius), index.probes, budget, self.edges_per_row
         )
 
     def for_workers(self) -> "Neighbourhood":
@@ -67,7 +67,7 @@ def rows_at(index: Index, positions: Array) -> tuple[Block, Array]:
 class Wanted:
     """What an estimator asks of its search. `reused` is the index of one that is fitted."""
 
-    question: Question
+    criterion: Criterion
     metric: Metric
     algorithm: str
     target_recall: float
@@ -82,15 +82,15 @@ class Settled:
 
 
 def _settle(wanted: Wanted, budget: Budget, done: Mapping[str, Any]) -> Settled:
-    index, question = wanted.reused or done[BUILT], wanted.question
+    index, criterion = wanted.reused or done[BUILT], wanted.criterion
     if wanted.reused and not index.holds(done[SAMPLED]):
         raise InputError(
             "neighbors was fitted on other rows than those of X, or in another order. Fit it on "
             "X, or leave it out."
         )
-    search, mean = plan_search(replace(index, probes=0), question, budget)
-    effort = calibrate(index, question, budget, edges_per_row=search.edges_per_row)
-    found = Neighbourhood(replace(index, probes=effort.probes), *question, search.edges_per_row)
+    search, mean = plan_search(replace(index, probes=0), criterion, budget)
+    effort = calibrate(index, criterion, budget, edges_per_row=search.edges_per_row)
+    found = Neighbourhood(replace(index, probes=effort.probes), *criterion, search.edges_per_row)
     return Settled(found, effort, mean)
 
 
@@ -102,7 +102,7 @@ def search_stages(matrix: Matrix, budget: Budget, wanted: Wanted, choice: Choice
         also = wanted.reused.table.read("trial_ids")
     else:
         algorithm = choose_algorithm(wanted.algorithm, n, matrix.n_features, metric, target)
-        k = wanted.question.k or _K_FOR_A_RADIUS
+        k = wanted.criterion.k or _K_FOR_A_RADIUS
         building = build_stages(matrix, budget, Request(algorithm, metric, k, target, choice.seed))
     settle = Stage(SETTLED, partial(_settle, wanted, budget), room=budget.temporaries)
     return [*landmark_stages(matrix, budget, metric, choice, also), *building, settle]

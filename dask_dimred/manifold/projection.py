@@ -15,7 +15,7 @@ from dask_dimred.engine.compute.batches import Batches, map_batches, whole_rows
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid, usual_block_bytes
 from dask_dimred.engine.compute.passes import compute_groups
-from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import warn
@@ -159,8 +159,8 @@ def _find_axes(grid: Grid | None, scaled: Scaled, k: int | None) -> Found:
         onto = {} if basis.projection is None else {"onto": basis.projection}
         shipped = projection.extended(onto).for_tasks(grid.matrix)
         step = partial(_summarise, shipped, grid.budget.tile)
-        kernel = Kernel(AXES, step, _Sums.merge, 8 * len(basis.kernel) ** 2, position="rows")
-        (of_all,) = compute_groups(grid, kernel, [grid.cells], similarity.metric.left_out)
+        kernel = Reduction(AXES, step, _Sums.merge, 8 * len(basis.kernel) ** 2, position="rows")
+        (of_all,) = compute_groups(grid, kernel, [grid.regions], similarity.metric.left_out)
     axes, captured = basis.axes(k, of_all and of_all.scatter), None
     if of_all and of_all.features:
         total = float(of_all.features.squares.sum())

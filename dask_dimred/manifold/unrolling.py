@@ -58,7 +58,7 @@ class Unrolled:
 
 
 def more_neighbours(wanted: Wanted) -> str:
-    return "a larger n_neighbors" if wanted.question.radius is None else "a larger radius"
+    return "a larger n_neighbors" if wanted.criterion.radius is None else "a larger radius"
 
 
 def in_memory_bytes(n: int, m: int) -> int:
@@ -78,7 +78,7 @@ class _Fit:
 
     def stages(self) -> list[Stage]:
         matrix, budget, choice, wanted = self.matrix, self.budget, self.choice, self.options.wanted
-        n, m, k = choice.n_rows, choice.count, wanted.question.k
+        n, m, k = choice.n_rows, choice.count, wanted.criterion.k
         capacity = self._capacity(8 if n <= _ROWS_IN_FLOAT64 else 4)
         if n <= max(_LEAST_SUBSET, capacity.rows(k)):
             first, run, rows = search_stages(matrix, budget, wanted, choice), self._any_size, n
@@ -170,7 +170,7 @@ class _Fit:
 
     def _on_subset(self, rows: int, done: Mapping[str, Any]) -> Unrolled:
         matrix, budget, choice, wanted = self.matrix, self.budget, self.choice, self.options.wanted
-        least = max(_LEAST_SUBSET, 2 * wanted.question.k, 2 * self.options.n_components)
+        least = max(_LEAST_SUBSET, 2 * wanted.criterion.k, 2 * self.options.n_components)
         if rows < least:
             needed = budget.task * least // max(1, rows) + 1
             check_task_memory("shortest-paths", needed, budget, "ask for fewer neighbours")

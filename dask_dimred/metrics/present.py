@@ -12,12 +12,12 @@ from dask_dimred.engine.data.source import Source, describe
 from dask_dimred.engine.data.subsets import select_rows
 from dask_dimred.engine.fit.census import take_census
 from dask_dimred.errors import LeftOutWarning, warn
-from dask_dimred.numerics.bitmask import Kept
+from dask_dimred.numerics.bitmask import BitMask
 
 _Result = TypeVar("_Result")
 
 
-def _selected(matrix: Matrix, present: Kept) -> Any:
+def _selected(matrix: Matrix, present: BitMask) -> Any:
     fewer = matrix.with_data(select_rows(matrix.data, present))
     source = Source(fewer.source.stored, fewer.source.inputs)
     return describe(fewer.as_array(), source) if fewer.lazy else fewer.data
@@ -39,7 +39,7 @@ def on_present_rows(
                 mask &= take_census(matrix).present
         if mask.all():
             raise
-    present = Kept.of(mask)
+    present = BitMask.of(mask)
     warn(
         f"{present.total - present.count:,} row(s) are NaN in every column, and were left out of "
         "the measure. If such gaps are expected, all is well.",

@@ -12,7 +12,7 @@ from dask_dimred.cluster.budget import current_budget
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import compute_groups, count_rows
-from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.sampling import resolve_seed, sample_indices, take_rows
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.running import run_stages
@@ -99,8 +99,8 @@ class Space:
     def _pass(self, name: str, step: Any, merge: Any, **operands: Array) -> Any:
         operands |= {f"query{i}": part for i, part in enumerate(to_arrays(self.sample))}
         step = partial(_on_block, step, self.metric, self._grid.budget.tile)
-        kernel = Kernel(name, step, merge, self._partial_bytes, operands, "rows")
-        return compute_groups(self._grid, kernel, [self._grid.cells], self.metric.left_out)[0]
+        reduction = Reduction(name, step, merge, self._partial_bytes, operands, "rows")
+        return compute_groups(self._grid, reduction, [self._grid.regions], self.metric.left_out)[0]
 
     def nearest(self, k: int) -> Array:
         """Give the row numbers of each sample row's k nearest others."""

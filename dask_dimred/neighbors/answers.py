@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from dask_dimred.engine.compute.targets import TARGETS
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.bitmask import Kept
+from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.storage.tables import Table
 
@@ -17,7 +17,7 @@ _VOTES_AT_ONCE = 2**18
 Weights = str | Callable[[Array], Array] | None
 
 
-def renumbered(present: Kept, step: Callable[..., Any], *answer: Block) -> Any:
+def renumbered(present: BitMask, step: Callable[..., Any], *answer: Block) -> Any:
     """Call `step` on distances and ids, or on a graph, with the ids counted among all rows."""
     if len(answer) == 2:
         return step(answer[0], present.places(answer[1]))

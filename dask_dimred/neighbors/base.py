@@ -24,7 +24,7 @@ from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers, queries
 from dask_dimred.neighbors.building import BUILT, Request, build_stages
 from dask_dimred.neighbors.choice import ALGORITHMS, choose_algorithm
-from dask_dimred.neighbors.index import Effort, Index, Question
+from dask_dimred.neighbors.index import Criterion, Effort, Index
 from dask_dimred.neighbors.queries import Finish, distance_type
 from dask_dimred.neighbors.recall import Trial, calibrate, trial_size
 from dask_dimred.numerics.blocks import Array, Block
@@ -98,10 +98,10 @@ class NeighborsEstimator(Estimator):
         algorithm = choose_algorithm(self.algorithm, n, matrix.n_features, metric, target)
         k, seed = int(self.n_neighbors), resolve_seed(self.random_state)
         stages = build_stages(matrix, budget, Request(algorithm, metric, k, target, seed))
-        question = Question(min(k, n - 1))
+        criterion = Criterion(min(k, n - 1))
         measure = Stage(
             _MEASURED,
-            lambda done: calibrate(done[BUILT], question, budget),
+            lambda done: calibrate(done[BUILT], criterion, budget),
             room=budget.temporaries,
         )
         choices = {"seed_": seed, "effective_metric_": metric.name, "n_samples_fit_": n}
@@ -142,7 +142,7 @@ class NeighborsEstimator(Estimator):
         arrays = row_arrays("trial", index.metric.prepare(rows, chosen))
         table = Table(new_files(lazy=index.table.lazy), {}).extended(arrays)
         budget, trial = queries.index_budget(index), Trial(table, index.width)
-        effort = calibrate(index, Question(index.k), budget, trial, least=index.probes)
+        effort = calibrate(index, Criterion(index.k), budget, trial, least=index.probes)
         for name, value in _with_effort(replace(index, queries=table), effort).items():
             setattr(self, name, value)
         return self
@@ -167,28 +167,28 @@ class NeighborsEstimator(Estimator):
         check_is_fitted(self)
         return None if X is None else self._new_rows(X)
 
-    def _question(self, matrix: Matrix | None, n_neighbors: int | None = None) -> Question:
+    def _criterion(self, matrix: Matrix | None, n_neighbors: int | None = None) -> Criterion:
         k = self.n_neighbors if n_neighbors is None else n_neighbors
         check_neighbour_count(k, self.n_samples_fit_, own_left_out=matrix is None)
-        return Question(int(k))
+        return Criterion(int(k))
 
     def _ask(
-        self, matrix: Matrix | None, question: Question, finish: Finish, empties: Sequence[Block]
+        self, matrix: Matrix | None, criterion: Criterion, finish: Finish, empties: Sequence[Block]
     ) -> list[Any]:
         if matrix is None:
-            return queries.for_training_rows(self.index_, question, finish).arrays(empties)
-        return queries.for_new_rows(self.index_, question, finish, matrix).arrays(empties)
+            return queries.for_training_rows(self.index_, criterion, finish).arrays(empties)
+        return queries.for_new_rows(self.index_, criterion, finish, matrix).arrays(empties)
 
     def _find(
-        self, matrix: Matrix | None, question: Question, finish: Finish, empties: Sequence[Block]
+        self, matrix: Matrix | None, criterion: Criterion, finish: Finish, empties: Sequence[Block]
     ) -> list[Any]:
         """Ask for neighbours, with the rows numbered as if the fit had left none out."""
         present = self._present_samples(self.n_samples_fit_)
         if present is None:
-            return self._ask(matrix, question, finish, empties)
+            return self._ask(matrix, criterion, finish, empties)
         step = partial(answers.renumbered, present, finish.step)
         return self._restored(
-            matrix, self._ask(matrix, question, replace(finish, step=step), empties)
+            matrix, self._ask(matrix, criterion, replace(finish, step=step), empties)
         )
 
     def _restored(self, matrix: Matrix | None, found: list[Any]) -> list[Any]:
@@ -218,16 +218,16 @@ class NeighborsEstimator(Estimator):
             Lazy if the queries are. Only `indices` without `return_distance`.
         """
         matrix = self._queries(X)
-        question, real = self._question(matrix, n_neighbors), distance_type(self.index_, matrix)
-        empties = [np.empty((0, question.k), dtype) for dtype in (real, np.int64)]
-        distances, indices = self._find(matrix, question, Finish(answers.as_arrays), empties)
+        criterion, real = self._criterion(matrix, n_neighbors), distance_type(self.index_, matrix)
+        empties = [np.empty((0, criterion.k), dtype) for dtype in (real, np.int64)]
+        distances, indices = self._find(matrix, criterion, Finish(answers.as_arrays), empties)
         return (distances, indices) if return_distance else indices
 
-    def _graph(self, matrix: Matrix | None, question: Question, mode: str) -> Any:
+    def _graph(self, matrix: Matrix | None, criterion: Criterion, mode: str) -> Any:
         check_choice("mode", mode, ("connectivity", "distance"))
         n, real = self.n_samples_fit_ + self._empty_samples.size, distance_type(self.index_, matrix)
         finish = Finish(partial(answers.as_graph, n, mode))
-        (graph,) = self._find(matrix, question, finish, [sp.csr_matrix((0, n), dtype=real)])
+        (graph,) = self._find(matrix, criterion, finish, [sp.csr_matrix((0, n), dtype=real)])
         return sp.csr_matrix(graph) if sp.issparse(graph) else graph
 
     def kneighbors_graph(
@@ -248,4 +248,4 @@ class NeighborsEstimator(Estimator):
             A dask array of CSR blocks if the queries are lazy.
         """
         matrix = self._queries(X)
-        return self._graph(matrix, self._question(matrix, n_neighbors), mode)
+        return self._graph(matrix, self._criterion(matrix, n_neighbors), mode)

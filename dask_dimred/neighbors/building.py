@@ -13,7 +13,7 @@ from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import compute_groups, count_rows
-from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.reductions import Reduction
 from dask_dimred.engine.compute.sampling import Sample, sample_indices, take_rows
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.engine.data.matrix import Matrix
@@ -145,8 +145,8 @@ class _Build:
         arrays, *counts = self._guide(for_guide, sizes.shard)
         guide = Table(files, {}).extended(arrays)
         router = Router(metric, width, guide, *counts, files, max(1, tile // row_bytes), tile)  # type: ignore[call-arg, arg-type]
-        kernel = Kernel("route-rows", router, operator.add, position="rows")
-        (pieces,) = compute_groups(grid, kernel, [grid.cells], sample.left_out)
+        reduction = Reduction("route-rows", router, operator.add, position="rows")
+        (pieces,) = compute_groups(grid, reduction, [grid.regions], sample.left_out)
         trial = {**row_arrays("trial", for_trial), "trial_ids": self._trial_ids}
         return _Routed(router, pieces, sizes, trial)
 

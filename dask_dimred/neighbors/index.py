@@ -16,7 +16,7 @@ from dask_dimred.storage.tables import READ_THROUGH, Table
 PLAIN, REPEATED, LINKED = range(3)
 
 
-class Question(NamedTuple):
+class Criterion(NamedTuple):
     """What is asked of each query: its `k` nearest rows, or those within `radius`."""
 
     k: int = 0
@@ -60,7 +60,7 @@ class Index:
     k: int = 0
     probes: int = 0
     queries: Table | None = None
-    efforts: dict[Question, Effort] = field(default_factory=dict, init=False, repr=False)
+    efforts: dict[Criterion, Effort] = field(default_factory=dict, init=False, repr=False)
 
     def __repr__(self) -> str:
         return f"<index of {self.n_rows:,} rows in {self.n_shards:,} shard(s)>"

@@ -7,7 +7,7 @@ import numpy as np
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors import answers
 from dask_dimred.neighbors.base import NeighborsEstimator, check_radius
-from dask_dimred.neighbors.index import Question
+from dask_dimred.neighbors.index import Criterion
 from dask_dimred.neighbors.queries import Finish, distance_type
 
 # Two small NumPy arrays for each row.
@@ -89,14 +89,14 @@ class NearestNeighbors(NeighborsEstimator):
         super()._check(matrix)
         check_radius(self.radius)
 
-    def _within(self, matrix: Matrix | None, radius: float | None) -> Question:
+    def _within(self, matrix: Matrix | None, radius: float | None) -> Criterion:
         radius = self.radius if radius is None else radius
         check_radius(radius)
         radius, real = float(radius), distance_type(self.index_, matrix).type
         if real is np.float32 and radius < np.finfo(real).max and float(real(radius)) == radius:
             # Take in every distance that is reported as this very number.
             radius += 0.499999 * float(np.spacing(real(radius)))
-        return Question(radius=radius)
+        return Criterion(radius=radius)
 
     def radius_neighbors(
         self,

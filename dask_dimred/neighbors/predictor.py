@@ -114,12 +114,12 @@ class Predictor(NeighborsEstimator):
         """
         self._check_weights()
         matrix = self._queries(X)
-        question = self._question(matrix)
+        criterion = self._criterion(matrix)
         targets = for_workers(self.targets_) if matrix and matrix.lazy else self.targets_
-        row_bytes = _BYTES_PER_VOTE * question.k * targets.layouts[TARGETS].tail[0]
+        row_bytes = _BYTES_PER_VOTE * criterion.k * targets.layouts[TARGETS].tail[0]
         row_bytes += sum(2 * each.itemsize * math.prod(each.shape[1:]) for each in empties)
         finish = Finish(partial(form, targets, detail, self.weights), row_bytes + later_bytes)
-        return self._restored(matrix, self._ask(matrix, question, finish, empties))
+        return self._restored(matrix, self._ask(matrix, criterion, finish, empties))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

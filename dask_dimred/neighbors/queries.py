@@ -17,7 +17,7 @@ from dask_dimred.engine.compute.shuffle import read_piece, write_piece
 from dask_dimred.engine.compute.stages import Stage, check_client_memory, check_task_memory
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import Source
-from dask_dimred.neighbors.index import Effort, Index, Question
+from dask_dimred.neighbors.index import Criterion, Effort, Index
 from dask_dimred.neighbors.recall import Trial, calibrate, count_within
 from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Block, even, join, ranges, regular, result_dtype, spans
@@ -51,14 +51,14 @@ def distance_type(index: Index, matrix: Matrix | None) -> np.dtype[Any]:
     return np.promote_types(index.result_type, result_dtype(matrix.dtype) if matrix else np.float32)
 
 
-def _remedy(question: Question) -> str:
-    return "ask for fewer neighbours" if question.radius is None else "use a smaller radius"
+def _remedy(criterion: Criterion) -> str:
+    return "ask for fewer neighbours" if criterion.radius is None else "use a smaller radius"
 
 
 def _effort_for(search: Search) -> Effort:
     index = search.index
     measure = partial(
-        calibrate, index, search.question, index_budget(index), edges_per_row=search.edges_per_row
+        calibrate, index, search.criterion, index_budget(index), edges_per_row=search.edges_per_row
     )
     effort = measure()
     if index.queries is None or not effort.probes:
@@ -66,26 +66,26 @@ def _effort_for(search: Search) -> Effort:
     return measure(Trial(index.queries, index.width), least=effort.probes)
 
 
-def plan_search(index: Index, question: Question, budget: Budget) -> tuple[Search, float]:
-    """Settle the effort for a question, and give the mean number of neighbours with it.
+def plan_search(index: Index, criterion: Criterion, budget: Budget) -> tuple[Search, float]:
+    """Settle the effort for a criterion, and give the mean number of neighbours with it.
 
     A radius, and more neighbours than were fitted for, are first tried on a sample.
     """
-    search, mean = Search(index, question, index.probes, budget), float(question.k)
-    if question.radius is not None:
-        counts = count_within(index, question.radius, index_budget(index))
+    search, mean = Search(index, criterion, index.probes, budget), float(criterion.k)
+    if criterion.radius is not None:
+        counts = count_within(index, criterion.radius, index_budget(index))
         most, mean = min(index.n_rows, _UNSEEN_DENSITY * int(counts.max())), float(counts.mean())
         search = replace(search, edges_per_row=most)
         check_task_memory(
-            f"{question}, with up to {counts.max():,} neighbours for a row",
+            f"{criterion}, with up to {counts.max():,} neighbours for a row",
             budget.temporaries + min(index.n_rows, _SHORTEST_BATCH) * search.bytes_per_query,
             budget,
-            _remedy(question),
+            _remedy(criterion),
         )
-    if index.probes and (question.radius is not None or question.k > index.k):
-        if question not in index.efforts:
-            index.efforts[question] = _effort_for(search)
-        search = replace(search, probes=index.efforts[question].probes)
+    if index.probes and (criterion.radius is not None or criterion.k > index.k):
+        if criterion not in index.efforts:
+            index.efforts[criterion] = _effort_for(search)
+        search = replace(search, probes=index.efforts[criterion].probes)
     return search, mean
 
 
@@ -93,7 +93,7 @@ def batch_height(search: Search, n: int | None, extra: int, room: int) -> int:
     """Give the tallest batch that fits in `room`, and keeps all threads busy to the end."""
     budget, each = search.budget, search.bytes_per_query + extra
     needed = budget.temporaries + search.fixed_bytes + each
-    check_task_memory("find-neighbours", needed, budget, _remedy(search.question))
+    check_task_memory("find-neighbours", needed, budget, _remedy(search.criterion))
     height = int(np.clip((room - search.fixed_bytes) // each, 1, _TALLEST_BATCH))
     if n is None:
         return height
@@ -102,8 +102,10 @@ def batch_height(search: Search, n: int | None, extra: int, room: int) -> int:
 
 
 def _check_gathered(search: Search, nbytes: float) -> None:
-    remedy = f"{_remedy(search.question)}, or pass dask arrays to get a lazy result"
-    check_client_memory(f"the result for {search.question}", 2 * int(nbytes), search.budget, remedy)
+    remedy = f"{_remedy(search.criterion)}, or pass dask arrays to get a lazy result"
+    check_client_memory(
+        f"the result for {search.criterion}", 2 * int(nbytes), search.budget, remedy
+    )
 
 
 def _narrowed(answer: tuple[Block, ...], dtype: np.dtype[Any]) -> list[Block]:
@@ -124,10 +126,10 @@ def _answer_new(
     return tuple(join(blocks, axis=0) for blocks in zip(*parts, strict=True))
 
 
-def for_new_rows(index: Index, question: Question, finish: Finish, matrix: Matrix) -> Batches:
+def for_new_rows(index: Index, criterion: Criterion, finish: Finish, matrix: Matrix) -> Batches:
     """Search for each batch of `matrix` as it is read. Nothing is written."""
     budget = current_budget(lazy=matrix.lazy, threaded=True)
-    search, mean = plan_search(index, question, budget)
+    search, mean = plan_search(index, criterion, budget)
     if matrix.lazy:
         search = replace(search, index=index.for_workers())
     else:
@@ -183,21 +185,21 @@ def stage_for_training_rows(name: str, matrix: Matrix, k: int, budget: Budget) -
     return Stage(name, dict, scratch=files, room=expected_room(matrix, k, budget))
 
 
-def for_training_rows(index: Index, question: Question, finish: Finish) -> Batches:
+def for_training_rows(index: Index, criterion: Criterion, finish: Finish) -> Batches:
     """Search in the index's order, where a batch probes few cells, then restore the rows' order.
 
     The answers wait in scratch files of their own, which live as long as the result.
     """
     budget, n, lazy = index_budget(index), index.n_rows, index.table.lazy
-    search, mean = plan_search(index, question, budget)
+    search, mean = plan_search(index, criterion, budget)
     room = budget.task - budget.temporaries
     batches = ranges(even(n, batch_height(search, n, 0, room * 3 // 4)))
     if lazy:
-        remedy = f"Choose another place with dimred.scratch, or {_remedy(question)}."
+        remedy = f"Choose another place with dimred.scratch, or {_remedy(criterion)}."
         check_space(int(n * (8 + _STORED_EDGE_BYTES * mean)), remedy)
     else:
         _check_gathered(search, n * (_STORED_EDGE_BYTES * mean + finish.row_bytes))
-    row_bytes = 8 + _STORED_EDGE_BYTES * (question.k + search.edges_per_row) + finish.row_bytes
+    row_bytes = 8 + _STORED_EDGE_BYTES * (criterion.k + search.edges_per_row) + finish.row_bytes
     chunk = max(1, min(settings.block_size(), room // 8) // row_bytes)
 
     files, heights = new_files(lazy=lazy), regular(n, chunk)

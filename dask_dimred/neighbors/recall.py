@@ -14,7 +14,7 @@ from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.stages import check_task_memory
 from dask_dimred.errors import warn
 from dask_dimred.neighbors.choice import exact_seconds
-from dask_dimred.neighbors.index import LINKED, Effort, Index, Question
+from dask_dimred.neighbors.index import LINKED, Criterion, Effort, Index
 from dask_dimred.neighbors.probing import Prober
 from dask_dimred.neighbors.search import Run, Search
 from dask_dimred.numerics.blocks import Array, Block, even, ranges, spans
@@ -101,7 +101,7 @@ def _exact_part(search: Search, trial: Trial, cells: range) -> tuple[Array, Arra
 def _hits(search: Search, trial: Trial, part: slice, farthest: Array) -> Array:
     rows, own = trial.load()
     found = search.answer(rows[part], None if own is None else own[part])
-    if search.question.radius is not None:
+    if search.criterion.radius is not None:
         return np.diff(found[0].indptr)
     return (found[0] <= farthest[:, None] * _SAME_DISTANCE).sum(axis=1)
 
@@ -118,9 +118,9 @@ class _Truth:
         order = np.lexsort((tags, distances, who))
         if own is not None:
             order = order[tags[order] // index.n_cells != own[who[order]]]
-        if search.question.radius is None:
+        if search.criterion.radius is None:
             rank = np.arange(order.size) - np.searchsorted(who[order], who[order])
-            order = order[rank < search.question.k]
+            order = order[rank < search.criterion.k]
         self._who, self._cells = who[order], tags[order] % index.n_cells
         self.totals = np.bincount(self._who, minlength=trial.size)
         self._farthest = np.zeros(trial.size)
@@ -179,7 +179,7 @@ def _fewest_probes(truth: _Truth, least: int, most: int, target: float) -> int |
 
 def calibrate(
     index: Index,
-    question: Question,
+    criterion: Criterion,
     budget: Budget,
     trial: Trial | None = None,
     *,
@@ -192,7 +192,7 @@ def calibrate(
     """
     if "centres" not in index.table or index.n_rows == 1:
         return Effort()
-    search = Search(index, question, 0, budget, edges_per_row)
+    search = Search(index, criterion, 0, budget, edges_per_row)
     trial = trial or Trial(index.table, index.width)
     fitting = max(1, (budget.task - budget.temporaries) // (2 * search.bytes_per_query))
     trial = replace(trial, step=math.ceil(trial.size / fitting))
@@ -215,7 +215,7 @@ def calibrate(
     if effort and _holds(effort, target):
         logger.info(
             "Recall %.4f (standard error %.4f) for %s, probing %d of %d cells",
-            *(effort.recall, effort.standard_error, question, effort.probes, index.n_cells),
+            *(effort.recall, effort.standard_error, criterion, effort.probes, index.n_cells),
         )
         return effort
     if affordable:
@@ -223,7 +223,7 @@ def calibrate(
         return Effort()
     effort = effort or truth.measured(most)
     warn(
-        f"The recall for {question} is {effort.recall:.3f} with {most} of {index.n_cells:,} cells "
+        f"The recall for {criterion} is {effort.recall:.3f} with {most} of {index.n_cells:,} cells "
         f"probed, which does not assure target_recall={target:g}: the data have little structure "
         "to use. Exact search of all rows (algorithm='brute') would take roughly "
         f"{format_time(cost)} on one core. Fewer dimensions, as from PCA, help most."

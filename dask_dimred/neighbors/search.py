@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.neighbors.index import LINKED, REPEATED, Index, Question
+from dask_dimred.neighbors.index import LINKED, REPEATED, Criterion, Index
 from dask_dimred.neighbors.probing import Prober, prober_bytes
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search import nndescent
@@ -34,7 +34,7 @@ _LEAST_BEAM = 10
 
 @dataclass(frozen=True)
 class Search:
-    """A question, and the effort and the memory for it.
+    """A criterion, and the effort and the memory for it.
 
     Attributes
     ----------
@@ -45,14 +45,14 @@ class Search:
     """
 
     index: Index
-    question: Question
+    criterion: Criterion
     probes: int
     budget: Budget
     edges_per_row: int = 0
 
     @property
     def walks(self) -> bool:
-        return bool(self.probes) and "links" in self.index.table and self.question.radius is None
+        return bool(self.probes) and "links" in self.index.table and self.criterion.radius is None
 
     @property
     def fixed_bytes(self) -> int:
@@ -66,7 +66,7 @@ class Search:
     @property
     def bytes_per_query(self) -> int:
         sketched = 8 * SKETCH_WIDTH * self.index.metric.sparse
-        found = _BYTES_PER_NEIGHBOUR * (self.question.k + 1) + EDGE_BYTES * self.edges_per_row
+        found = _BYTES_PER_NEIGHBOUR * (self.criterion.k + 1) + EDGE_BYTES * self.edges_per_row
         probed = _BYTES_PER_PROBE * self.probes * (1 + self.walks)
         return 2 * self.index.row_bytes + sketched + found + probed
 
@@ -96,7 +96,7 @@ class Run:
     def __init__(self, search: Search, queries: Block, one_more: bool) -> None:
         self._search, self._index, self._queries = search, search.index, queries
         self._tile_bytes, metric = search.budget.tile, search.index.metric
-        (k, radius), n = search.question, queries.shape[0]
+        (k, radius), n = search.criterion, queries.shape[0]
         self._k = k + one_more
         self.keeper: Nearest | Within
         if radius is None:

@@ -13,7 +13,7 @@ _RUN = 2**12
 
 
 @dataclass(frozen=True, eq=False)
-class Kept:
+class BitMask:
     """Which of `total` places are kept. `before` counts them ahead of each run of places."""
 
     total: int
@@ -21,13 +21,13 @@ class Kept:
     before: Array
 
     @classmethod
-    def of(cls, mask: Array) -> "Kept":
+    def of(cls, mask: Array) -> "BitMask":
         bits = np.packbits(mask)
         counts = np.add.reduceat(np.bitwise_count(bits), range(0, bits.size, _RUN // 8), dtype=int)
         return cls(mask.size, bits, np.append(0, counts.cumsum()))
 
     @classmethod
-    def without(cls, numbers: Array, total: int) -> "Kept":
+    def without(cls, numbers: Array, total: int) -> "BitMask":
         mask = np.ones(total, bool)
         mask[numbers] = False
         return cls.of(mask)

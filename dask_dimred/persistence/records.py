@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 
 import dask_dimred
-from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.engine.data.features import Features
 from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
 from dask_dimred.engine.fit.estimator import is_fitted_name
@@ -46,7 +46,7 @@ _PARTS = {
     "axes": Axes,
     "coordinate": Coordinate,
     "features": Features,
-    "frame": Frame,
+    "frame": Domain,
     "index": Index,
     "metric": Metric,
     "neighbourhood": Neighbourhood,
@@ -54,6 +54,9 @@ _PARTS = {
     "projection": Projection,
     "similarity": Similarity,
 }
+# The fields that a record has under another name.
+_STORED_NAMES = {"domain": "frame"}
+_FIELD_NAMES = {stored: field for field, stored in _STORED_NAMES.items()}
 
 
 class UnfittedError(InputError, NotFittedError):
@@ -85,9 +88,8 @@ def _to_json(name: str, value: Any, contents: Contents) -> Any:
     for tag, kind in _PARTS.items():
         if isinstance(value, kind):
             fields = [field.name for field in dataclasses.fields(kind) if field.init]
-            return {
-                tag: {at: _to_json(f"{name}{at}_", getattr(value, at), contents) for at in fields}
-            }
+            own = {_STORED_NAMES.get(at, at): getattr(value, at) for at in fields}
+            return {tag: {at: _to_json(f"{name}{at}_", own[at], contents) for at in own}}
     if isinstance(value, list | tuple):
         return [_to_json(f"{name}{at}_", each, contents) for at, each in enumerate(value)]
     if isinstance(value, np.random.RandomState | np.random.Generator):
@@ -107,7 +109,8 @@ def _from_json(value: Any, load: Loader) -> Any:
         return value
     ((tag, content),) = value.items()
     if tag in _PARTS:
-        return _PARTS[tag](**{at: _from_json(each, load) for at, each in dict(content).items()})
+        own = {_FIELD_NAMES.get(at, at): each for at, each in dict(content).items()}
+        return _PARTS[tag](**{at: _from_json(each, load) for at, each in own.items()})
     if tag == "text":
         return load.array(content).astype(str)
     readers: dict[str, Any] = {"array": load.array, "table": load.table, "float": float}

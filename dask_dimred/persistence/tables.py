@@ -12,7 +12,7 @@ from dask_dimred import settings
 from dask_dimred.cluster.shared_tables import as_array
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import check_cluster
-from dask_dimred.engine.data.stored import witness_of
+from dask_dimred.engine.data.stored import signature_of
 from dask_dimred.io.publication import Publication, is_array_name
 from dask_dimred.numerics.blocks import Array, ranges
 from dask_dimred.storage.scratch import Files, check_space, new_files, places_of
@@ -40,7 +40,7 @@ def _checksum_of(table: Table, name: str, _: int, rows: slice) -> int:
 def add_table(output: Publication, prefix: str, table: Table) -> dict[str, Any]:
     """Put a table's arrays into an open publication, and give its record."""
     if table.lazy:
-        check_cluster([*places_of(table.files), output.witness])
+        check_cluster([*places_of(table.files), output.signature])
     segments = _segments(table.layouts)
     sums = for_each("checksum", partial(_checksum_of, table), segments).run(lazy=table.lazy)
     for name, layout in table.layouts.items():
@@ -76,7 +76,7 @@ def load_table(record: Mapping[str, Any], open_array: Callable[[str], Any]) -> T
     files = new_files(lazy=lazy)
     try:
         if lazy:
-            check_cluster([*places_of(files), witness_of(next(iter(arrays.values())))])
+            check_cluster([*places_of(files), signature_of(next(iter(arrays.values())))])
         for_each("load-index", partial(_restore, arrays, files), _segments(layouts)).run(lazy=lazy)
     except BaseException:
         files.close()

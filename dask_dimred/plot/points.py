@@ -43,8 +43,8 @@ def _sample_sizes(Z: Any) -> dict[str, int]:
     """Name the axes of the rows, if Z knows them."""
     if is_labelled(Z):
         return dict(list(_ordered(Z).sizes.items())[:-1])
-    frame = source_of(Z).samples.frame if isinstance(Z, da.Array) else None
-    return dict(frame.sizes) if frame else {}
+    domain = source_of(Z).samples.domain if isinstance(Z, da.Array) else None
+    return dict(domain.sizes) if domain else {}
 
 
 def _values(color: Any, Z: Any, sizes: dict[str, int]) -> Any:

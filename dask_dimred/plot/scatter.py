@@ -37,18 +37,18 @@ def _merged(
 def _raster(reach: Reach, bins: int | None, kind: str | None) -> Raster:
     margin = 0.02 * np.where(reach.high > reach.low, reach.high - reach.low, 1 + abs(reach.high))
     bins = bins or int(np.clip(2.5 * math.sqrt(reach.count), 90, 400))
-    frame = reach.low - margin, reach.high + margin, bins
+    domain = reach.low - margin, reach.high + margin, bins
     # A column of numbers that may lack some comes as objects.
     numbers = not any(isinstance(label, str) for label in reach.labels)
     fractions = any(isinstance(label, float) and label % 1 for label in reach.labels)
     numeric = kind == "f" or (numbers and (fractions or len(reach.labels) > 2 * len(_PALETTE)))
     if kind is None or numeric:
-        return Raster(*frame)
+        return Raster(*domain)
     # Ties go by name, so that the chunking does not choose the colours.
     ranked = sorted(reach.labels, key=lambda label: (-reach.labels[label], str(label)))
     labels = sorted(ranked[: len(_PALETTE)], key=lambda at: (isinstance(at, str), at))
     known = np.array(library("cm").tab20.colors)[_PALETTE[: len(labels)]]
-    return Raster(*frame, tuple(labels), np.vstack([known, _OTHERS]))
+    return Raster(*domain, tuple(labels), np.vstack([known, _OTHERS]))
 
 
 def _add_legend(ax: Any, raster: Raster, reach: Reach) -> None:

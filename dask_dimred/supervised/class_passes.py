@@ -7,7 +7,7 @@ import numpy as np
 
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import Pass, compute_groups, run_pass
-from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.reductions import Reduction
 from dask_dimred.engine.compute.targets import TARGETS
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
@@ -52,8 +52,8 @@ def scatter_pass(grid: Grid, labels: Labels, *, standardised: bool) -> Pass:
     count = labels.classes.size
     step = partial(_scatter, labels.table, count, grid.budget.tile)
     nbytes = partial_bytes(count, grid.matrix.n_features)
-    kernel = Kernel("class-scatter", step, ClassScatter.merge, nbytes, position="rows")
-    done = run_pass(grid, kernel)
+    reduction = Reduction("class-scatter", step, ClassScatter.merge, nbytes, position="rows")
+    done = run_pass(grid, reduction)
     if not np.isfinite(done.result.within).all():
         raise InputError("The squares of the values in X overflow. Scale X down first.")
     if not done.result.within.any():
@@ -70,5 +70,5 @@ def shrinkage_pass(grid: Grid, labels: Labels, first: Pass) -> float:
     found: ClassScatter = first.result
     operands = {"means": found.means, "scale": feature_scale(found)}
     step = partial(_fourths, labels.table, grid.budget.tile)
-    kernel = Kernel("estimate-shrinkage", step, operator.add, 0, operands, "rows")
-    return ledoit_wolf(found, *compute_groups(grid, kernel, [grid.cells], first.left_out))
+    reduction = Reduction("estimate-shrinkage", step, operator.add, 0, operands, "rows")
+    return ledoit_wolf(found, *compute_groups(grid, reduction, [grid.regions], first.left_out))

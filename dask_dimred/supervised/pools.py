@@ -14,7 +14,7 @@ import numpy as np
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import run_pass
-from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.reductions import Reduction
 from dask_dimred.engine.compute.shuffle import read_piece, write_piece
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import (
@@ -194,7 +194,7 @@ def gather(grid: Grid, draw: Draw, files: Files) -> Pools:
     edges, slots = arity * np.cumsum([0, *heights]), np.argsort(draw.numbers, axis=None)
     operands = {"numbers": draw.numbers.ravel()[slots], "slots": slots, "edges": edges}
     sent = run_pass(
-        grid, Kernel("draw-rows", partial(_send, files, tile), operator.add, 0, operands, "rows")
+        grid, Reduction("draw-rows", partial(_send, files, tile), operator.add, 0, operands, "rows")
     )
     collector = _Collector(files, sent.result, edges, arity, matrix.n_features, tile)
     codes = [draw.codes[own] for own in ranges(heights)]

@@ -23,7 +23,7 @@ from dask_dimred.cluster.execution import one_blas_thread
 from dask_dimred.engine.compute.copying import through_copy
 from dask_dimred.engine.compute.grid import cut
 from dask_dimred.engine.compute.passes import count_rows, run_pass
-from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.reductions import Reduction
 from dask_dimred.engine.compute.sampling import sample_indices, take_rows
 from dask_dimred.engine.data.matrix import as_matrix
 from dask_dimred.engine.fit.running import run_stages
@@ -49,7 +49,7 @@ def test_blocks_cover_the_matrix_in_order(chunks, direction, sparse, copied, nby
         if copied:
             grid = through_copy(matrix, ROOMY, direction, 0, nbytes)
         run_stages(grid.stages, ROOMY, matrix)
-    blocks = run_pass(grid, Kernel("list", lambda block: [dense(block)], list.__add__)).result
+    blocks = run_pass(grid, Reduction("list", lambda block: [dense(block)], list.__add__)).result
     assert_array_equal(np.concatenate(blocks, axis=int(direction == "columns")), values)
 
 
@@ -159,7 +159,7 @@ def test_tasks_get_one_blas_thread_and_the_caller_gets_its_own_back():
 
     before = threads()
     grid = cut(as_matrix(da.ones((4, 2))), current_budget(lazy=True), "rows")
-    assert run_pass(grid, Kernel("threads", threads, max)).result == 1
+    assert run_pass(grid, Reduction("threads", threads, max)).result == 1
     assert threads() == before
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, Spectrum
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import Pass, run_pass
-from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.numerics.moments import SPARSE_PRICE, Scatter, scatter
 from dask_dimred.numerics.spectrum import EIGH_ERROR, leading_eigenpairs, product_error
@@ -19,13 +19,17 @@ def propose(problem: Problem) -> Proposal:
     n, d = problem.matrix.n_rows or 0, problem.matrix.n_features
     size = 8 * d * d
     grid = oriented(problem.matrix, problem.budget, "rows", (PARTIALS_ALIVE + 1) * size, wish=size)
-    kernel = Kernel("covariance", partial(scatter, tiling=problem.tiling), Scatter.merge, size)
+    reduction = Reduction(
+        "covariance", partial(scatter, tiling=problem.tiling), Scatter.merge, size
+    )
     stages = [
         *grid.stages,
-        Stage(kernel.name, lambda _: run_pass(grid, kernel), (1, 1), grid.memory, remedy=_REMEDY),
+        Stage(
+            reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory, remedy=_REMEDY
+        ),
         Stage(
             SOLVE,
-            lambda results: _solve(problem, results[kernel.name]),
+            lambda results: _solve(problem, results[reduction.name]),
             client_memory=4 * size,
             remedy=_REMEDY,
         ),

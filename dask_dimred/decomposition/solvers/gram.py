@@ -8,7 +8,7 @@ from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, 
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import Pass, count_rows, run_pass
-from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.stages import Stage, check_client_memory
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.boxes import in_order
@@ -37,14 +37,16 @@ def propose(problem: Problem) -> Proposal:
     reserve = (PARTIALS_ALIVE + 1) * size
     grid = oriented(problem.matrix, problem.budget, "columns", reserve, wish=size)
     step = partial(gram, tiling=problem.tiling)
-    kernel = Kernel("gram", step, merge_grams, size, _scaling(problem), "columns")
+    reduction = Reduction("gram", step, merge_grams, size, _scaling(problem), "columns")
     k = 1 if is_fraction(problem.n_components) else problem.count or problem.rank_bound(n)
     stages = [
         *grid.stages,
-        Stage(kernel.name, lambda _: run_pass(grid, kernel), (1, 1), grid.memory, remedy=_REMEDY),
+        Stage(
+            reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory, remedy=_REMEDY
+        ),
         Stage(
             SOLVE,
-            lambda results: _solve(problem, grid, results[kernel.name]),
+            lambda results: _solve(problem, grid, results[reduction.name]),
             (1, 1),
             grid.memory,
             _client_memory(n, d, k),
@@ -70,8 +72,8 @@ def _solve(problem: Problem, grid: Grid, found: Pass) -> Spectrum:
     memory = _client_memory(moments.count, divisor.size, len(values))
     check_client_memory("gram-loadings", memory, problem.budget, _REMEDY)
     step, operands = partial(loadings, tiling=problem.tiling), _scaling(problem) | {"left": left.T}
-    kernel = Kernel("gram-loadings", step, operands=operands, position="columns")
-    vectors = np.hstack(run_pass(grid, kernel, grid.stripes).results, dtype=np.float64)
+    reduction = Reduction("gram-loadings", step, operands=operands, position="columns")
+    vectors = np.hstack(run_pass(grid, reduction, grid.stripes).results, dtype=np.float64)
     vectors = in_order(vectors, grid.columns)
     if not problem.centre:
         vectors += np.outer(left.sum(axis=1), moments.mean)

@@ -11,7 +11,7 @@ from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, 
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import Pass, run_pass
-from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.numerics.blocks import Array
@@ -57,8 +57,10 @@ def propose(problem: Problem) -> Proposal:
     stages = list(grid.stages)
     if problem.scale:
         step = partial(moments, tiling=replace(problem.tiling, dtype=np.float64))
-        kernel = Kernel("column-moments", step, Moments.merge)
-        stages.append(Stage(kernel.name, lambda _: run_pass(grid, kernel), (1, 1), grid.memory))
+        reduction = Reduction("column-moments", step, Moments.merge)
+        stages.append(
+            Stage(reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory)
+        )
     passes, memory = (1, problem.max_iter), _client_memory(problem, width)
     stages.append(Stage(SOLVE, partial(_solve, problem), passes, grid.memory, memory, 0, _REMEDY))
     n, d = problem.matrix.n_rows or 0, problem.matrix.n_features
@@ -76,13 +78,15 @@ def _multiply(problem: Problem, width: int, block: Array, divisor: Array) -> tup
     grid, probe = _blocks(problem, width), block / divisor[:, None]
     # Sparse products are float64 throughout, since their centring is a subtraction.
     probe = probe if problem.matrix.sparse else probe.astype(problem.precision)
-    if not getattr(grid.supply, "written", None):  # a grown block may be the first to need a copy
+    if not getattr(
+        grid.blocks_from, "written", None
+    ):  # a grown block may be the first to need a copy
         run_stages(grid.stages, problem.budget, problem.matrix)
     step = partial(probe_scatter, tiling=problem.tiling)
-    kernel = Kernel("krylov", step, ProbedScatter.merge, 8 * probe.size, {"probe": probe})
-    stage = Stage(kernel.name, lambda _: (block, run_pass(grid, kernel)), (1, 1), grid.memory)
+    reduction = Reduction("krylov", step, ProbedScatter.merge, 8 * probe.size, {"probe": probe})
+    stage = Stage(reduction.name, lambda _: (block, run_pass(grid, reduction)), (1, 1), grid.memory)
     stage = replace(stage, client_memory=_client_memory(problem, width), remedy=_REMEDY)
-    return run_stages([stage], problem.budget, problem.matrix)[kernel.name]
+    return run_stages([stage], problem.budget, problem.matrix)[reduction.name]
 
 
 def _solve(problem: Problem, results: Mapping[str, Any]) -> Spectrum:

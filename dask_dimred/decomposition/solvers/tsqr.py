@@ -12,7 +12,7 @@ import scipy.linalg
 from dask_dimred.decomposition.solvers.problem import EPS, SOLVE, Problem, Proposal, Spectrum
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import Pass, run_pass
-from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.reductions import Reduction
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.numerics.moments import ScatterFactor, column_squares, factor_scatter
 
@@ -26,13 +26,15 @@ def propose(problem: Problem) -> Proposal:
     size = 8 * d * (d if n is None else min(d, 2 * n))
     grid = oriented(problem.matrix, problem.budget, "rows", _FACTORS_ALIVE * size, wish=size)
     step = partial(factor_scatter, tiling=problem.tiling)
-    kernel = Kernel("tsqr", step, ScatterFactor.merge, 2 * size)
+    reduction = Reduction("tsqr", step, ScatterFactor.merge, 2 * size)
     stages = [
         *grid.stages,
-        Stage(kernel.name, lambda _: run_pass(grid, kernel), (1, 1), grid.memory, remedy=_REMEDY),
+        Stage(
+            reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory, remedy=_REMEDY
+        ),
         Stage(
             SOLVE,
-            lambda results: _solve(problem, results[kernel.name]),
+            lambda results: _solve(problem, results[reduction.name]),
             client_memory=8 * size,
             remedy=_REMEDY,
         ),

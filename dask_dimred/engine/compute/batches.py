@@ -16,7 +16,7 @@ from dask_dimred.cluster.layers import task_name
 from dask_dimred.cluster.tasks import Tasks, for_each
 from dask_dimred.engine.compute.copying import through_copy
 from dask_dimred.engine.compute.grid import Grid, cut, target_bytes
-from dask_dimred.engine.compute.reductions import Kernel, fold
+from dask_dimred.engine.compute.reductions import Reduction, fold
 from dask_dimred.engine.compute.stages import check_stages, check_task_memory
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import Source, describe, source_of
@@ -102,7 +102,7 @@ def map_batches(
     check_task_memory(label, grid.memory, budget)
     read = task_name("read-rows")
     groups = {(read, band): cells for band, cells in enumerate(grid.bands)}
-    below = fold(grid, Kernel("read-rows", _unchanged), groups, left_out).graph
+    below = fold(grid, Reduction("read-rows", _unchanged), groups, left_out).graph
 
     arguments: list[tuple[Any, ...]] = []
     heights: list[Any] = []

@@ -14,7 +14,7 @@ from dask_dimred.numerics.blocks import Block, as_block, check_declared, join
 from dask_dimred.numerics.boxes import Columns
 
 
-class Cell(NamedTuple):
+class Region(NamedTuple):
     """The place of a block: its band of rows, its stripe of columns, and their ranges.
 
     `rows` is None while the sizes of the bands are unknown.
@@ -30,7 +30,7 @@ class Reader(Protocol):
     def read(self, rows: slice, columns: Any) -> Block: ...
 
 
-class Supply(Protocol):
+class BlockSource(Protocol):
     @property
     def streams(self) -> bool:
         """Whether a task can take many blocks and hold only one at a time."""
@@ -42,22 +42,22 @@ class Supply(Protocol):
     def graph(self) -> HighLevelGraph:
         """Give the tasks that `fetch` depends on."""
 
-    def fetch(self, cells: Sequence[Cell]) -> GraphNode:
+    def fetch(self, regions: Sequence[Region]) -> GraphNode:
         """Give a task argument that evaluates to an iterator over the blocks."""
 
 
-def read_cells(reader: Reader, cells: Sequence[Cell]) -> Iterator[Block]:
-    for cell in cells:
-        assert cell.rows is not None
-        yield reader.read(cell.rows, cell.columns)
+def read_regions(reader: Reader, regions: Sequence[Region]) -> Iterator[Block]:
+    for region in regions:
+        assert region.rows is not None
+        yield reader.read(region.rows, region.columns)
 
 
-def fetch_from(reader_key: str, cells: Sequence[Cell]) -> GraphNode:
-    return Task(None, read_cells, TaskRef(reader_key), DataNode(None, cells))
+def fetch_from(reader_key: str, regions: Sequence[Region]) -> GraphNode:
+    return Task(None, read_regions, TaskRef(reader_key), DataNode(None, regions))
 
 
 @dataclass(frozen=True)
-class ReaderSupply:
+class ReaderSource:
     """Each task reads its own blocks, so that none of them ever waits in a worker's memory."""
 
     reader: Reader
@@ -68,8 +68,8 @@ class ReaderSupply:
     def graph(self) -> HighLevelGraph:
         return with_layer(self.name, [DataNode(self.name, self.reader)])
 
-    def fetch(self, cells: Sequence[Cell]) -> GraphNode:
-        return fetch_from(self.name, cells)
+    def fetch(self, regions: Sequence[Region]) -> GraphNode:
+        return fetch_from(self.name, regions)
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def _assemble(blocks: list[list[list[Any]]], dtype: DTypeLike) -> Iterator[Block
 
 
 @dataclass(frozen=True)
-class ChunkSupply:
+class ChunkSource:
     """Blocks are joined from chunks here: Dask's `rechunk` may pick P2P, which fails on sparse."""
 
     array: da.Array
@@ -100,10 +100,10 @@ class ChunkSupply:
     def graph(self) -> HighLevelGraph:
         return self.array.dask
 
-    def fetch(self, cells: Sequence[Cell]) -> GraphNode:
-        def chunks(cell: Cell) -> GraphNode:
-            name, stripe = self.array.name, self.stripes[cell.stripe]
-            rows = ([TaskRef((name, i, j)) for j in stripe] for i in self.bands[cell.band])
+    def fetch(self, regions: Sequence[Region]) -> GraphNode:
+        def chunks(region: Region) -> GraphNode:
+            name, stripe = self.array.name, self.stripes[region.stripe]
+            rows = ([TaskRef((name, i, j)) for j in stripe] for i in self.bands[region.band])
             return List(*(List(*row) for row in rows))
 
-        return Task(None, _assemble, List(*map(chunks, cells)), self.array.dtype)
+        return Task(None, _assemble, List(*map(chunks, regions)), self.array.dtype)

@@ -18,7 +18,7 @@ from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.execution import compute
 from dask_dimred.cluster.layers import task_name, with_layer
 from dask_dimred.cluster.workers import Place, check_cluster, check_here
-from dask_dimred.engine.compute.block_sources import Cell, fetch_from
+from dask_dimred.engine.compute.block_sources import Region, fetch_from
 from dask_dimred.engine.compute.grid import Grid, block_shape, cut, target_bytes
 from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.stages import Stage
@@ -50,8 +50,10 @@ class _Copy:
     def _entry(self) -> np.dtype[Any]:
         return np.dtype([("index", np.int32), ("value", self.dtype)])
 
-    def write(self, block: Block, cell: Cell) -> None:
-        along, across = (cell.stripe, cell.band) if self.transposed else (cell.band, cell.stripe)
+    def write(self, block: Block, region: Region) -> None:
+        along, across = (
+            (region.stripe, region.band) if self.transposed else (region.band, region.stripe)
+        )
         tile = block.T if self.transposed else block
         if self.sparse:
             tile = sp.csr_array(tile)
@@ -98,9 +100,11 @@ class _Copy:
         return sp.csr_array(block.T) if self.sparse else block.T
 
 
-def _write_tile(copy: _Copy, inputs: Sequence[Place], cell: Cell, blocks: Iterator[Block]) -> None:
+def _write_tile(
+    copy: _Copy, inputs: Sequence[Place], region: Region, blocks: Iterator[Block]
+) -> None:
     try:
-        copy.write(next(blocks), cell)
+        copy.write(next(blocks), region)
     finally:  # also after an error, which a missing store would explain
         check_here(inputs)
 
@@ -110,7 +114,7 @@ def _when_written(copy: _Copy, writes: Sequence[None]) -> _Copy:
 
 
 @dataclass(eq=False)
-class _CopySupply:
+class _CopySource:
     """Blocks from a copy. Until `write` has run, the graph holds the tasks that make it."""
 
     tiles: Grid
@@ -146,17 +150,17 @@ class _CopySupply:
                 _write_tile,
                 shared.ref(),
                 inputs,
-                DataNode(None, cell),
-                tiles.supply.fetch([cell]),
+                DataNode(None, region),
+                tiles.blocks_from.fetch([region]),
             )
-            for index, cell in enumerate(tiles.cells)
+            for index, region in enumerate(tiles.regions)
         ]
         done = List(*(TaskRef(task.key) for task in writes))
         opened = Task(self.name, _when_written, shared.ref(), done)
-        return with_layer(self.name, [shared, *writes, opened], tiles.supply.graph())
+        return with_layer(self.name, [shared, *writes, opened], tiles.blocks_from.graph())
 
-    def fetch(self, cells: Sequence[Cell]) -> GraphNode:
-        return fetch_from(self.name, cells)
+    def fetch(self, regions: Sequence[Region]) -> GraphNode:
+        return fetch_from(self.name, regions)
 
     def write(self, _: object) -> _Copy:
         if self.written:
@@ -165,7 +169,7 @@ class _CopySupply:
         check_cluster([matrix.scratch])
         matrix.passes += 1
         title = f"copy-to-scratch (pass {matrix.passes})"
-        compute(self.graph(), [self.name], title, self.writers, len(self.tiles.cells), lazy=True)
+        compute(self.graph(), [self.name], title, self.writers, len(self.tiles.regions), lazy=True)
         return self._layout()
 
     def adopt(self, written: _Copy) -> None:
@@ -178,23 +182,23 @@ def through_copy(
     """Cut a lazy matrix of known shape into blocks of about `nbytes`, whatever its chunks."""
     if direction not in matrix.copies:
         tiles = cut(matrix, budget, "any", patches=direction == "rows")
-        matrix.copies[direction] = _CopySupply(tiles, direction == "columns")
-    supply: _CopySupply = matrix.copies[direction]
+        matrix.copies[direction] = _CopySource(tiles, direction == "columns")
+    blocks_from: _CopySource = matrix.copies[direction]
     shape, each = matrix.data.shape, matrix.value_bytes
     uneven = _UNEVEN_LINES if matrix.sparse and matrix.source.stored else 1
     height, width = block_shape(shape, direction, nbytes / (each * uneven))
     unknown = matrix.sparse and not matrix.source.stored
     stage = Stage(
         "copy-to-scratch",
-        supply.write,
+        blocks_from.write,
         passes=(1, 1),
-        task_memory=supply.tiles.memory,
-        scratch=0 if unknown or supply.written else int(shape[0] * shape[1] * each),
-        adopt=supply.adopt,
+        task_memory=blocks_from.tiles.memory,
+        scratch=0 if unknown or blocks_from.written else int(shape[0] * shape[1] * each),
+        adopt=blocks_from.adopt,
     )
     memory = reserve + budget.temporaries + int(2 * height * width * each * uneven)
     heights, widths = regular(shape[0], height), regular(shape[1], width)
-    return Grid(matrix, budget, heights, widths, supply, memory, (stage,))
+    return Grid(matrix, budget, heights, widths, blocks_from, memory, (stage,))
 
 
 def oriented(

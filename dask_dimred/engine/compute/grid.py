@@ -12,11 +12,11 @@ import dask.array as da
 from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.block_sources import (
-    Cell,
-    ChunkSupply,
+    BlockSource,
+    ChunkSource,
     MemoryReader,
-    ReaderSupply,
-    Supply,
+    ReaderSource,
+    Region,
 )
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.engine.data.chunk_edges import MAX_CHUNKS_IN_BLOCK, Direction
@@ -55,7 +55,7 @@ class Grid:
     budget: Budget
     heights: tuple[Any, ...]
     widths: tuple[int, ...]
-    supply: Supply
+    blocks_from: BlockSource
     memory: int
     stages: tuple[Stage, ...] = ()
     given_columns: Sequence[Columns] | None = None
@@ -70,20 +70,20 @@ class Grid:
         return self.given_columns or ranges(self.widths)
 
     @cached_property
-    def bands(self) -> list[list[Cell]]:
-        """The cells, band by band."""
+    def bands(self) -> list[list[Region]]:
+        """The regions, band by band."""
         known = self.matrix.n_rows is not None
         rows = ranges(self.heights) if known else [None] * len(self.heights)
         columns = list(enumerate(self.columns))
-        return [[Cell(i, j, r, c) for j, c in columns] for i, r in enumerate(rows)]
+        return [[Region(i, j, r, c) for j, c in columns] for i, r in enumerate(rows)]
 
     @property
-    def stripes(self) -> list[list[Cell]]:
-        """The cells, stripe by stripe."""
+    def stripes(self) -> list[list[Region]]:
+        """The regions, stripe by stripe."""
         return [list(stripe) for stripe in zip(*self.bands, strict=True)]
 
     @property
-    def cells(self) -> list[Cell]:
+    def regions(self) -> list[Region]:
         return list(itertools.chain.from_iterable(self.bands))
 
 
@@ -143,16 +143,18 @@ def _cut_stored(
     matrix: Matrix, budget: Budget, direction: Direction, reserve: int, nbytes: float, patches: bool
 ) -> Grid:
     stored: StoredMatrix = matrix.data
-    lattices = stored.lattices(patches=patches and direction != "rows")
+    chunk_edges = stored.chunk_edges(patches=patches and direction != "rows")
     # Blocks that must span a direction are better served by a copy than by cutting chunks.
-    usable = [each for each in lattices if direction == "any" or not each.wasteful]
-    for lattice, halvings in itertools.product(usable, range(_HALVINGS + 1)):
-        blocks = lattice.grown(direction, nbytes / 2**halvings)
+    usable = [each for each in chunk_edges if direction == "any" or not each.wasteful]
+    for cuts, halvings in itertools.product(usable, range(_HALVINGS + 1)):
+        blocks = cuts.grown(direction, nbytes / 2**halvings)
         memory = reserve + int(stored.footprint(blocks.block_bytes))
         if memory <= budget.task:
             break
-    supply = ReaderSupply(stored, fresh=True)
-    return Grid(matrix, budget, blocks.heights, blocks.widths, supply, memory, (), blocks.stripes)
+    blocks_from = ReaderSource(stored, fresh=True)
+    return Grid(
+        matrix, budget, blocks.heights, blocks.widths, blocks_from, memory, (), blocks.stripes
+    )
 
 
 def _cut_in_memory(
@@ -164,8 +166,10 @@ def _cut_in_memory(
         each = (each + values.indices.itemsize) * max(1, values.nnz) / math.prod(values.shape)
     height, width = block_shape(values.shape, direction, nbytes / each)
     heights, widths = regular(values.shape[0], height), regular(values.shape[1], width)
-    supply = ReaderSupply(MemoryReader(values), fresh=False)
-    return Grid(matrix, budget, heights, widths, supply, reserve + int(2 * height * width * each))
+    blocks_from = ReaderSource(MemoryReader(values), fresh=False)
+    return Grid(
+        matrix, budget, heights, widths, blocks_from, reserve + int(2 * height * width * each)
+    )
 
 
 def _runs(sizes: Sequence[Any], limit: float) -> list[range]:
@@ -217,5 +221,5 @@ def _cut_dask(
     if values and matrix.sparse:
         values = max(_joined(rows, bands) * max(widths), max(heights) * _joined(columns, stripes))
     block = int(values) * array.dtype.itemsize
-    supply = ChunkSupply(array, bands, stripes)
-    return Grid(matrix, budget, heights, widths, supply, reserve + _COPIES_OF_A_CHUNK * block)
+    blocks_from = ChunkSource(array, bands, stripes)
+    return Grid(matrix, budget, heights, widths, blocks_from, reserve + _COPIES_OF_A_CHUNK * block)

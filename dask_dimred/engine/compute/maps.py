@@ -13,11 +13,11 @@ import scipy.sparse as sp
 from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.cluster.layers import task_name
-from dask_dimred.engine.compute.block_sources import Cell
+from dask_dimred.engine.compute.block_sources import Region
 from dask_dimred.engine.compute.copying import through_copy
 from dask_dimred.engine.compute.grid import Grid, cut
 from dask_dimred.engine.compute.passes import compute_groups
-from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel, fold
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction, fold
 from dask_dimred.engine.compute.screening import FILL, MissingValueError
 from dask_dimred.engine.compute.stages import check_stages, check_task_memory
 from dask_dimred.engine.data.matrix import Matrix
@@ -29,25 +29,25 @@ from dask_dimred.numerics.boxes import numbers
 
 def _result(
     grid: Grid,
-    kernel: Kernel,
-    groups: Mapping[tuple[int, int], Sequence[Cell]],
+    reduction: Reduction,
+    groups: Mapping[tuple[int, int], Sequence[Region]],
     widths: tuple[int, ...],
     left_out: Array,
     *,
     sparse: bool = False,
 ) -> Any:
-    """Make an array whose chunk (i, j) is the kernel's merged result for `groups[i, j]`."""
+    """Make an array whose chunk (i, j) is the reduction's merged result for `groups[i, j]`."""
     matrix = grid.matrix
     if not matrix.lazy:
-        return join(compute_groups(grid, kernel, list(groups.values()), left_out), axis=0)
+        return join(compute_groups(grid, reduction, list(groups.values()), left_out), axis=0)
     check_stages(grid.stages, grid.budget)
-    check_task_memory(kernel.name, grid.memory, grid.budget)
-    name = task_name(kernel.name)
-    keyed = {(name, *index): cells for index, cells in groups.items()}
+    check_task_memory(reduction.name, grid.memory, grid.budget)
+    name = task_name(reduction.name)
+    keyed = {(name, *index): regions for index, regions in groups.items()}
     meta = np.empty((0, 0), result_dtype(matrix.dtype))
     if sparse:
         meta = _csr_class(matrix)(meta)
-    graph = fold(grid, kernel, keyed, left_out).graph
+    graph = fold(grid, reduction, keyed, left_out).graph
     source = matrix.source.of_results()
     result = da.Array(graph, name, (grid.heights, widths), meta=meta)
     if matrix.source.stored and matrix.row_chunks and max(matrix.row_chunks) <= max(grid.heights):
@@ -107,7 +107,7 @@ def project_rows(matrix: Matrix, name: str, left_out: Array, **operands: Array) 
     budget = current_budget(lazy=matrix.lazy)
     width = operands["weights"].shape[1]
     grid, row_bytes = grid_for_projection(matrix, budget, width), _row_bytes(matrix, width)
-    kernel = Kernel(
+    reduction = Reduction(
         name,
         partial(affine.project, tile_bytes=budget.tile),
         _add_agreeing if matrix.gaps else operator.add,
@@ -118,10 +118,10 @@ def project_rows(matrix: Matrix, name: str, left_out: Array, **operands: Array) 
     # A stripe that is left out altogether adds nothing, and cannot tell which samples are missing.
     idle = [matrix.gaps and np.isin(numbers(own), left_out).all() for own in grid.columns]
     groups = {
-        (band, 0): [cell for cell in cells if not idle[cell.stripe]]
-        for band, cells in enumerate(grid.bands)
+        (band, 0): [region for region in regions if not idle[region.stripe]]
+        for band, regions in enumerate(grid.bands)
     }
-    return _result(grid, kernel, groups, (width,), left_out)
+    return _result(grid, reduction, groups, (width,), left_out)
 
 
 def _csr_class(matrix: Matrix) -> Any:
@@ -141,7 +141,7 @@ def rescale_columns(matrix: Matrix, name: str, left_out: Array, **operands: Arra
     reserve = (budget.task - budget.temporaries) * growth // (growth + PARTIALS_ALIVE)
     grid = cut(matrix, budget, "any", reserve, keep_rows=True, patches=False)
     step = partial(_rescale_as, _csr_class(matrix), tile_bytes=budget.tile)
-    kernel = Kernel(name, step, operands=operands, position="columns")
-    groups = {(cell.band, cell.stripe): [cell] for cell in grid.cells}
-    result = _result(grid, kernel, groups, grid.widths, left_out, sparse=matrix.sparse)
+    reduction = Reduction(name, step, operands=operands, position="columns")
+    groups = {(region.band, region.stripe): [region] for region in grid.regions}
+    result = _result(grid, reduction, groups, grid.widths, left_out, sparse=matrix.sparse)
     return _csr_class(matrix)(result) if sp.issparse(result) else result

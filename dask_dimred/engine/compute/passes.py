@@ -11,9 +11,9 @@ import numpy as np
 from dask_dimred.cluster.budget import current_budget
 from dask_dimred.cluster.execution import compute
 from dask_dimred.cluster.layers import task_name
-from dask_dimred.engine.compute.block_sources import Cell
+from dask_dimred.engine.compute.block_sources import Region
 from dask_dimred.engine.compute.grid import Grid, cut
-from dask_dimred.engine.compute.reductions import Kernel, fold
+from dask_dimred.engine.compute.reductions import Reduction, fold
 from dask_dimred.engine.compute.screening import Survey
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
@@ -36,24 +36,29 @@ class Pass:
 
 
 def compute_groups(
-    grid: Grid, kernel: Kernel, groups: Sequence[Sequence[Cell]], left_out: Array | None = None
+    grid: Grid,
+    reduction: Reduction,
+    groups: Sequence[Sequence[Region]],
+    left_out: Array | None = None,
 ) -> list[Any]:
-    """Bring the merged result of each group of cells to the client."""
-    name = task_name(kernel.name)
-    keyed = {(name, index): cells for index, cells in enumerate(groups)}
-    folding = fold(grid, kernel, keyed, left_out)
+    """Bring the merged result of each group of regions to the client."""
+    name = task_name(reduction.name)
+    keyed = {(name, index): regions for index, regions in enumerate(groups)}
+    folding = fold(grid, reduction, keyed, left_out)
     grid.matrix.passes += 1
-    title = f"{kernel.name} (pass {grid.matrix.passes})"
+    title = f"{reduction.name} (pass {grid.matrix.passes})"
     where = {"lazy": grid.matrix.lazy, "threaded": grid.budget.threads > 1}
     return compute(folding.graph, list(keyed), title, folding.readers, folding.n_readers, **where)
 
 
-def run_pass(grid: Grid, kernel: Kernel, groups: Sequence[Sequence[Cell]] | None = None) -> Pass:
-    """Run a kernel on every block, and merge its results: all of them, or within each group.
+def run_pass(
+    grid: Grid, reduction: Reduction, groups: Sequence[Sequence[Region]] | None = None
+) -> Pass:
+    """Run a reduction on every block, and merge its results: all of them, or within each group.
 
     Each pass is a computation of its own. In one graph with the next, Dask would keep the input.
     """
-    surveys, results = zip(*compute_groups(grid, kernel, groups or [grid.cells]), strict=True)
+    surveys, results = zip(*compute_groups(grid, reduction, groups or [grid.regions]), strict=True)
     n_rows, left_out = reduce(Survey.merge, surveys).conclude(grid.matrix.n_features)
     return Pass(list(results), n_rows, left_out)
 
@@ -61,7 +66,7 @@ def run_pass(grid: Grid, kernel: Kernel, groups: Sequence[Sequence[Cell]] | None
 def screen_rows(matrix: Matrix) -> None:
     """Refuse NaN and infinity now, in a pass that does nothing else."""
     grid = cut(matrix, current_budget(lazy=matrix.lazy), "any")
-    run_pass(grid, Kernel("screen-rows", np.ndim, operator.or_))
+    run_pass(grid, Reduction("screen-rows", np.ndim, operator.or_))
 
 
 def count_rows(matrix: Matrix) -> int:

@@ -1,4 +1,4 @@
-"""The one kind of graph that the engine builds: a kernel on blocks, and a tree of merges."""
+"""The one kind of graph that the engine builds: a reduction on blocks, and a tree of merges."""
 
 import contextlib
 import io
@@ -16,7 +16,7 @@ from dask_dimred.cluster.execution import LARGEST_INLINE_OPERAND, one_blas_threa
 from dask_dimred.cluster.layers import task_name, with_layer
 from dask_dimred.cluster.workers import Place, active_client, check_here
 from dask_dimred.engine.compute import screening
-from dask_dimred.engine.compute.block_sources import Cell
+from dask_dimred.engine.compute.block_sources import Region
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.screening import Survey
 from dask_dimred.engine.data.matrix import Matrix
@@ -33,7 +33,7 @@ PARTIALS_ALIVE = 3
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Reduction:
     """Work on one block, and how two of its results combine.
 
     Attributes
@@ -48,7 +48,7 @@ class Kernel:
         The size of a result.
     operands : dict of arrays
         Sent to each worker once.
-    position : {"rows", "columns", "cell"} or None
+    position : {"rows", "columns", "region"} or None
         Also hands `step` the range of the block's rows or columns, or both, under that name.
     screened : bool
         Whether NaN and infinity are kept from `step`.
@@ -59,15 +59,15 @@ class Kernel:
     merge: Callable[[Any, Any], Any] | None = None
     partial_bytes: int = 0
     operands: Mapping[str, Array] = field(default_factory=dict)
-    position: Literal["rows", "columns", "cell"] | None = None
+    position: Literal["rows", "columns", "region"] | None = None
     screened: bool = True
 
 
 @dataclass(frozen=True)
 class _Job:
-    """A kernel as the workers run it.
+    """A reduction as the workers run it.
 
-    When training (`left_out` is None), a partial result is a `Survey` and the kernel's result.
+    When training (`left_out` is None), a partial result is a `Survey` and the reduction's result.
     """
 
     step: Callable[..., Any]
@@ -88,15 +88,15 @@ class _Job:
         with threads, np.errstate(over="ignore", invalid="ignore"):
             yield
 
-    def apply(self, block: Block, cell: Cell, operands: Mapping[str, Array]) -> Any:
-        where = {self.position: getattr(cell, self.position, cell)} if self.position else {}
+    def apply(self, block: Block, region: Region, operands: Mapping[str, Array]) -> Any:
+        where = {self.position: getattr(region, self.position, region)} if self.position else {}
         how = {"in_place": self.fresh, "gaps": self.gaps}
         if not self.screened:
             return self.step(block, **where, **operands)
         if self.left_out is not None:
-            block = screening.admit(block, cell, self.left_out, **how)
+            block = screening.admit(block, region, self.left_out, **how)
             return self.step(block, **where, **operands)
-        block, survey = screening.survey(block, cell, **how)
+        block, survey = screening.survey(block, region, **how)
         return survey, None if block is None else self.step(block, **where, **operands)
 
     def combine(self, earlier: Any, later: Any) -> Any:
@@ -126,12 +126,14 @@ def _ship(key: str, operands: Mapping[str, Array], matrix: Matrix) -> GraphNode:
 
 
 def _fold_blocks(
-    job: _Job, operands: Mapping[str, Array], cells: Sequence[Cell], blocks: Iterator[Block]
+    job: _Job, operands: Mapping[str, Array], regions: Sequence[Region], blocks: Iterator[Block]
 ) -> Any:
     with job.running():
         try:
             # No name holds a block, so each is freed before the next is read.
-            return reduce(job.combine, (job.apply(next(blocks), cell, operands) for cell in cells))
+            return reduce(
+                job.combine, (job.apply(next(blocks), region, operands) for region in regions)
+            )
         finally:
             # After the read, to catch a store that went away during it; and after an error too,
             # which a missing store would explain.
@@ -143,13 +145,13 @@ def _merge_partials(job: _Job, partials: Sequence[Any]) -> Any:
         return reduce(job.combine, partials)
 
 
-def _cells_per_task(grid: Grid, kernel: Kernel, n_cells: int) -> int:
-    if not grid.supply.streams:
+def _regions_per_task(grid: Grid, reduction: Reduction, n_regions: int) -> int:
+    if not grid.blocks_from.streams:
         return 1
     block = max(grid.heights) * max(grid.widths) * grid.matrix.value_bytes
-    for_merging = math.ceil(_READ_PER_PARTIAL * kernel.partial_bytes / block)
-    for_threads = math.ceil(n_cells / (4 * grid.budget.threads))
-    return max(min(for_merging, for_threads), math.ceil(n_cells / _MAX_LEAVES))
+    for_merging = math.ceil(_READ_PER_PARTIAL * reduction.partial_bytes / block)
+    for_threads = math.ceil(n_regions / (4 * grid.budget.threads))
+    return max(min(for_merging, for_threads), math.ceil(n_regions / _MAX_LEAVES))
 
 
 @dataclass(frozen=True)
@@ -163,43 +165,46 @@ class Folding:
 
 def fold(
     grid: Grid,
-    kernel: Kernel,
-    groups: Mapping[tuple[Any, ...], Sequence[Cell]],
+    reduction: Reduction,
+    groups: Mapping[tuple[Any, ...], Sequence[Region]],
     left_out: Array | None = None,
 ) -> Folding:
-    """Build a graph in which each key of `groups` is the merged result for its cells, in order.
+    """Build a graph in which each key of `groups` is the merged result for its regions, in order.
 
     All keys start with the same name.
     """
     matrix = grid.matrix
     job = _Job(
-        kernel.step,
-        kernel.merge,
-        kernel.position,
+        reduction.step,
+        reduction.merge,
+        reduction.position,
         left_out,
-        matrix.source.stored.witnesses if matrix.source.stored else matrix.source.inputs,
-        grid.supply.fresh,
+        matrix.source.stored.signatures if matrix.source.stored else matrix.source.inputs,
+        grid.blocks_from.fresh,
         matrix.lazy or grid.budget.threads > 1,
-        kernel.screened,
+        reduction.screened,
         matrix.gaps,
     )
-    job_key, operands_key = task_name("kernel"), task_name("operands")
-    tasks: list[GraphNode] = [DataNode(job_key, job), _ship(operands_key, kernel.operands, matrix)]
-    per_task = _cells_per_task(grid, kernel, sum(map(len, groups.values())))
-    room = grid.budget.task // max(1, 2 * kernel.partial_bytes)
+    job_key, operands_key = task_name("reduction"), task_name("operands")
+    tasks: list[GraphNode] = [
+        DataNode(job_key, job),
+        _ship(operands_key, reduction.operands, matrix),
+    ]
+    per_task = _regions_per_task(grid, reduction, sum(map(len, groups.values())))
+    room = grid.budget.task // max(1, 2 * reduction.partial_bytes)
     fan_in = int(np.clip(room - 2, 2, _MAX_FAN_IN))
 
     final_name = next(iter(groups))[0]
-    merging = any(len(cells) > per_task for cells in groups.values())
-    readers = task_name(kernel.name) if merging else final_name
-    mergers = task_name(f"{kernel.name}-merge")
+    merging = any(len(regions) > per_task for regions in groups.values())
+    readers = task_name(reduction.name) if merging else final_name
+    mergers = task_name(f"{reduction.name}-merge")
     n_readers = 0
-    for final, cells in groups.items():
+    for final, regions in groups.items():
         level: list[Any] = []
-        for span in spans(len(cells), per_task):
+        for span in spans(len(regions), per_task):
             key = (readers, n_readers) if merging else final
-            own = DataNode(None, cells[span])
-            blocks = grid.supply.fetch(cells[span])
+            own = DataNode(None, regions[span])
+            blocks = grid.blocks_from.fetch(regions[span])
             tasks.append(
                 Task(key, _fold_blocks, TaskRef(job_key), TaskRef(operands_key), own, blocks)
             )
@@ -212,4 +217,4 @@ def fold(
                 partials = List(*map(TaskRef, batch))
                 tasks.append(Task(key, _merge_partials, TaskRef(job_key), partials))
                 level.append(key)
-    return Folding(with_layer(final_name, tasks, grid.supply.graph()), readers, n_readers)
+    return Folding(with_layer(final_name, tasks, grid.blocks_from.graph()), readers, n_readers)

@@ -8,7 +8,7 @@ import numpy as np
 
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import compute_groups, run_pass
-from dask_dimred.engine.compute.reductions import Kernel
+from dask_dimred.engine.compute.reductions import Reduction
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.numerics.blocks import Array, Block, join
 
@@ -59,16 +59,16 @@ def take_rows(grid: Grid, indices: Array, left_out: Array | None = None) -> Stag
     columns that it `left_out`.
     """
     matrix = grid.matrix
-    kernel = Kernel("sample-rows", _pick, operator.add, 0, {"indices": indices}, "rows")
+    reduction = Reduction("sample-rows", _pick, operator.add, 0, {"indices": indices}, "rows")
 
     def run(_: object) -> Sample:
         if left_out is None:
-            found = run_pass(grid, kernel)
+            found = run_pass(grid, reduction)
             parts, blank = found.result, found.left_out
         else:
-            parts, blank = compute_groups(grid, kernel, [grid.cells], left_out)[0], left_out
+            parts, blank = compute_groups(grid, reduction, [grid.regions], left_out)[0], left_out
         pieces, sizes = zip(*parts, strict=True)
         return Sample(join(pieces, axis=0), indices, blank, sum(sizes) / sum(grid.heights))
 
     nbytes = 0 if matrix.sparse else indices.size * matrix.n_features * matrix.dtype.itemsize
-    return Stage(kernel.name, run, (1, 1), grid.memory, 3 * nbytes)
+    return Stage(reduction.name, run, (1, 1), grid.memory, 3 * nbytes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dask_dimred.engine.compute.block_sources import Cell
+from dask_dimred.engine.compute.block_sources import Region
 from dask_dimred.errors import InputError
 from dask_dimred.numerics import missing
 from dask_dimred.numerics.blocks import Array, Block
@@ -33,9 +33,11 @@ def _refusal(row: object, column: int, value: float) -> InputError:
     )
 
 
-def _located(fault: Fault, cell: Cell) -> InputError:
-    row = cell.rows.start + fault.row if cell.rows else f"{fault.row} of row block {cell.band}"
-    return _refusal(row, int(numbers(cell.columns)[fault.column]), fault.value)
+def _located(fault: Fault, region: Region) -> InputError:
+    row = (
+        region.rows.start + fault.row if region.rows else f"{fault.row} of row block {region.band}"
+    )
+    return _refusal(row, int(numbers(region.columns)[fault.column]), fault.value)
 
 
 @dataclass(frozen=True)
@@ -89,27 +91,31 @@ class Survey:
         return n_rows, columns
 
 
-def survey(block: Block, cell: Cell, *, in_place: bool, gaps: bool) -> tuple[Block | None, Survey]:
+def survey(
+    block: Block, region: Region, *, in_place: bool, gaps: bool
+) -> tuple[Block | None, Survey]:
     """Screen a training block. Give it with its all-NaN columns blanked, or None if unusable.
 
     With `gaps` the fit may go on after a NaN, so no task fails for one.
     """
-    heights = {cell.band: block.shape[0]}
+    heights = {region.band: block.shape[0]}
     if block.shape[0] == 0:
         return None, Survey(heights)
     suspects = missing.suspect_columns(block)
     empty = missing.all_nan(block, suspects)
     fault = missing.first_fault(block, np.setdiff1d(suspects, empty))
-    if fault and cell.rows and not (gaps and np.isnan(fault.value)):
-        raise _located(fault, cell)
+    if fault and region.rows and not (gaps and np.isnan(fault.value)):
+        raise _located(fault, region)
     if fault:
-        fault = fault._replace(column=int(numbers(cell.columns)[fault.column]))
-        return None, Survey(heights, faults=[(cell.band, fault)])
-    blanked = {cell.stripe: {numbers(cell.columns)[empty].astype(np.int64).tobytes(): cell.band}}
+        fault = fault._replace(column=int(numbers(region.columns)[fault.column]))
+        return None, Survey(heights, faults=[(region.band, fault)])
+    blanked = {
+        region.stripe: {numbers(region.columns)[empty].astype(np.int64).tobytes(): region.band}
+    }
     return missing.blank(block, empty, in_place=in_place), Survey(heights, blanked)
 
 
-def admit(block: Block, cell: Cell, left_out: Array, *, in_place: bool, gaps: bool) -> Block:
+def admit(block: Block, region: Region, left_out: Array, *, in_place: bool, gaps: bool) -> Block:
     """Screen a block for a fitted model, which ignores the columns `left_out`.
 
     With `gaps`, a row that is NaN in all the other columns passes, as NaN throughout.
@@ -117,15 +123,15 @@ def admit(block: Block, cell: Cell, left_out: Array, *, in_place: bool, gaps: bo
     suspects = missing.suspect_columns(block)
     if not suspects.size:
         return block
-    unused = np.isin(numbers(cell.columns), left_out)
+    unused = np.isin(numbers(region.columns), left_out)
     ignored = unused[suspects]
     if gaps and 0 < np.count_nonzero(~ignored) == np.count_nonzero(~unused):
         absent = missing.rows_of_nan(block, suspects[~ignored])
         block = block if in_place else block.copy()
         block[absent] = 0
-        block = admit(block, cell, left_out, in_place=True, gaps=False)
+        block = admit(block, region, left_out, in_place=True, gaps=False)
         block[absent] = np.nan
         return block
     if fault := missing.first_fault(block, suspects[~ignored]):
-        raise _located(fault, cell)
+        raise _located(fault, region)
     return missing.blank(block, suspects[ignored], in_place=in_place)

@@ -26,7 +26,7 @@ def _cuts(totals: Array, limit: float) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Lattice:
+class ChunkEdges:
     """Edges along both axes, and how the bytes in memory lie between them.
 
     Attributes
@@ -75,18 +75,18 @@ class Lattice:
         """The size of the largest block."""
         return float(np.diff(self.bytes_before).max() * np.diff(self.share_before).max())
 
-    def at_rows(self, chosen: Array) -> "Lattice":
+    def at_rows(self, chosen: Array) -> "ChunkEdges":
         return replace(self, rows=self.rows[chosen], bytes_before=self.bytes_before[chosen])
 
-    def at_columns(self, chosen: Array) -> "Lattice":
+    def at_columns(self, chosen: Array) -> "ChunkEdges":
         marks = None if self.marks is None else self.marks[chosen]
         shares = self.share_before[chosen]
         return replace(self, columns=self.columns[chosen], share_before=shares, marks=marks)
 
-    def scaled(self, growth: float) -> "Lattice":
+    def scaled(self, growth: float) -> "ChunkEdges":
         return replace(self, bytes_before=growth * self.bytes_before, most=growth * self.most)
 
-    def grown(self, direction: Direction, nbytes: float) -> "Lattice":
+    def grown(self, direction: Direction, nbytes: float) -> "ChunkEdges":
         """Drop edges until a block has about `nbytes`, and in any case spans `direction`."""
         nbytes = min(nbytes, self.most)
         bands = self.at_rows(np.array([0, -1])) if direction == "columns" else self

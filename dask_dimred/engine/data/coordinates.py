@@ -177,7 +177,7 @@ class Coordinate:
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class Domain:
     """Named axes, which are flattened in C order."""
 
     dims: Sequence[str]
@@ -213,7 +213,7 @@ class Frame:
         """Give the coordinate that is named after an axis."""
         return next((each for each in self.coordinates if each.name == dim), None)
 
-    def without(self, names: Any) -> "Frame":
+    def without(self, names: Any) -> "Domain":
         own = [each for each in self.coordinates if each.name not in names]
         return replace(self, coordinates=own)
 

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from dask_dimred.cluster.layers import task_name
-from dask_dimred.engine.data.coordinates import LEVEL, PROJECTION, Coordinate, Frame
+from dask_dimred.engine.data.coordinates import LEVEL, PROJECTION, Coordinate, Domain
 from dask_dimred.engine.data.features import Features
 from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
 from dask_dimred.engine.data.readers.decoding import Decoder
@@ -51,17 +51,17 @@ def sample_axes(dims: Sequence[str], chosen: SampleDims) -> list[int]:
     return axes
 
 
-def divide(whole: Frame, axes: Sequence[int], units: Any) -> tuple[Frame, Features]:
-    """Give the frame of the rows, and the features. A coordinate that spans both is dropped.
+def divide(whole: Domain, axes: Sequence[int], units: Any) -> tuple[Domain, Features]:
+    """Give the domain of the rows, and the features. A coordinate that spans both is dropped.
 
     A single value holds for both, but a date only for the samples, and a projection for the side
     that is a map.
     """
 
-    def part(own: Sequence[int]) -> Frame:
+    def part(own: Sequence[int]) -> Domain:
         dims = [whole.dims[axis] for axis in own]
         inside = [each for each in whole.coordinates if each.dims and set(each.dims) <= set(dims)]
-        return Frame(dims, [whole.shape[axis] for axis in own], inside)
+        return Domain(dims, [whole.shape[axis] for axis in own], inside)
 
     rows, grid = part(axes), part([axis for axis in range(len(whole.dims)) if axis not in axes])
     scalars = [each for each in whole.scalars.values() if each.role != PROJECTION]
@@ -127,7 +127,7 @@ def flattened(
         )
     dims = list(map(str, X.dims))
     axes = sample_axes(dims, chosen)
-    rows, features = divide(Frame(dims, X.shape, _coordinates(X)), axes, X.attrs.get("units"))
+    rows, features = divide(Domain(dims, X.shape, _coordinates(X)), axes, X.attrs.get("units"))
     decoder = Decoder.of_labelled(X)
     if X.ndim > 2 and not X.chunks and not X.variable._in_memory:
         X = X.chunk("auto")  # its store would otherwise be loaded whole

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array
 
@@ -20,7 +20,7 @@ class Features:
 
     Attributes
     ----------
-    frame : Frame or None
+    domain : Domain or None
         The grid, if the features have several axes or a named one.
     logged : bool
         Whether the store says that the values are logarithms.
@@ -28,18 +28,18 @@ class Features:
 
     count: int
     names: Array | None = None
-    frame: Frame | None = None
+    domain: Domain | None = None
     units: str | None = None
     logged: bool = False
 
 
-def named_grid(features: Features) -> Frame:
+def named_grid(features: Features) -> Domain:
     """Give the axes of the features, with any names as a coordinate."""
-    frame = features.frame or Frame(["feature"], [features.count])
+    domain = features.domain or Domain(["feature"], [features.count])
     if features.names is None:
-        return frame
-    named = Coordinate(frame.dims[0], frame.dims, features.names)
-    return replace(frame, coordinates=[named, *frame.coordinates])
+        return domain
+    named = Coordinate(domain.dims[0], domain.dims, features.names)
+    return replace(domain, coordinates=[named, *domain.coordinates])
 
 
 def names_of(table: Any) -> Array | None:
@@ -103,16 +103,16 @@ def coordinates_differ(given: Coordinate, known: Coordinate) -> str | None:
     )
 
 
-def _by_cell(coordinate: Coordinate, frame: Frame) -> Coordinate:
-    values = frame.spread(coordinate.dims, np.asarray(coordinate.values))
+def _by_cell(coordinate: Coordinate, domain: Domain) -> Coordinate:
+    values = domain.spread(coordinate.dims, np.asarray(coordinate.values))
     return replace(coordinate, dims=["cell"], values=values)
 
 
-def _runs_in_time(frame: Frame) -> bool:
-    return any(each.time_coding and each.name in frame.dims for each in frame.coordinates)
+def _runs_in_time(domain: Domain) -> bool:
+    return any(each.time_coding and each.name in domain.dims for each in domain.coordinates)
 
 
-def frames_differ(given: Frame, known: Frame) -> str | None:
+def domains_differ(given: Domain, known: Domain) -> str | None:
     turned = set(given.dims) == set(known.dims) and list(given.dims) != list(known.dims)
     alike = list(given.shape) == list(known.shape) and not turned
     # A flat matrix may well hold the same cells as a grid. Only its coordinates can tell.
@@ -149,7 +149,7 @@ def _projections_differ(given: Coordinate, known: Coordinate) -> str | None:
     return None
 
 
-def scalars_differ(given: Frame, known: Frame) -> dict[str, str]:
+def scalars_differ(given: Domain, known: Domain) -> dict[str, str]:
     """Say how the coordinates of a single value differ, and the projections, by their names."""
     found = {
         name: coordinates_differ(own, known.scalars[name])
@@ -166,8 +166,8 @@ def check_features(given: Features, known: Features, who: str, whose: str) -> No
     found = None
     if given.names is not None and known.names is not None:
         found = _names_differ(given.names, known.names)
-    if not found and given.frame and known.frame:
-        found = frames_differ(given.frame, known.frame)
+    if not found and given.domain and known.domain:
+        found = domains_differ(given.domain, known.domain)
     if found:
         raise InputError(
             f"The features of {who} should match those of {whose}, but {found}. Give the same "
@@ -178,7 +178,7 @@ def check_features(given: Features, known: Features, who: str, whose: str) -> No
             f"{who} has {given.count} features, but {whose} is expecting {known.count} features "
             "as input. Check that they belong together."
         )
-    if given.frame and known.frame and (unlike := scalars_differ(given.frame, known.frame)):
+    if given.domain and known.domain and (unlike := scalars_differ(given.domain, known.domain)):
         warn(
             f"{who} may not hold the same quantity as {whose}: {'; '.join(unlike.values())}. "
             "Check that they belong together. If so, drop that coordinate from either."

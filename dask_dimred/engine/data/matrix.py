@@ -87,7 +87,7 @@ class Matrix:
         if recipe and not recipe.steps:
             return recipe.features
         whole = recipe and recipe.var_mask is None
-        grid = recipe.features.frame if recipe and whole else None
+        grid = recipe.features.domain if recipe and whole else None
         return Features(self.n_features, self.source.names, grid)
 
     @property

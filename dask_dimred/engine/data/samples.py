@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dask_dimred.engine.data.coordinates import Frame
-from dask_dimred.numerics.bitmask import Kept
+from dask_dimred.engine.data.coordinates import Domain
+from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array
 
 
@@ -16,29 +16,29 @@ class StoredRows:
     Attributes
     ----------
     order : sequence of str
-        The dimensions of `frame` in the order that they have in the store.
+        The dimensions of `domain` in the order that they have in the store.
     heights : sequence of int
         The length of its first dimension in each store that was joined.
     """
 
-    frame: Frame
+    domain: Domain
     order: Sequence[str]
     heights: Sequence[int]
 
     def of_store(self, number: int) -> "StoredRows":
         height = self.heights[number]
-        frame = Frame(self.frame.dims, [height, *self.frame.shape[1:]])
-        return StoredRows(frame, self.order, [height])
+        domain = Domain(self.domain.dims, [height, *self.domain.shape[1:]])
+        return StoredRows(domain, self.order, [height])
 
     def axes_of(self, shape: Sequence[int], dims: Sequence[Any]) -> list[str] | None:
         """Name the axes of an image that are longer than 1; None if it does not suit the rows."""
-        sizes = self.frame.sizes
+        sizes = self.domain.sizes
         long = [size for size in shape if size > 1]
         named = [dim for dim, size in zip(dims, shape, strict=False) if size > 1]
         if len(dims) == len(shape) and set(named) <= sizes.keys():
             return named if long == [sizes[dim] for dim in named] else None
         # Without names, an array that lies beside the data has their order, if it can.
-        for order in (self.order, self.frame.dims):
+        for order in (self.order, self.domain.dims):
             own = [dim for dim in order if sizes[dim] > 1]
             if long == [sizes[dim] for dim in own]:
                 return own
@@ -50,7 +50,7 @@ class StoredRows:
         Axes of length 1 do not count, and along an axis that the names leave out, values repeat.
         """
         axes = self.axes_of(values.shape, dims)
-        return None if axes is None else self.frame.spread(axes, values.squeeze())
+        return None if axes is None else self.domain.spread(axes, values.squeeze())
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,30 +59,30 @@ class Samples:
 
     Attributes
     ----------
-    frame : Frame or None
+    domain : Domain or None
         The axes of the rows, after any selection along one of them.
-    kept : Kept or None
+    kept : BitMask or None
         Which of the stored rows these are.
     gaps : bool
         Whether a row that is NaN throughout is a missing sample, and no mistake.
-    filled : Kept or None
-        The places of `frame` that have a row, if a mask over several axes left others out.
+    filled : BitMask or None
+        The places of `domain` that have a row, if a mask over several axes left others out.
     """
 
-    frame: Frame | None = None
-    kept: Kept | None = None
+    domain: Domain | None = None
+    kept: BitMask | None = None
     gaps: bool = False
-    filled: Kept | None = None
+    filled: BitMask | None = None
     stored: StoredRows | None = None
 
     @classmethod
-    def of(cls, frame: Frame, order: Sequence[str], *, gaps: bool) -> "Samples":
+    def of(cls, domain: Domain, order: Sequence[str], *, gaps: bool) -> "Samples":
         """Describe all rows of a store, whose dimensions are in `order` among others."""
-        own = [dim for dim in order if dim in frame.dims] or frame.dims
-        return cls(frame, gaps=gaps, stored=StoredRows(frame, own, frame.shape[:1]))
+        own = [dim for dim in order if dim in domain.dims] or domain.dims
+        return cls(domain, gaps=gaps, stored=StoredRows(domain, own, domain.shape[:1]))
 
     def spread(self, dims: Sequence[str], values: Any) -> Array:
         """Give a value for each row, from values along some of the axes."""
-        assert self.frame is not None
-        everywhere = self.frame.spread(dims, values)
+        assert self.domain is not None
+        everywhere = self.domain.spread(dims, values)
         return everywhere[self.filled.mask()] if self.filled else everywhere

@@ -16,15 +16,15 @@ from distributed import Future
 
 from dask_dimred.cluster import notices
 from dask_dimred.cluster.layers import DESCRIPTION
-from dask_dimred.cluster.workers import Witness
-from dask_dimred.engine.data.coordinates import Frame
+from dask_dimred.cluster.workers import StoreSignature
+from dask_dimred.engine.data.coordinates import Domain
 from dask_dimred.engine.data.features import Features
 from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
 from dask_dimred.engine.data.readers.decoding import Decoder
 from dask_dimred.engine.data.readers.dense import DenseMatrix
 from dask_dimred.engine.data.readers.inventory import in_store, label_of
 from dask_dimred.engine.data.samples import Samples
-from dask_dimred.engine.data.stored import StoredMatrix, witness_of
+from dask_dimred.engine.data.stored import StoredMatrix, signature_of
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.storage.unlisted import readable
@@ -42,7 +42,7 @@ class Source:
     ----------
     stored : StoredMatrix or None
         What reads the matrix, if no Dask operation is needed for that.
-    inputs : tuple of Witness
+    inputs : tuple of StoreSignature
         Every store that is read to compute the matrix.
     recipe : Preprocessing or None
         How it was opened. A plain array has none.
@@ -59,7 +59,7 @@ class Source:
     """
 
     stored: StoredMatrix | None = None
-    inputs: tuple[Witness, ...] = ()
+    inputs: tuple[StoreSignature, ...] = ()
     samples: Samples = field(default_factory=Samples)
     names: Array | None = None
     recipe: Preprocessing | None = None
@@ -73,9 +73,9 @@ class Source:
     def of_zarr(cls, array: zarr.Array[Any]) -> "Source":
         stored = DenseMatrix(in_store(array, readable(array.store)))
         dims = [f"dim_{axis}" for axis in range(1, array.ndim)]
-        grid = Frame(dims, array.shape[1:]) if len(dims) > 1 else None
-        recipe = Preprocessing(Features(stored.shape[1], frame=grid))
-        return cls(stored, stored.witnesses, Samples(gaps=bool(stored.decoder)), recipe=recipe)
+        grid = Domain(dims, array.shape[1:]) if len(dims) > 1 else None
+        recipe = Preprocessing(Features(stored.shape[1], domain=grid))
+        return cls(stored, stored.signatures, Samples(gaps=bool(stored.decoder)), recipe=recipe)
 
     def of_results(self) -> "Source":
         """Describe what is computed from this matrix, row for row."""
@@ -128,13 +128,13 @@ class _Finder(cloudpickle.Pickler):
 
     def __init__(self) -> None:
         super().__init__(SimpleNamespace(write=len))
-        self.found: dict[tuple[int, str], Witness] = {}
+        self.found: dict[tuple[int, str], StoreSignature] = {}
         self.prepared = False
 
     def persistent_id(self, value: object) -> int | None:
         if isinstance(value, zarr.Array | zarr.Group):
-            value = witness_of(value)
-        if isinstance(value, Witness):
+            value = signature_of(value)
+        if isinstance(value, StoreSignature):
             self.found[id(value.store), value.key] = value
         elif isinstance(value, Source):
             self.found |= {(id(known.store), known.key): known for known in value.inputs}

@@ -11,8 +11,8 @@ import zarr
 from zarr.storage import ZipStore
 
 from dask_dimred.cluster.layers import task_name
-from dask_dimred.cluster.workers import Witness, check_here
-from dask_dimred.engine.data.chunk_edges import Lattice
+from dask_dimred.cluster.workers import StoreSignature, check_here
+from dask_dimred.engine.data.chunk_edges import ChunkEdges
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Block
 from dask_dimred.numerics.boxes import Columns
@@ -36,7 +36,7 @@ def check_matrix(what: str, shape: tuple[Any, ...], dtype: np.dtype[Any]) -> Non
         )
 
 
-def witness_of(node: zarr.Array[Any] | zarr.Group) -> Witness:
+def signature_of(node: zarr.Array[Any] | zarr.Group) -> StoreSignature:
     """Give the document by which workers recognise an input."""
     store = stores.unwrap(node.store)
     if isinstance(store, ZipStore) and not store.read_only:
@@ -46,7 +46,7 @@ def witness_of(node: zarr.Array[Any] | zarr.Group) -> Witness:
         )
     in_format_2 = ".zgroup" if isinstance(node, zarr.Group) else ".zarray"
     name = "zarr.json" if node.metadata.zarr_format == 3 else in_format_2
-    return Witness.of("input", node.store, stores.join_keys(node.path, name))
+    return StoreSignature.of("input", node.store, stores.join_keys(node.path, name))
 
 
 class StoredMatrix(ABC):
@@ -57,10 +57,10 @@ class StoredMatrix(ABC):
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     label: str
-    witnesses: tuple[Witness, ...]
+    signatures: tuple[StoreSignature, ...]
 
     @abstractmethod
-    def lattices(self, *, patches: bool) -> list[Lattice]:
+    def chunk_edges(self, *, patches: bool) -> list[ChunkEdges]:
         """List the ways to cut it, best first. With `patches`, columns may come out of order."""
 
     @abstractmethod
@@ -76,9 +76,9 @@ class StoredMatrix(ABC):
         return self
 
     @property
-    def finest(self) -> Lattice:
-        """The lattice of the stored chunks, with the columns in order."""
-        return [each for each in self.lattices(patches=False) if not each.wasteful][-1]
+    def finest(self) -> ChunkEdges:
+        """The chunk edges of the stored chunks, with the columns in order."""
+        return [each for each in self.chunk_edges(patches=False) if not each.wasteful][-1]
 
     @property
     def nbytes(self) -> float:
@@ -109,5 +109,5 @@ class StoredMatrix(ABC):
         try:
             block = self.read(*bounds) if all(shape) else self._empty(shape)
         finally:  # also after an error, which a missing store would explain
-            check_here(self.witnesses)
+            check_here(self.signatures)
         return block[tuple(within)]

@@ -8,11 +8,11 @@ import numpy as np
 
 from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.cluster.workers import check_cluster
-from dask_dimred.engine.compute.block_sources import Cell
+from dask_dimred.engine.compute.block_sources import Region
 from dask_dimred.engine.compute.copying import through_copy
 from dask_dimred.engine.compute.grid import Grid, cut, target_bytes
 from dask_dimred.engine.compute.passes import compute_groups
-from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Kernel
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.screening import FILL, MissingValueError
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.engine.data.matrix import Matrix
@@ -42,16 +42,16 @@ class _Tally:
         return _Tally(counts, sums, self.present + other.present)
 
 
-def _tally(block: Array, cell: Cell, periods: Array | None = None) -> _Tally:
-    assert cell.rows is not None
+def _tally(block: Array, region: Region, periods: Array | None = None) -> _Tally:
+    assert region.rows is not None
     known = ~np.isnan(block)
-    own = np.zeros(len(block), np.int16) if periods is None else periods[cell.rows]
+    own = np.zeros(len(block), np.int16) if periods is None else periods[region.rows]
     counts, sums = {}, {}
     for period in np.unique(own).tolist():
         rows = slice(None) if periods is None else own == period
         counts[period] = known[rows].sum(axis=0, dtype=np.int32)
         sums[period] = block[rows].sum(axis=0, dtype=np.float64, where=known[rows])
-    return _Tally(counts, sums, [(cell.rows, np.packbits(known.any(axis=1)))])
+    return _Tally(counts, sums, [(region.rows, np.packbits(known.any(axis=1)))])
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,12 @@ def _budget(matrix: Matrix) -> Budget:
     return current_budget(lazy=matrix.lazy)
 
 
-def _run(grid: Grid, kernel: Kernel, groups: Any, client_memory: int) -> list[Any]:
+def _run(grid: Grid, reduction: Reduction, groups: Any, client_memory: int) -> list[Any]:
     def run(_: object) -> list[Any]:
-        return compute_groups(grid, kernel, groups)
+        return compute_groups(grid, reduction, groups)
 
     remedy = "select fewer rows or features"
-    stage = Stage(kernel.name, run, (1, 1), grid.memory, client_memory, remedy=remedy)
+    stage = Stage(reduction.name, run, (1, 1), grid.memory, client_memory, remedy=remedy)
     with grid.matrix:
         return run_stages([*grid.stages, stage], grid.budget, grid.matrix)[stage.name]
 
@@ -123,10 +123,10 @@ def take_census(matrix: Matrix, periods: Array | None = None, n_periods: int = 1
     grid = _census_grid(matrix, n_periods)
     operands = {} if periods is None else {"periods": periods}
     size = _TALLY_BYTES * min(n_periods, max(grid.heights)) * max(grid.widths)
-    kernel = Kernel("census", _tally, _Tally.merge, size, operands, "cell", screened=False)
+    reduction = Reduction("census", _tally, _Tally.merge, size, operands, "region", screened=False)
     memory = (_TALLY_BYTES + 16) * n_periods * d + n * (10 + len(grid.widths) // 8)
     present, counts = np.zeros(n, bool), np.zeros(d, np.int64)
-    tallies = _run(grid, kernel, grid.stripes, memory)
+    tallies = _run(grid, reduction, grid.stripes, memory)
     means = np.full((n_periods, d), np.nan, result_dtype(matrix.dtype))
     for columns, tally in zip(map(numbers, grid.columns), tallies, strict=True):
         for rows, bits in tally.present:
@@ -142,5 +142,5 @@ def take_census(matrix: Matrix, periods: Array | None = None, n_periods: int = 1
 def take_totals(matrix: Matrix) -> Array:
     """Sum each row, in one pass."""
     grid = cut(matrix, _budget(matrix), "any")
-    kernel = Kernel("row-totals", row_totals, operator.add, screened=False)
-    return np.concatenate(_run(grid, kernel, grid.bands, 32 * matrix.data.shape[0]))
+    reduction = Reduction("row-totals", row_totals, operator.add, screened=False)
+    return np.concatenate(_run(grid, reduction, grid.bands, 32 * matrix.data.shape[0]))

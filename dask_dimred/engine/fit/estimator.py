@@ -28,7 +28,7 @@ from dask_dimred.engine.fit.preprocessing import like_training, record_of
 from dask_dimred.engine.fit.provenance import as_html, handled_by, quality_of, steps_of
 from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.errors import InputError, LeftOutWarning, QualityWarning, warn
-from dask_dimred.numerics.bitmask import Kept
+from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array
 
 
@@ -142,7 +142,7 @@ class Estimator(BaseEstimator, ABC):
             census = take_census(matrix)
             census.check_steady()
             empty = np.flatnonzero(~census.present)
-        present = Kept.without(empty, matrix.data.shape[0])
+        present = BitMask.without(empty, matrix.data.shape[0])
         fewer = matrix.without_gaps().with_data(select_rows(matrix.data, present))
         if isinstance(matrix.targets, np.ndarray | da.Array):
             fewer.targets = select_rows(counted(matrix.targets), present)
@@ -158,10 +158,10 @@ class Estimator(BaseEstimator, ABC):
         # A model of format 1 lacks the attribute.
         return getattr(self, "empty_samples_", np.empty(0, np.int64))
 
-    def _present_samples(self, count: int) -> Kept | None:
+    def _present_samples(self, count: int) -> BitMask | None:
         """Say which training rows are the `count` that were fitted, unless all are."""
         empty = self._empty_samples
-        return Kept.without(empty, count + empty.size) if empty.size else None
+        return BitMask.without(empty, count + empty.size) if empty.size else None
 
     def _new_rows(self, X: Any, *, prepare: bool = True) -> Matrix:
         """Wrap the input of a fitted model, which must have the training features."""

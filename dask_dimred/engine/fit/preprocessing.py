@@ -18,7 +18,7 @@ from dask_dimred.engine.data.preprocessing.times import CLIMATOLOGIES, calendar_
 from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.engine.fit.census import Census, take_census, take_totals
 from dask_dimred.errors import InputError, warn
-from dask_dimred.numerics.bitmask import Kept
+from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, result_dtype
 from dask_dimred.storage.tables import Table
 
@@ -36,7 +36,7 @@ def check_suits(matrix: Matrix, recipe: Preprocessing) -> Array | None:
     periods = periods_of(matrix.source.samples, recipe.climatology)
     if recipe.means is None:
         return periods
-    calendar = calendar_of(matrix.source.samples.frame)
+    calendar = calendar_of(matrix.source.samples.domain)
     if recipe.climatology == "daily" and [calendar, recipe.calendar].count("360_day") == 1:
         raise InputError(
             f"The model's daily climatology is in the {recipe.calendar} calendar, and X in the "
@@ -124,7 +124,7 @@ def _for_columns(recipe: Preprocessing, width: int, dtype: np.dtype[Any]) -> dic
 
 def _first_steps(matrix: Matrix, recipe: Preprocessing) -> Steps:
     """Give those that need nothing from a pass."""
-    kept = None if recipe.var_mask is None else Kept.of(recipe.var_mask)
+    kept = None if recipe.var_mask is None else BitMask.of(recipe.var_mask)
     width = kept.count if kept else matrix.n_features
     dtype = np.dtype(result_dtype(matrix.dtype))
     steps = Steps(dtype, width, None, recipe.log1p, kept, _table(matrix, {}))
@@ -188,7 +188,7 @@ def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
         so_far = _with_steps(matrix, recipe, replace(steps, operands=_table(matrix, arrays)))
         if learning and recipe.climatology:
             census = take_census(so_far, periods, CLIMATOLOGIES[recipe.climatology][1])
-            recipe = replace(recipe, calendar=calendar_of(matrix.source.samples.frame))
+            recipe = replace(recipe, calendar=calendar_of(matrix.source.samples.domain))
         else:
             census = take_census(so_far)
         matrix.passes = so_far.passes

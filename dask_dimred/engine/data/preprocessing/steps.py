@@ -10,10 +10,10 @@ import scipy.sparse as sp
 
 from dask_dimred.cluster.notices import Notice
 from dask_dimred.cluster.tasks import blockwise
-from dask_dimred.engine.data.chunk_edges import Lattice
+from dask_dimred.engine.data.chunk_edges import ChunkEdges
 from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.numerics import counts
-from dask_dimred.numerics.bitmask import Kept
+from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, as_block
 from dask_dimred.numerics.boxes import Columns, numbers
 from dask_dimred.storage.tables import Table
@@ -27,7 +27,7 @@ class Steps:
     ----------
     total : float or None
         Rows are scaled to it.
-    kept : Kept or None
+    kept : BitMask or None
         The columns that remain.
     operands : Table
         For each row: `totals`, `present`, and the `periods` of a climatology. For each remaining
@@ -43,7 +43,7 @@ class Steps:
     width: int
     total: float | None
     log1p: bool
-    kept: Kept | None
+    kept: BitMask | None
     operands: Table
     whole_rows: bool = False
     not_counts: Notice | None = None
@@ -102,24 +102,24 @@ class PreparedMatrix(StoredMatrix):
     def __init__(self, raw: StoredMatrix, steps: Steps) -> None:
         self._raw, self._steps = raw, steps
         self.shape, self.dtype = (raw.shape[0], steps.width), steps.dtype
-        self.sparse, self.label, self.witnesses = raw.sparse, raw.label, raw.witnesses
+        self.sparse, self.label, self.signatures = raw.sparse, raw.label, raw.signatures
         index = 4 * self.sparse
         self._growth = max(1, (self.dtype.itemsize + index) / (raw.dtype.itemsize + index))
 
-    def _adapted(self, lattice: Lattice) -> Lattice:
+    def _adapted(self, cuts: ChunkEdges) -> ChunkEdges:
         """Count the bytes of all stored columns, since they are read before some are picked."""
-        lattice, kept = lattice.scaled(self._growth), self._steps.kept
+        cuts, kept = cuts.scaled(self._growth), self._steps.kept
         if self._steps.whole_rows:
-            lattice = lattice.at_columns(np.array([0, -1]))
+            cuts = cuts.at_columns(np.array([0, -1]))
         if kept:
-            lattice = replace(lattice, columns=kept.ranks(lattice.columns))
-            edges = np.unique(lattice.columns, return_index=True)[1]
-            lattice = lattice.at_columns(np.append(edges[:-1], -1))
-        return lattice
+            cuts = replace(cuts, columns=kept.ranks(cuts.columns))
+            edges = np.unique(cuts.columns, return_index=True)[1]
+            cuts = cuts.at_columns(np.append(edges[:-1], -1))
+        return cuts
 
-    def lattices(self, *, patches: bool) -> list[Lattice]:
+    def chunk_edges(self, *, patches: bool) -> list[ChunkEdges]:
         patches = patches and not (self._steps.kept or self._steps.whole_rows)
-        return list(map(self._adapted, self._raw.lattices(patches=patches)))
+        return list(map(self._adapted, self._raw.chunk_edges(patches=patches)))
 
     def footprint(self, block_bytes: float) -> float:
         return max(self._raw.footprint(block_bytes / self._growth), 3 * block_bytes)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.data.coordinates import Coordinate, Frame
+from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.engine.data.samples import Samples
 from dask_dimred.errors import InputError, optional
 from dask_dimred.numerics.blocks import Array
@@ -14,11 +14,11 @@ from dask_dimred.numerics.blocks import Array
 CLIMATOLOGIES = {"monthly": ("month", 12, "month"), "daily": ("dayofyear", 366, "day")}
 
 
-def _time_axis(frame: Frame | None, option: str) -> Coordinate:
-    times = [each for each in (frame.coordinates if frame else ()) if each.is_time]
+def _time_axis(domain: Domain | None, option: str) -> Coordinate:
+    times = [each for each in (domain.coordinates if domain else ()) if each.is_time]
     found = [each for each in times if len(each.dims) == 1]
-    if frame and not found:  # one date for all samples
-        found = [each.repeated(frame.dims[0], frame.shape[0]) for each in times if not each.dims]
+    if domain and not found:  # one date for all samples
+        found = [each.repeated(domain.dims[0], domain.shape[0]) for each in times if not each.dims]
     if not found:
         raise InputError(
             f"{option} needs a time coordinate along the samples, and these have none. Choose "
@@ -44,13 +44,13 @@ def _as_end(end: Any, dtype: np.dtype[Any]) -> Any:
     return instant if dtype.kind == "M" else instant.isoformat(timespec="seconds")
 
 
-def within(frame: Frame | None, time_range: Any) -> tuple[str, Array]:
+def within(domain: Domain | None, time_range: Any) -> tuple[str, Array]:
     """Give the time dimension, and which of its places lie in a range, both ends included."""
     if isinstance(time_range, slice):
         time_range = time_range.start, time_range.stop
     if not isinstance(time_range, tuple | list) or len(time_range) != 2:
         raise InputError(f"time_range is {time_range!r}. Give a pair such as ('1991', '2020').")
-    axis = _time_axis(frame, "time_range")
+    axis = _time_axis(domain, "time_range")
     times = _times(axis).sortby("time")
     span = f"The times run from {times.time.values[0]} to {times.time.values[-1]}"
     try:
@@ -64,13 +64,13 @@ def within(frame: Frame | None, time_range: Any) -> tuple[str, Array]:
     return axis.dims[0], np.isin(np.arange(times.size), chosen.values)
 
 
-def calendar_of(frame: Frame | None) -> str:
-    return str(_time_axis(frame, "climatology").for_zarr()[1].get("calendar", "standard"))
+def calendar_of(domain: Domain | None) -> str:
+    return str(_time_axis(domain, "climatology").for_zarr()[1].get("calendar", "standard"))
 
 
 def periods_of(samples: Samples, climatology: str) -> Array:
     """Give each row's month or day of the year, from 0."""
-    axis = _time_axis(samples.frame, "climatology")
+    axis = _time_axis(samples.domain, "climatology")
     times = _times(axis).time
     if not axis.time_coding or times.isnull().any():
         raise InputError(

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dask_dimred.engine.data.chunk_edges import MAX_CHUNKS_IN_BLOCK, Lattice
+from dask_dimred.engine.data.chunk_edges import MAX_CHUNKS_IN_BLOCK, ChunkEdges
 from dask_dimred.engine.data.readers.decoding import Decoder
 from dask_dimred.engine.data.readers.inventory import label_of
 from dask_dimred.engine.data.readers.regions import RegionReader
-from dask_dimred.engine.data.stored import StoredMatrix, check_matrix, witness_of
+from dask_dimred.engine.data.stored import StoredMatrix, check_matrix, signature_of
 from dask_dimred.numerics.blocks import Array, ranges
 from dask_dimred.numerics.boxes import Box, Columns, Patch, Tiles, boxes, extent, flat_edges
 
@@ -31,7 +31,7 @@ class DenseMatrix(StoredMatrix):
         self.label = label_of(array)
         check_matrix(f"The array {self.label}", array.shape, array.dtype)
         self._regions = RegionReader(array)
-        self.witnesses = (witness_of(self._regions.array),)
+        self.signatures = (signature_of(self._regions.array),)
         self.decoder = Decoder.of(array) if decoder is None else decoder
         self.dtype = self.decoder.dtype
         self._axes = (*sample_axes, *(at for at in range(array.ndim) if at not in sample_axes))
@@ -60,7 +60,7 @@ class DenseMatrix(StoredMatrix):
         ordered = tuple(sizes[axis] for axis in self._axes)
         return ordered[: self._n_sample_axes], ordered[self._n_sample_axes :]
 
-    def _lattice(self, unit: Sequence[int], *, patches: bool) -> Lattice:
+    def _edges_for(self, unit: Sequence[int], *, patches: bool) -> ChunkEdges:
         rows, columns = map(flat_edges, self._sides, self._split(unit))
         tiles: Tiles | None = Tiles(self._sides[1], self._split(unit)[1])
         if patches and tiles and tiles.sizes.size >= columns.size:
@@ -68,7 +68,7 @@ class DenseMatrix(StoredMatrix):
         else:
             tiles = None
         chunk = math.prod(map(min, self._regions.array.chunks, self._regions.array.shape))
-        return Lattice(
+        return ChunkEdges(
             rows,
             columns,
             rows * float(self.shape[1] * self.dtype.itemsize),
@@ -78,18 +78,18 @@ class DenseMatrix(StoredMatrix):
             np.arange(columns.size) if tiles else None,
         )
 
-    def _thinner(self, lattice: Lattice) -> Iterator[Lattice]:
+    def _thinner(self, cuts: ChunkEdges) -> Iterator[ChunkEdges]:
         """Halve the bands again and again. One layer of a volume's chunks may be far too large."""
         array = self._regions.array
         chunk_rows = math.prod(self._split(list(map(min, array.chunks, array.shape)))[0])
-        rows = lattice.rows
-        while np.diff(rows).max() >= 2 * chunk_rows and rows.size < _MOST_WASTE * lattice.rows.size:
+        rows = cuts.rows
+        while np.diff(rows).max() >= 2 * chunk_rows and rows.size < _MOST_WASTE * cuts.rows.size:
             rows = np.union1d(rows, (rows[:-1] + rows[1:]) // 2)
             before = rows * float(self.shape[1] * self.dtype.itemsize)
-            yield replace(lattice, rows=rows, bytes_before=before, wasteful=True)
+            yield replace(cuts, rows=rows, bytes_before=before, wasteful=True)
 
-    def lattices(self, *, patches: bool) -> list[Lattice]:
-        found = [self._lattice(unit, patches=patches) for unit in self._regions.units]
+    def chunk_edges(self, *, patches: bool) -> list[ChunkEdges]:
+        found = [self._edges_for(unit, patches=patches) for unit in self._regions.units]
         return [*found, *self._thinner(found[-1])]
 
     def footprint(self, block_bytes: float) -> float:

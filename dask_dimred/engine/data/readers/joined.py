@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.cluster.workers import check_here
-from dask_dimred.engine.data.chunk_edges import Lattice
+from dask_dimred.engine.data.chunk_edges import ChunkEdges
 from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.numerics.blocks import Array, Block, join, ranges
 from dask_dimred.numerics.boxes import Columns
@@ -20,12 +20,12 @@ def _end_to_end(edges: Sequence[Array]) -> Array:
     return np.append(0, np.concatenate([np.diff(own) for own in edges]).cumsum())
 
 
-def _stacked(lattices: Sequence[Lattice]) -> Lattice:
+def _stacked(chunk_edges: Sequence[ChunkEdges]) -> ChunkEdges:
     """Keep the rows' edges of all, and the columns' edges that all have."""
-    columns = reduce(np.intersect1d, [each.columns for each in lattices])
-    parts = [each.at_columns(each.columns.searchsorted(columns)) for each in lattices]
+    columns = reduce(np.intersect1d, [each.columns for each in chunk_edges])
+    parts = [each.at_columns(each.columns.searchsorted(columns)) for each in chunk_edges]
     shares = np.max([np.diff(part.share_before) for part in parts], axis=0)
-    return Lattice(
+    return ChunkEdges(
         _end_to_end([part.rows for part in parts]),
         columns,
         _end_to_end([part.bytes_before for part in parts]) * shares.sum(),
@@ -47,7 +47,7 @@ class JoinedMatrix(StoredMatrix):
         self.dtype = np.result_type(*(part.dtype for part in parts))
         self.sparse = any(part.sparse for part in parts)
         self.label = f"{parts[0].label} and {len(parts) - 1:,} more"
-        self.witnesses = ()  # `read` checks those of the few parts that a block lies in
+        self.signatures = ()  # `read` checks those of the few parts that a block lies in
 
     def marking(self, missing_values: Sequence[float]) -> "JoinedMatrix":
         return JoinedMatrix([part.marking(missing_values) for part in self._parts])
@@ -56,14 +56,14 @@ class JoinedMatrix(StoredMatrix):
         turned = _SPARSE_GROWTH if self.sparse and not part.sparse else 1
         return turned * self.dtype.itemsize / part.dtype.itemsize
 
-    def lattices(self, *, patches: bool) -> list[Lattice]:
+    def chunk_edges(self, *, patches: bool) -> list[ChunkEdges]:
         own = [
-            [lattice.scaled(self._growth(part)) for lattice in part.lattices(patches=patches)]
+            [cuts.scaled(self._growth(part)) for cuts in part.chunk_edges(patches=patches)]
             for part in self._parts
         ]
         rungs = [[each[min(at, len(each) - 1)] for each in own] for at in range(max(map(len, own)))]
-        if any(len({lattice.tiles for lattice in rung}) > 1 for rung in rungs):
-            return self.lattices(patches=False)
+        if any(len({cuts.tiles for cuts in rung}) > 1 for rung in rungs):
+            return self.chunk_edges(patches=False)
         return list(map(_stacked, rungs))
 
     def footprint(self, block_bytes: float) -> float:
@@ -77,7 +77,7 @@ class JoinedMatrix(StoredMatrix):
                 try:
                     piece = part.read(slice(start - place.start, stop - place.start), columns)
                 finally:
-                    check_here(part.witnesses)
+                    check_here(part.signatures)
                 piece = piece.astype(self.dtype, copy=False)
                 pieces.append(sp.csr_array(piece) if self.sparse else piece)
         return join(pieces, axis=0)

@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from dask_dimred.engine.data.chunk_edges import Lattice
+from dask_dimred.engine.data.chunk_edges import ChunkEdges
 from dask_dimred.engine.data.stored import StoredMatrix
-from dask_dimred.numerics.bitmask import Kept
+from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Block, join
 from dask_dimred.numerics.boxes import Columns
 
 
 class SelectedMatrix(StoredMatrix):
-    def __init__(self, whole: StoredMatrix, kept: Kept) -> None:
+    def __init__(self, whole: StoredMatrix, kept: BitMask) -> None:
         self._whole, self._kept = whole, kept
         self.shape = kept.count, whole.shape[1]
         self.dtype, self.sparse = whole.dtype, whole.sparse
-        self.label, self.witnesses = whole.label, whole.witnesses
+        self.label, self.signatures = whole.label, whole.signatures
         # The edges at which chunks with kept rows begin or end.
         edges = whole.finest.rows
         used = np.diff(kept.ranks(edges)) > 0
@@ -26,16 +26,16 @@ class SelectedMatrix(StoredMatrix):
     def marking(self, missing_values: Sequence[float]) -> "SelectedMatrix":
         return SelectedMatrix(self._whole.marking(missing_values), self._kept)
 
-    def _narrowed(self, lattice: Lattice) -> Lattice:
+    def _narrowed(self, cuts: ChunkEdges) -> ChunkEdges:
         """Count a band's bytes in full, since all its rows are read before some are picked."""
-        ranks = self._kept.ranks(lattice.rows)
+        ranks = self._kept.ranks(cuts.rows)
         used = np.diff(ranks) > 0
-        sizes = np.diff(lattice.bytes_before)[used]
+        sizes = np.diff(cuts.bytes_before)[used]
         rows = np.append(0, ranks[1:][used])
-        return replace(lattice, rows=rows, bytes_before=np.append(0, sizes.cumsum()))
+        return replace(cuts, rows=rows, bytes_before=np.append(0, sizes.cumsum()))
 
-    def lattices(self, *, patches: bool) -> list[Lattice]:
-        return list(map(self._narrowed, self._whole.lattices(patches=patches)))
+    def chunk_edges(self, *, patches: bool) -> list[ChunkEdges]:
+        return list(map(self._narrowed, self._whole.chunk_edges(patches=patches)))
 
     def footprint(self, block_bytes: float) -> float:
         return block_bytes + self._whole.footprint(block_bytes)

@@ -12,9 +12,9 @@ import numpy as np
 import scipy.sparse as sp
 import zarr
 
-from dask_dimred.engine.data.chunk_edges import MAX_CHUNKS_IN_BLOCK, Lattice
+from dask_dimred.engine.data.chunk_edges import MAX_CHUNKS_IN_BLOCK, ChunkEdges
 from dask_dimred.engine.data.readers.regions import RegionReader
-from dask_dimred.engine.data.stored import StoredMatrix, check_matrix, witness_of
+from dask_dimred.engine.data.stored import StoredMatrix, check_matrix, signature_of
 from dask_dimred.errors import InputError, RunError
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.boxes import Columns
@@ -40,7 +40,7 @@ class SparseMatrix(StoredMatrix):
         self._indptr = RegionReader(arrays[2], expect_gaps=True)  # its values show a loss
         # SciPy has no half precision.
         self.dtype = np.dtype(float) if self._data.dtype == np.float16 else self._data.dtype
-        self.witnesses = (replace(witness_of(self._data.array), subject=label),)
+        self.signatures = (replace(signature_of(self._data.array), subject=label),)
         self._n_lines, self._line_length = shape[::-1] if by_columns else shape
         data, indices, indptr = arrays
         whole = indices.dtype.kind in "iu" and indptr.dtype.kind in "iu"
@@ -90,7 +90,7 @@ class SparseMatrix(StoredMatrix):
             edges.append((found, np.hstack([*own_offsets, last])[first]))
         return edges
 
-    def lattices(self, *, patches: bool) -> list[Lattice]:
+    def chunk_edges(self, *, patches: bool) -> list[ChunkEdges]:
         each, found = self.dtype.itemsize + _INDEX_BYTES, []
         most = MAX_CHUNKS_IN_BLOCK * each * self._data.array.chunks[0]
         for lines, offsets in self._edges:
@@ -99,7 +99,7 @@ class SparseMatrix(StoredMatrix):
                 sides = ends * self.shape[0], lines, ends * before[-1], before / before[-1]
             else:
                 sides = lines, ends * self.shape[1], before, ends
-            found.append(Lattice(*sides, most))
+            found.append(ChunkEdges(*sides, most))
         return found
 
     def footprint(self, block_bytes: float) -> float:
