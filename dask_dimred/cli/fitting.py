@@ -11,7 +11,7 @@ import dask_dimred
 from dask_dimred.cli.inputs import Data, open_queries
 from dask_dimred.cli.outputs import Destination
 from dask_dimred.cli.steps import steps_for
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import listed_stage
 from dask_dimred.engine.data.features import check_features
 from dask_dimred.engine.data.matrix import as_matrix
 from dask_dimred.engine.data.source import source_of
@@ -136,7 +136,7 @@ class Fitting:
 
     def foresee(self) -> RunPlan:
         names = passes_to_prepare(self.data.training, self.data.recipe)
-        before = [Stage(name, dict, (1, 1)) for name in names]
+        before = [listed_stage(name, dict, (1, 1)) for name in names]
         found = forecast(
             self._steps, self.data.outline(), self._labels, written=True, before=before
         )

@@ -16,7 +16,7 @@ from dask_dimred.decomposition.solvers.choice import SOLVERS, choose, solver_sta
 from dask_dimred.decomposition.solvers.problem import Problem, Spectrum, check_size
 from dask_dimred.engine.compute.maps import project_rows
 from dask_dimred.engine.compute.sampling import resolve_seed
-from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.compute.stages import Plan, listed_stage
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.estimator import Estimator, NotConvergedWarning
 from dask_dimred.errors import InputError, warn
@@ -83,7 +83,7 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         solver = choose(problem) if solver == "auto" else solver
         if solver == "randomized":
             problem = replace(problem, seed=resolve_seed(self.random_state))
-        stages = [*solver_stages(problem, solver), Stage("tidy", partial(_tidy, problem))]
+        stages = [*solver_stages(problem, solver), listed_stage("tidy", partial(_tidy, problem))]
         return Plan(stages, {f"{self._solver_parameter}_": solver, "seed_": problem.seed}, solver)
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from dask_dimred.engine.compute.grid import Grid, cut
 from dask_dimred.engine.compute.maps import rescale_columns
 from dask_dimred.engine.compute.passes import Pass, run_pass
 from dask_dimred.engine.compute.reductions import Reduction
-from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.compute.stages import Plan, listed_stage
 from dask_dimred.engine.data.features import Features, check_features
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.estimator import Estimator
@@ -88,12 +88,12 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         grid = cut(matrix, budget, "any")
         step = partial(moments, tiling=Tiling(np.float64, budget.tile))
         reduction = Reduction("column-moments", step, Moments.merge, 16 * max(grid.widths))
-        stage = Stage(
+        stage = listed_stage(
             reduction.name, lambda _: run_pass(grid, reduction, grid.stripes), (1, 1), grid.memory
         )
         if self.with_std:
             warn_of_lost_weights(matrix)
-        return Plan([stage, Stage("join", partial(_joined, grid))], solver="moments")
+        return Plan([stage, listed_stage("join", partial(_joined, grid))], solver="moments")
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
         found: Pass = results["column-moments"]

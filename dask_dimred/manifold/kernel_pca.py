@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.compute.stages import Plan, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.manifold import projection
@@ -213,7 +213,7 @@ class KernelPCA(LandmarkEstimator):
         metric = resolve_metric(name, 2, matrix.dtype, matrix.n_features, sparse=matrix.sparse)
         stages = [
             *landmark_stages(matrix, budget, metric, choice),
-            Stage(SCALED, lambda done: self._scale(done[CHOSEN])),
+            listed_stage(SCALED, lambda done: self._scale(done[CHOSEN])),
             *projection.axis_stages(matrix, budget, choice, self.n_components),
         ]
         return Plan(stages, recorded(choice), "landmark")

@@ -1,7 +1,8 @@
 """Choosing the landmarks of all four methods, in one pass that also screens the rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.sampling import Sample, sample_indices, take_rows
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Stage, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array, Block, count_distinct, dense
@@ -145,13 +146,13 @@ def _choose(sample: Sample, metric: Metric, choice: Choice, pooled: Array, tile:
 
 def landmark_stages(
     matrix: Matrix, budget: Budget, metric: Metric, choice: Choice, also: Array | None = None
-) -> list[Stage]:
+) -> list[Stage[Any]]:
     """Declare the stages. `CHOSEN` gives the landmarks, and `SAMPLED` has the rows `also` too."""
     count_rows(matrix)
     pooled, grid = choice.pool(matrix.n_features), oriented(matrix, budget, "rows")
     wanted = np.union1d(np.union1d(pooled, choice.trial), pooled if also is None else also)
-    take = replace(take_rows(grid, wanted), name=SAMPLED)
-    choose = Stage(
+    take = take_rows(grid, wanted, name=SAMPLED)
+    choose = listed_stage(
         CHOSEN,
         lambda done: _choose(done[SAMPLED], metric, choice, pooled, budget.tile),
         client_memory=0 if matrix.sparse else 24 * wanted.size * matrix.n_features,

@@ -13,7 +13,7 @@ from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.cluster.shared_tables import for_workers
 from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.sampling import sample_indices
-from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.compute.stages import Plan, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import BudgetError, InputError, warn
 from dask_dimred.manifold import embedding, exact_solver, landmark_solver, lists
@@ -246,7 +246,7 @@ class LocallyLinearEmbedding(GraphEstimator):
         files = n * (
             _BYTES_STORED * problem.entries_per_row + 24 * (problem.k + problem.n_components)
         )
-        weigh = Stage(
+        weigh = listed_stage(
             _WEIGHED,
             partial(_weigh, matrix, budget, problem),
             task_memory=budget.temporaries + lists.PARTS_BYTES_PER_ROW * n,
@@ -257,7 +257,7 @@ class LocallyLinearEmbedding(GraphEstimator):
         )
         # How far the factors fill in shows only in the graph.
         factorises = self.eigen_solver != "landmark" and least <= budget.task
-        solve = Stage(
+        solve = listed_stage(
             _SOLVED,
             partial(self._solve, matrix, budget, problem, choice),
             task_memory=landmark_solver.task_bytes(m, row_bytes, budget),

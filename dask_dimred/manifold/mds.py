@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
-from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.compute.stages import Plan, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.manifold import distances, embedding, precomputed, projection
@@ -160,7 +160,7 @@ class ClassicalMDS(EmbeddingEstimator):
         if self.metric == "precomputed":
             fits = partial(distances.fits, matrix.n_features, budget)
             choice = self._choice(matrix, _USUAL_LANDMARKS, fits)
-            place = Stage(
+            place = listed_stage(
                 _PLACED,
                 partial(_place_distances, matrix, budget, k),
                 task_memory=distances.task_bytes(choice.count, choice.n_rows, budget),
@@ -181,9 +181,11 @@ class ClassicalMDS(EmbeddingEstimator):
         room = projection.grid_for_placing(matrix, budget, choice.count, k).memory
         stages = [
             *landmark_stages(matrix, budget, self._metric(matrix), choice),
-            Stage(SCALED, scale),
+            listed_stage(SCALED, scale),
             *projection.axis_stages(matrix, budget, choice, k),
-            Stage(_PLACED, partial(_place_features, matrix), (1, 1), scratch=kept, room=room),
+            listed_stage(
+                _PLACED, partial(_place_features, matrix), (1, 1), scratch=kept, room=room
+            ),
         ]
         return Plan(stages, recorded(choice), "landmark")
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.batches import Batches, map_batches
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Stage, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
 from dask_dimred.manifold.landmarks import SAMPLED, Choice, landmark_stages
@@ -94,7 +94,9 @@ def _settle(wanted: Wanted, budget: Budget, done: Mapping[str, Any]) -> Settled:
     return Settled(found, effort, mean)
 
 
-def search_stages(matrix: Matrix, budget: Budget, wanted: Wanted, choice: Choice) -> list[Stage]:
+def search_stages(
+    matrix: Matrix, budget: Budget, wanted: Wanted, choice: Choice
+) -> list[Stage[Any]]:
     """Declare the stages that choose the landmarks and make the search. `SETTLED` gives that."""
     metric, target, n = wanted.metric, wanted.target_recall, choice.n_rows
     also, building = None, []
@@ -104,7 +106,7 @@ def search_stages(matrix: Matrix, budget: Budget, wanted: Wanted, choice: Choice
         algorithm = choose_algorithm(wanted.algorithm, n, matrix.n_features, metric, target)
         k = wanted.criterion.k or _K_FOR_A_RADIUS
         building = build_stages(matrix, budget, Request(algorithm, metric, k, target, choice.seed))
-    settle = Stage(SETTLED, partial(_settle, wanted, budget), room=budget.temporaries)
+    settle = listed_stage(SETTLED, partial(_settle, wanted, budget), room=budget.temporaries)
     return [*landmark_stages(matrix, budget, metric, choice, also), *building, settle]
 
 

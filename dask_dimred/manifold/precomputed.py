@@ -11,7 +11,7 @@ from dask.task_spec import TaskRef
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import check_cluster
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Stage, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import describe
 from dask_dimred.errors import InputError
@@ -146,16 +146,16 @@ def _read(matrix: Matrix, choice: Choice) -> LandmarkRows:
     )
 
 
-def read_stage(matrix: Matrix, budget: Budget, choice: Choice) -> Stage:
+def read_stage(matrix: Matrix, budget: Budget, choice: Choice) -> Stage[Any]:
     """Declare the stage that chooses the landmarks, and gives their `LandmarkRows`."""
     check_square(matrix)
     table_bytes = choice.count * choice.n_rows * np.dtype(result_dtype(matrix.dtype)).itemsize
     run = partial(_read, matrix, choice)
     if not matrix.lazy:
-        return Stage(READ, lambda _: run(), (1, 1), client_memory=3 * table_bytes)
+        return listed_stage(READ, lambda _: run(), (1, 1), client_memory=3 * table_bytes)
     height, width = matrix.as_array().chunksize
     needed = width * (3 * height * matrix.dtype.itemsize + 24 * min(height, choice.count))
-    return Stage(READ, lambda _: run(), (1, 1), needed + budget.tile, scratch=table_bytes)
+    return listed_stage(READ, lambda _: run(), (1, 1), needed + budget.tile, scratch=table_bytes)
 
 
 def _place(axes: Axes, numbers: Array, block: Array) -> Array:

@@ -16,7 +16,7 @@ from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid, usual_block_bytes
 from dask_dimred.engine.compute.passes import compute_groups
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Stage, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import warn
 from dask_dimred.manifold.landmarks import FEWER, Choice, Landmarks
@@ -169,12 +169,12 @@ def _find_axes(grid: Grid | None, scaled: Scaled, k: int | None) -> Found:
     return Found(fitted, axes, captured)
 
 
-def axis_stages(matrix: Matrix, budget: Budget, choice: Choice, k: int | None) -> list[Stage]:
+def axis_stages(matrix: Matrix, budget: Budget, choice: Choice, k: int | None) -> list[Stage[Any]]:
     """Declare the stages after `SCALED`. That named `AXES` gives what was `Found`."""
     m = choice.count
     reserve = (_landmark_bytes if choice.all_rows else _scatter_bytes)(matrix, m)
     grid = None if choice.all_rows else oriented(matrix, budget, "rows", reserve)
-    stage = Stage(
+    stage = listed_stage(
         AXES,
         lambda done: _find_axes(grid, done[SCALED], k),
         (1, 1) if grid else (0, 0),

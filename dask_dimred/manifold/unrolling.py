@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.stages import Stage, check_client_memory, check_task_memory, explain
+from dask_dimred.engine.compute.stages import (
+    Stage,
+    check_client_memory,
+    check_task_memory,
+    explain,
+    listed_stage,
+)
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.checkpoints import remembered
 from dask_dimred.engine.fit.running import run_stages
@@ -76,7 +82,7 @@ class _Fit:
     def _capacity(self, length_bytes: int) -> graph.Capacity:
         return graph.Capacity(self.budget, length_bytes, self.options.prunes)
 
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[Stage[Any]]:
         matrix, budget, choice, wanted = self.matrix, self.budget, self.choice, self.options.wanted
         n, m, k = choice.n_rows, choice.count, wanted.criterion.k
         capacity = self._capacity(8 if n <= _ROWS_IN_FLOAT64 else 4)
@@ -89,7 +95,7 @@ class _Fit:
             explain(f"The graph has about {rows:,} rows: that of all would not fit in one task")
         files = in_memory_bytes(rows, m) + 40 * rows * k + 16 * n * self.options.n_components
         in_graph = 3 * budget.tile + int(rows * capacity.bytes_per_row(_USUAL_GROWTH * k))
-        last = Stage(
+        last = listed_stage(
             UNROLLED,
             run,
             (0, 0) if rows == n else (4, 4),
@@ -192,6 +198,6 @@ class _Fit:
         return replace(fit, atlas=atlas, embedding=scores, landmarks=landmarks, pruned=pruned)
 
 
-def stages(matrix: Matrix, budget: Budget, options: Options, choice: Choice) -> list[Stage]:
+def stages(matrix: Matrix, budget: Budget, options: Options, choice: Choice) -> list[Stage[Any]]:
     """Declare the stages. That named `UNROLLED` gives the fit."""
     return _Fit(matrix, budget, options, choice).stages()

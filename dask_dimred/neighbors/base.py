@@ -15,7 +15,7 @@ from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.sampling import Sample, resolve_seed, sample_indices, take_rows
-from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.compute.stages import Plan, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.subsets import restore_rows
 from dask_dimred.engine.fit.estimator import Estimator
@@ -99,7 +99,7 @@ class NeighborsEstimator(Estimator):
         k, seed = int(self.n_neighbors), resolve_seed(self.random_state)
         stages = build_stages(matrix, budget, Request(algorithm, metric, k, target, seed))
         criterion = Criterion(min(k, n - 1))
-        measure = Stage(
+        measure = listed_stage(
             _MEASURED,
             lambda done: calibrate(done[BUILT], criterion, budget),
             room=budget.temporaries,

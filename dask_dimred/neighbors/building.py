@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import compute_groups, count_rows
 from dask_dimred.engine.compute.reductions import Reduction
 from dask_dimred.engine.compute.sampling import Sample, sample_indices, take_rows
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Stage, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors.choice import USUAL_ENTRIES, Sizes, choose_sizes
 from dask_dimred.neighbors.index import Index
@@ -81,7 +82,7 @@ class _Build:
         links = 4 * DEGREE * (self._request.algorithm == "nndescent")
         return self._n * (2 * (row_bytes + 8) + links) * self._matrix.lazy
 
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[Stage[Any]]:
         sizes, budget = self._sizes, self._budget
         grid = oriented(self._matrix, budget, "rows", _COPIES_OF_A_PIECE * budget.tile)
         sample = take_rows(grid, np.union1d(self._guide_ids, self._trial_ids))
@@ -91,16 +92,16 @@ class _Build:
         return [
             *grid.stages,
             sample,
-            Stage(
+            listed_stage(
                 "route-rows",
                 lambda done: self._route(grid, done[sample.name]),
                 (1, 1),
                 grid.memory,
-                sample.client_memory + counts,
+                sample.cost.client_memory + counts,
                 0 if self._matrix.sparse else self._space(self._row_bytes),
                 "reduce the features first, with PCA",
             ),
-            Stage(
+            listed_stage(
                 BUILT,
                 lambda done: self._make_shards(done["route-rows"]),
                 task_memory=sizes.memory + budget.temporaries,
@@ -207,6 +208,6 @@ def _cell_arrays(
     return arrays
 
 
-def build_stages(matrix: Matrix, budget: Budget, request: Request) -> list[Stage]:
+def build_stages(matrix: Matrix, budget: Budget, request: Request) -> list[Stage[Any]]:
     """Declare the stages of a build. That named `BUILT` gives the index, not yet calibrated."""
     return _Build(matrix, budget, request).stages()

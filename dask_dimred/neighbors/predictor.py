@@ -12,7 +12,7 @@ from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.shared_tables import for_workers
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.compute.passes import count_rows
-from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.compute.stages import Plan, listed_stage
 from dask_dimred.engine.compute.targets import (
     NOT_COUNTED,
     TARGETS,
@@ -86,7 +86,7 @@ class Predictor(NeighborsEstimator):
             return store_targets(y, matrix.kept, classes=classes)
 
         plan, several = super()._plan(matrix, budget), y.ndim == 2 and y.shape[1] > classes
-        first = Stage(STORED, store, scratch=8 * y.size * matrix.lazy)
+        first = listed_stage(STORED, store, scratch=8 * y.size * matrix.lazy)
         return Plan([first, *plan.stages], {**plan.choices, "outputs_2d_": several}, plan.solver)
 
     def _fit_present_rows(self, matrix: Matrix) -> dict[str, Any]:

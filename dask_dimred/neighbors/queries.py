@@ -14,7 +14,12 @@ from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.batches import Batches, map_batches
 from dask_dimred.engine.compute.shuffle import read_piece, write_piece
-from dask_dimred.engine.compute.stages import Stage, check_client_memory, check_task_memory
+from dask_dimred.engine.compute.stages import (
+    Stage,
+    check_client_memory,
+    check_task_memory,
+    listed_stage,
+)
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import Source
 from dask_dimred.neighbors.index import Criterion, Effort, Index
@@ -179,10 +184,10 @@ def expected_room(matrix: Matrix, k: int, budget: Budget) -> int:
     return budget.temporaries + int(min(batch, (budget.task - budget.temporaries) * 3 // 4))
 
 
-def stage_for_training_rows(name: str, matrix: Matrix, k: int, budget: Budget) -> Stage:
+def stage_for_training_rows(name: str, matrix: Matrix, k: int, budget: Budget) -> Stage[Any]:
     """Declare the cost of `for_training_rows`, for a plan."""
     files = matrix.data.shape[0] * (8 + _STORED_EDGE_BYTES * k)
-    return Stage(name, dict, scratch=files, room=expected_room(matrix, k, budget))
+    return listed_stage(name, dict, scratch=files, room=expected_room(matrix, k, budget))
 
 
 def for_training_rows(index: Index, criterion: Criterion, finish: Finish) -> Batches:

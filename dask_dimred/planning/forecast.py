@@ -34,21 +34,22 @@ def _bytes_of(matrix: Matrix) -> int:
     return int(values.data.nbytes + values.indices.nbytes)
 
 
-def _cost(stage: Stage, prefix: str, read: int, budget: Budget) -> StageCost:
-    least, most = stage.passes
-    in_task = max(stage.task_memory, min(stage.room, budget.task))
+def _cost(stage: Stage[Any], prefix: str, read: int, budget: Budget) -> StageCost:
+    cost = stage.cost
+    least, most = cost.passes
+    in_task = max(cost.task_memory, min(cost.room, budget.task))
     return StageCost(
         prefix + stage.name,
         (least, most),
         (least * read, most * read),
         int(budget.together * in_task + _CODE_BYTES * bool(in_task)),
-        int(stage.client_memory + _CODE_BYTES),
-        int(stage.scratch),
+        int(cost.client_memory + _CODE_BYTES),
+        int(cost.scratch),
     )
 
 
 def forecast(
-    steps: Sequence[Any], X: Any, y: Any, *, written: bool, before: Sequence[Stage] = ()
+    steps: Sequence[Any], X: Any, y: Any, *, written: bool, before: Sequence[Stage[Any]] = ()
 ) -> RunPlan:
     """Plan the fits of a chain. If it is `written`, so are the results of all but its scalers."""
     reasons: list[str] = []
@@ -70,7 +71,7 @@ def _targets(step: Any, y: Any) -> Any:
 
 
 def _costs(
-    steps: Sequence[Any], X: Any, y: Any, written: bool, before: Sequence[Stage]
+    steps: Sequence[Any], X: Any, y: Any, written: bool, before: Sequence[Stage[Any]]
 ) -> tuple[list[str], list[StageCost]]:
     solvers, costs, read = [], [], _bytes_of(as_matrix(X))
     for number, step in enumerate(steps, 1):
@@ -84,10 +85,10 @@ def _costs(
         own += writing_stages(step, matrix, budget, found.choices) if stored else []
         if stored and not is_last:
             kept = 8 * matrix.data.shape[0] * width_of_results(step, matrix.n_features)
-            own[-1] = replace(own[-1], name="keep-rows", scratch=kept)
+            own[-1] = Stage[Any]("keep-rows", dict, cost=replace(own[-1].cost, scratch=kept))
         stages.check_stages(own, budget)
         prefix = f"{type(step).__name__}/" if len(steps) > 1 else ""
-        costs += [_cost(stage, prefix, read, budget) for stage in stages.distinct(own)]
+        costs += [_cost(stage, prefix, read, budget) for stage in stages.in_order(own)]
         solvers.append(found.solver)
         if not is_last:
             results = stand_in(step, matrix, stored=stored)

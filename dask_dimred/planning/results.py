@@ -12,7 +12,7 @@ from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.decomposition import StandardScaler
 from dask_dimred.engine.compute.maps import grid_for_projection
-from dask_dimred.engine.compute.stages import Stage, explain
+from dask_dimred.engine.compute.stages import Stage, explain, listed_stage
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.manifold import projection
@@ -33,7 +33,9 @@ def width_of_results(estimator: Any, width: int) -> int:
     return int(count) if is_whole(count) else min(width, _UNKNOWN_COUNT)
 
 
-def writing_stages(estimator: Any, matrix: Matrix, budget: Budget, choices: Any) -> list[Stage]:
+def writing_stages(
+    estimator: Any, matrix: Matrix, budget: Budget, choices: Any
+) -> list[Stage[Any]]:
     """Declare the work from a fit to the stored results for its training rows. It cannot be run."""
     n, k = matrix.data.shape[0], width_of_results(estimator, matrix.n_features)
     if not is_whole(getattr(estimator, "n_components", k)):
@@ -41,14 +43,14 @@ def writing_stages(estimator: Any, matrix: Matrix, budget: Budget, choices: Any)
     if isinstance(estimator, NeighborsEstimator):
         return [stage_for_training_rows(WRITE, matrix, estimator.n_neighbors, budget)]
     if isinstance(estimator, EmbeddingEstimator):
-        return [Stage(WRITE, dict, task_memory=3 * min(8 * n * k, settings.block_size()))]
+        return [listed_stage(WRITE, dict, task_memory=3 * min(8 * n * k, settings.block_size()))]
     if isinstance(estimator, KernelPCA):
         grid = projection.grid_for_placing(matrix, budget, choices["n_landmarks_"], k)
     else:
         grid = grid_for_projection(
             matrix, budget, 1 if isinstance(estimator, StandardScaler) else k
         )
-    return [*grid.stages, Stage(WRITE, dict, (1, 1), grid.memory)]
+    return [*grid.stages, listed_stage(WRITE, dict, (1, 1), grid.memory)]
 
 
 def stand_in(estimator: Any, matrix: Matrix, *, stored: bool, widest: bool = False) -> Matrix:

@@ -7,7 +7,7 @@ from sklearn.utils.validation import column_or_1d
 
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.compute.passes import count_rows
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Stage, listed_stage
 from dask_dimred.engine.compute.targets import check_length, counted
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.estimator import Estimator
@@ -29,7 +29,7 @@ class LabelledEstimator(Estimator):
     def _check(self, matrix: Matrix) -> None:
         check_length(matrix.targets, matrix.n_rows)
 
-    def _label_stage(self, matrix: Matrix) -> Stage:
+    def _label_stage(self, matrix: Matrix) -> Stage[Any]:
         y = counted(matrix.targets)
         check_length(y, count_rows(matrix))
 
@@ -38,7 +38,7 @@ class LabelledEstimator(Estimator):
                 check_cluster(places_of(matrix.working))
             return Labels.store(y, matrix.working)
 
-        return Stage(LABELLED, store, scratch=4 * len(y) * matrix.lazy)
+        return listed_stage(LABELLED, store, scratch=4 * len(y) * matrix.lazy)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

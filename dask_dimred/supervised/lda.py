@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import astuple
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from dask_dimred.engine.compute.batches import map_results
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.maps import project_rows
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE
-from dask_dimred.engine.compute.stages import Plan, Stage, explain
+from dask_dimred.engine.compute.stages import Plan, explain, listed_stage
 from dask_dimred.engine.compute.targets import labels_of
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.fit.running import run_stages
@@ -162,13 +162,13 @@ class LinearDiscriminantAnalysis(
         needs = (1, 1), grid.memory, 7 * nbytes, 0, "reduce the features with PCA first"
         scatter = partial(class_passes.scatter_pass, grid, labels, standardised=self._standardises)
         stages = [
-            replace(self._label_stage(matrix), run=lambda _: labels),
+            listed_stage(LABELLED, lambda _: labels, *astuple(self._label_stage(matrix).cost)),
             *grid.stages,
-            Stage(_SCATTER, lambda _: scatter(), *needs),
+            listed_stage(_SCATTER, lambda _: scatter(), *needs),
         ]
         if self.shrinkage == "auto":
             estimate = partial(class_passes.shrinkage_pass, grid, labels)
-            stages.append(Stage(_SHRINKAGE, lambda done: estimate(done[_SCATTER]), *needs))
+            stages.append(listed_stage(_SHRINKAGE, lambda done: estimate(done[_SCATTER]), *needs))
         return Plan(stages, solver="eigh")
 
     def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.maps import project_rows
 from dask_dimred.engine.compute.sampling import resolve_seed
-from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.compute.stages import Plan, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.fit.estimator import Estimator, NotConvergedWarning
 from dask_dimred.errors import warn
@@ -90,8 +90,8 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         in_task = in_pool * (_BYTES_PER_VALUE * width + 6 * ANCHORS_PER_TASK) + 12 * map_bytes
         stages = [
             *grid.stages,
-            Stage(GATHERED, gather, (1, 1), drawing, draws + here, files - here),
-            Stage(
+            listed_stage(GATHERED, gather, (1, 1), drawing, draws + here, files - here),
+            listed_stage(
                 _TRAINED,
                 lambda done: train(done[GATHERED], settings),
                 task_memory=budget.temporaries + in_task + starting,

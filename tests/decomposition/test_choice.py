@@ -35,7 +35,7 @@ def test_the_choice_and_its_logged_reason(caplog, shape, chunks, task_bytes, sol
     with caplog.at_level(logging.INFO, "dask_dimred"):
         found = plan(shape, chunks, task_bytes)
     assert found.choices["svd_solver_"] == solver
-    assert any(stage.scratch for stage in found.stages) == copied
+    assert any(stage.cost.scratch for stage in found.stages) == copied
     assert f"Solver {solver} for {shape[0]:,} x {shape[1]:,}" in caplog.text
     assert ("copy in scratch" in caplog.text) == copied
 

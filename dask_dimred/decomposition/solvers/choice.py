@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from dask_dimred.decomposition.solvers import covariance, gram, randomized, tsqr
 from dask_dimred.decomposition.solvers.problem import SOLVE, Overflow, Problem, Proposal, Spectrum
 from dask_dimred.engine.compute.passes import count_rows
-from dask_dimred.engine.compute.stages import Stage, check_stages, explain, reasons
+from dask_dimred.engine.compute.stages import Stage, check_stages, explain, listed_stage, reasons
 from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.errors import BudgetError, InputError
 
@@ -67,7 +67,7 @@ def choose(problem: Problem) -> str:
     fitting = [name for name in proposals if not objections[name]]
     if not fitting:
         leanest = min(
-            proposals, key=lambda name: max(s.task_memory for s in proposals[name].stages)
+            proposals, key=lambda name: max(s.cost.task_memory for s in proposals[name].stages)
         )
         raise BudgetError(
             f"No solver fits the budget. The leanest is {leanest}: {objections[leanest]}"
@@ -118,18 +118,18 @@ def _confirm(problem: Problem, solver: str, results: Mapping[str, Any]) -> Spect
     return found
 
 
-def _stages(problem: Problem, solver: str) -> list[Stage]:
+def _stages(problem: Problem, solver: str) -> list[Stage[Any]]:
     *first, solve = SOLVERS[solver](problem).stages
     if problem.precision is np.float32 and reasons.get() is not None:
         explain("Products are in float32. If that cannot resolve a component, the passes repeat.")
     return [
         *first,
-        replace(solve, run=partial(_attempt, solve.run)),
-        Stage("confirm", partial(_confirm, problem, solver)),
+        listed_stage(solve.name, partial(_attempt, solve.call), *astuple(solve.cost)),
+        listed_stage("confirm", partial(_confirm, problem, solver)),
     ]
 
 
-def solver_stages(problem: Problem, solver: str) -> list[Stage]:
+def solver_stages(problem: Problem, solver: str) -> list[Stage[Any]]:
     """Give the stages of a solver. The result of the last, "confirm", is the `Spectrum`."""
     matrix = problem.matrix
     if matrix.dtype == np.float32 and solver != "full":

@@ -8,7 +8,7 @@ from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, 
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import Pass, run_pass
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import listed_stage
 from dask_dimred.numerics.moments import SPARSE_PRICE, Scatter, scatter
 from dask_dimred.numerics.spectrum import EIGH_ERROR, leading_eigenpairs, product_error
 
@@ -24,10 +24,10 @@ def propose(problem: Problem) -> Proposal:
     )
     stages = [
         *grid.stages,
-        Stage(
+        listed_stage(
             reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory, remedy=_REMEDY
         ),
-        Stage(
+        listed_stage(
             SOLVE,
             lambda results: _solve(problem, results[reduction.name]),
             client_memory=4 * size,

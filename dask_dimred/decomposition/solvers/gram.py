@@ -9,7 +9,7 @@ from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import Pass, count_rows, run_pass
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
-from dask_dimred.engine.compute.stages import Stage, check_client_memory
+from dask_dimred.engine.compute.stages import check_client_memory, listed_stage
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.boxes import in_order
 from dask_dimred.numerics.gram import gram, loadings, merge_grams
@@ -41,10 +41,10 @@ def propose(problem: Problem) -> Proposal:
     k = 1 if is_fraction(problem.n_components) else problem.count or problem.rank_bound(n)
     stages = [
         *grid.stages,
-        Stage(
+        listed_stage(
             reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory, remedy=_REMEDY
         ),
-        Stage(
+        listed_stage(
             SOLVE,
             lambda results: _solve(problem, grid, results[reduction.name]),
             (1, 1),

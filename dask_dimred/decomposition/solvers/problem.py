@@ -149,6 +149,6 @@ class Spectrum:
 class Proposal:
     """A solver's stages, of which the last is `SOLVE`, and the arithmetic that it expects to do."""
 
-    stages: list[Stage]
+    stages: list[Stage[Any]]
     flops: float
     passes: int

@@ -12,8 +12,8 @@ from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import Pass, run_pass
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
-from dask_dimred.engine.compute.stages import Stage
-from dask_dimred.engine.fit.running import run_stages
+from dask_dimred.engine.compute.stages import Cost, Stage, listed_stage
+from dask_dimred.engine.fit.running import run
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.krylov import MAX_BLOCKS, BlockKrylov
 from dask_dimred.numerics.moments import Moments, ProbedScatter, moments, probe_scatter
@@ -59,10 +59,12 @@ def propose(problem: Problem) -> Proposal:
         step = partial(moments, tiling=replace(problem.tiling, dtype=np.float64))
         reduction = Reduction("column-moments", step, Moments.merge)
         stages.append(
-            Stage(reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory)
+            listed_stage(reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory)
         )
     passes, memory = (1, problem.max_iter), _client_memory(problem, width)
-    stages.append(Stage(SOLVE, partial(_solve, problem), passes, grid.memory, memory, 0, _REMEDY))
+    stages.append(
+        listed_stage(SOLVE, partial(_solve, problem), passes, grid.memory, memory, 0, _REMEDY)
+    )
     n, d = problem.matrix.n_rows or 0, problem.matrix.n_features
     share = min(1.0, _SPARSE_PRICE * problem.density)
     merging = _FLOPS_PER_MERGE * (len(grid.heights) - 1)
@@ -78,15 +80,12 @@ def _multiply(problem: Problem, width: int, block: Array, divisor: Array) -> tup
     grid, probe = _blocks(problem, width), block / divisor[:, None]
     # Sparse products are float64 throughout, since their centring is a subtraction.
     probe = probe if problem.matrix.sparse else probe.astype(problem.precision)
-    if not getattr(
-        grid.blocks_from, "written", None
-    ):  # a grown block may be the first to need a copy
-        run_stages(grid.stages, problem.budget, problem.matrix)
     step = partial(probe_scatter, tiling=problem.tiling)
     reduction = Reduction("krylov", step, ProbedScatter.merge, 8 * probe.size, {"probe": probe})
-    stage = Stage(reduction.name, lambda _: (block, run_pass(grid, reduction)), (1, 1), grid.memory)
-    stage = replace(stage, client_memory=_client_memory(problem, width), remedy=_REMEDY)
-    return run_stages([stage], problem.budget, problem.matrix)[reduction.name]
+    cost = Cost((1, 1), grid.memory, _client_memory(problem, width), remedy=_REMEDY)
+    # A grown block may be the first to need a copy, which the grid then brings with it.
+    stage = Stage(reduction.name, lambda own: (block, run_pass(own, reduction)), grid, cost=cost)
+    return run(stage, problem.budget, problem.matrix)
 
 
 def _solve(problem: Problem, results: Mapping[str, Any]) -> Spectrum:

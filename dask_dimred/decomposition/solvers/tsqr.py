@@ -13,7 +13,7 @@ from dask_dimred.decomposition.solvers.problem import EPS, SOLVE, Problem, Propo
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import Pass, run_pass
 from dask_dimred.engine.compute.reductions import Reduction
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import listed_stage
 from dask_dimred.numerics.moments import ScatterFactor, column_squares, factor_scatter
 
 _REMEDY = "use another solver or smaller chunks"
@@ -29,10 +29,10 @@ def propose(problem: Problem) -> Proposal:
     reduction = Reduction("tsqr", step, ScatterFactor.merge, 2 * size)
     stages = [
         *grid.stages,
-        Stage(
+        listed_stage(
             reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory, remedy=_REMEDY
         ),
-        Stage(
+        listed_stage(
             SOLVE,
             lambda results: _solve(problem, results[reduction.name]),
             client_memory=8 * size,

@@ -79,7 +79,7 @@ def whole_rows(matrix: Matrix, budget: Budget, reserve: int, height: int) -> Gri
         return grid
     nbytes = target_bytes(matrix, budget, reserve, wish)
     copied = through_copy(matrix, budget, "rows", reserve, nbytes)
-    return copied if max(copied.memory, copied.stages[0].task_memory) < grid.memory else grid
+    return copied if max(copied.memory, copied.stages[0].cost.task_memory) < grid.memory else grid
 
 
 def map_batches(

@@ -5,8 +5,10 @@ wanted direction is one range of bytes. So it is written in one pass, whatever t
 """
 
 import bisect
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,12 +23,14 @@ from dask_dimred.cluster.workers import Place, check_cluster, check_here
 from dask_dimred.engine.compute.block_sources import Region, fetch_from
 from dask_dimred.engine.compute.grid import Grid, block_shape, cut, target_bytes
 from dask_dimred.engine.compute.passes import count_rows
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.data.chunk_edges import Direction
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.numerics.blocks import Block, dense, join, ranges, regular
 from dask_dimred.numerics.boxes import Columns, in_order
 from dask_dimred.storage.scratch import Scratch
+
+COPY = "copy-to-scratch"
 
 _OFFSET = np.dtype(np.int64)
 # Some lines of a sparse matrix are taken to be this many times as full as the mean.
@@ -115,11 +119,10 @@ def _when_written(copy: _Copy, writes: Sequence[None]) -> _Copy:
 
 @dataclass(eq=False)
 class _CopySource:
-    """Blocks from a copy. Until `write` has run, the graph holds the tasks that make it."""
+    """Blocks from a copy. Until its `stage` has run, the graph holds the tasks that make it."""
 
     tiles: Grid
     transposed: bool
-    written: _Copy | None = None
     name: str = field(default_factory=lambda: task_name("open-copy"))
     writers: str = field(default_factory=lambda: task_name("copy-to-scratch"))
     streams = True
@@ -139,8 +142,8 @@ class _CopySource:
         return _Copy(matrix.scratch, self.name, *layout)
 
     def graph(self) -> HighLevelGraph:
-        if self.written:
-            return with_layer(self.name, [DataNode(self.name, self.written)])
+        if self.stage.done:
+            return with_layer(self.name, [DataNode(self.name, self.stage.result)])
         tiles, matrix = self.tiles, self.tiles.matrix
         shared = DataNode(task_name("copy-layout"), self._layout())
         inputs = DataNode(None, matrix.source.inputs)
@@ -162,18 +165,20 @@ class _CopySource:
     def fetch(self, regions: Sequence[Region]) -> GraphNode:
         return fetch_from(self.name, regions)
 
-    def write(self, _: object) -> _Copy:
-        if self.written:
-            return self.written
+    @cached_property
+    def stage(self) -> Stage[_Copy]:
+        matrix = self.tiles.matrix
+        unknown = matrix.sparse and not matrix.source.stored
+        size = 0 if unknown else int(math.prod(matrix.data.shape) * matrix.value_bytes)
+        return Stage(COPY, self._write, cost=Cost((1, 1), self.tiles.memory, scratch=size))
+
+    def _write(self) -> _Copy:
         matrix = self.tiles.matrix
         check_cluster([matrix.scratch])
         matrix.passes += 1
         title = f"copy-to-scratch (pass {matrix.passes})"
         compute(self.graph(), [self.name], title, self.writers, len(self.tiles.regions), lazy=True)
         return self._layout()
-
-    def adopt(self, written: _Copy) -> None:
-        self.written = written
 
 
 def through_copy(
@@ -187,18 +192,9 @@ def through_copy(
     shape, each = matrix.data.shape, matrix.value_bytes
     uneven = _UNEVEN_LINES if matrix.sparse and matrix.source.stored else 1
     height, width = block_shape(shape, direction, nbytes / (each * uneven))
-    unknown = matrix.sparse and not matrix.source.stored
-    stage = Stage(
-        "copy-to-scratch",
-        blocks_from.write,
-        passes=(1, 1),
-        task_memory=blocks_from.tiles.memory,
-        scratch=0 if unknown or blocks_from.written else int(shape[0] * shape[1] * each),
-        adopt=blocks_from.adopt,
-    )
     memory = reserve + budget.temporaries + int(2 * height * width * each * uneven)
     heights, widths = regular(shape[0], height), regular(shape[1], width)
-    return Grid(matrix, budget, heights, widths, blocks_from, memory, (stage,))
+    return Grid(matrix, budget, heights, widths, blocks_from, memory, (blocks_from.stage,))
 
 
 def oriented(
@@ -212,5 +208,5 @@ def oriented(
         return direct
     nbytes = target_bytes(matrix, budget, reserve, wish)
     copied = through_copy(matrix, budget, direction, reserve, nbytes)
-    peak = max(copied.memory, copied.stages[0].task_memory)
+    peak = max(copied.memory, copied.stages[0].cost.task_memory)
     return copied if peak < direct.memory else direct

@@ -57,7 +57,7 @@ class Grid:
     widths: tuple[int, ...]
     blocks_from: BlockSource
     memory: int
-    stages: tuple[Stage, ...] = ()
+    stages: tuple[Stage[Any], ...] = ()
     given_columns: Sequence[Columns] | None = None
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import compute_groups, run_pass
 from dask_dimred.engine.compute.reductions import Reduction
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.numerics.blocks import Array, Block, join
 
 
@@ -52,7 +52,9 @@ def _pick(block: Block, rows: slice, indices: Array) -> list[tuple[Block, int]]:
     return [(block[indices[start:stop] - rows.start], block.size)]
 
 
-def take_rows(grid: Grid, indices: Array, left_out: Array | None = None) -> Stage:
+def take_rows(
+    grid: Grid, indices: Array, left_out: Array | None = None, name: str = "sample-rows"
+) -> Stage[Sample]:
     """Make the stage that screens all rows, and brings those at ascending `indices` to the client.
 
     The blocks of `grid` must be counted, and hold whole rows. For a fitted model, give the
@@ -61,7 +63,7 @@ def take_rows(grid: Grid, indices: Array, left_out: Array | None = None) -> Stag
     matrix = grid.matrix
     reduction = Reduction("sample-rows", _pick, operator.add, 0, {"indices": indices}, "rows")
 
-    def run(_: object) -> Sample:
+    def run() -> Sample:
         if left_out is None:
             found = run_pass(grid, reduction)
             parts, blank = found.result, found.left_out
@@ -71,4 +73,4 @@ def take_rows(grid: Grid, indices: Array, left_out: Array | None = None) -> Stag
         return Sample(join(pieces, axis=0), indices, blank, sum(sizes) / sum(grid.heights))
 
     nbytes = 0 if matrix.sparse else indices.size * matrix.n_features * matrix.dtype.itemsize
-    return Stage(reduction.name, run, (1, 1), grid.memory, 3 * nbytes)
+    return Stage(name, run, cost=Cost((1, 1), grid.memory, 3 * nbytes), after=grid.stages)

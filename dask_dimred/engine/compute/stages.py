@@ -1,10 +1,14 @@
-"""A fit as a list of named stages, each of which states its cost before it runs."""
+"""A fit as named stages, each of which states its cost before any of them runs.
+
+A stage is a call that is put off: a function, its inputs, and its cost. An input that is another
+stage stands for that one's result, so a method reads as plain calls, one result feeding the next.
+"""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 from dask.utils import format_bytes
 
@@ -17,15 +21,15 @@ logger = logging.getLogger(__name__)
 SMALLER_CHUNKS = "store the data in smaller chunks"
 
 
+_Result = TypeVar("_Result")
+
+
 @dataclass(frozen=True)
-class Stage:
-    """One step of a fit.
+class Cost:
+    """What a stage takes.
 
     Attributes
     ----------
-    run : callable
-        Takes the results of the earlier stages by name, and returns this one's. A resumed run does
-        not call it, so all that later stages need must be in that result.
     passes : (int, int)
         The fewest and the most times that it reads the data.
     task_memory, client_memory, scratch : int
@@ -34,28 +38,89 @@ class Stage:
         How to need less memory, to follow "or".
     room : int
         What a task is expected to take, in a stage that fits its own batches to the budget.
-    adopt : callable or None
-        Is given the result, also a kept one.
     """
 
-    name: str
-    run: Callable[[Mapping[str, Any]], Any]
     passes: tuple[int, int] = (0, 0)
     task_memory: int = 0
     client_memory: int = 0
     scratch: int = 0
     remedy: str = SMALLER_CHUNKS
     room: int = 0
-    adopt: Callable[[Any], None] | None = None
+
+
+@runtime_checkable
+class Prepared(Protocol):
+    """An input that can be used only after some stages, as a grid can after its copy."""
+
+    @property
+    def stages(self) -> "Sequence[Stage[Any]]": ...
+
+
+class Stage(Generic[_Result]):
+    """The call `function(*inputs)`, which follows the stages among its inputs and those `after`.
+
+    A resumed run does not call a stage that had finished. So all that later stages need must be in
+    its result, which is made of arrays, tables and this package's dataclasses.
+    """
+
+    result: _Result
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., _Result],
+        *inputs: Any,
+        cost: Cost | None = None,
+        after: "Sequence[Stage[Any]]" = (),
+    ) -> None:
+        self.name, self.cost = name, cost or Cost()
+        self._function, self._inputs = function, inputs
+        self.needs: list[Stage[Any]] = list(after)
+        for each in inputs:
+            self.needs += [each] if isinstance(each, Stage) else []
+            self.needs += each.stages if isinstance(each, Prepared) else []
+
+    @property
+    def done(self) -> bool:
+        return "result" in vars(self)
+
+    def call(self, earlier: Any = None) -> _Result:
+        inputs = (each.result if isinstance(each, Stage) else each for each in self._inputs)
+        return self._function(*(earlier if each is EARLIER else each for each in inputs))
+
+
+# Stands for the results of all earlier stages, by name.
+EARLIER = object()
+
+
+def listed_stage(name: str, run: Any, *cost: Any, **named: Any) -> Stage[Any]:
+    """Make a stage of a list, whose function looks up what it needs by name."""
+    return Stage(name, run, EARLIER, cost=Cost(*cost, **named))
+
+
+def in_order(stages: Iterable[Stage[Any]]) -> list[Stage[Any]]:
+    """List some stages and all that they need, each once and after what it needs."""
+    found: dict[Stage[Any], None] = {}
+    for stage in stages:
+        if stage not in found:
+            found |= dict.fromkeys([*in_order(stage.needs), stage])
+    return list(found)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The stages of a fit, and the choices behind them, which the model keeps as attributes."""
+    """A fit: the stages whose results it ends with, and the choices behind them.
 
-    stages: Sequence[Stage]
+    The model keeps the `choices` as attributes.
+    """
+
+    outputs: Sequence[Stage[Any]]
     choices: Mapping[str, Any] = field(default_factory=dict)
     solver: str = ""
+
+    @property
+    def stages(self) -> list[Stage[Any]]:
+        return in_order(self.outputs)
 
 
 reasons: ContextVar[list[str] | None] = ContextVar("reasons", default=None)
@@ -67,11 +132,6 @@ def explain(reason: str) -> None:
         logger.info(reason)
     else:
         collected.append(reason)
-
-
-def distinct(stages: Sequence[Stage]) -> list[Stage]:
-    """Drop the repeats of a copy that several grids share."""
-    return list({stage.adopt or id(stage): stage for stage in stages}.values())
 
 
 def check_task_memory(name: str, needed: int, budget: Budget, remedy: str = SMALLER_CHUNKS) -> None:
@@ -91,9 +151,10 @@ def check_client_memory(name: str, needed: int, budget: Budget, remedy: str) -> 
         )
 
 
-def check_stages(stages: Sequence[Stage], budget: Budget) -> None:
-    """Refuse the whole list if any of it cannot fit."""
-    for stage in stages:
-        check_task_memory(stage.name, stage.task_memory, budget, stage.remedy)
-        check_client_memory(stage.name, stage.client_memory, budget, stage.remedy)
-    check_space(sum(stage.scratch for stage in distinct(stages)))
+def check_stages(stages: Iterable[Stage[Any]], budget: Budget) -> None:
+    """Refuse some stages if any that is still to run for them cannot fit."""
+    waiting = [stage for stage in in_order(stages) if not stage.done]
+    for stage in waiting:
+        check_task_memory(stage.name, stage.cost.task_memory, budget, stage.cost.remedy)
+        check_client_memory(stage.name, stage.cost.client_memory, budget, stage.cost.remedy)
+    check_space(sum(stage.cost.scratch for stage in waiting))

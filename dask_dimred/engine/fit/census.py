@@ -14,9 +14,9 @@ from dask_dimred.engine.compute.grid import Grid, cut, target_bytes
 from dask_dimred.engine.compute.passes import compute_groups
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.screening import FILL, MissingValueError
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.data.matrix import Matrix
-from dask_dimred.engine.fit.running import run_stages
+from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, result_dtype
 from dask_dimred.numerics.boxes import numbers
@@ -95,13 +95,10 @@ def _budget(matrix: Matrix) -> Budget:
 
 
 def _run(grid: Grid, reduction: Reduction, groups: Any, client_memory: int) -> list[Any]:
-    def run(_: object) -> list[Any]:
-        return compute_groups(grid, reduction, groups)
-
-    remedy = "select fewer rows or features"
-    stage = Stage(reduction.name, run, (1, 1), grid.memory, client_memory, remedy=remedy)
+    cost = Cost((1, 1), grid.memory, client_memory, remedy="select fewer rows or features")
+    stage = Stage(reduction.name, compute_groups, grid, reduction, groups, cost=cost)
     with grid.matrix:
-        return run_stages([*grid.stages, stage], grid.budget, grid.matrix)[stage.name]
+        return run(stage, grid.budget, grid.matrix)
 
 
 def _census_grid(matrix: Matrix, n_periods: int) -> Grid:

@@ -1,9 +1,9 @@
 """The base of every estimator: check, plan, run the stages, keep the results."""
 
 import copy
+import inspect
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from typing import Any, Self
 
 import dask.array as da
@@ -68,8 +68,8 @@ class Estimator(BaseEstimator, ABC):
         return self._plan(matrix, budget)
 
     @abstractmethod
-    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        """Turn the stages' results into fitted attributes, `empty_features_` among them."""
+    def _conclude(self, *outputs: Any, **_: Any) -> dict[str, Any]:
+        """Turn the plan's outputs into fitted attributes, `empty_features_` among them."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the model now, on the active Dask scheduler.
@@ -122,7 +122,10 @@ class Estimator(BaseEstimator, ABC):
             plan = self._plan(matrix, budget)
             names = [stage.name for stage in plan.stages]
             checkpoints.check_same_plan([budget.task, budget.client, dict(plan.choices), names])
-            fitted = {**plan.choices, **self._conclude(run_stages(plan.stages, budget, matrix))}
+            results = run_stages(plan.outputs, budget, matrix)
+            by_name = "results" in inspect.signature(self._conclude).parameters
+            outputs = [results] if by_name else [stage.result for stage in plan.outputs]
+            fitted = {**plan.choices, **self._conclude(*outputs)}
         return fitted | {"n_passes_": matrix.passes}
 
     def _known_gaps(self, matrix: Matrix) -> Array:

@@ -2,20 +2,28 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.stages import Stage, check_stages, distinct
+from dask_dimred.engine.compute.stages import Stage, check_stages, in_order
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.fit.checkpoints import remembered
 
+_Result = TypeVar("_Result")
 
-def run_stages(stages: Sequence[Stage], budget: Budget, matrix: Matrix) -> dict[str, Any]:
-    """Check all stages against the budget, run them on a matrix, and give their results by name."""
+
+def run_stages(stages: Sequence[Stage[Any]], budget: Budget, matrix: Matrix) -> dict[str, Any]:
+    """Check some stages and all that they need against the budget, and run them on a matrix."""
     check_stages(stages, budget)
     results: dict[str, Any] = {}
-    for stage in distinct(stages):
-        results[stage.name] = remembered(stage.name, partial(stage.run, results), matrix)
-        if stage.adopt:
-            stage.adopt(results[stage.name])
+    for stage in in_order(stages):
+        if not stage.done:
+            stage.result = remembered(stage.name, partial(stage.call, results), matrix)
+        results[stage.name] = stage.result
     return results
+
+
+def run(stage: Stage[_Result], budget: Budget, matrix: Matrix) -> _Result:
+    """Give the result of one stage, as `run_stages` would make it."""
+    run_stages([stage], budget, matrix)
+    return stage.result
