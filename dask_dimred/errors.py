@@ -3,7 +3,7 @@
 import difflib
 import errno
 import importlib
-import sys
+import inspect
 import warnings
 from collections.abc import Collection, Iterator
 from types import FrameType
@@ -74,7 +74,7 @@ def optional(module: str, extra: str, purpose: str) -> Any:
 
 def warn(message: str, category: type[Warning] = QualityWarning) -> None:
     """Issue a warning that points at the user's own line, however deep the call is."""
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = inspect.currentframe()
     level = 1
     inside = ("dask_dimred", "sklearn", "contextlib")
     while frame and frame.f_globals.get("__name__", "").startswith(inside):

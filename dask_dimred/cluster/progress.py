@@ -1,6 +1,7 @@
 """Showing how far a computation is: a bar in a terminal or a notebook, and lines in a log."""
 
 import contextlib
+import itertools
 import logging
 import sys
 import threading
@@ -80,15 +81,14 @@ def _poll(
         thread.join(timeout=1)
 
 
-class _Count(Callback):
-    def __init__(self, group: str, show: Callable[[int], None]) -> None:
-        super().__init__()
-        self._group, self._show, self._done = group, show, 0
+def _counting(group: str, show: Callable[[int], None]) -> Callback:
+    done = itertools.count(1)
 
-    def _posttask(self, key: Any, *_: object) -> None:
-        if isinstance(key, tuple) and key[0] == self._group:
-            self._done += 1
-            self._show(self._done)
+    def count(key: Any, *_: object) -> None:
+        if isinstance(key, tuple) and key[0] == group:
+            show(next(done))
+
+    return Callback(posttask=count)
 
 
 @contextlib.contextmanager
@@ -103,6 +103,6 @@ def progress(
         yield
         return
     with (_bar if mode == "bar" else _lines)(title, total) as show:
-        with _poll(client, group, total, show) if client else _Count(group, show):
+        with _poll(client, group, total, show) if client else _counting(group, show):
             yield
         show(total)

@@ -15,6 +15,7 @@ from dask_dimred.cluster.execution import compute, one_blas_thread
 from dask_dimred.cluster.layers import task_name, with_layer
 from dask_dimred.cluster.workers import check_here
 from dask_dimred.numerics.blocks import Block, ranges
+from dask_dimred.private_names import DATA_PRODUCER
 from dask_dimred.version import __version__
 
 
@@ -107,8 +108,9 @@ def for_each(
         return value if isinstance(value, GraphNode | TaskRef) else DataNode(None, value)
 
     # Unless they are marked as sources, a few tasks all go to the worker that holds the function.
+    marked = {DATA_PRODUCER: not below}
     tasks = [
-        Task((name, index), _call, work.ref(), *map(node, own), _data_producer=not below)
+        Task((name, index), _call, work.ref(), *map(node, own), **marked)
         for index, own in enumerate(arguments)
     ]
     return Tasks(with_layer(name, [work, *tasks], *below), name, len(tasks))

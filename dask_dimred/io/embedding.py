@@ -26,6 +26,7 @@ from dask_dimred.io.inputs import SAMPLE_DIMS
 from dask_dimred.io.locations import Location, StorageOptions
 from dask_dimred.io.publication import Publication
 from dask_dimred.numerics.blocks import as_block
+from dask_dimred.private_names import meta_of
 from dask_dimred.storage import stores
 
 KIND = "embedding"
@@ -65,7 +66,7 @@ def _as_array(Z: Any) -> Any:
 
 def _refuse_graph(Z: Any, source: Source) -> None:
     """An embedding is dense, so a graph would take a value for every pair of rows."""
-    if not sp.issparse(getattr(Z, "_meta", None)):
+    if not sp.issparse(meta_of(Z)):
         return
     made_by = source.history[-1]["class"] if source.history else None
     if made_by != "StandardScaler" and (

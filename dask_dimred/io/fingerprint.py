@@ -4,6 +4,7 @@ import hashlib
 import json
 import posixpath
 import uuid
+import zipfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from zarr.storage import FsspecStore, ZipStore
 from dask_dimred.engine.data.readers.inventory import METADATA_KEYS
 from dask_dimred.io import catalog
 from dask_dimred.io.catalog import Node
+from dask_dimred.private_names import coroutine_of
 from dask_dimred.storage import stores, urls
 from dask_dimred.storage.unlisted import UnlistedStore
 
@@ -27,6 +29,15 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
+def _members(store: ZipStore) -> list[zipfile.ZipInfo]:
+    """List a zip as it is now, since workers open it anew by its path."""
+    try:
+        with zipfile.ZipFile(store.path) as archive:
+            return archive.infolist()
+    except (FileNotFoundError, zipfile.BadZipFile):  # it is being replaced
+        return []
+
+
 def _listed(store: Store, path: str) -> Iterator[tuple[str, Any]]:
     """Yield each key below a path with its size, and with its version if that is known."""
     store = store if isinstance(store, UnlistedStore) else stores.unwrap(store)
@@ -36,12 +47,13 @@ def _listed(store: Store, path: str) -> Iterator[tuple[str, Any]]:
             status = (folder / path / key).stat()
             yield key, (status.st_size, status.st_mtime_ns)
     elif isinstance(store, ZipStore):
-        for member in store._zf.infolist():
+        for member in _members(store):
             if member.filename.startswith(prefix) and not member.is_dir():
                 yield member.filename.removeprefix(prefix), (member.file_size, member.CRC)
     elif isinstance(store, FsspecStore):
         top = f"{store.path.rstrip('/')}/{prefix}"
-        for name, info in stores.wait(store, store.fs._find(top, detail=True)).items():
+        listing = coroutine_of(store.fs, "find")(top, detail=True)
+        for name, info in stores.wait(store, listing).items():
             version = next(filter(None, map(info.get, _VERSIONS)), None)
             yield name.removeprefix(top), (info["size"], version)
 

@@ -22,6 +22,7 @@ from dask_dimred.neighbors.base import NeighborsEstimator
 from dask_dimred.neighbors.queries import stage_for_training_rows
 from dask_dimred.numerics.blocks import result_dtype
 from dask_dimred.parameters import is_whole
+from dask_dimred.private_names import meta_of
 
 WRITE = "write"
 # What is assumed for a count of components that only the fit will tell.
@@ -66,7 +67,7 @@ def stand_in(estimator: Any, matrix: Matrix, *, stored: bool, widest: bool = Fal
         with dask.config.set({"dimred.absent-chunks": "ignore"}):
             return as_matrix(zarr.create_array({}, shape=(n, k), chunks=chunks, dtype=dtype))
     if isinstance(estimator, StandardScaler):
-        found = as_matrix(X.map_blocks(np.negative, meta=X._meta.astype(dtype)))
+        found = as_matrix(X.map_blocks(np.negative, meta=meta_of(X).astype(dtype)))
     else:
         found = as_matrix(da.empty((n, k), dtype=dtype, chunks=(X.chunks[0], k)))
     return replace(found, source=matrix.source.of_results())

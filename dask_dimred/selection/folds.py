@@ -13,6 +13,7 @@ from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.targets import MISSING, TARGETS
 from dask_dimred.engine.data.source import Source, describe, source_of
 from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.private_names import meta_of
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 from dask_dimred.supervised.labels import Labels
 
@@ -63,7 +64,7 @@ class Folds:
         heights = chosen.map_blocks(_count, chunks=(1,), dtype=np.int64).compute()
         how = {"adjust_chunks": {"i": tuple(heights.tolist())}, "align_arrays": False}
         rows, codes = (
-            da.blockwise(_pick, axes, array, axes, chosen, "i", meta=array._meta, **how)
+            da.blockwise(_pick, axes, array, axes, chosen, "i", meta=meta_of(array), **how)
             for array, axes in ((self.X, "ij"), (self.codes, "i"))
         )
         return describe(rows, Source(inputs=source_of(self.X).inputs)), codes

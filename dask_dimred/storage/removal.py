@@ -4,16 +4,19 @@ It then removes the neighbours that match, and leaves what was named. Such a pat
 listed and removed file by file. Any other keeps `rm`, which a service may do in bulk.
 """
 
+import asyncio
 import contextlib
 import glob
-from collections.abc import Mapping
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 import zarr
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
-from zarr.core.common import concurrent_map
 from zarr.storage import FsspecStore
+
+from dask_dimred.private_names import coroutine_of
 
 
 def looks_like_pattern(path: str) -> bool:
@@ -41,6 +44,17 @@ def remove_tree(filesystem: AbstractFileSystem, path: str) -> None:
             filesystem.rmdir(folder)
 
 
+async def concurrently(request: Callable[[str], Awaitable[Any]], keys: Iterable[str]) -> list[Any]:
+    """Make a request for each key, as many at once as Zarr's settings allow."""
+    turns = asyncio.Semaphore(zarr.config.get("async.concurrency") or sys.maxsize)
+
+    async def in_turn(key: str) -> Any:
+        async with turns:
+            return await request(key)
+
+    return await asyncio.gather(*map(in_turn, keys))
+
+
 class LiteralStore(FsspecStore):
     """Zarr's store for fsspec, except that it removes only what is named."""
 
@@ -49,23 +63,21 @@ class LiteralStore(FsspecStore):
 
     async def _remove_file(self, path: str) -> None:
         with contextlib.suppress(*self.allowed_exceptions):
-            await self.fs._rm_file(path)
+            await coroutine_of(self.fs, "rm_file")(path)
 
     async def delete(self, key: str) -> None:
-        if not looks_like_pattern(self._full(key)):
+        if self.read_only or not looks_like_pattern(self._full(key)):
             return await super().delete(key)
-        self._check_writable()
         return await self._remove_file(self._full(key))
 
     async def delete_dir(self, prefix: str) -> None:
-        if not looks_like_pattern(self._full(prefix)):
+        if self.read_only or not looks_like_pattern(self._full(prefix)):
             return await super().delete_dir(prefix)
-        self._check_writable()
-        listing = await self.fs._find(self._full(prefix), withdirs=True, detail=True)
+        find = coroutine_of(self.fs, "find")
+        listing = await find(self._full(prefix), withdirs=True, detail=True)
         files, folders = _files_and_folders(listing)
-        limit = zarr.config.get("async.concurrency")
-        await concurrent_map([(file,) for file in files], self._remove_file, limit)
+        await concurrently(self._remove_file, files)
         for folder in folders:
             with contextlib.suppress(OSError, AttributeError):  # not every service has folders
-                await self.fs._rmdir(folder)
+                await coroutine_of(self.fs, "rmdir")(folder)
         return None

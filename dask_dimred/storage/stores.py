@@ -3,19 +3,18 @@
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-import zarr
 from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import RangeByteRequest, Store
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.common import concurrent_map
-from zarr.core.sync import sync
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore, ObjectStore, WrapperStore, ZipStore
 
+from dask_dimred.private_names import on_zarr_loop, wrapped_store
 from dask_dimred.storage import urls
-from dask_dimred.storage.removal import LiteralStore, looks_like_pattern
+from dask_dimred.storage.removal import LiteralStore, concurrently, looks_like_pattern
 
 _Result = TypeVar("_Result")
 
@@ -32,7 +31,7 @@ def reaching(store: Store) -> AbstractContextManager[None]:
 
 def wait(store: Store, action: Coroutine[Any, Any, _Result]) -> _Result:
     with reaching(store):
-        return sync(action)
+        return on_zarr_loop(action)
 
 
 def get(store: Store, key: str) -> bytes | None:
@@ -50,8 +49,7 @@ async def _get(store: Store, key: str) -> bytes | None:
 
 def get_many(store: Store, keys: Iterable[str]) -> list[bytes | None]:
     """Read several keys at once."""
-    limit = zarr.config.get("async.concurrency")
-    return wait(store, concurrent_map([(store, key) for key in keys], _get, limit))
+    return wait(store, concurrently(partial(_get, store), keys))
 
 
 def is_empty(store: Store, key: str) -> bool:
@@ -144,14 +142,14 @@ def anchored(store: Store) -> Store:
     if folder := folder_of(store):
         return LocalStore(folder, read_only=True)
     if type(store) is ZipStore and store.read_only:
-        store = ZipStore(store.path.resolve(), mode="r")
-        sync(store._open())  # listing, unlike reading, does not open a zip by itself
+        # Listing, unlike reading, does not open a zip by itself.
+        return on_zarr_loop(ZipStore.open(store.path.resolve(), mode="r"))
     return store
 
 
 def unwrap(store: Store) -> Store:
     while isinstance(store, WrapperStore):
-        store = store._store  # documented by Zarr as the way to reach the wrapped store
+        store = wrapped_store(store)
     return store
 
 

@@ -11,9 +11,10 @@ from collections.abc import AsyncIterator, Collection
 from typing import Any, Self
 
 from zarr.abc.store import Store
-from zarr.core.buffer import default_buffer_prototype
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import WrapperStore
 
+from dask_dimred.private_names import wrapped_store
 from dask_dimred.storage import stores
 from dask_dimred.storage.urls import AccessError, ServiceError
 
@@ -58,11 +59,9 @@ class UnlistedStore(WrapperStore[Store]):
         super().__init__(store)
         self._anchor, self._known, self._absent = anchor, known, absent
 
-    def _with_store(self, store: Store) -> Self:
-        return type(self)(store, self._anchor, self._known, self._absent)
-
     def with_read_only(self, read_only: bool = False) -> Self:
-        return self._with_store(self._store.with_read_only(read_only))
+        store = wrapped_store(self).with_read_only(read_only)
+        return type(self)(store, self._anchor, self._known, self._absent)
 
     def _means_absent(self, error: Exception) -> bool:
         """A failing server is never taken at its word, even if it fails for absent keys too."""
@@ -80,7 +79,7 @@ class UnlistedStore(WrapperStore[Store]):
         except Exception as error:
             if stated or not self._means_absent(error):
                 raise
-            await self._store.get(self._anchor, default_buffer_prototype())  # credentials expire
+            await super().get(self._anchor, default_buffer_prototype())  # credentials expire
             return None
         is_page = value is not None and isinstance(self._absent, bytes)
         is_page = is_page and len(value) == len(self._absent) and value.to_bytes() == self._absent  # type: ignore[arg-type, union-attr]

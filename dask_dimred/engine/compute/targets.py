@@ -20,6 +20,7 @@ from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.screening import MissingValueError
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, ranges, regular
+from dask_dimred.private_names import meta_of
 from dask_dimred.storage.scratch import Files, Scratch
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
@@ -66,7 +67,7 @@ def as_targets(y: Any, name: str = "y") -> Array | da.Array:
         y = y.data
     if not dask.is_dask_collection(y):
         y = _in_memory(y)
-    elif np.ma.isMaskedArray(y._meta):
+    elif np.ma.isMaskedArray(meta_of(y)):
         y = y.map_blocks(_unmasked, meta=np.empty((0,) * y.ndim, object))
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
         raise InputError(

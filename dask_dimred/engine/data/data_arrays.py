@@ -18,6 +18,7 @@ from dask_dimred.engine.data.source import Source, source_of
 from dask_dimred.engine.data.stored import check_matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.parameters import is_whole
+from dask_dimred.private_names import is_loaded, meta_of
 
 SampleDims = Sequence[str | int] | None
 
@@ -90,7 +91,7 @@ def decoded(values: Any, decoder: Decoder) -> Any:
     if not isinstance(values, da.Array):
         return decoder(values) if decoder or decoder.doubts else values
     if decoder or (decoder.doubts and not source_of(values).stored):  # a reader has its own
-        name, meta = task_name("mark-missing"), values._meta.astype(decoder.dtype)
+        name, meta = task_name("mark-missing"), meta_of(values).astype(decoder.dtype)
         return values.map_blocks(decoder, name=name, meta=meta)
     return values
 
@@ -129,7 +130,7 @@ def flattened(
     axes = sample_axes(dims, chosen)
     rows, features = divide(Domain(dims, X.shape, _coordinates(X)), axes, X.attrs.get("units"))
     decoder = Decoder.of_labelled(X)
-    if X.ndim > 2 and not X.chunks and not X.variable._in_memory:
+    if X.ndim > 2 and not X.chunks and not is_loaded(X):
         X = X.chunk("auto")  # its store would otherwise be loaded whole
     order = [*axes, *(axis for axis in range(X.ndim) if axis not in axes)]
     values = X.data if order == [0, 1] else X.data.transpose(order).reshape(-1, features.count)

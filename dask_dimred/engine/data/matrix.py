@@ -20,6 +20,7 @@ from dask_dimred.engine.data.source import Source, source_of
 from dask_dimred.engine.data.stored import StoredMatrix, check_matrix
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block, as_block
+from dask_dimred.private_names import meta_of
 from dask_dimred.storage.scratch import Files, MemoryFiles, Scratch, new_files
 
 
@@ -71,7 +72,7 @@ class Matrix:
     def sparse(self) -> bool:
         if isinstance(self.data, StoredMatrix):
             return self.data.sparse
-        return bool(sp.issparse(getattr(self.data, "_meta", self.data)))
+        return bool(sp.issparse(meta_of(self.data)))
 
     @property
     def value_bytes(self) -> float:
@@ -205,7 +206,7 @@ def as_matrix(
     source = source_of(X)
     if names is not None:
         source = replace(source, names=names)
-    return Matrix(source.stored or X, source, isinstance(X._meta, sp.spmatrix), X.chunks[0])
+    return Matrix(source.stored or X, source, isinstance(meta_of(X), sp.spmatrix), X.chunks[0])
 
 
 def _check_lazy(X: Any) -> None:
@@ -216,9 +217,9 @@ def _check_lazy(X: Any) -> None:
         raise InputError(f"X is {X.ndim}-D. Make it 2-D, as with X.reshape(len(X), -1).")
     if math.isnan(X.shape[1]):
         raise InputError("X has an unknown number of columns. Call X.compute_chunk_sizes() first.")
-    if not isinstance(X._meta, np.ndarray) and not sp.issparse(X._meta):
+    if not isinstance(meta_of(X), np.ndarray) and not sp.issparse(meta_of(X)):
         raise InputError(
-            f"The blocks of X are of type {type(X._meta).__name__}. Convert them to NumPy or "
+            f"The blocks of X are of type {type(meta_of(X)).__name__}. Convert them to NumPy or "
             "SciPy sparse with X.map_blocks."
         )
 

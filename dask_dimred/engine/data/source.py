@@ -27,6 +27,7 @@ from dask_dimred.engine.data.samples import Samples
 from dask_dimred.engine.data.stored import StoredMatrix, signature_of
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.private_names import meta_of, origin_layer
 from dask_dimred.storage.unlisted import readable
 
 # Starts the name of an array with steps. `persist` keeps the name, and drops the description.
@@ -93,7 +94,7 @@ def describe(array: da.Array, source: Source) -> da.Array:
     name = DESCRIPTION + array.name
     layers = {name: MaterializedLayer({name: DataNode(name, source)}), **array.dask.layers}
     graph = HighLevelGraph(layers, {name: set(), **array.dask.dependencies})
-    return da.Array(graph, array.name, array.chunks, meta=array._meta)
+    return da.Array(graph, array.name, array.chunks, meta=meta_of(array))
 
 
 def _held_by(graph: HighLevelGraph, name: str) -> object:
@@ -108,7 +109,7 @@ def source_of(array: da.Array) -> Source:
     own = _held_by(array.dask, DESCRIPTION + array.name)
     if isinstance(own, Source):
         return own
-    origin = _held_by(array.dask, f"original-{array.name}")  # of `da.from_zarr`, untouched
+    origin = _held_by(array.dask, origin_layer(array))  # of `da.from_zarr`, untouched
     if isinstance(origin, zarr.Array) and origin.ndim == 2 and 0 not in origin.shape:
         if Decoder.of(origin):
             raise InputError(

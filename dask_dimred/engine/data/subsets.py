@@ -15,6 +15,7 @@ from dask_dimred.engine.data.samples import Samples
 from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.numerics.bitmask import BitMask, spread
 from dask_dimred.numerics.blocks import Array, Block, as_block
+from dask_dimred.private_names import meta_of
 
 
 def _pick(kept: BitMask, block: Block, rows: slice, *_: slice) -> Block:
@@ -28,7 +29,7 @@ def select_rows(values: Any, kept: BitMask) -> Any:
         return values[kept.mask()]
     heights = np.diff(kept.ranks(itertools.accumulate(values.chunks[0], initial=0)))
     chunks = tuple(heights.tolist()), *values.chunks[1:]
-    return blockwise("select-rows", partial(_pick, kept), values, chunks, values._meta)
+    return blockwise("select-rows", partial(_pick, kept), values, chunks, meta_of(values))
 
 
 def select_along(domain: Domain, dim: str, wanted: Array) -> Domain:
@@ -72,4 +73,4 @@ def restore_rows(values: Any, kept: BitMask) -> Any:
         return spread(values, kept.mask())
     edges = [_edge(kept, rank) for rank in itertools.accumulate(values.chunks[0], initial=0)]
     chunks = tuple(np.diff(edges).tolist()), *values.chunks[1:]
-    return blockwise("restore-rows", partial(_put, kept), values, chunks, values._meta)
+    return blockwise("restore-rows", partial(_put, kept), values, chunks, meta_of(values))

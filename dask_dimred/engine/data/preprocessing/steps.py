@@ -16,6 +16,7 @@ from dask_dimred.numerics import counts
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, as_block
 from dask_dimred.numerics.boxes import Columns, numbers
+from dask_dimred.private_names import meta_of
 from dask_dimred.storage.tables import Table
 
 
@@ -148,5 +149,5 @@ def apply_steps(values: Any, steps: Steps) -> Any:
         return _on_a_copy(steps, values, *(slice(0, size) for size in values.shape))
     edges = np.cumsum([0, *values.chunks[1]])
     widths = np.diff(steps.kept.ranks(edges) if steps.kept else edges)
-    chunks, meta = (values.chunks[0], tuple(widths.tolist())), values._meta.astype(steps.dtype)
+    chunks, meta = (values.chunks[0], tuple(widths.tolist())), meta_of(values).astype(steps.dtype)
     return blockwise("prepare", partial(_on_a_copy, steps), values, chunks, meta)
