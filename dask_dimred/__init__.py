@@ -12,9 +12,9 @@ if _TYPE_CHECKING:
     from dask_dimred.exchange.scanpy import write_anndata
     from dask_dimred.exchange.xarray import to_xarray
     from dask_dimred.io import open_labels, open_matrix, write_embedding
-    from dask_dimred.manifold.isomap import Isomap
+    from dask_dimred.manifold.isomap.estimator import Isomap
     from dask_dimred.manifold.kernel_pca import KernelPCA
-    from dask_dimred.manifold.lle import LocallyLinearEmbedding
+    from dask_dimred.manifold.lle.estimator import LocallyLinearEmbedding
     from dask_dimred.manifold.mds import ClassicalMDS
     from dask_dimred.neighbors.classifier import KNeighborsClassifier
     from dask_dimred.neighbors.nearest import NearestNeighbors
@@ -65,13 +65,13 @@ __all__ = [
 # would cost each of them seconds and about 100 MB.
 _HOMES = {
     "ClassicalMDS": "manifold.mds",
-    "Isomap": "manifold.isomap",
+    "Isomap": "manifold.isomap.estimator",
     "KNeighborsClassifier": "neighbors.classifier",
     "KNeighborsRegressor": "neighbors.regressor",
     "KernelPCA": "manifold.kernel_pca",
     "LargeMarginNearestNeighbor": "supervised.from_labels",
     "LinearDiscriminantAnalysis": "supervised.lda",
-    "LocallyLinearEmbedding": "manifold.lle",
+    "LocallyLinearEmbedding": "manifold.lle.estimator",
     "NearestNeighbors": "neighbors.nearest",
     "NeighborhoodComponentsAnalysis": "supervised.from_labels",
     "PCA": "decomposition",

@@ -23,7 +23,7 @@ from dask_dimred.io import embedding, graph, growth
 from dask_dimred.io.fingerprint import UNLISTED, digest, fingerprint, stamps
 from dask_dimred.io.publication import publish_together
 from dask_dimred.io.watching import CORRECTIONS, watching
-from dask_dimred.manifold.base import EmbeddingEstimator
+from dask_dimred.manifold.base import EmbeddingMixin
 from dask_dimred.persistence import models
 from dask_dimred.storage import stores
 
@@ -215,7 +215,7 @@ class Run:
         if self._saved:
             models.add_model(self._saved, work.model)
             # The training rows of these are not placed as `transform` would place them.
-            if not any(isinstance(step, EmbeddingEstimator) for step in steps):
+            if not any(isinstance(step, EmbeddingMixin) for step in steps):
                 record["model_id"] = models.identity(self._saved.attributes, self._saved.arrays)
             self._saved.attributes[RECORD] = dict(record)
         if "model_id" in record and not work.searches and self._output.publications:

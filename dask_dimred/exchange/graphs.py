@@ -14,7 +14,7 @@ from dask_dimred.cluster.shared_tables import as_array
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.compute.shuffle import read_piece, write_piece
-from dask_dimred.numerics import fuzzy
+from dask_dimred.graph import fuzzy
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, ranges, regular, spans
 from dask_dimred.storage.scratch import Files, check_space, new_files

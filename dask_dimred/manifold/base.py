@@ -85,7 +85,7 @@ def recorded(choice: Choice) -> dict[str, Any]:
     return {"n_landmarks_": choice.count, "n_samples_fit_": choice.n_rows, "seed_": choice.seed}
 
 
-class EmbeddingEstimator(LandmarkEstimator):
+class EmbeddingMixin(LandmarkEstimator):
     """A method whose fit places the training rows, and keeps them in `embedding_table_`."""
 
     embedding_table_: Table

@@ -7,8 +7,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.errors import InputError
-from dask_dimred.manifold.base import EmbeddingEstimator
-from dask_dimred.manifold.neighbourhood import Wanted
+from dask_dimred.graph.search import Wanted
+from dask_dimred.manifold.base import EmbeddingMixin
 from dask_dimred.neighbors.base import (
     NeighborsEstimator,
     check_neighbour_count,
@@ -48,7 +48,7 @@ def _reusable(search: Any, matrix: Matrix, metric: Metric, asked: str) -> Index:
     return index
 
 
-class GraphEstimator(EmbeddingEstimator):
+class GraphEstimator(EmbeddingMixin):
     """A subclass stores the parameters below."""
 
     n_neighbors: Any

@@ -11,10 +11,10 @@ from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.stages import Plan, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
-from dask_dimred.manifold import projection
+from dask_dimred.manifold import nystrom
 from dask_dimred.manifold.base import LandmarkEstimator, recorded, report_null_components
 from dask_dimred.manifold.landmarks import CHOSEN, Landmarks, landmark_stages
-from dask_dimred.manifold.projection import AXES, SCALED, Projection, Scaled
+from dask_dimred.manifold.nystrom import AXES, SCALED, Projection, Scaled
 from dask_dimred.numerics.blocks import Block
 from dask_dimred.numerics.manifold.scaling import double_centred
 from dask_dimred.numerics.manifold.similarity import (
@@ -206,15 +206,13 @@ class KernelPCA(LandmarkEstimator):
         return scaled
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
-        choice = self._choice(
-            matrix, _USUAL_LANDMARKS, lambda m: projection.fits(matrix, budget, m)
-        )
+        choice = self._choice(matrix, _USUAL_LANDMARKS, lambda m: nystrom.fits(matrix, budget, m))
         name = "euclidean" if callable(self.kernel) else KERNELS[self.kernel]
         metric = resolve_metric(name, 2, matrix.dtype, matrix.n_features, sparse=matrix.sparse)
         stages = [
             *landmark_stages(matrix, budget, metric, choice),
             listed_stage(SCALED, lambda done: self._scale(done[CHOSEN])),
-            *projection.axis_stages(matrix, budget, choice, self.n_components),
+            *nystrom.axis_stages(matrix, budget, choice, self.n_components),
         ]
         return Plan(stages, recorded(choice), "landmark")
 
@@ -259,4 +257,4 @@ class KernelPCA(LandmarkEstimator):
             Lazy if X is.
         """
         matrix = self._new_rows(X)
-        return projection.transform(self.projection_, matrix)
+        return nystrom.transform(self.projection_, matrix)

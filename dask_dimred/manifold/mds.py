@@ -13,10 +13,10 @@ from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.stages import Plan, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
-from dask_dimred.manifold import distances, embedding, precomputed, projection
-from dask_dimred.manifold.base import EmbeddingEstimator, recorded, report_null_components
+from dask_dimred.manifold import distances, embedding, nystrom, precomputed
+from dask_dimred.manifold.base import EmbeddingMixin, recorded, report_null_components
 from dask_dimred.manifold.landmarks import CHOSEN, FEWER, landmark_stages
-from dask_dimred.manifold.projection import AXES, SCALED, Projection, Scaled
+from dask_dimred.manifold.nystrom import AXES, SCALED, Projection, Scaled
 from dask_dimred.numerics.blocks import Array, result_dtype
 from dask_dimred.numerics.manifold import similarity
 from dask_dimred.numerics.manifold.scaling import Axes, Basis
@@ -49,7 +49,7 @@ class _Scaling:
 
 def _place_features(matrix: Matrix, done: Mapping[str, Any]) -> _Scaling:
     scaled, (fitted, axes, _) = done[SCALED], done[AXES]
-    table = embedding.store(projection.place(fitted, matrix).tasks, matrix.kept, lazy=matrix.lazy)
+    table = embedding.store(nystrom.place(fitted, matrix).tasks, matrix.kept, lazy=matrix.lazy)
     matrix.passes += 1
     chosen = scaled.landmarks
     true = similarity.distances(chosen.metric, chosen.trial, chosen.rows)
@@ -77,7 +77,7 @@ def _place_distances(matrix: Matrix, budget: Budget, k: int, done: Mapping[str, 
     return _Scaling(table, basis, axes, values, read.from_trial, attributes)
 
 
-class ClassicalMDS(EmbeddingEstimator):
+class ClassicalMDS(EmbeddingMixin):
     """Classical scaling, or principal coordinates, from each row's distances to landmarks.
 
     A fit on features takes three passes, or two if every row is a landmark, which is the exact
@@ -176,13 +176,13 @@ class ClassicalMDS(EmbeddingEstimator):
         def scale(done: Mapping[str, Any]) -> Scaled:
             return Scaled.of(done[CHOSEN], Similarity(DISTANCE, done[CHOSEN].metric), k)
 
-        choice = self._choice(matrix, _USUAL_LANDMARKS, partial(projection.fits, matrix, budget))
+        choice = self._choice(matrix, _USUAL_LANDMARKS, partial(nystrom.fits, matrix, budget))
         kept = 8 * k * choice.n_rows * matrix.lazy
-        room = projection.grid_for_placing(matrix, budget, choice.count, k).memory
+        room = nystrom.grid_for_placing(matrix, budget, choice.count, k).memory
         stages = [
             *landmark_stages(matrix, budget, self._metric(matrix), choice),
             listed_stage(SCALED, scale),
-            *projection.axis_stages(matrix, budget, choice, k),
+            *nystrom.axis_stages(matrix, budget, choice, k),
             listed_stage(
                 _PLACED, partial(_place_features, matrix), (1, 1), scratch=kept, room=room
             ),
@@ -226,7 +226,7 @@ class ClassicalMDS(EmbeddingEstimator):
         matrix = self._new_rows(X)
         if isinstance(self.projection_, Axes):
             return precomputed.transform(self.projection_, self.landmark_indices_, matrix)
-        return projection.transform(self.projection_, matrix)
+        return nystrom.transform(self.projection_, matrix)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -14,9 +14,9 @@ from dask_dimred.engine.data.features import Features
 from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
 from dask_dimred.engine.fit.estimator import is_fitted_name
 from dask_dimred.errors import InputError
-from dask_dimred.manifold.atlas import Atlas
-from dask_dimred.manifold.neighbourhood import Neighbourhood
-from dask_dimred.manifold.projection import Projection
+from dask_dimred.graph.search import GraphSearch
+from dask_dimred.manifold.isomap.geodesic_map import GeodesicMap
+from dask_dimred.manifold.nystrom import Projection
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.manifold.scaling import Axes
@@ -42,14 +42,14 @@ CLASSES = (
     "TruncatedSVD",
 )
 _PARTS = {
-    "atlas": Atlas,
+    "atlas": GeodesicMap,
     "axes": Axes,
     "coordinate": Coordinate,
     "features": Features,
     "frame": Domain,
     "index": Index,
     "metric": Metric,
-    "neighbourhood": Neighbourhood,
+    "neighbourhood": GraphSearch,
     "preprocessing": Preprocessing,
     "projection": Projection,
     "similarity": Similarity,

@@ -15,8 +15,8 @@ from dask_dimred.engine.compute.maps import grid_for_projection
 from dask_dimred.engine.compute.stages import Stage, explain, listed_stage
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.io.matrix import as_dask
-from dask_dimred.manifold import projection
-from dask_dimred.manifold.base import EmbeddingEstimator
+from dask_dimred.manifold import nystrom
+from dask_dimred.manifold.base import EmbeddingMixin
 from dask_dimred.manifold.kernel_pca import KernelPCA
 from dask_dimred.neighbors.base import NeighborsEstimator
 from dask_dimred.neighbors.queries import stage_for_training_rows
@@ -43,10 +43,10 @@ def writing_stages(
         explain(f"The fit will choose the number of components. The plan is for {k:,}")
     if isinstance(estimator, NeighborsEstimator):
         return [stage_for_training_rows(WRITE, matrix, estimator.n_neighbors, budget)]
-    if isinstance(estimator, EmbeddingEstimator):
+    if isinstance(estimator, EmbeddingMixin):
         return [listed_stage(WRITE, dict, task_memory=3 * min(8 * n * k, settings.block_size()))]
     if isinstance(estimator, KernelPCA):
-        grid = projection.grid_for_placing(matrix, budget, choices["n_landmarks_"], k)
+        grid = nystrom.grid_for_placing(matrix, budget, choices["n_landmarks_"], k)
     else:
         grid = grid_for_projection(
             matrix, budget, 1 if isinstance(estimator, StandardScaler) else k

@@ -9,7 +9,7 @@ from dask_dimred.decomposition.linear import LinearReduction
 from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.errors import InputError
 from dask_dimred.manifold.base import LandmarkEstimator
-from dask_dimred.manifold.lle import LocallyLinearEmbedding
+from dask_dimred.manifold.lle.estimator import LocallyLinearEmbedding
 from dask_dimred.supervised.lda import LinearDiscriminantAnalysis
 from dask_dimred.supervised.pairwise import PairwiseMetricLearner
 

@@ -56,7 +56,7 @@ def test_landmarks_unroll_a_clean_roll_with_no_warning(landmarks, form):
 
 
 def test_many_batches_on_workers_give_the_result_from_memory(client, tmp_path, budget, monkeypatch):
-    monkeypatch.setattr("dask_dimred.manifold.unrolling._ROWS_IN_FLOAT64", 10_000)
+    monkeypatch.setattr("dask_dimred.manifold.isomap.fallback._ROWS_IN_FLOAT64", 10_000)
     X = roll(20_000)[0].astype(np.float32)
     model = isomap(n_landmarks=30, target_recall=1)
     expected = model.fit_transform(X)

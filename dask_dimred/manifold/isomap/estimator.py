@@ -10,12 +10,13 @@ from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.stages import Plan
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
-from dask_dimred.manifold import distances, unrolling
-from dask_dimred.manifold.atlas import Atlas
+from dask_dimred.manifold import distances
 from dask_dimred.manifold.base import recorded, report_null_components
 from dask_dimred.manifold.embedding import EMBEDDING
 from dask_dimred.manifold.graph_estimator import GraphEstimator
-from dask_dimred.manifold.unrolling import UNROLLED, Unrolled
+from dask_dimred.manifold.isomap import fallback
+from dask_dimred.manifold.isomap.fallback import UNROLLED, Unrolled
+from dask_dimred.manifold.isomap.geodesic_map import GeodesicMap
 from dask_dimred.neighbors.base import check_radius
 from dask_dimred.neighbors.index import Criterion
 from dask_dimred.parameters import check_choice
@@ -87,7 +88,7 @@ class Isomap(GraphEstimator):
     True
     """
 
-    atlas_: Atlas
+    atlas_: GeodesicMap
 
     def __init__(
         self,
@@ -139,7 +140,7 @@ class Isomap(GraphEstimator):
         n = count_rows(matrix)
 
         def fits(m: int) -> bool:
-            here = 2 * unrolling.in_memory_bytes(n, m) * (not matrix.lazy)
+            here = 2 * fallback.in_memory_bytes(n, m) * (not matrix.lazy)
             return distances.fits(n, budget, m) and here <= budget.client
 
         choice, prunes = (
@@ -147,8 +148,8 @@ class Isomap(GraphEstimator):
             self.short_circuits == "prune",
         )
         k = int(self.n_components)
-        options = unrolling.Options(self._wanted(matrix), k, self.disconnected, prunes)
-        return Plan(unrolling.stages(matrix, budget, options, choice), recorded(choice), "landmark")
+        options = fallback.Options(self._wanted(matrix), k, self.disconnected, prunes)
+        return Plan(fallback.stages(matrix, budget, options, choice), recorded(choice), "landmark")
 
     def _report(self, fit: Unrolled) -> None:
         near = fit.atlas.neighbourhood

@@ -36,7 +36,7 @@ class _Positioned(Index):
 
 
 @dataclass(frozen=True, eq=False)
-class Neighbourhood:
+class GraphSearch:
     """An index with the effort that was settled for `k` neighbours, or for a `radius`."""
 
     index: Index
@@ -52,7 +52,7 @@ class Neighbourhood:
             index, Criterion(self.k, self.radius), index.probes, budget, self.edges_per_row
         )
 
-    def for_workers(self) -> "Neighbourhood":
+    def for_workers(self) -> "GraphSearch":
         return replace(self, index=self.index.for_workers())
 
 
@@ -76,7 +76,7 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Settled:
-    neighbourhood: Neighbourhood
+    neighbourhood: GraphSearch
     effort: Effort
     mean_degree: float
 
@@ -90,7 +90,7 @@ def _settle(wanted: Wanted, budget: Budget, done: Mapping[str, Any]) -> Settled:
         )
     search, mean = plan_search(replace(index, probes=0), criterion, budget)
     effort = calibrate(index, criterion, budget, edges_per_row=search.edges_per_row)
-    found = Neighbourhood(replace(index, probes=effort.probes), *criterion, search.edges_per_row)
+    found = GraphSearch(replace(index, probes=effort.probes), *criterion, search.edges_per_row)
     return Settled(found, effort, mean)
 
 

@@ -11,8 +11,8 @@ from scipy.sparse import csgraph
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
-from dask_dimred.manifold.lists import Parts
-from dask_dimred.manifold.neighbourhood import room_for_lookups, rows_at
+from dask_dimred.graph.knn import Parts
+from dask_dimred.graph.search import room_for_lookups, rows_at
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array, spans
 from dask_dimred.numerics.search.pairs import packed

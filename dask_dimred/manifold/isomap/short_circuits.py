@@ -7,11 +7,11 @@ import numpy as np
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
+from dask_dimred.graph.symmetric import load
 from dask_dimred.manifold.distances import basis_of
-from dask_dimred.manifold.geodesics import Sampled, groups_of
-from dask_dimred.manifold.graph import load
+from dask_dimred.manifold.isomap.geodesics import Sampled, groups_of
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.numerics.manifold.paths import add_traffic
+from dask_dimred.numerics.graph import add_traffic
 from dask_dimred.storage.tables import Table
 
 logger = logging.getLogger(__name__)

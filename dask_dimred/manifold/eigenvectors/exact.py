@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
-from dask_dimred.manifold.weights import Constraints, Problem
+from dask_dimred.manifold.lle.weights import Constraints, Problem
 from dask_dimred.numerics.blocks import Array, Block, join
 from dask_dimred.numerics.manifold import bottom, fill
 from dask_dimred.numerics.manifold.scaling import signs_of

@@ -10,13 +10,13 @@ from dask_dimred.cluster.budget import current_budget
 from dask_dimred.cluster.shared_tables import for_workers
 from dask_dimred.engine.compute.batches import Batches
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.graph.search import GraphSearch, place_new, room_for_lookups
 from dask_dimred.manifold.distances import as_kernel
-from dask_dimred.manifold.geodesics import GEODESICS
-from dask_dimred.manifold.neighbourhood import Neighbourhood, place_new, room_for_lookups
+from dask_dimred.manifold.isomap.geodesics import GEODESICS
 from dask_dimred.neighbors.index import Criterion
 from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Array, Block, spans
-from dask_dimred.numerics.manifold.paths import Adjacency, through_neighbours
+from dask_dimred.numerics.graph import Adjacency, through_neighbours
 from dask_dimred.numerics.manifold.scaling import Axes
 from dask_dimred.storage.tables import Table
 
@@ -40,10 +40,10 @@ def _edges(search: Search, queries: Block) -> Adjacency:
 
 
 @dataclass(frozen=True, eq=False)
-class Atlas:
+class GeodesicMap:
     """The search, a table of each position's path lengths, and the positions that were pruned."""
 
-    neighbourhood: Neighbourhood
+    neighbourhood: GraphSearch
     table: Table
     axes: Axes
     closed: Array

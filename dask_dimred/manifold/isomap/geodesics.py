@@ -8,10 +8,10 @@ import numpy as np
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
+from dask_dimred.graph.symmetric import load
 from dask_dimred.manifold.distances import Distances, as_kernel
-from dask_dimred.manifold.graph import load
 from dask_dimred.numerics.blocks import Array, even, ranges, spans
-from dask_dimred.numerics.manifold.paths import path_lengths
+from dask_dimred.numerics.graph import path_lengths
 from dask_dimred.numerics.manifold.scaling import Axes
 from dask_dimred.storage.scratch import Files
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment

@@ -8,11 +8,11 @@ import numpy as np
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
-from dask_dimred.manifold.neighbourhood import Neighbourhood
+from dask_dimred.graph.search import GraphSearch
 from dask_dimred.neighbors.queries import batch_height
 from dask_dimred.neighbors.search import Search
+from dask_dimred.numerics import graph
 from dask_dimred.numerics.blocks import Array, even, ranges, spans
-from dask_dimred.numerics.manifold import paths
 from dask_dimred.numerics.search.pairs import frozen
 from dask_dimred.storage.scratch import Files
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
@@ -73,7 +73,7 @@ def _list(
 
 
 def find_lists(
-    neighbourhood: Neighbourhood,
+    neighbourhood: GraphSearch,
     budget: Budget,
     files: Files,
     numbers: Array,
@@ -132,9 +132,9 @@ def _parts(table: Table) -> Parts:
     parts, listed = np.arange(edges[-1], dtype=np.int32), np.zeros(edges[-1], np.uint8)
     for segment, first in enumerate(edges[:-1].tolist()):
         degrees, targets = (frozen(table.segment(name, segment)) for name in ("degrees", "targets"))
-        paths.unite(parts, first, degrees, targets)
+        graph.unite(parts, first, degrees, targets)
         listed[targets] = 1
-    count = paths.number_trees(parts)
+    count = graph.number_trees(parts)
     sizes = np.zeros(count, np.int32)
     for rows in spans(parts.size, 2**20):
         np.add.at(sizes, parts[rows], np.int32(1))

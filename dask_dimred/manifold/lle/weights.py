@@ -10,9 +10,9 @@ import scipy.sparse as sp
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
+from dask_dimred.graph.knn import Lists, Parts
+from dask_dimred.graph.search import room_for_lookups, rows_at
 from dask_dimred.manifold.embedding import EMBEDDING
-from dask_dimred.manifold.lists import Lists, Parts
-from dask_dimred.manifold.neighbourhood import room_for_lookups, rows_at
 from dask_dimred.neighbors.index import Index
 from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Array, Block, spans

@@ -14,10 +14,10 @@ import scipy.sparse as sp
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE
-from dask_dimred.manifold.exact_solver import Solution
-from dask_dimred.manifold.lists import Lists
-from dask_dimred.manifold.neighbourhood import room_for_lookups, rows_at
-from dask_dimred.manifold.weights import Constraints, Problem, tile_height
+from dask_dimred.graph.knn import Lists
+from dask_dimred.graph.search import room_for_lookups, rows_at
+from dask_dimred.manifold.eigenvectors.exact import Solution
+from dask_dimred.manifold.lle.weights import Constraints, Problem, tile_height
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.manifold import bottom, local

@@ -9,10 +9,10 @@ import numpy as np
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.shuffle import read_piece, write_piece
-from dask_dimred.manifold.joining import Links
-from dask_dimred.manifold.lists import Lists
+from dask_dimred.graph.joining import Links
+from dask_dimred.graph.knn import Lists
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.numerics.manifold.paths import Adjacency
+from dask_dimred.numerics.graph import Adjacency
 from dask_dimred.numerics.search.pairs import frozen
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 

@@ -19,13 +19,15 @@ from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.checkpoints import remembered
 from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.errors import InputError
-from dask_dimred.manifold import distances, embedding, graph, joining, lists, pruning
-from dask_dimred.manifold.atlas import Atlas
+from dask_dimred.graph import joining, knn, symmetric
+from dask_dimred.graph.search import SETTLED, Settled, Wanted, search_stages
+from dask_dimred.manifold import distances, embedding
 from dask_dimred.manifold.distances import Distances
-from dask_dimred.manifold.geodesics import GEODESICS, find_geodesics
+from dask_dimred.manifold.isomap import short_circuits
+from dask_dimred.manifold.isomap.geodesic_map import GeodesicMap
+from dask_dimred.manifold.isomap.geodesics import GEODESICS, find_geodesics
+from dask_dimred.manifold.isomap.subset import Subset
 from dask_dimred.manifold.landmarks import CHOSEN, FEWER, Choice, Landmarks, landmark_stages
-from dask_dimred.manifold.neighbourhood import SETTLED, Settled, Wanted, search_stages
-from dask_dimred.manifold.subset import Subset
 from dask_dimred.neighbors.index import Effort
 from dask_dimred.neighbors.queries import expected_room
 from dask_dimred.numerics.blocks import Array
@@ -54,12 +56,12 @@ class Options:
 class Unrolled:
     """A finished fit. `landmarks` and `pruned` are row numbers."""
 
-    atlas: Atlas
+    atlas: GeodesicMap
     embedding: Table
     residual_variances: Array
     landmarks: Array
     pruned: Array
-    parts: lists.Parts
+    parts: knn.Parts
     effort: Effort
 
 
@@ -79,8 +81,8 @@ class _Fit:
     options: Options
     choice: Choice
 
-    def _capacity(self, length_bytes: int) -> graph.Capacity:
-        return graph.Capacity(self.budget, length_bytes, self.options.prunes)
+    def _capacity(self, length_bytes: int) -> symmetric.Capacity:
+        return symmetric.Capacity(self.budget, length_bytes, self.options.prunes)
 
     def stages(self) -> list[Stage[Any]]:
         matrix, budget, choice, wanted = self.matrix, self.budget, self.choice, self.options.wanted
@@ -110,14 +112,14 @@ class _Fit:
     def _any_size(self, done: Mapping[str, Any]) -> Unrolled:
         try:
             return self._on_all_rows(done[SETTLED], done[CHOSEN])
-        except graph.TooLarge as error:
+        except symmetric.TooLarge as error:
             rows = error.rows
         return self._on_subset(rows, done)
 
-    def _links(self, settled: Settled, parts: lists.Parts) -> joining.Links:
+    def _links(self, settled: Settled, parts: knn.Parts) -> joining.Links:
         more = more_neighbours(self.options.wanted)
-        if parts.count > lists.MOST_PARTS:
-            raise InputError(f"{parts}. Up to {lists.MOST_PARTS:,} can be joined. Use {more}.")
+        if parts.count > knn.MOST_PARTS:
+            raise InputError(f"{parts}. Up to {knn.MOST_PARTS:,} can be joined. Use {more}.")
         if parts.count > 1 and self.options.disconnected == "raise":
             raise InputError(
                 f"{parts}. Use {more}, embed each part alone, or let disconnected='connect' join "
@@ -138,18 +140,18 @@ class _Fit:
             needed = int(40 * self.choice.n_rows * settled.mean_degree)
             check_client_memory("find-neighbours", needed, budget, "open X from a store")
         numbers = np.union1d(chosen.numbers, self.choice.trial)
-        extra = 3 * graph.SORTING_BYTES_PER_EDGE * (near.k + near.edges_per_row)
-        search = partial(lists.find_lists, near, budget, files, numbers, real, extra)
+        extra = 3 * symmetric.SORTING_BYTES_PER_EDGE * (near.k + near.edges_per_row)
+        search = partial(knn.find_lists, near, budget, files, numbers, real, extra)
         found = remembered("find-neighbours", search)
-        parts = remembered("find-parts", partial(lists.find_parts, found))
+        parts = remembered("find-parts", partial(knn.find_parts, found))
         edges = remembered(
-            "join-graph", lambda: graph.undirected(found, self._links(settled, parts), capacity)
+            "join-graph", lambda: symmetric.undirected(found, self._links(settled, parts), capacity)
         )
 
         landmarks, trial = map(found.positions_of, (chosen.numbers, self.choice.trial))
-        closed = pruning.NONE
+        closed = short_circuits.NONE
         if self.options.prunes:
-            prune = partial(pruning.find_bridges, edges, landmarks, trial, k, budget)
+            prune = partial(short_circuits.find_bridges, edges, landmarks, trial, k, budget)
             closed = remembered("prune", prune)
         sound, kept = ~np.isin(landmarks, closed), self.matrix.kept
         walk = partial(find_geodesics, edges, landmarks[sound], trial, closed, budget, kept)
@@ -165,7 +167,7 @@ class _Fit:
             (files, kept),
         )
         return Unrolled(
-            Atlas(near, table, axes, closed),
+            GeodesicMap(near, table, axes, closed),
             scores,
             sampled.residual_variances(axes),
             chosen.numbers[sound],

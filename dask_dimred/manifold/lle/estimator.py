@@ -16,13 +16,15 @@ from dask_dimred.engine.compute.sampling import sample_indices
 from dask_dimred.engine.compute.stages import Plan, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import BudgetError, InputError, warn
-from dask_dimred.manifold import embedding, exact_solver, landmark_solver, lists
+from dask_dimred.graph import knn
+from dask_dimred.graph.search import SETTLED, GraphSearch, place_new, search_stages
+from dask_dimred.manifold import embedding
 from dask_dimred.manifold.base import recorded
-from dask_dimred.manifold.exact_solver import Refusal, Solution
+from dask_dimred.manifold.eigenvectors import exact, landmark
+from dask_dimred.manifold.eigenvectors.exact import Refusal, Solution
 from dask_dimred.manifold.graph_estimator import GraphEstimator
 from dask_dimred.manifold.landmarks import CHOSEN, FEWER, Choice, report_repeats
-from dask_dimred.manifold.neighbourhood import SETTLED, Neighbourhood, place_new, search_stages
-from dask_dimred.manifold.weights import Constraints, Problem, find_constraints, new_scores
+from dask_dimred.manifold.lle.weights import Constraints, Problem, find_constraints, new_scores
 from dask_dimred.neighbors.choice import USUAL_ENTRIES
 from dask_dimred.neighbors.queries import expected_room
 from dask_dimred.numerics.blocks import Array, Block
@@ -47,8 +49,8 @@ _COLLAPSED, _NEAR, _ROWS_FOR_COLLAPSE = 0.8, 0.2, 1000
 
 @dataclass(frozen=True)
 class _Weighed:
-    found: lists.Lists
-    parts: lists.Parts
+    found: knn.Lists
+    parts: knn.Parts
     constraints: Constraints
     buried: int
 
@@ -63,11 +65,11 @@ class _Solved:
 def _weigh(matrix: Matrix, budget: Budget, problem: Problem, done: Mapping[str, Any]) -> _Weighed:
     near, files = done[SETTLED].neighbourhood, matrix.working
     extra = _BYTES_IN_A_TASK * problem.entries_per_row
-    found = lists.find_lists(near, budget, files, done[CHOSEN].numbers, np.float64, extra)
-    parts = lists.find_parts(found)
+    found = knn.find_lists(near, budget, files, done[CHOSEN].numbers, np.float64, extra)
+    parts = knn.find_parts(found)
     constraints = find_constraints(near.index, found, parts, problem, budget)
     # A neighbourhood of copies has no tangent space to misjudge.
-    buried = 0 if problem.method == "ltsa" else lists.count_buried(found)
+    buried = 0 if problem.method == "ltsa" else knn.count_buried(found)
     return _Weighed(found, parts, constraints, buried)
 
 
@@ -142,7 +144,7 @@ class LocallyLinearEmbedding(GraphEstimator):
     'exact'
     """
 
-    neighbourhood_: Neighbourhood
+    neighbourhood_: GraphSearch
 
     def __init__(
         self,
@@ -183,10 +185,10 @@ class LocallyLinearEmbedding(GraphEstimator):
                 f"n_neighbors is {self.n_neighbors}, and method={self.method!r} needs at least "
                 f"{least} for {k} component(s). Use more neighbours."
             )
-        if n is not None and not k < n <= lists.MOST_ROWS:
+        if n is not None and not k < n <= knn.MOST_ROWS:
             raise InputError(
                 f"X has {n:,} sample(s). LLE needs more than n_components, and takes at most "
-                f"{lists.MOST_ROWS:,}. Fit on another selection of rows."
+                f"{knn.MOST_ROWS:,}. Fit on another selection of rows."
             )
 
     def _report_landmarks(self, choice: Choice, rows: Block, budget: Budget) -> None:
@@ -210,16 +212,16 @@ class LocallyLinearEmbedding(GraphEstimator):
         found, constraints, auto = weighed.found, weighed.constraints, self.eigen_solver == "auto"
         solution: Solution | Refusal = Refusal("the landmark solver was asked for")
         if self.eigen_solver != "landmark":
-            solution = exact_solver.solve_exactly(constraints, problem, budget, seed, if_quick=auto)
+            solution = exact.solve_exactly(constraints, problem, budget, seed, if_quick=auto)
         if isinstance(solution, Refusal):
             if self.eigen_solver == "exact":
                 raise _refuse(solution)
             logger.info("Solving on landmarks, and not exactly: %s", solution.reason)
             self._report_landmarks(choice, done[CHOSEN].rows, budget)
-            solution = landmark_solver.solve_on_landmarks(
+            solution = landmark.solve_on_landmarks(
                 index, found, constraints, done[CHOSEN].numbers, problem, budget
             )
-            groups = exact_solver.count_closed_groups(constraints, problem, budget)
+            groups = exact.count_closed_groups(constraints, problem, budget)
             solution = replace(solution, closed_groups=groups)
         assert solution.scores_of is not None
         files = found.table.files, matrix.kept
@@ -231,25 +233,25 @@ class LocallyLinearEmbedding(GraphEstimator):
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         n = count_rows(matrix)
         self._check(matrix)
-        wanted, exact = self._wanted(matrix), self.eigen_solver == "exact"
+        wanted, only_exact = self._wanted(matrix), self.eigen_solver == "exact"
         problem = Problem(self.method, wanted.criterion.k, int(self.n_components), float(self.reg))
-        if (least := exact_solver.needed_bytes(n, problem)) > budget.task and exact:
-            raise _refuse(exact_solver.too_large(least, budget))
+        if (least := exact.needed_bytes(n, problem)) > budget.task and only_exact:
+            raise _refuse(exact.too_large(least, budget))
         row_bytes = wanted.metric.row_bytes(matrix.n_features, USUAL_ENTRIES)
 
         def fits(m: int) -> bool:
-            in_task = landmark_solver.task_bytes(m, row_bytes, budget)
-            return in_task <= budget.task and landmark_solver.client_bytes(m) <= budget.client
+            in_task = landmark.task_bytes(m, row_bytes, budget)
+            return in_task <= budget.task and landmark.client_bytes(m) <= budget.client
 
         choice = replace(self._choice(matrix, _USUAL_LANDMARKS, fits), spare=True)
-        m = 0 if exact else choice.count
+        m = 0 if only_exact else choice.count
         files = n * (
             _BYTES_STORED * problem.entries_per_row + 24 * (problem.k + problem.n_components)
         )
         weigh = listed_stage(
             _WEIGHED,
             partial(_weigh, matrix, budget, problem),
-            task_memory=budget.temporaries + lists.PARTS_BYTES_PER_ROW * n,
+            task_memory=budget.temporaries + knn.PARTS_BYTES_PER_ROW * n,
             client_memory=files * (not matrix.lazy),
             scratch=files * matrix.lazy,
             remedy="fit on fewer rows, and transform the others",
@@ -260,10 +262,10 @@ class LocallyLinearEmbedding(GraphEstimator):
         solve = listed_stage(
             _SOLVED,
             partial(self._solve, matrix, budget, problem, choice),
-            task_memory=landmark_solver.task_bytes(m, row_bytes, budget),
-            client_memory=landmark_solver.client_bytes(m),
+            task_memory=landmark.task_bytes(m, row_bytes, budget),
+            client_memory=landmark.client_bytes(m),
             remedy=FEWER,
-            room=exact_solver.needed_bytes(n, problem, filled=n * n // 2) * factorises,
+            room=exact.needed_bytes(n, problem, filled=n * n // 2) * factorises,
         )
         return Plan(
             [*search_stages(matrix, budget, wanted, choice), weigh, solve],

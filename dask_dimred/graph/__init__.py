@@ -1,0 +1,1 @@
+"""The kNN graph as a stored object, and what any graph method does with it."""

@@ -1,0 +1,1 @@
+"""The bottom eigenvectors of a quadratic form on the graph. `solver.py` chooses the solver."""

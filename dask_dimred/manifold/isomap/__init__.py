@@ -1,0 +1,1 @@
+"""Isomap. `estimator.py` lists its stages, and the other files hold them."""

@@ -1,0 +1,1 @@
+"""Locally linear embedding. `estimator.py` lists its stages."""
