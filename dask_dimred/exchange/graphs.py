@@ -13,7 +13,7 @@ from dask_dimred.cluster.budget import current_budget
 from dask_dimred.cluster.shared_tables import as_array
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import check_cluster
-from dask_dimred.engine.compute.shuffle import read_piece, write_piece
+from dask_dimred.engine.compute.shuffle import Bucket, Receipt, Shuffle
 from dask_dimred.graph import fuzzy
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, ranges, regular, spans
@@ -29,22 +29,24 @@ _ROWS_AT_ONCE = 2**13
 
 
 def _scatter(
-    files: Files,
+    by_start: Shuffle,
+    by_end: Shuffle,
     height: int,
-    n: int,
     kept: BitMask | None,
     rows: slice,
     distances: Array,
     ids: Array,
-) -> None:
-    """Weigh some rows' edges. Store them, and send each to the band of the row that it ends in."""
+) -> tuple[Receipt, Receipt]:
+    """Weigh some rows' edges, and send each to the bands of the rows at its two ends."""
     owners = np.flatnonzero(ids[:, 0] >= 0)
     distances, ends = distances[owners], ids[owners].ravel()
     ends = ends if kept is None else kept.places(ends)
     parts = [fuzzy.memberships(distances[own]) for own in spans(owners.size or 1, _ROWS_AT_ONCE)]
     edges = [np.repeat(rows.start + owners, ids.shape[1]), ends, np.concatenate(parts).ravel()]
-    write_piece(files, f"out.{rows.start}", 0 * ends, 1, [*edges, distances.ravel()])
-    write_piece(files, f"in.{rows.start}", ends // height, -(-n // height), edges)
+    return (
+        by_start.send(rows.start, edges[0] // height, [*edges, distances.ravel()]),
+        by_end.send(rows.start, ends // height, edges),
+    )
 
 
 def _band(rows: slice, n: int, pieces: Sequence[Sequence[Array]]) -> Block:
@@ -55,10 +57,16 @@ def _band(rows: slice, n: int, pieces: Sequence[Sequence[Array]]) -> Block:
     return sp.csr_array((values, (starts - rows.start, ends)), (rows.stop - rows.start, n))
 
 
-def _gather(pieces: Files, files: Files, bands: Sequence[slice], band: int) -> dict[str, Layout]:
-    rows, n = bands[band], bands[-1].stop
-    own = list(filter(None, [read_piece(pieces, f"out.{rows.start}", 0)]))
-    others = filter(None, (read_piece(pieces, f"in.{each.start}", band) for each in bands))
+def _gather(
+    by_start: Shuffle,
+    by_end: Shuffle,
+    files: Files,
+    n: int,
+    rows: slice,
+    leaving: Bucket,
+    arriving: Bucket,
+) -> dict[str, Layout]:
+    own, others = list(by_start.parts(leaving)), by_end.parts(arriving)
     incoming = _band(rows, n, [(ends, starts, weights) for starts, ends, weights in others])
     graphs = (
         _band(rows, n, [(starts, ends, lengths) for starts, ends, _, lengths in own]),
@@ -69,7 +77,7 @@ def _gather(pieces: Files, files: Files, bands: Sequence[slice], band: int) -> d
         arrays[f"{name}_data"] = graph.data.astype(np.float32)
         arrays[f"{name}_indices"] = graph.indices.astype(index)
         arrays[f"{name}_sizes"] = np.diff(graph.indptr).astype(np.int64)
-    return write_segment(files, band, arrays)
+    return write_segment(files, leaving.number, arrays)
 
 
 def sparse_graphs(distances: da.Array, ids: da.Array, kept: BitMask | None) -> dict[str, da.Array]:
@@ -87,11 +95,12 @@ def sparse_graphs(distances: da.Array, ids: da.Array, kept: BitMask | None) -> d
     work = [
         (rows, *(TaskRef((each.name, at, 0)) for each in arrays)) for at, rows in enumerate(bands)
     ]
-    scatter = partial(_scatter, pieces, height, n, kept)
-    for_each("weigh-edges", scatter, work, *(each.dask for each in arrays)).run(lazy=True)
-    gather = for_each(
-        "join-edges", partial(_gather, pieces, files, bands), [*zip(range(len(bands)))]
-    )
+    by_start, by_end = (Shuffle(pieces, name, len(bands)) for name in ("by-start", "by-end"))
+    scatter = partial(_scatter, by_start, by_end, height, kept)
+    sent = for_each("weigh-edges", scatter, work, *(each.dask for each in arrays)).run(lazy=True)
+    leaving, arriving = zip(*sent, strict=True)
+    buckets = list(zip(bands, by_start.buckets(leaving), by_end.buckets(arriving), strict=True))
+    gather = for_each("join-edges", partial(_gather, by_start, by_end, files, n), buckets)
     table = Table(files, end_to_end(gather.run(lazy=True)))
     pieces.close()
 

@@ -1,19 +1,18 @@
 """Searches as task graphs: for new rows batch by batch, and for the training rows cell by cell."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.task_spec import List, TaskRef
 
 from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.batches import Batches, map_batches
-from dask_dimred.engine.compute.shuffle import read_piece, write_piece
+from dask_dimred.engine.compute.shuffle import Bucket, Receipt, Shuffle
 from dask_dimred.engine.compute.stages import (
     Stage,
     check_client_memory,
@@ -26,7 +25,7 @@ from dask_dimred.neighbors.index import Criterion, Effort, Index
 from dask_dimred.neighbors.recall import Trial, calibrate, count_within
 from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Block, even, join, ranges, regular, result_dtype, spans
-from dask_dimred.storage.scratch import Files, check_space, new_files
+from dask_dimred.storage.scratch import check_space, new_files
 
 _TALLEST_BATCH = 2**17
 # A batch reads the cells that it probes, which only pays with some rows to share that.
@@ -155,25 +154,16 @@ def for_new_rows(index: Index, criterion: Criterion, finish: Finish, matrix: Mat
     )
 
 
-def _answer_own(search: Search, files: Files, chunk: int, positions: slice) -> None:
-    index, name = search.index, f"found.{positions.start}"
-    if not files.has(name):  # from when another array of this result was computed
-        rows, ids = index.read(positions.start, positions.stop)
-        answer = _narrowed(search.answer(rows, ids), np.dtype(index.result_type))
-        write_piece(files, name, ids // chunk, math.ceil(index.n_rows / chunk), [ids, *answer])
+def _answer_own(search: Search, shuffle: Shuffle, chunk: int, positions: slice) -> Receipt:
+    if receipt := shuffle.sent(positions.start):  # when another array of this result was computed
+        return receipt
+    rows, ids = search.index.read(positions.start, positions.stop)
+    answer = _narrowed(search.answer(rows, ids), np.dtype(search.index.result_type))
+    return shuffle.send(positions.start, ids // chunk, [ids, *answer])
 
 
-def _barrier(_: object) -> None:
-    """Stand for many tasks, so that a graph has no edge for each pair of tasks."""
-
-
-def _collect(
-    files: Files, starts: Sequence[int], finish: Finish, chunk: int, _: None
-) -> tuple[Block, ...]:
-    pieces = filter(None, (read_piece(files, f"found.{start}", chunk) for start in starts))
-    ids, *answer = (join(blocks, axis=0) for blocks in zip(*pieces, strict=True))
-    order = np.argsort(ids)
-    return finish.step(*(block[order] for block in answer))
+def _collect(shuffle: Shuffle, finish: Finish, bucket: Bucket) -> tuple[Block, ...]:
+    return finish.step(*shuffle.read_sorted(bucket))
 
 
 def expected_room(matrix: Matrix, k: int, budget: Budget) -> int:
@@ -207,10 +197,9 @@ def for_training_rows(index: Index, criterion: Criterion, finish: Finish) -> Bat
     row_bytes = 8 + _STORED_EDGE_BYTES * (criterion.k + search.edges_per_row) + finish.row_bytes
     chunk = max(1, min(settings.block_size(), room // 8) // row_bytes)
 
-    files, heights = new_files(lazy=lazy), regular(n, chunk)
-    answer = partial(_answer_own, search, files, chunk)
-    found = for_each("find-neighbours", answer, [(batch,) for batch in batches])
-    done = for_each("found-all", _barrier, [(List(*map(TaskRef, found.keys)),)], found.graph)
-    collect = partial(_collect, files, [batch.start for batch in batches], finish)
-    chunks = [(number, TaskRef(done.keys[0])) for number in range(len(heights))]
-    return Batches(for_each("restore-order", collect, chunks, done.graph), heights, Source(), lazy)
+    heights = regular(n, chunk)
+    shuffle = Shuffle(new_files(lazy=lazy), "answers", len(heights))
+    answer = partial(_answer_own, search, shuffle, chunk)
+    found = for_each("find-neighbours", answer, list(zip(batches)))
+    ordered = shuffle.for_each_bucket("restore-order", partial(_collect, shuffle, finish), found)
+    return Batches(ordered, heights, Source(), lazy)

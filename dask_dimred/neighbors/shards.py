@@ -1,14 +1,13 @@
 """What the tasks of a build do: send each row to a bucket, and make shards of the buckets."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from dask_dimred.engine.compute.shuffle import read_piece, write_piece
+from dask_dimred.engine.compute.shuffle import Bucket, Receipt, Shuffle
 from dask_dimred.neighbors.index import LINKED, PLAIN, REPEATED
-from dask_dimred.numerics.blocks import Array, Block, join, spans
+from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.search import cells, kmeans, nndescent
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.sketch import sketch
@@ -20,14 +19,6 @@ from dask_dimred.storage.tables import Layout, Table, row_arrays, write_segment
 _LEAST_REPEATS = 64
 _GRAPH_NEIGHBOURS = 20
 _LEAST_LINKED = 4 * _GRAPH_NEIGHBOURS
-
-
-class Piece(NamedTuple):
-    """A file of rows sorted by bucket, and the rows and stored values that it has in each."""
-
-    name: str
-    rows: Array
-    entries: Array
 
 
 @dataclass(frozen=True)
@@ -43,9 +34,12 @@ class Router:
     guide: Table
     n_centres: int
     n_common: int
-    files: Files
     piece_rows: int
     tile_bytes: int
+
+    @property
+    def shuffle(self) -> Shuffle:
+        return Shuffle(self.guide.files, "routed", self.n_centres + self.n_common)
 
     @property
     def basis(self) -> Array | None:
@@ -62,18 +56,13 @@ class Router:
             buckets = np.where(common < 0, buckets, self.n_centres + common)
         return buckets
 
-    def __call__(self, block: Block, rows: slice) -> list[Piece]:
-        pieces, count = [], self.n_centres + self.n_common
+    def __call__(self, block: Block, rows: slice) -> list[Receipt]:
+        receipts = []
         for span in spans(block.shape[0], self.piece_rows):
             ids = np.arange(rows.start + span.start, rows.start + span.stop)
             prepared = self.metric.prepare(block[span], ids)
-            buckets, name = self._buckets(prepared), f"piece.{ids[0]}"
-            write_piece(self.files, name, buckets, count, [prepared, ids])
-            sizes = np.bincount(buckets, minlength=count).astype(np.int32)
-            weights = np.diff(prepared.indptr) if self.metric.sparse else None
-            entries = sizes if weights is None else np.bincount(buckets, weights, count)
-            pieces.append(Piece(name, sizes, entries))
-        return pieces
+            receipts.append(self.shuffle.send(ids[0], self._buckets(prepared), [prepared, ids]))
+        return receipts
 
 
 class Shard(NamedTuple):
@@ -93,19 +82,11 @@ class ShardMaker:
     cell_rows: int
     seed: int
 
-    def _gather(self, bucket: int, parts: Sequence[tuple[str, slice]]) -> list[Block]:
-        found = []
-        for name, span in parts:
-            rows, ids = read_piece(self.router.files, name, bucket)
-            whole = span.stop - span.start == ids.size
-            found.append((rows, ids) if whole else (rows[span].copy(), ids[span]))
-        return [join(each, axis=0) for each in zip(*found, strict=True)]
-
-    def __call__(self, number: int, bucket: int, parts: Sequence[tuple[str, slice]]) -> Shard:
+    def __call__(self, number: int, bucket: Bucket) -> Shard:
         """Sort some of a bucket's rows, which come by row number, into cells, and store them."""
-        (rows, ids), router = self._gather(bucket, parts), self.router
+        (rows, ids), router = self.router.shuffle.read(bucket), self.router
         everything, rng = np.arange(ids.size), np.random.default_rng([self.seed, 2, number])
-        all_equal = bucket >= router.n_centres
+        all_equal = bucket.number >= router.n_centres
         repeated = [everything] if all_equal else cells.repeats(rows, _LEAST_REPEATS)
         others = np.delete(everything, np.concatenate(repeated)) if repeated else everything
 

@@ -15,7 +15,7 @@ from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import run_pass
 from dask_dimred.engine.compute.reductions import Reduction
-from dask_dimred.engine.compute.shuffle import read_piece, write_piece
+from dask_dimred.engine.compute.shuffle import Bucket, Receipt, Shuffle
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import (
     Array,
@@ -98,18 +98,23 @@ def read_pool(table: Table, segment: int) -> Pool:
 
 
 def _send(
-    files: Files, tile: int, block: Block, rows: slice, numbers: Array, slots: Array, edges: Array
-) -> list[str]:
+    shuffle: Shuffle,
+    tile: int,
+    block: Block,
+    rows: slice,
+    numbers: Array,
+    slots: Array,
+    edges: Array,
+) -> list[Receipt]:
     start, stop = np.searchsorted(numbers, [rows.start, rows.stop])
-    names = []
+    receipts = []
     # A row may be in any number of pairs, so the picks can outgrow the block.
     for some in spans(stop - start, max(block.shape[0] // 2, tile // (8 * block.shape[1]), 1)):
         own = slice(start + some.start, start + some.stop)
-        names.append(f"drawn.{own.start}")
         pools = np.searchsorted(edges, slots[own], "right") - 1
         picked = block[numbers[own] - rows.start]
-        write_piece(files, names[-1], pools, edges.size - 1, [picked, slots[own]])
-    return names
+        receipts.append(shuffle.send(own.start, pools, [picked, slots[own]]))
+    return receipts
 
 
 class _Spread(NamedTuple):
@@ -139,8 +144,8 @@ def _limits(values: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class _Collector:
-    files: Files
-    names: Sequence[str]
+    shuffle: Shuffle
+    buckets: Sequence[Bucket]
     edges: Array
     arity: int
     width: int
@@ -150,9 +155,7 @@ class _Collector:
         """Give a pool's rows, or the differences of its pairs."""
         first, last = self.edges[pool : pool + 2]
         values = np.zeros(((last - first) // self.arity, self.width))
-        for rows, slots in filter(
-            None, (read_piece(self.files, name, pool) for name in self.names)
-        ):
+        for rows, slots in self.shuffle.parts(self.buckets[pool]):
             for side, sign in enumerate((1.0, -1.0)[: self.arity]):
                 own = np.flatnonzero(slots % self.arity == side)
                 for some in spans(own.size, max(1, self.tile // (8 * self.width))):
@@ -183,8 +186,8 @@ class _Collector:
         values.clip(*spread.limits, out=values)
         values -= spread.centre
         values /= np.where(spread.scale > 0, spread.scale, np.inf)
-        rows = values.astype(np.float32)
-        return write_segment(self.files, pool, {"rows": rows, "codes": codes.astype(np.int32)})
+        arrays = {"rows": values.astype(np.float32), "codes": codes.astype(np.int32)}
+        return write_segment(self.shuffle.files, pool, arrays)
 
 
 def gather(grid: Grid, draw: Draw, files: Files) -> Pools:
@@ -193,10 +196,11 @@ def gather(grid: Grid, draw: Draw, files: Files) -> Pools:
     heights = draw.n_held, *even(size - draw.n_held, pool_rows(matrix.n_features))
     edges, slots = arity * np.cumsum([0, *heights]), np.argsort(draw.numbers, axis=None)
     operands = {"numbers": draw.numbers.ravel()[slots], "slots": slots, "edges": edges}
-    sent = run_pass(
-        grid, Reduction("draw-rows", partial(_send, files, tile), operator.add, 0, operands, "rows")
-    )
-    collector = _Collector(files, sent.result, edges, arity, matrix.n_features, tile)
+    shuffle = Shuffle(files, "drawn", len(heights))
+    send = partial(_send, shuffle, tile)
+    sent = run_pass(grid, Reduction("draw-rows", send, operator.add, 0, operands, "rows"))
+    buckets = shuffle.buckets(sent.result)
+    collector = _Collector(shuffle, buckets, edges, arity, matrix.n_features, tile)
     codes = [draw.codes[own] for own in ranges(heights)]
     (spread,) = for_each("measure-scale", collector.measure, [(codes[1],)]).run(lazy=matrix.lazy)
     if not spread.scale.any():
