@@ -3,99 +3,67 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from dask_dimred import methods as _methods
 from dask_dimred.errors import InputError, QualityWarning, RunError
 from dask_dimred.version import __version__
 
-if _TYPE_CHECKING:
-    from dask_dimred import metrics, plot
-    from dask_dimred.decomposition import PCA, StandardScaler, TruncatedSVD
-    from dask_dimred.exchange.scanpy import write_anndata
-    from dask_dimred.exchange.xarray import to_xarray
-    from dask_dimred.io import open_labels, open_matrix, write_embedding
-    from dask_dimred.manifold.isomap.estimator import Isomap
-    from dask_dimred.manifold.kernel_pca import KernelPCA
-    from dask_dimred.manifold.lle.estimator import LocallyLinearEmbedding
-    from dask_dimred.manifold.mds import ClassicalMDS
-    from dask_dimred.neighbors.classifier import KNeighborsClassifier
-    from dask_dimred.neighbors.nearest import NearestNeighbors
-    from dask_dimred.neighbors.regressor import KNeighborsRegressor
-    from dask_dimred.persistence import load_model, save_model
-    from dask_dimred.planning.forecast import plan
-    from dask_dimred.selection.choose import select_n_components
-    from dask_dimred.supervised.from_labels import (
-        LargeMarginNearestNeighbor,
-        NeighborhoodComponentsAnalysis,
-    )
-    from dask_dimred.supervised.lda import LinearDiscriminantAnalysis
-    from dask_dimred.supervised.pairwise import PairwiseMetricLearner
-
-__all__ = [
-    "PCA",
-    "ClassicalMDS",
-    "InputError",
-    "Isomap",
-    "KNeighborsClassifier",
-    "KNeighborsRegressor",
-    "KernelPCA",
-    "LargeMarginNearestNeighbor",
-    "LinearDiscriminantAnalysis",
-    "LocallyLinearEmbedding",
-    "NearestNeighbors",
-    "NeighborhoodComponentsAnalysis",
-    "PairwiseMetricLearner",
-    "QualityWarning",
-    "RunError",
-    "StandardScaler",
-    "TruncatedSVD",
-    "__version__",
-    "load_model",
-    "metrics",
-    "open_labels",
-    "open_matrix",
-    "plan",
-    "plot",
-    "save_model",
-    "select_n_components",
-    "to_xarray",
-    "write_anndata",
-    "write_embedding",
-]
-
 # Loaded on first use: workers import this package too, and never need scikit-learn, which
 # would cost each of them seconds and about 100 MB.
-_HOMES = {
-    "ClassicalMDS": "manifold.mds",
-    "Isomap": "manifold.isomap.estimator",
-    "KNeighborsClassifier": "neighbors.classifier",
-    "KNeighborsRegressor": "neighbors.regressor",
-    "KernelPCA": "manifold.kernel_pca",
-    "LargeMarginNearestNeighbor": "supervised.from_labels",
-    "LinearDiscriminantAnalysis": "supervised.lda",
-    "LocallyLinearEmbedding": "manifold.lle.estimator",
-    "NearestNeighbors": "neighbors.nearest",
-    "NeighborhoodComponentsAnalysis": "supervised.from_labels",
-    "PCA": "decomposition",
-    "PairwiseMetricLearner": "supervised.pairwise",
-    "StandardScaler": "decomposition",
-    "TruncatedSVD": "decomposition",
-    "load_model": "persistence",
-    "open_labels": "io",
-    "open_matrix": "io",
-    "plan": "planning.forecast",
-    "save_model": "persistence",
-    "select_n_components": "selection.choose",
-    "to_xarray": "exchange.xarray",
-    "write_anndata": "exchange.scanpy",
-    "write_embedding": "io",
+_MODULES = ("metrics", "plot")
+_PATHS = {name: method.path for name, method in _methods.BY_CLASS.items()} | {
+    "load_model": "persistence.load_model",
+    "open_labels": "io.open_labels",
+    "open_matrix": "io.open_matrix",
+    "plan": "planning.forecast.plan",
+    "save_model": "persistence.save_model",
+    "select_n_components": "selection.choose.select_n_components",
+    "to_xarray": "exchange.xarray.to_xarray",
+    "write_anndata": "exchange.scanpy.write_anndata",
+    "write_embedding": "io.write_embedding",
 }
+
+__all__ = ["InputError", "QualityWarning", "RunError", "__version__"]
+__all__.extend([*_MODULES, *_PATHS])
+
+# Type checkers and editors cannot read the table. A test keeps this list equal to it.
+if _TYPE_CHECKING:
+    from dask_dimred import metrics as metrics
+    from dask_dimred import plot as plot
+    from dask_dimred.decomposition import PCA as PCA
+    from dask_dimred.decomposition import StandardScaler as StandardScaler
+    from dask_dimred.decomposition import TruncatedSVD as TruncatedSVD
+    from dask_dimred.exchange.scanpy import write_anndata as write_anndata
+    from dask_dimred.exchange.xarray import to_xarray as to_xarray
+    from dask_dimred.io import open_labels as open_labels
+    from dask_dimred.io import open_matrix as open_matrix
+    from dask_dimred.io import write_embedding as write_embedding
+    from dask_dimred.manifold.isomap.estimator import Isomap as Isomap
+    from dask_dimred.manifold.kernel_pca import KernelPCA as KernelPCA
+    from dask_dimred.manifold.lle.estimator import LocallyLinearEmbedding as LocallyLinearEmbedding
+    from dask_dimred.manifold.mds import ClassicalMDS as ClassicalMDS
+    from dask_dimred.neighbors.classifier import KNeighborsClassifier as KNeighborsClassifier
+    from dask_dimred.neighbors.nearest import NearestNeighbors as NearestNeighbors
+    from dask_dimred.neighbors.regressor import KNeighborsRegressor as KNeighborsRegressor
+    from dask_dimred.persistence import load_model as load_model
+    from dask_dimred.persistence import save_model as save_model
+    from dask_dimred.planning.forecast import plan as plan
+    from dask_dimred.selection.choose import select_n_components as select_n_components
+    from dask_dimred.supervised.from_labels import (
+        LargeMarginNearestNeighbor as LargeMarginNearestNeighbor,
+    )
+    from dask_dimred.supervised.from_labels import (
+        NeighborhoodComponentsAnalysis as NeighborhoodComponentsAnalysis,
+    )
+    from dask_dimred.supervised.lda import LinearDiscriminantAnalysis as LinearDiscriminantAnalysis
+    from dask_dimred.supervised.pairwise import PairwiseMetricLearner as PairwiseMetricLearner
 
 
 def __getattr__(name: str) -> object:
-    if name in ("metrics", "plot"):
+    if name in _MODULES:
         return _import_module(f"{__name__}.{name}")
-    if name not in _HOMES:
+    if name not in _PATHS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return _methods.load(_PATHS[name])
 
 
 def __dir__() -> list[str]:
