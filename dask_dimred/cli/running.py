@@ -16,7 +16,7 @@ from dask_dimred.cli.reporting import Report
 from dask_dimred.cli.summary import StrictError, Summary
 from dask_dimred.cluster.budget import assuming
 from dask_dimred.engine.fit import checkpoints
-from dask_dimred.engine.fit.checkpoint_store import Archive
+from dask_dimred.engine.fit.checkpoint_store import CheckpointStore
 from dask_dimred.engine.fit.provenance import RECORD, described, steps_of, versions
 from dask_dimred.errors import InputError, RunError, ScratchError, causes, is_full_disk, warn
 from dask_dimred.io import embedding, graph, growth
@@ -179,17 +179,17 @@ class Run:
             return "Pass --append to add the new rows, or choose another path."
         return "Choose another path, or pass --overwrite to replace it."
 
-    def _archive(self, identity: str) -> Archive:
-        return Archive(digest(_user(), self._output.address), identity)
+    def _checkpoint_store(self, identity: str) -> CheckpointStore:
+        return CheckpointStore(digest(_user(), self._output.address), identity)
 
     @contextlib.contextmanager
     def _keeping_stages(self) -> Iterator[None]:
         """Keep them after a fault or an interruption, which a second try may get past."""
-        own = self._summary.journal
+        own = self._summary.checkpointer
         with contextlib.ExitStack() as stack:
             try:
                 identity = digest(self._id, self._input, versions(), settings.block_size())
-                own.archive = stack.enter_context(self._archive(identity))
+                own.store = stack.enter_context(self._checkpoint_store(identity))
             except OSError as error:
                 logger.warning("Cannot keep stages in scratch storage, so as to resume: %s", error)
             stack.callback(checkpoints.active.reset, checkpoints.active.set(own))
@@ -232,13 +232,13 @@ class Run:
             outer.enter_context(self._keeping_stages())
             if options.budget:
                 drafts.enter_context(assuming(options.budget))
-                summary.journal.on_shelf(work.foresee)
+                summary.checkpointer.keeping_scratch(work.foresee)
             summary.check()
             with connected(options):
                 output.start()
                 if not options.budget:
-                    summary.journal.on_shelf(work.foresee)
-                summary.journal.begun = False  # a plan may sample the labels
+                    summary.checkpointer.keeping_scratch(work.foresee)
+                summary.checkpointer.begun = False  # a plan may sample the labels
                 try:
                     told = work.run(output, summary.check)
                 finally:
@@ -259,7 +259,7 @@ class Run:
                 warn(each["message"], checkpoints.KINDS[each["kind"]])
         for each in filter(None, [*self._output.publications, self._saved]):
             each.tidy()
-        with contextlib.suppress(OSError), self._archive(""):
+        with contextlib.suppress(OSError), self._checkpoint_store(""):
             logger.debug("Cleared any kept stages")
         self._summary.facts["unchanged"] = True
         self._summary.check()

@@ -6,7 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 from dask_dimred.cli.data_options import secrets_in
-from dask_dimred.engine.fit.checkpoints import KINDS, Journal
+from dask_dimred.engine.fit.checkpoints import KINDS, Checkpointer
 from dask_dimred.errors import RunError
 from dask_dimred.storage.urls import public
 
@@ -21,7 +21,7 @@ class Summary:
     """`facts` go into the summary as they are, and `lines` are printed in its place."""
 
     def __init__(self, arguments: Namespace) -> None:
-        self.journal, self._started = Journal(), time.perf_counter()
+        self.checkpointer, self._started = Checkpointer(), time.perf_counter()
         self.facts: dict[str, Any] = {"command": arguments.command}
         self.lines: list[str] = []
         self.arguments = arguments
@@ -38,13 +38,13 @@ class Summary:
     def hear(self, message: object, category: type[Warning], *_: object, **__: object) -> None:
         """Stand in for `warnings.showwarning`."""
         kind = next(name for name, known in KINDS.items() if issubclass(category, known))
-        if (entry := (kind, self._safe(message))) not in self.journal.warnings:
+        if (entry := (kind, self._safe(message))) not in self.checkpointer.warnings:
             self.say("warning", message)
-        self.journal.warnings.append(entry)
+        self.checkpointer.warnings.append(entry)
 
     @property
     def warnings(self) -> list[dict[str, str]]:
-        distinct = dict.fromkeys(self.journal.warnings)
+        distinct = dict.fromkeys(self.checkpointer.warnings)
         return [{"kind": kind, "message": message} for kind, message in distinct]
 
     def check(self) -> None:
@@ -65,6 +65,6 @@ class Summary:
             "error": error and self._safe(error),
             **self.facts,
             "warnings": self.warnings,
-            "stages": self.journal.timings,
+            "stages": self.checkpointer.timings,
             "seconds": round(time.perf_counter() - self._started, 3),
         }

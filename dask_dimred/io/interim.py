@@ -10,7 +10,7 @@ from dask_dimred.cluster.workers import Place, check_cluster
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.readers.dense import DenseMatrix
 from dask_dimred.engine.data.source import source_of
-from dask_dimred.engine.fit.checkpoints import remembered
+from dask_dimred.engine.fit.checkpoints import checkpointed
 from dask_dimred.io.chunk_writer import Values, write_chunks
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.storage.scratch import Scratch, check_space
@@ -29,7 +29,7 @@ def _write(Z: da.Array) -> Scratch:
 
 def kept_rows(Z: da.Array) -> da.Array:
     """Compute an array, and give one with the same description that reads the result."""
-    scratch = remembered("keep-rows", lambda: _write(Z))
+    scratch = checkpointed("keep-rows", lambda: _write(Z))
     with dask.config.set({"dimred.absent-chunks": "raise"}):
         stored = DenseMatrix(zarr.open_array(scratch.as_store(), mode="r"))
     stored.owner = scratch  # type: ignore[attr-defined]  # the folder lives as long as its reader

@@ -42,15 +42,19 @@ def store_at(filesystem: Any, path: str) -> Store:
 
 
 @dataclass
-class Shelf:
-    """A folder in which new scratch folders outlast the process. Its owner removes the `closed`."""
+class KeptFolders:
+    """The scratch folders of a run with checkpoints, which outlast its process.
+
+    They are made in `path`, whose owner removes the `closed` ones. An earlier try of the run left
+    `found_bytes` there.
+    """
 
     path: str
     closed: set[str] = field(default_factory=set)
     found_bytes: int = 0
 
 
-shelf: ContextVar[Shelf | None] = ContextVar("shelf", default=None)
+kept_folders: ContextVar[KeptFolders | None] = ContextVar("kept_folders", default=None)
 
 
 class Scratch:
@@ -61,19 +65,19 @@ class Scratch:
     """
 
     _folder: "_Folder | None" = None
-    _shelf: Shelf | None = None
+    _kept: KeptFolders | None = None
 
     def __init__(self) -> None:
         _sweep()
         self._filesystem, root = open_place()
-        self._shelf = shelf.get()
-        root = self._shelf.path if self._shelf else root
+        self._kept = kept_folders.get()
+        root = self._kept.path if self._kept else root
         self.path = f"{root.rstrip('/')}/{PREFIX}{uuid.uuid4().hex}"
         try:
             with self._reaching():
                 if not self._filesystem.async_impl:  # an object store would make a missing bucket
                     self._filesystem.makedirs(self.path)
-                if self._shelf:
+                if self._kept:
                     self._filesystem.pipe_file(f"{self.path}/{NOTE}", b"{}")
                     return
                 clear_abandoned(self._filesystem, root)
@@ -87,13 +91,13 @@ class Scratch:
 
     @classmethod
     def kept_at(cls, path: str) -> Self:
-        """Give a handle on a folder that an earlier process left on a shelf."""
+        """Give a handle on a folder that an earlier process kept with its checkpoints."""
         found = cls.__new__(cls)
         found._filesystem, found.path = open_place()[0], path
         return found
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_folder": None, "_shelf": None}
+        return {**vars(self), "_folder": None, "_kept": None}
 
     def __deepcopy__(self, _: object) -> Self:
         return self  # so that the copy of an estimator keeps the files alive too
@@ -109,8 +113,8 @@ class Scratch:
         """Remove the folder now, if this is the object that made it."""
         if self._folder:
             self._folder.remove()
-        if self._shelf:
-            self._shelf.closed.add(self.path)
+        if self._kept:
+            self._kept.closed.add(self.path)
 
     @property
     def label(self) -> str:
@@ -210,7 +214,9 @@ def check_space(needed: int, remedy: str = _REMEDY) -> None:
     while not filesystem.exists(root):
         root = os.path.dirname(root)  # noqa: PTH120
     # What an earlier try of this run has written is part of what is needed.
-    free = shutil.disk_usage(root).free + (resumed.found_bytes if (resumed := shelf.get()) else 0)
+    free = shutil.disk_usage(root).free + (
+        resumed.found_bytes if (resumed := kept_folders.get()) else 0
+    )
     if needed > free:
         raise ScratchError(
             f"The run needs {format_bytes(needed)} of scratch space, and {root} has "

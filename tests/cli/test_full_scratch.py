@@ -18,7 +18,7 @@ from sklearn.decomposition import PCA
 
 import dask_dimred as ddr
 from dask_dimred.cli import commands
-from dask_dimred.engine.fit.checkpoint_store import Archive
+from dask_dimred.engine.fit.checkpoint_store import CheckpointStore
 from dask_dimred.storage.scratch import Scratch
 from tests.support import exact
 from tests.support.data import decaying
@@ -51,7 +51,7 @@ NO_ROOM = shutil, "disk_usage", lambda _: SimpleNamespace(free=-(10**9))
 
 @contextlib.contextmanager
 def after_stage(stage, fault):
-    save = Archive.save
+    save = CheckpointStore.save
     with pytest.MonkeyPatch.context() as patch:
 
         def saving(self, key, *rest):
@@ -59,7 +59,7 @@ def after_stage(stage, fault):
             if key == f"{stage}.1":
                 patch.setattr(*fault)
 
-        patch.setattr(Archive, "save", saving)
+        patch.setattr(CheckpointStore, "save", saving)
         yield
 
 

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 import dask_dimred as ddr
 from dask_dimred.cli import commands
 from dask_dimred.engine.fit import codec
-from dask_dimred.engine.fit.checkpoint_store import Archive
+from dask_dimred.engine.fit.checkpoint_store import CheckpointStore
 from dask_dimred.storage import stores
 from tests.support.data import decaying, snapshot, stored
 from tests.support.fields import cells, ocean, write_cells, write_field
@@ -29,7 +29,7 @@ PCA = "reduce x.zarr out --n-components 2 --model m --json"
 @pytest.fixture
 def stop_after_stages(monkeypatch):
     """Interrupt a run whenever it has kept a stage, while the list is true. Count those stages."""
-    save, kept, armed = Archive.save, Counter(), [True]
+    save, kept, armed = CheckpointStore.save, Counter(), [True]
 
     def saving(self, key, *rest):
         save(self, key, *rest)
@@ -38,7 +38,7 @@ def stop_after_stages(monkeypatch):
             if armed:
                 raise KeyboardInterrupt
 
-    monkeypatch.setattr(Archive, "save", saving)
+    monkeypatch.setattr(CheckpointStore, "save", saving)
     return kept, armed
 
 
@@ -144,7 +144,7 @@ def test_stages_of_another_run_are_never_used(
 
 
 def test_what_identifies_the_stages_is_never_rewritten_in_place(scratch):
-    with Archive("0", "a run") as archive:
+    with CheckpointStore("0", "a run") as archive:
         (note,) = scratch.glob("*stages*/run.json")
         with note.open("rb", buffering=0) as held:
             before = note.read_bytes()

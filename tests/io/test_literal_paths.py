@@ -15,7 +15,7 @@ from sklearn.decomposition import PCA
 from zarr.storage import FsspecStore, WrapperStore
 
 import dask_dimred as ddr
-from dask_dimred.engine.fit.checkpoint_store import Archive
+from dask_dimred.engine.fit.checkpoint_store import CheckpointStore
 from dask_dimred.storage.scratch import Scratch
 from tests.support import exact
 from tests.support.data import decaying
@@ -138,10 +138,10 @@ def test_scratch_folders_go_and_those_of_the_neighbour_stay(place, name):
 
 def test_stages_go_and_those_of_the_neighbour_stay(place):
     for name in ("a1", "a[1]"):
-        with scratch_at(place, name), Archive("0abc", "first") as archive:
+        with scratch_at(place, name), CheckpointStore("0abc", "first") as archive:
             archive.save("stage", np.arange(3), {})
     neighbour = place.contents("a1")
-    with scratch_at(place, "a[1]"), Archive("0abc", "first") as archive:
+    with scratch_at(place, "a[1]"), CheckpointStore("0abc", "first") as archive:
         assert_array_equal(archive.load("stage")["value"], [0, 1, 2])
         archive.forget("")
     assert (place.contents("a[1]"), place.contents("a1")) == ({}, neighbour)

@@ -14,7 +14,7 @@ from dask_dimred.storage.files import reaching, write_whole
 from dask_dimred.storage.locks import PREFIX as CLAIM
 from dask_dimred.storage.locks import Claim
 from dask_dimred.storage.removal import remove_tree
-from dask_dimred.storage.scratch import Shelf, open_place, store_at
+from dask_dimred.storage.scratch import KeptFolders, open_place, store_at
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ _KEPT_SECONDS = 7 * 24 * 3600
 _DRAFT = re.compile(r"\.[0-9a-f]{32}(\.partial)?$")
 
 
-class Archive:
-    """A context with a record for each finished stage, and the scratch folders of those.
+class CheckpointStore:
+    """A context with a checkpoint for each finished stage, and the scratch folders of those.
 
     Parameters
     ----------
@@ -40,7 +40,7 @@ class Archive:
         self._path, self._identity = f"{self._root.rstrip('/')}/{_PREFIX}{name}", identity
         self._claim = Claim(store_at(self._filesystem, self._path))
         self._local = isinstance(self._filesystem, LocalFileSystem)
-        self.shelf = Shelf(self._path)
+        self.kept_folders = KeptFolders(self._path)
         self.records: dict[str, set[str]] = {}  # the folders that each needs
 
     def _reaching(self) -> contextlib.AbstractContextManager[None]:
@@ -77,9 +77,8 @@ class Archive:
         found = self._filesystem.find(folder, detail=True)
         return {name: info["size"] for name, info in found.items() if not _DRAFT.search(name)}
 
-    def _find_records(self, entries: list[str]) -> None:
+    def _find_records(self, entries: list[str], present: dict[str, int]) -> None:
         """Take all the records, or none if any has lost a file."""
-        present = self._sizes(self._path)
         try:
             for path in filter(lambda path: path.endswith(_SUFFIX), entries):
                 key = path.rpartition("/")[2].removesuffix(_SUFFIX)
@@ -91,35 +90,43 @@ class Archive:
             logger.info("Starting anew, as a kept stage cannot be used: %s", error)
             self.records.clear()
 
+    def _file(self, key: str) -> str:
+        return f"{self._path}/{key}{_SUFFIX}"
+
+    def _needed(self) -> set[str]:
+        return set(map(self._file, self.records)).union(*self.records.values())
+
     def _clear_unneeded(self, entries: list[str]) -> None:
-        kept = {f"{self._path}/{key}{_SUFFIX}" for key in self.records}
-        for path in set(entries).difference(kept, *self.records.values()):
-            if f"/{CLAIM}" not in path and not (kept and path.endswith(_NOTE)):
+        for path in set(entries) - self._needed():
+            if f"/{CLAIM}" not in path and not (self.records and path.endswith(_NOTE)):
                 self._remove(path)
 
     def __enter__(self) -> Self:
         with self._reaching(), contextlib.ExitStack() as undo:
             undo.enter_context(self._claim)
             self._clear_forgotten()
-            entries = self._entries(self._path)
+            entries, sizes = self._entries(self._path), {}
             if self._note(self._path).get("identity") == self._identity:
-                self._find_records(entries)
+                self._find_records(entries, sizes := self._sizes(self._path))
             elif any(path.endswith(_SUFFIX) for path in entries):
                 logger.info("Starting anew: the input or a parameter differs from the last run's")
             self._clear_unneeded(entries)
             self._renew()
             # Nothing here holds them, save through a record.
-            self.shelf.closed.update(*self.records.values())
-            self.shelf.found_bytes = sum(self._sizes(self._path).values())
+            self.kept_folders.closed.update(*self.records.values())
+            kept = tuple(self._needed())
+            self.kept_folders.found_bytes = sum(
+                size for at, size in sizes.items() if at.startswith(kept)
+            )
             undo.pop_all()
         return self
 
     def load(self, key: str) -> dict[str, Any]:
-        with self._reaching(), self._filesystem.open(f"{self._path}/{key}{_SUFFIX}", "rb") as file:
+        with self._reaching(), self._filesystem.open(self._file(key), "rb") as file:
             return codec.load(file)
 
     def save(self, key: str, value: Any, notes: dict[str, Any]) -> None:
-        packed, path = codec.Packed(value), f"{self._path}/{key}{_SUFFIX}"
+        packed, path = codec.Packed(value), self._file(key)
         draft = f"{path}.draft" if self._local else path  # an upload appears whole
         with self._reaching():
             files = {at: size for each in packed.folders for at, size in self._sizes(each).items()}
@@ -138,15 +145,15 @@ class Archive:
         """Remove the records whose keys start so. The latest go first, in case of a kill."""
         for key in [key for key in reversed(self.records) if key.startswith(prefix)]:
             with self._reaching():
-                self._remove(f"{self._path}/{key}{_SUFFIX}")
+                self._remove(self._file(key))
             del self.records[key]
 
     def tidy(self) -> None:
         """Remove the scratch folders that were closed, and that no record needs."""
-        for path in self.shelf.closed.difference(*self.records.values()):
+        for path in self.kept_folders.closed.difference(*self.records.values()):
             with self._reaching():
                 self._remove(path)
-            self.shelf.closed.discard(path)
+            self.kept_folders.closed.discard(path)
 
     def __exit__(self, *_: object) -> None:
         """Leave only the records and their folders: a stage cut short may have filled the disk."""

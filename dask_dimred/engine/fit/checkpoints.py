@@ -1,8 +1,8 @@
-"""Timing the stages of a command, and taking those that an earlier try finished from its archive.
+"""Checkpoints: keeping the result of each stage of a command, so that a second try resumes.
 
 Resuming is running again: the same code asks for the same stages in the same order, and gets the
 kept result of each that has one. So a stage is known by its name, the stage around it, and how many
-of that name came before. Without an active journal, as in Python, a stage is simply called.
+of that name came before. Without an active checkpointer, as in Python, a stage is simply called.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.data.matrix import Matrix
-from dask_dimred.engine.fit.checkpoint_store import Archive
+from dask_dimred.engine.fit.checkpoint_store import CheckpointStore
 from dask_dimred.errors import LeftOutWarning, QualityWarning, warn
 from dask_dimred.storage import scratch
 
@@ -29,15 +29,16 @@ KINDS = {"missing": LeftOutWarning, "quality": QualityWarning, "other": Warning}
 
 
 @dataclass
-class Journal:
-    """`warnings` is filled by whoever shows them, with each one's kind and text.
+class Checkpointer:
+    """Times the stages of one run, and keeps their results in `store` if it has one.
 
+    `warnings` is filled by whoever shows them, with each one's kind and text.
     `begun` tells whether work has begun: a stage on the data has started, or any has its result.
     """
 
     warnings: list[tuple[str, str]] = field(default_factory=list)
     timings: list[dict[str, Any]] = field(default_factory=list)
-    archive: Archive | None = None
+    store: CheckpointStore | None = None
     begun: bool = False
     _around: list[tuple[str, int]] = field(default_factory=list)
     _seen: Counter[str] = field(default_factory=Counter)
@@ -59,23 +60,25 @@ class Journal:
             timing["seconds"] = round(time.perf_counter() - started, 3)
             self._around.pop()
 
-    def _keep(self, archive: Archive, key: str, value: Any, notes: dict[str, Any]) -> None:
+    def _keep(self, store: CheckpointStore, key: str, value: Any, notes: dict[str, Any]) -> None:
         try:
-            archive.save(key, value, notes)
+            store.save(key, value, notes)
         except OSError as error:
             logger.warning("Cannot keep a stage, so a rerun would compute it again: %s", error)
             return
-        archive.forget(f"{key}_")
+        store.forget(f"{key}_")
         if len(self._around) == 1:
-            archive.tidy()
+            store.tidy()
 
-    def remembered(self, name: str, work: Callable[[], _Result], matrix: Matrix | None) -> _Result:
+    def checkpointed(
+        self, name: str, work: Callable[[], _Result], matrix: Matrix | None
+    ) -> _Result:
         with self.timed(name) as timing:
-            archive, key = self.archive, self._prefix.removesuffix("_")
-            if archive is None:
+            store, key = self.store, self._prefix.removesuffix("_")
+            if store is None:
                 return work()
-            if key in archive.records:
-                record, timing["resumed"] = archive.load(key), True
+            if key in store.records:
+                record, timing["resumed"] = store.load(key), True
                 logger.info("%s: kept from the earlier run", timing["stage"])
                 for kind, message in record["warnings"]:
                     warn(message, KINDS[kind])
@@ -83,67 +86,67 @@ class Journal:
                     matrix.passes = record["passes"]
                 return record["value"]
             before = len(self.warnings)
-            value = self.on_shelf(work)
+            value = self.keeping_scratch(work)
             notes = {"warnings": self.warnings[before:], "passes": matrix and matrix.passes}
-            self._keep(archive, key, value, notes)
+            self._keep(store, key, value, notes)
             return value
 
-    def on_shelf(self, work: Callable[[], _Result]) -> _Result:
-        """Do some work whose scratch files are the archive's, as are those of the earlier try."""
-        token = scratch.shelf.set(self.archive.shelf if self.archive else None)
+    def keeping_scratch(self, work: Callable[[], _Result]) -> _Result:
+        """Do some work whose scratch files go with the checkpoints, as the earlier try's did."""
+        token = scratch.kept_folders.set(self.store.kept_folders if self.store else None)
         try:
             return work()
         finally:
-            scratch.shelf.reset(token)
+            scratch.kept_folders.reset(token)
 
     def forget(self) -> None:
-        if self.archive:
+        if self.store:
             with contextlib.suppress(OSError):  # a later run clears what is left
-                self.archive.forget("")
+                self.store.forget("")
 
     def agreed(self, name: str, value: Any, accepts: Callable[[Any], bool]) -> Any:
         """Give what the earlier try had here, if that is acceptable. Else drop its stages."""
         self._seen[self._prefix + name] += 1
-        archive, key = self.archive, f"{self._prefix}{name}.{self._seen[self._prefix + name]}"
-        if archive is None:
+        store, key = self.store, f"{self._prefix}{name}.{self._seen[self._prefix + name]}"
+        if store is None:
             return value
-        if key in archive.records and accepts(earlier := archive.load(key)["value"]):
+        if key in store.records and accepts(earlier := store.load(key)["value"]):
             return earlier
-        if key in archive.records:
+        if key in store.records:
             logger.info("This fit starts anew, as its %s has changed", name)
-            archive.forget(self._prefix)
-        self._keep(archive, key, value, {})
+            store.forget(self._prefix)
+        self._keep(store, key, value, {})
         return value
 
 
-active: ContextVar[Journal | None] = ContextVar("journal", default=None)
+active: ContextVar[Checkpointer | None] = ContextVar("checkpointer", default=None)
 
 
-def remembered(name: str, work: Callable[[], _Result], matrix: Matrix | None = None) -> _Result:
+def checkpointed(name: str, work: Callable[[], _Result], matrix: Matrix | None = None) -> _Result:
     """Do some work, unless it is kept. Its only other effect may be to count passes of `matrix`."""
-    if not (journal := active.get()):
+    if not (checkpointer := active.get()):
         return work()
-    journal.begun |= matrix is not None
-    value = journal.remembered(name, work, matrix)
-    journal.begun = True
+    checkpointer.begun |= matrix is not None
+    value = checkpointer.checkpointed(name, work, matrix)
+    checkpointer.begun = True
     return value
 
 
 def timed(name: str) -> contextlib.AbstractContextManager[object]:
-    journal = active.get()
-    return journal.timed(name) if journal else contextlib.nullcontext()
+    checkpointer = active.get()
+    return checkpointer.timed(name) if checkpointer else contextlib.nullcontext()
 
 
 def same_budget(budget: Budget) -> Budget:
     """Plan with the memory of the earlier try, if there is as much, so that all choices recur."""
-    if not (journal := active.get()):
+    if not (checkpointer := active.get()):
         return budget
-    earlier = journal.agreed(
+    earlier = checkpointer.agreed(
         "memory", budget, lambda old: old.task <= budget.task and old.client <= budget.client
     )
     return replace(earlier, threads=budget.threads)
 
 
 def check_same_plan(outline: list[Any]) -> None:
-    if journal := active.get():
-        journal.agreed("plan", outline, lambda earlier: earlier == outline)
+    if checkpointer := active.get():
+        checkpointer.agreed("plan", outline, lambda earlier: earlier == outline)

@@ -88,7 +88,9 @@ class Estimator(BaseEstimator, ABC):
         """
         matrix = self._training_data(X, y)
         self._check(matrix)
-        fitted = checkpoints.remembered(type(self).__name__, lambda: self._fit_present_rows(matrix))
+        fitted = checkpoints.checkpointed(
+            type(self).__name__, lambda: self._fit_present_rows(matrix)
+        )
         fitted |= {"n_features_in_": matrix.n_features, "preprocessing_": record_of(matrix)}
         if matrix.source.names is not None:
             fitted["feature_names_in_"] = matrix.source.names

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.stages import Stage, check_stages, in_order
 from dask_dimred.engine.data.matrix import Matrix
-from dask_dimred.engine.fit.checkpoints import remembered
+from dask_dimred.engine.fit.checkpoints import checkpointed
 
 _Result = TypeVar("_Result")
 
@@ -18,7 +18,7 @@ def run_stages(stages: Sequence[Stage[Any]], budget: Budget, matrix: Matrix) -> 
     results: dict[str, Any] = {}
     for stage in in_order(stages):
         if not stage.done:
-            stage.result = remembered(stage.name, partial(stage.call, results), matrix)
+            stage.result = checkpointed(stage.name, partial(stage.call, results), matrix)
         results[stage.name] = stage.result
     return results
 

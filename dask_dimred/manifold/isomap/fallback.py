@@ -16,7 +16,7 @@ from dask_dimred.engine.compute.stages import (
     listed_stage,
 )
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
-from dask_dimred.engine.fit.checkpoints import remembered
+from dask_dimred.engine.fit.checkpoints import checkpointed
 from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.errors import InputError
 from dask_dimred.graph import joining, knn, symmetric
@@ -142,9 +142,9 @@ class _Fit:
         numbers = np.union1d(chosen.numbers, self.choice.trial)
         extra = 3 * symmetric.SORTING_BYTES_PER_EDGE * (near.k + near.edges_per_row)
         search = partial(knn.find_lists, near, budget, files, numbers, real, extra)
-        found = remembered("find-neighbours", search)
-        parts = remembered("find-parts", partial(knn.find_parts, found))
-        edges = remembered(
+        found = checkpointed("find-neighbours", search)
+        parts = checkpointed("find-parts", partial(knn.find_parts, found))
+        edges = checkpointed(
             "join-graph", lambda: symmetric.undirected(found, self._links(settled, parts), capacity)
         )
 
@@ -152,10 +152,10 @@ class _Fit:
         closed = short_circuits.NONE
         if self.options.prunes:
             prune = partial(short_circuits.find_bridges, edges, landmarks, trial, k, budget)
-            closed = remembered("prune", prune)
+            closed = checkpointed("prune", prune)
         sound, kept = ~np.isin(landmarks, closed), self.matrix.kept
         walk = partial(find_geodesics, edges, landmarks[sound], trial, closed, budget, kept)
-        table, sampled = remembered("shortest-paths", walk)
+        table, sampled = checkpointed("shortest-paths", walk)
         lengths = Distances(table, [GEODESICS])
         axes = lengths.axes(distances.basis_of(sampled.between, k), k, budget, closed.tolist())
         scores, _ = embedding.from_positions(
