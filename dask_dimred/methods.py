@@ -77,6 +77,10 @@ class Method:
         return self.path.rpartition(".")[2]
 
     @property
+    def keeps_features(self) -> bool:
+        return self.gives == "features"
+
+    @property
     def estimator(self) -> Any:
         """The class."""
         return load(self.path)

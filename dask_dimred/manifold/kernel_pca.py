@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.stages import Plan, listed_stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
@@ -243,6 +244,9 @@ class KernelPCA(LandmarkEstimator):
             "landmark_indices_": scaled.landmarks.numbers,
             "empty_features_": scaled.landmarks.metric.left_out,
         }
+
+    def _grid_for_transform(self, matrix: Matrix, budget: Budget, plan: Plan, width: int) -> Grid:
+        return nystrom.grid_for_placing(matrix, budget, plan.choices["n_landmarks_"], width)
 
     def transform(self, X: Any) -> Any:
         """Place rows on the components, in one pass.

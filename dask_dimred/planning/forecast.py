@@ -82,7 +82,7 @@ def _costs(
         found, is_last = step._foresee(matrix, budget), number == len(steps)
         stored = written and (is_last or not isinstance(step, StandardScaler))
         own = [*(before if number == 1 else ()), *found.stages]
-        own += writing_stages(step, matrix, budget, found.choices) if stored else []
+        own += writing_stages(step, matrix, budget, found) if stored else []
         if stored and not is_last:
             kept = 8 * matrix.data.shape[0] * width_of_results(step, matrix.n_features)
             own[-1] = Stage[Any]("keep-rows", dict, cost=replace(own[-1].cost, scratch=kept))

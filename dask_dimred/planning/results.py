@@ -10,15 +10,10 @@ import zarr
 
 from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.decomposition import StandardScaler
-from dask_dimred.engine.compute.maps import grid_for_projection
-from dask_dimred.engine.compute.stages import Stage, explain, listed_stage
+from dask_dimred.engine.compute.stages import Cost, Plan, Stage, explain
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.io.matrix import as_dask
-from dask_dimred.manifold import nystrom
-from dask_dimred.manifold.base import EmbeddingMixin
-from dask_dimred.manifold.kernel_pca import KernelPCA
-from dask_dimred.neighbors.base import NeighborsEstimator
+from dask_dimred.methods import method_of
 from dask_dimred.neighbors.queries import stage_for_training_rows
 from dask_dimred.numerics.blocks import result_dtype
 from dask_dimred.parameters import is_whole
@@ -34,24 +29,24 @@ def width_of_results(estimator: Any, width: int) -> int:
     return int(count) if is_whole(count) else min(width, _UNKNOWN_COUNT)
 
 
-def writing_stages(
-    estimator: Any, matrix: Matrix, budget: Budget, choices: Any
-) -> list[Stage[Any]]:
-    """Declare the work from a fit to the stored results for its training rows. It cannot be run."""
+def foreseen(name: str, cost: Cost) -> Stage[Any]:
+    """Declare work that is done outside a fit. Such a stage is never run."""
+    return Stage(name, dict, cost=cost)
+
+
+def writing_stages(estimator: Any, matrix: Matrix, budget: Budget, plan: Plan) -> list[Stage[Any]]:
+    """Declare the work from a fit to the stored results for its training rows."""
     n, k = matrix.data.shape[0], width_of_results(estimator, matrix.n_features)
     if not is_whole(getattr(estimator, "n_components", k)):
         explain(f"The fit will choose the number of components. The plan is for {k:,}")
-    if isinstance(estimator, NeighborsEstimator):
+    method = method_of(estimator)
+    if method.gives in ("graph", "predictions"):
         return [stage_for_training_rows(WRITE, matrix, estimator.n_neighbors, budget)]
-    if isinstance(estimator, EmbeddingMixin):
-        return [listed_stage(WRITE, dict, task_memory=3 * min(8 * n * k, settings.block_size()))]
-    if isinstance(estimator, KernelPCA):
-        grid = nystrom.grid_for_placing(matrix, budget, choices["n_landmarks_"], k)
-    else:
-        grid = grid_for_projection(
-            matrix, budget, 1 if isinstance(estimator, StandardScaler) else k
-        )
-    return [*grid.stages, listed_stage(WRITE, dict, (1, 1), grid.memory)]
+    if method.placed_by_fit:
+        return [foreseen(WRITE, Cost(task_memory=3 * min(8 * n * k, settings.block_size())))]
+    # Scaled features take the place of those that were read.
+    grid = estimator._grid_for_transform(matrix, budget, plan, 1 if method.keeps_features else k)
+    return [*grid.stages, foreseen(WRITE, Cost((1, 1), grid.memory))]
 
 
 def stand_in(estimator: Any, matrix: Matrix, *, stored: bool, widest: bool = False) -> Matrix:
@@ -66,7 +61,7 @@ def stand_in(estimator: Any, matrix: Matrix, *, stored: bool, widest: bool = Fal
         chunks = min(n, max(1, settings.block_size() // (16 * k))), k
         with dask.config.set({"dimred.absent-chunks": "ignore"}):
             return as_matrix(zarr.create_array({}, shape=(n, k), chunks=chunks, dtype=dtype))
-    if isinstance(estimator, StandardScaler):
+    if method_of(estimator).keeps_features:
         found = as_matrix(X.map_blocks(np.negative, meta=meta_of(X).astype(dtype)))
     else:
         found = as_matrix(da.empty((n, k), dtype=dtype, chunks=(X.chunks[0], k)))

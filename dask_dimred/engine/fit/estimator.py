@@ -15,6 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.cluster.workers import check_cluster
+from dask_dimred.engine.compute.grid import Grid
+from dask_dimred.engine.compute.maps import grid_for_projection
 from dask_dimred.engine.compute.screening import MissingValueError
 from dask_dimred.engine.compute.stages import Plan
 from dask_dimred.engine.compute.targets import counted
@@ -70,6 +72,10 @@ class Estimator(BaseEstimator, ABC):
     @abstractmethod
     def _conclude(self, *outputs: Any, **_: Any) -> dict[str, Any]:
         """Turn the plan's outputs into fitted attributes, `empty_features_` among them."""
+
+    def _grid_for_transform(self, matrix: Matrix, budget: Budget, plan: Plan, width: int) -> Grid:
+        """Say for `plan` how `transform` will cut the rows, to give `width` columns."""
+        return grid_for_projection(matrix, budget, width)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the model now, on the active Dask scheduler.
