@@ -8,10 +8,11 @@ import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Worker, WorkerPlugin
 from distributed.system import MEMORY_LIMIT
 
 from dask_dimred.cli.watchdog import watched
@@ -81,8 +82,24 @@ def _join(address: str) -> Client:
         ) from error
 
 
+@contextlib.contextmanager
+def _ctrl_c_blocked() -> Iterator[None]:
+    """Keep Ctrl-C from the threads that start meanwhile, and from every process that they spawn.
+
+    A terminal sends it to the workers too, which would die with a traceback and be restarted while
+    the command closes them. A handler would come too late for one that is still importing, but a
+    blocked signal is inherited. SIGTERM stays open, as Dask stops a worker with it.
+    """
+    with contextlib.ExitStack() as stack:
+        if hasattr(signal, "pthread_sigmask"):
+            resource_tracker.ensure_running()  # its start unblocks Ctrl-C in the thread that asks
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
+
+
 def _start(options: ClusterOptions) -> LocalCluster:
-    with warnings.catch_warnings():
+    with _ctrl_c_blocked(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Port 8787 is already in use")  # a free one is taken
         return LocalCluster(
             n_workers=options.workers,
@@ -93,6 +110,7 @@ def _start(options: ClusterOptions) -> LocalCluster:
             dashboard_address=f"{_LOOPBACK}:8787",
             worker_dashboard_address=f"{_LOOPBACK}:0",
             silence_logs=logging.CRITICAL,
+            plugins=[_Hushed()],
         )
 
 
@@ -103,18 +121,39 @@ def _hush() -> None:
         noisy.handlers, noisy.propagate = [logging.NullHandler()], False
 
 
+class _Hushed(WorkerPlugin):
+    """Reaches a restarted worker too."""
+
+    def setup(self, worker: Worker) -> None:
+        _hush()
+
+
 @contextlib.contextmanager
 def _signals_held() -> Iterator[None]:
-    """Put off Ctrl-C and SIGTERM. A cluster that is half started cannot be closed."""
+    """Put off Ctrl-C and SIGTERM. A cluster that is half started or closed cannot be closed."""
     received: list[int] = []
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                before = signal.signal(number, lambda number, _: received.append(number))
-                stack.callback(signal.signal, number, before)
-        yield
-    if received:
-        signal.raise_signal(received[0])
+    try:
+        with contextlib.ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    before = signal.signal(number, lambda number, _: received.append(number))
+                    stack.callback(signal.signal, number, before)
+            yield
+    finally:  # a start fails if the same signal ended a worker, and the signal is then the news
+        for held in received:
+            signal.raise_signal(held)
+
+
+@contextlib.contextmanager
+def _local(options: ClusterOptions) -> Iterator[Client]:
+    stack = contextlib.ExitStack()
+    try:
+        with _signals_held():
+            client = stack.enter_context(Client(stack.enter_context(_start(options))))
+        yield client
+    finally:
+        with _signals_held():
+            stack.close()
 
 
 @contextlib.contextmanager
@@ -123,9 +162,7 @@ def connected(options: ClusterOptions) -> Iterator[Client]:
     _hush()
     with contextlib.ExitStack() as stack:
         if options.scheduler is None:
-            with _signals_held():
-                client = stack.enter_context(Client(stack.enter_context(_start(options))))
-            client.run(_hush, on_error="ignore")
+            client = stack.enter_context(_local(options))
             size = format_bytes(options.memory_limit)
             logger.info("Started %d worker(s) with %s each", options.workers, size)
         else:

@@ -1,22 +1,52 @@
 """The command as users run it: a process of its own, which starts its own cluster."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
+import time
 import urllib.request
 
 import numpy as np
 import psutil
+import pytest
 import xarray as xr
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 
+from benchmarks.command import workers_of
+from tests.support.clusters import program
 from tests.support.data import decaying, snapshot, stored
 
 COMMAND = [sys.executable, "-m", "dask_dimred"]
+LINE = ["reduce", "x.zarr", "out.zarr", "--n-components", "2", "--workers", "1"]
+INTERRUPTED = "dask-dimred: error: Interrupted.\n"
+
+
+def make_endless_store(folder):
+    stored(decaying(), folder / "x.zarr", (25, 12))
+    (folder / "x.zarr/c/0/0").unlink()
+    os.mkfifo(folder / "x.zarr/c/0/0")  # reading this chunk never ends
+
+
+@contextlib.contextmanager
+def started(folder):
+    """The command in a process group of its own, as in a terminal."""
+    # A shell starts a job in the background with Ctrl-C ignored, and its children inherit that.
+    how = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), "text": True}
+    with program(["dask-dimred", *LINE], cwd=folder, stderr=subprocess.PIPE, **how) as run:
+        yield run
+
+
+def next_worker(run, known=None):
+    for _ in range(12_000):
+        if found := set(workers_of(psutil.Process(run.pid))) - {known}:
+            return psutil.Process(found.pop())
+        time.sleep(0.01)
+    pytest.fail("No worker started.")
 
 
 def test_the_demo_reduces_real_digits_and_draws_them(tmp_path):
@@ -32,22 +62,19 @@ def test_a_failure_on_a_worker_prints_no_traceback(tmp_path):
     values = decaying()
     values[100, 3] = np.inf
     stored(values, tmp_path / "x.zarr", (25, 12))
-    line = ["reduce", "x.zarr", "out.zarr", "--n-components", "2", "--workers", "1"]
-    done = subprocess.run([*COMMAND, *line], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([*COMMAND, *LINE], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2
     assert "an infinity at row 100, column 3" in done.stderr.splitlines()[-1]
     assert len(done.stderr.splitlines()) == 4, done.stderr
 
 
 def test_a_running_command_listens_on_loopback_only_and_stops_cleanly(tmp_path):
-    stored(decaying(), tmp_path / "x.zarr", (25, 12))
-    (tmp_path / "x.zarr/c/0/0").unlink()
-    os.mkfifo(tmp_path / "x.zarr/c/0/0")  # reading this chunk never ends
+    make_endless_store(tmp_path)
     before = snapshot(tmp_path)
-    line = ["reduce", "x.zarr", "out.zarr", "--n-components", "2", "--workers", "1"]
-    with psutil.Popen([*COMMAND, *line], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as run:
+    with started(tmp_path) as run:
         dashboard = next(text for text in run.stderr if "Dashboard" in text).split()[1]
-        family = [run, *run.children(recursive=True)]
+        command = psutil.Process(run.pid)
+        family = [command, *command.children(recursive=True)]
         sockets = [found for process in family for found in process.net_connections()]
         assert {found.laddr.ip for found in sockets if found.status == "LISTEN"} == {"127.0.0.1"}
         with urllib.request.urlopen(dashboard, timeout=60) as page:
@@ -55,8 +82,42 @@ def test_a_running_command_listens_on_loopback_only_and_stops_cleanly(tmp_path):
         run.send_signal(signal.SIGTERM)
         rest = run.stderr.read()
         assert run.wait() == 1
-    assert rest.endswith("dask-dimred: error: Interrupted.\n")
+    assert rest.endswith(INTERRUPTED)
     assert "Traceback" not in rest
     _, alive = psutil.wait_procs(family, timeout=10)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
     assert snapshot(tmp_path) == before
+
+
+def test_ctrl_c_reaches_a_worker_at_no_moment_of_its_life(tmp_path):
+    stored(decaying(), tmp_path / "x.zarr", (25, 12))
+    with started(tmp_path) as run:
+        worker, deadline = next_worker(run), time.monotonic() + 120
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while time.monotonic() < deadline:
+                worker.send_signal(signal.SIGINT)
+                time.sleep(0.01)
+        _, err = run.communicate(timeout=120)
+    assert (run.returncode, "Traceback" in err) == (0, False), err
+
+
+def test_a_signal_that_ends_a_starting_worker_too_is_told_as_an_interruption(tmp_path):
+    make_endless_store(tmp_path)
+    with started(tmp_path) as run:
+        next_worker(run)
+        os.killpg(run.pid, signal.SIGTERM)  # as a batch system does
+        _, err = run.communicate(timeout=120)  # ends when no process is left to write there
+    assert (run.returncode, err) == (1, INTERRUPTED)
+
+
+def test_ctrl_c_twice_while_a_lost_worker_restarts(tmp_path):
+    make_endless_store(tmp_path)
+    with started(tmp_path) as run:
+        next(line for line in run.stderr if "Solver" in line)
+        (lost := next_worker(run)).kill()
+        next_worker(run, lost.pid)
+        for _ in range(2):  # the second finds the command waiting to close the new worker
+            time.sleep(0.1)
+            os.killpg(run.pid, signal.SIGINT)
+        _, rest = run.communicate(timeout=120)
+    assert (run.returncode, rest) == (1, INTERRUPTED)
