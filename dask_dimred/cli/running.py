@@ -70,7 +70,7 @@ class Run:
             "seed": getattr(arguments, "seed", None) or 0,
             "versions": versions(),
             **self._input,
-            "corrections": sorted(self._watch.corrections),
+            "corrections": list(CORRECTIONS),
         }
         self._id = digest(self._input["input_id"], self._record["options"], work.request)
         self._record |= {"run_id": self._id, **work.request}
@@ -111,7 +111,7 @@ class Run:
 
     def _check_read_alike(self, record: dict[str, Any], remedy: str) -> None:
         """Refuse to vouch for a result that an earlier release got wrong."""
-        if lacking := sorted(self._watch.corrections.difference(record.get("corrections", ()))):
+        if lacking := self._watch.lacking_in(record):
             faults = ", and ".join(CORRECTIONS[name] for name in lacking)
             raise InputError(
                 f"{self._output.address} is out of date: the release that wrote it {faults}. "

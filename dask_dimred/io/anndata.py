@@ -21,6 +21,12 @@ from dask_dimred.storage import stores
 _PLACES = re.compile(r"(?:(?P<home>.*?)/)??(?P<key>X|raw/X|(?:layers|obsm|obsp)/[^/]+)")
 
 
+def home_of(path: str) -> str:
+    """Give the AnnData that a matrix at this path would belong to, or else the group above it."""
+    found = _PLACES.fullmatch(path)
+    return (found["home"] or "") if found else posixpath.dirname(path)
+
+
 def is_table(node: Node | None) -> bool:
     return node is not None and bool("_index" in node.attributes or node.fields)
 

@@ -122,7 +122,7 @@ def decoder_for(store: Store, node: Node, array: zarr.Array[Any]) -> Decoder:
     group = read_node(store, posixpath.dirname(node.path)) if named_as_vcf else None
     decoder = Decoder.of(array, in_vcf=group is not None and "vcf_zarr_version" in group.attributes)
     if decoder.markers:
-        note_correction("markers")
+        note_correction("markers", store)
     return decoder
 
 
@@ -130,10 +130,16 @@ def _of_node(store: Store, node: Node) -> Column | None:
     # AnnData's writer omits the chunks of False, of "" and of the first category.
     encoding, path = str(node.attributes.get("encoding-type", "")), node.path
     if encoding == "categorical":
-        known = _categories(store, f"{path}/categories")
-        return Column.of(require_array(store, f"{path}/codes"), expect_gaps=True, categories=known)
+        known = _categories(store, stores.join_keys(path, "categories"))
+        return Column.of(
+            require_array(store, stores.join_keys(path, "codes")),
+            expect_gaps=True,
+            categories=known,
+        )
     if encoding.startswith("nullable-"):
-        values, mask = (require_array(store, f"{path}/{at}") for at in ("values", "mask"))
+        values, mask = (
+            require_array(store, stores.join_keys(path, at)) for at in ("values", "mask")
+        )
         return Column.of(values, expect_gaps=True, mask=Inventory.of(mask, expect_gaps=True))
     if not node.is_array:
         return None

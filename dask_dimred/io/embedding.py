@@ -22,7 +22,7 @@ from dask_dimred.engine.fit.provenance import RECORD, described, steps_of
 from dask_dimred.errors import InputError
 from dask_dimred.io.axes import Maps, apart_from, maps_of, names_in
 from dask_dimred.io.chunk_writer import Values
-from dask_dimred.io.inputs import SAMPLE_DIMS
+from dask_dimred.io.inputs import SAMPLE_DIMS, STORED_ORDER
 from dask_dimred.io.locations import Location, StorageOptions
 from dask_dimred.io.publication import Publication
 from dask_dimred.numerics.blocks import as_block
@@ -34,9 +34,6 @@ COMPONENT = "component"
 COMPONENTS = "components"
 RATIO = "explained_variance_ratio"
 NAMES = (KIND, COMPONENT, COMPONENTS, RATIO)
-
-# Sparse rows beyond this width are no scores.
-_WIDEST = 1000
 
 
 def input_addresses(source: Source) -> list[tuple[str, str]]:
@@ -64,14 +61,21 @@ def _as_array(Z: Any) -> Any:
     return Z
 
 
-def _refuse_graph(Z: Any, source: Source) -> None:
+def _is_graph(Z: Any) -> bool:
+    """Tell a sparse graph of neighbours from sparse rows of features."""
+    if sp.issparse(Z):  # a graph of new rows has equally many entries in each
+        counts = np.diff(sp.csr_array(Z).indptr)
+        return Z.shape[0] == Z.shape[1] or (Z.shape[0] < Z.shape[1] and np.ptp(counts) == 0)
+    if not isinstance(Z, da.Array) or not sp.issparse(meta_of(Z)):
+        return False
+    if (source := source_of(Z)).recipe:
+        return "obsp" in (source.recipe.key or "").split("/")
+    return not source.rescaled and (bool(source.history) or Z.shape[0] == Z.shape[1])
+
+
+def _refuse_graph(Z: Any) -> None:
     """An embedding is dense, so a graph would take a value for every pair of rows."""
-    if not sp.issparse(meta_of(Z)):
-        return
-    made_by = source.history[-1]["class"] if source.history else None
-    if made_by != "StandardScaler" and (
-        made_by or Z.shape[1] >= Z.shape[0] or Z.shape[1] > _WIDEST
-    ):
+    if _is_graph(Z):
         raise InputError(
             f"Z is a sparse matrix of {Z.shape[0]:,} x {Z.shape[1]:,}, as a graph of neighbours "
             "is, and an embedding would store every zero. Write the distances and indices of "
@@ -115,6 +119,8 @@ class Rows:
         """Write 2-D arrays that have these rows."""
         dims, lead = (self.domain.dims, self.domain.shape) if self.domain else (["sample"], None)
         attributes = self.attributes | ({SAMPLE_DIMS: list(dims)} if len(dims) > 1 else {})
+        if (stored := self.samples.stored) and list(stored.order) != list(stored.domain.dims):
+            attributes[STORED_ORDER] = [list(stored.domain.dims).index(at) for at in stored.order]
         values = {
             name: Values.of(on_domain(own, self.samples), lead) for name, own in arrays.items()
         }
@@ -181,9 +187,9 @@ def write_embedding(
     >>> zarr.open(store, mode="r")["embedding"].shape
     (100, 2)
     """
+    _refuse_graph(Z)
     Z = _as_array(Z)
     source = Source() if isinstance(Z, np.ndarray) else source_of(Z)
-    _refuse_graph(Z, source)
     with Publication(
         store,
         KIND,

@@ -28,6 +28,8 @@ Input: TypeAlias = Location | zarr.Group | zarr.Array[Any]
 
 # The attribute by which an output says that all its dimensions but the last are samples.
 SAMPLE_DIMS = "dimred_sample_dims"
+# If those had another order in the input: their positions, in that order.
+STORED_ORDER = "dimred_stored_order"
 
 
 def open_roots(given: Input | Sequence[Input], options: StorageOptions) -> list[tuple[Store, str]]:
@@ -152,7 +154,8 @@ def open_one(
     masked = isinstance(stored, DenseMatrix) and bool(stored.decoder)
     gaps = masked or bool(names) or chosen is not None or bool(home and not home.var)
     own_key = node.path.removeprefix(root).strip("/")
-    recipe = Preprocessing(features, own_key or None, chosen)
-    samples = Samples.of(rows, whole.dims, gaps=gaps)
+    recipe = Preprocessing.of(features, key=own_key or None, sample_dims=chosen)
+    order = [whole.dims[at] for at in node.attributes.get(STORED_ORDER, ())]
+    samples = Samples.of(rows, order or whole.dims, gaps=gaps)
     source = Source(stored, stored.signatures, samples, features.names, recipe)
     return Opened(store, root, node, home, source, axes)

@@ -18,11 +18,12 @@ from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
 from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.engine.data.features import coordinates_differ
 from dask_dimred.engine.data.source import Source
+from dask_dimred.engine.data.subsets import select_along
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io import anndata, xarray
 from dask_dimred.io.catalog import read_node
 from dask_dimred.io.watching import as_context, note_correction
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.blocks import Array, ranges
 from dask_dimred.storage import stores
 
 # A name as a Python object, its entry in a dictionary, and its label.
@@ -36,17 +37,17 @@ def _home(path: str) -> str:
 
 
 def _lie_beside(source: Source, places: Sequence[tuple[Store, str]]) -> bool:
-    homes = [stores.join_keys(stores.address(store), _home(path)) for store, path in places]
-    return len(homes) == len(source.inputs) and all(
-        f"{signature.subject}/".startswith(f"{home}/")
-        for signature, home in zip(source.inputs, homes, strict=True)
-    )
+    homes = [_home(stores.join_keys(stores.address(store), path)) for store, path in places]
+    return homes == [anndata.home_of(signature.subject) for signature in source.inputs]
 
 
 def _domain_of(store: Store, path: str) -> Domain:
     """Find out what the labels at a path say of their own rows."""
-    if names := anndata.index_of(store, stores.join_keys(_home(path), "obs")):
-        return Domain(["sample"], names.shape, [Coordinate("sample", ["sample"], names.lazy())])
+    for outer, own in [(store, path), *xarray.enclosing(store, path)]:
+        for table in (stores.join_keys(_home(own), "obs"), posixpath.dirname(own)):
+            if names := anndata.index_of(outer, table):
+                index = Coordinate("sample", ["sample"], names.lazy())
+                return Domain(["sample"], names.shape, [index])
     node = read_node(store, path)
     if node and node.dimensions and None not in node.dimensions:
         return xarray.domain_of(store, node, list(map(str, node.dimensions)))
@@ -99,11 +100,23 @@ def _by_name(labels: da.Array, names: Any, wanted: Any, what: str) -> da.Array |
     return _lazy(values)
 
 
-def _compare_coordinates(own: Domain, rows: Domain, what: str) -> None:
+def _difference(own: Domain, rows: Domain, start: int) -> str | None:
+    """Compare the coordinates of labels with those of the rows from `start` on."""
+    dim, places = rows.dims[0], np.arange(rows.shape[0])
+    stop = start + own.sizes.get(dim, rows.shape[0])
+    rows = select_along(rows, dim, (start <= places) & (places < stop))
     for each in own.coordinates:
         known = rows.along(each.name)
         alike = known and (known.dims, known.values.shape) == (each.dims, each.values.shape)
-        if known and alike and each.dims and (unlike := coordinates_differ(each, known)):
+        if known and alike and each.dims and (found := coordinates_differ(each, known)):
+            return found
+    return None
+
+
+def _compare_coordinates(domains: Sequence[Domain], rows: Domain, what: str) -> None:
+    heights = [own.sizes.get(rows.dims[0], 0) for own in domains]
+    for own, span in zip(domains, ranges(heights), strict=True):
+        if own.coordinates and (unlike := _difference(own, rows, span.start)):
             warn(
                 f"In {what}, {unlike} in X, yet the labels go by position. Bring them to the "
                 "order of X."
@@ -122,7 +135,7 @@ def matched(
         domains = [_domain_of(*place) for place in places]
     rows, parts = source.samples.stored.domain, list(map(_names, domains))
     if len(rows.dims) > 1 or (known := _names(rows)) is None or any(own is None for own in parts):
-        _compare_coordinates(domains[0], rows, what)
+        _compare_coordinates(domains, rows, what)
         return None
     names = da.concatenate(parts)
     if len(names) != len(labels) or (names.shape == known.shape and (names == known).all()):

@@ -8,6 +8,7 @@ import numpy as np
 from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.engine.data.data_arrays import is_labelled
 from dask_dimred.engine.data.features import coordinates_differ
+from dask_dimred.engine.data.readers.decoding import Decoder
 from dask_dimred.engine.data.samples import StoredRows
 from dask_dimred.errors import InputError
 from dask_dimred.io.catalog import find_arrays, listing, path_of, read_node
@@ -67,7 +68,7 @@ def _given(option: str, domain: Domain, values: Any) -> Array:
             own = Coordinate.of_variable(name, turned)
             if found := coordinates_differ(own, known):
                 raise InputError(f"In {option}, {found} in X. Bring it to the grid of X.")
-    return _on_domain(option, domain, values.to_numpy(), values.dims)
+    return _on_domain(option, domain, Decoder.of_labelled(values)(values.to_numpy()), values.dims)
 
 
 def _stored(option: str, domain: Domain, opened: Opened, key: str, table: str) -> Array:

@@ -14,7 +14,7 @@ from dask_dimred.errors import InputError, warn
 from dask_dimred.io.catalog import Node, open_array, read_node
 from dask_dimred.io.columns import Column
 from dask_dimred.io.publication import is_array_name
-from dask_dimred.io.watching import as_context, note_array
+from dask_dimred.io.watching import as_context, note_array, note_correction
 from dask_dimred.storage import stores
 
 # The attributes by which a variable names those that only describe it.
@@ -48,6 +48,17 @@ def _places(group: str, reference: str) -> Iterator[str]:
         yield stores.join_keys(group, reference)
 
 
+def enclosing(store: Store, path: str) -> list[tuple[Store, str]]:
+    """Give the outermost group that a store lies in, if any, and a path as seen from there."""
+    found = []
+    with contextlib.suppress(InputError, OSError):  # it may be closed to this user
+        for outer, lead in stores.above(store):
+            if read_node(outer, "") is None:
+                break
+            found = [(outer, stores.join_keys(lead, path))]
+    return found
+
+
 class _Finder:
     """Looks up what a variable names: in its store, or in the groups that the store lies in."""
 
@@ -56,14 +67,7 @@ class _Finder:
 
     @cached_property
     def _enclosing(self) -> list[tuple[Store, str]]:
-        """The outermost group that holds the store, and the variable's path from there."""
-        found = []
-        with contextlib.suppress(InputError, OSError):  # it may be closed to this user
-            for outer, lead in stores.above(self.store):
-                if read_node(outer, "") is None:
-                    break
-                found = [(outer, stores.join_keys(lead, self.path))]
-        return found
+        return enclosing(self.store, self.path)
 
     def _homes(self) -> Iterator[tuple[Store, str]]:
         if self.path:
@@ -118,6 +122,8 @@ def _coordinates(
         beside = beside and posixpath.dirname(node.path) == posixpath.dirname(finder.path)
         with contextlib.nullcontext() if own and beside and dims else as_context():
             found = _coordinate(store, node, dims)
+        if found and own and dims and finder.path and not beside:
+            note_correction("coordinates", finder.store)
         if found:
             yield found
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 
 from tests.support.fields import ocean, write_field
@@ -55,6 +56,24 @@ def test_no_rows_are_added_to_wrong_ones(run):
     as_format_2("out")
     assert "marks as missing" in run("transform m a b out --append")[2]
     assert "--overwrite" not in run("transform m b out --append")[2]
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_new_store_with_a_valid_range_can_be_added(is_old, run):
+    write_field(FIELD[:30], "a")
+    write_field(FIELD[30:].assign_attrs(valid_min=0.0), "b")
+    assert run("reduce a out --n-components 2 --model m")[0] == 0
+    if is_old:
+        as_format_2("out")
+    assert "18 rows are new" in run("transform m a b out --append")[1]
+
+
+def test_an_output_that_lacks_inherited_coordinates(run):
+    tree = {"/": FIELD.coords.to_dataset(), "/sea": FIELD.drop_vars(FIELD.coords).to_dataset()}
+    xr.DataTree.from_dict(tree).to_zarr("in", consolidated=False)
+    assert run("reduce in out --n-components 2")[0] == 0
+    as_format_2("out")
+    assert "did not find the coordinates" in run("reduce in out --n-components 2")[2]
 
 
 def test_a_single_value_that_changes_is_a_change_of_the_input(run):

@@ -68,6 +68,19 @@ def test_a_single_latitude_and_a_single_date_serve_the_options(tmp_path):
     assert_array_equal(result(X, tmp_path)["time"], FIELD["time"][1:3].values.repeat(6))
 
 
+def test_a_date_of_another_kind_is_not_the_time_of_the_samples():
+    field = FIELD.assign_coords(issued=pd.Timestamp("2000"))
+    with pytest.raises(ddr.InputError, match="needs a time coordinate along the samples"):
+        ddr.open_matrix(field, sample_dims=["lat", "lon"], time_range=("2000", "2000"))
+
+
+def test_single_values_that_xarray_cannot_store_or_decode(tmp_path):
+    runs = FIELD.expand_dims(model=["a"], member=[3]).stack(run=["model", "member"])
+    field = runs.isel(run=0).assign_coords(lead=((), 4, {"units": "days since start"}))
+    found = result(ddr.open_matrix(field), tmp_path)
+    assert (found["model"], found["member"], found["lead"]) == ("a", 3, 4)
+
+
 def test_joined_levels_are_reported_and_kept_for_each_sample(tmp_path):
     parts = FIELD[:9].assign_coords(level=500), FIELD[9:].assign_coords(level=850)
     paths = [written(part, tmp_path / str(at)) for at, part in enumerate(parts)]
@@ -168,6 +181,8 @@ def test_a_date_object_is_an_instant_and_text_a_whole_day(end, calendar):
             {"units": "months since 2000-01-31", "calendar": "noleap"},
             "2000-01-31 00",
         ),
+        (np.arange(48) + 480, {"units": "months since 1960"}, "2000-01-01 00"),
+        (np.float32(100 + np.arange(48) / 12), {"units": "years since 1900-01"}, "2000-01-01 00"),
         (np.arange(48) / 12, {"units": "years since 2000-01-01"}, "2000-01-01 00"),
     ],
 )
@@ -244,6 +259,13 @@ def test_scaling_comes_first_and_weights_after(solver, tmp_path):
         model = make_pipeline(ddr.StandardScaler(), ddr.PCA(3)) if solver == "scaler" else model
         model.fit(ddr.open_matrix(path, weights=weights, var_mask=mask))
         assert_allclose(model.transform(ddr.open_matrix(path)), expected, atol=1e-6)
+
+
+def test_weights_outlast_a_first_scaler(tmp_path):
+    X = ddr.open_matrix(write_field(FIELD, tmp_path), weights="coslat")
+    model = make_pipeline(ddr.StandardScaler(with_std=False), ddr.PCA(3, scale=True))
+    expected = PCA(3).fit_transform(sea_cells(FIELD / FIELD.std("time") * ROOT_COSINES))
+    assert_allclose(model.fit_transform(X), expected, atol=1e-9)
 
 
 def test_weights_that_are_no_longer_on_record(tmp_path):

@@ -80,6 +80,13 @@ def test_ome_labels_follow_the_level_and_the_order_of_the_pixels(lead, dims, tmp
         ddr.open_labels(tmp_path, "bare", rows_of=X)
 
 
+def test_an_output_remembers_the_order_of_the_pixels(tmp_path):
+    _with_labels(tmp_path / "in", "")
+    ddr.write_embedding(ddr.open_matrix(tmp_path / "in", sample_dims=["x", "y"]), tmp_path / "out")
+    Z = ddr.open_matrix(tmp_path / "out")
+    assert_array_equal(ddr.open_labels(tmp_path / "in", "bare", rows_of=Z), Z[:, 0])
+
+
 @pytest.mark.parametrize("form", ["key", "values", "labelled"])
 @pytest.mark.parametrize("dims", [["y", "x"], ["x", "y"]])
 def test_a_mask_of_pixels(form, dims, tmp_path):
@@ -113,4 +120,7 @@ def test_a_mask_of_places_with_times_through_the_command(run):
     assert np.isnan(found[:, :2]).all()
     assert_allclose(found[:, 2:].reshape(-1, 2), PCA(2).fit(rows[:96]).transform(rows), atol=1e-9)
     assert run(f"neighbors in near {where} -k 2")[0] == 0
-    assert_array_equal(xr.open_zarr("near")["indices"].max(["time", "neighbor"]) >= 0, data["wet"])
+    near, rows = xr.open_zarr("near"), field.values.reshape(-1, 8)
+    assert_array_equal(near["indices"].max(["time", "neighbor"]) >= 0, data["wet"])
+    gaps = rows[near["indices"].values[:, 2:, 0]] - field.values[:, 2:]
+    assert_allclose(np.linalg.norm(gaps, axis=2), near["distances"][:, 2:, 0])

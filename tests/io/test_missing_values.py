@@ -72,6 +72,41 @@ def test_what_the_attributes_mark_is_missing(dtype, attributes, expected, tmp_pa
     assert_allclose(ddr.open_labels(tmp_path, "v"), expected, rtol=1e-6)
 
 
+def test_a_range_that_xarray_has_carried_over_is_only_doubted(tmp_path):
+    packed = variable(tmp_path, NUMBERS.astype("i2"), {"valid_min": -60, "scale_factor": 2.0})
+    derived = forms(packed)[1].astype("f4").assign_attrs(valid_min=-60)
+    with pytest.warns(ddr.QualityWarning, match="xarray keeps valid_range"):
+        assert_array_equal(ddr.open_matrix(derived), 2 * NUMBERS)
+    assert_array_equal(ddr.open_matrix(derived, missing_values=()), 2 * NUMBERS)
+
+
+@pytest.mark.parametrize(
+    "words", [{"valid_max": "N/A"}, {"nodata": "None"}, {"valid_range": "any"}]
+)
+def test_attributes_in_words_mark_nothing(words, tmp_path):
+    assert_array_equal(ddr.open_matrix(variable(tmp_path, NUMBERS, words)), NUMBERS)
+
+
+def test_weights_have_their_markers_too(tmp_path):
+    weights = forms(variable(tmp_path / "w", np.arange(4.0)[None], {"valid_max": 2}))[1][0]
+    X = ddr.open_matrix(variable(tmp_path / "in", NUMBERS, {}), weights=weights)
+    assert_array_equal(X, NUMBERS * [0, 1, 2, np.nan])
+
+
+def test_a_model_of_format_2_goes_on_reading_markers_as_data(tmp_path):
+    model = ddr.PCA(1).fit(ddr.open_matrix(variable(tmp_path / "a", NUMBERS, {})))
+    ddr.save_model(model, tmp_path / "model")
+    root = json.loads((tmp_path / "model/zarr.json").read_text())
+    del root["attributes"]["dimred_model"]["fitted"]["preprocessing_"]["preprocessing"][
+        "knows_markers"
+    ]
+    (tmp_path / "model/zarr.json").write_text(json.dumps(root))
+    X = ddr.open_matrix(variable(tmp_path / "b", NUMBERS, {"valid_min": -58}))
+    with pytest.warns(ddr.QualityWarning, match="took those for data"):
+        Z = ddr.load_model(tmp_path / "model").transform(X).compute()
+    assert_allclose(Z, PCA(1).fit_transform(NUMBERS), atol=1e-9)
+
+
 def test_several_markers_at_once(tmp_path):
     variable(tmp_path, NUMBERS.astype("f4"), {"missing_value": [-60, -59], "_FillValue": -58})
     assert_array_equal(ddr.open_matrix(tmp_path), between(NUMBERS, -57, 99))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import dask_dimred as ddr
 from tests.support.data import stored
@@ -99,6 +99,26 @@ def test_labels_on_another_grid_are_reported(tmp_path):
     (field[0, ::-1] > 285).to_zarr(tmp_path / "labels", consolidated=False)
     with pytest.warns(ddr.QualityWarning, match="'lat' differs .* by position"):
         ddr.open_labels(tmp_path / "labels", "sst", rows_of=X)
+
+
+@pytest.mark.parametrize(("store", "key"), [("", "kind"), ("obs", "kind"), ("obs/kind", "")])
+def test_labels_of_a_table_that_encloses_the_counts(store, key, tmp_path):
+    data = cells()
+    write_cells(data[::-1].copy(), tmp_path)
+    zarr.create_group(tmp_path / "mod")
+    X = ddr.open_matrix(write_cells(data, tmp_path / "mod/rna"))
+    assert_array_equal(ddr.open_labels(tmp_path / store, key, rows_of=X), data.obs["kind"])
+
+
+def test_stores_of_labels_in_another_order_of_time(tmp_path):
+    field = ocean(land=False)
+    paths = [tmp_path / "late", tmp_path / "early"]
+    for path, part in zip(paths, (field[24:], field[:24]), strict=True):
+        part.mean(["lat", "lon"]).to_zarr(path, consolidated=False)
+    X = ddr.open_matrix(write_field(field, tmp_path / "in"))
+    assert_allclose(ddr.open_labels(paths[::-1], "sst", rows_of=X), field.mean(["lat", "lon"]))
+    with pytest.warns(ddr.QualityWarning, match="'time' differs"):
+        ddr.open_labels(paths, "sst", rows_of=X)
 
 
 def test_labels_along_one_of_several_sample_dimensions(tmp_path):

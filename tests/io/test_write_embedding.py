@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import dask_dimred as ddr
 from tests.support.data import decaying, masked, snapshot, sparse_blocks, stored
+from tests.support.fields import cells, write_cells
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -222,3 +223,12 @@ def test_a_graph_is_refused(queries, form, tmp_path):
     with pytest.raises(ddr.InputError, match="as a graph of neighbours is"):
         ddr.write_embedding(graph, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_sparse_rows_with_more_features_than_rows_are_no_graph(tmp_path):
+    data = cells(10, 24)
+    X = ddr.open_matrix(write_cells(data, tmp_path / "in"))
+    ddr.write_embedding(ddr.StandardScaler(with_mean=False).fit_transform(X), tmp_path / "scaled")
+    for Z in (X, data.X):
+        ddr.write_embedding(Z, tmp_path / "out", overwrite=True)
+        assert_array_equal(ddr.open_matrix(tmp_path / "out"), data.X.toarray())

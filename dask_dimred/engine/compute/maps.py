@@ -144,4 +144,7 @@ def rescale_columns(matrix: Matrix, name: str, left_out: Array, **operands: Arra
     reduction = Reduction(name, step, operands=operands, position="columns")
     groups = {(region.band, region.stripe): [region] for region in grid.regions}
     result = _result(grid, reduction, groups, grid.widths, left_out, sparse=matrix.sparse)
+    if isinstance(result, da.Array):
+        source = replace(matrix.source.of_results(), rescaled=True, weights=matrix.weights)
+        return describe(result, replace(source, weighted=matrix.source.weighted))
     return _csr_class(matrix)(result) if sp.issparse(result) else result

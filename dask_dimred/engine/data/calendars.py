@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from dask_dimred.errors import optional
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.blocks import Array, result_dtype
 
 _LONG_UNITS = re.compile(r"\s*(?P<unit>month|year)s?\s+since\s+(?P<origin>.+)", re.IGNORECASE)
+_NEAR = 1e-3
 _CALENDARS = {"360": "360_day", "365": "365_day", "366": "366_day"}
 _UNITS = {"D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 _UNITS |= {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
@@ -38,8 +39,11 @@ def in_days(values: Array, attributes: Mapping[str, Any]) -> tuple[Array, dict[s
     cftime = optional("cftime", "xarray", "A time in months or years")
     found = _LONG_UNITS.match(attributes["units"])
     assert found is not None
-    calendar = str(attributes.get("calendar", "standard")).lower()
-    units, calendar = f"days since {found['origin'].strip()}", _CALENDARS.get(calendar, calendar)
+    date, _, clock = found["origin"].strip().partition(" ")
+    date += "-01" * (2 - date.count("-"))
+    usual = "proleptic_gregorian" if date.startswith(("0000-", "0-")) else "standard"
+    calendar = str(attributes.get("calendar", usual)).lower()
+    units, calendar = f"days since {date} {clock}".strip(), _CALENDARS.get(calendar, calendar)
     origin = cftime.num2date(0, units, calendar)
 
     def days_to(months: int) -> float:
@@ -49,6 +53,9 @@ def in_days(values: Array, attributes: Mapping[str, Any]) -> tuple[Array, dict[s
         return float(cftime.date2num(date, units, calendar))
 
     months = values.astype(float) * (12 if found["unit"].lower() == "year" else 1)
+    # A twelfth of a year is rounded where it is stored, and must not fall into the month before.
+    slack = _NEAR + 2 * np.finfo(result_dtype(values.dtype)).eps * np.abs(months)
+    months = np.where(np.abs(months - np.rint(months)) < slack, np.rint(months), months)
     whole = np.unique(np.floor(months[np.isfinite(months)]))
     knots = np.union1d(whole, whole + 1)
     days = np.interp(months, knots, [days_to(int(each)) for each in knots])

@@ -142,6 +142,12 @@ class Coordinate:
         days, coding = calendars.in_days(months.values, months.attrs)
         return replace(self, values=days, notes=json.dumps(months.attrs | coding))
 
+    def _undated(self) -> "Coordinate":
+        """Put aside units that look like a date's and are none, such as "days since start"."""
+        known = self.attributes
+        known["stated_units"] = known.pop("units", "")
+        return replace(self, notes=json.dumps(known))
+
     def variable(self, *, use_cftime: bool | None = None) -> Any:
         """Give an xarray variable, with packed values and times decoded."""
         xr = optional("xarray", "xarray", f"Decoding the coordinate {self.name!r}")
@@ -152,6 +158,8 @@ class Coordinate:
         except InputError:
             raise
         except (ValueError, OverflowError) as error:
+            if not self.dims:
+                return self._undated()._decoded(self.values, times=False)
             raise InputError(
                 f"xarray cannot decode the coordinate {self.name!r}, whose attributes are "
                 f"{self.attributes}. Correct its units or calendar."
@@ -161,6 +169,8 @@ class Coordinate:
         """Give the values and attributes from which xarray makes `variable` in Zarr format 3."""
         try:
             own = self._in_days()
+            if own.time_coding and not own.dims and "stated_units" in own.variable().attrs:
+                own = own._undated()
         except (ValueError, OverflowError):  # the output then has them as the input does
             own = self
         known = {name: value for name, value in own.attributes.items() if name not in MARKERS}

@@ -108,7 +108,7 @@ def _coordinates(X: Any) -> list[Coordinate]:
         mapping = name == named.removesuffix(":") or "grid_mapping_name" in variable.attrs
         if mapping and not variable.ndim:
             found.append(Coordinate.projection(str(name), variable.attrs))
-        else:
+        elif variable.ndim or not isinstance(variable.item(), tuple):  # one entry of a MultiIndex
             own = Coordinate.of_variable(str(name), variable)
             found.append(replace(own, role=LEVEL) if name in levels else own)
     return found
@@ -134,7 +134,7 @@ def flattened(
         X = X.chunk("auto")  # its store would otherwise be loaded whole
     order = [*axes, *(axis for axis in range(X.ndim) if axis not in axes)]
     values = X.data if order == [0, 1] else X.data.transpose(order).reshape(-1, features.count)
-    recipe = Preprocessing(features, sample_dims=chosen)
+    recipe = Preprocessing.of(features, sample_dims=chosen)
     samples = Samples.of(rows, dims, gaps=True)
     source = Source(samples=samples, names=features.names, recipe=recipe, decoder=decoder)
     return decoded(values, decoder.marking(missing_values)), source

@@ -94,7 +94,7 @@ class Matrix:
     @property
     def weights(self) -> Array | None:
         """What each column has been multiplied by, if that is on record."""
-        return self.source.recipe.feature_weights if self.source.recipe else None
+        return self.source.recipe.feature_weights if self.source.recipe else self.source.weights
 
     @property
     def gaps(self) -> bool:

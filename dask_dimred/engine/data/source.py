@@ -57,6 +57,8 @@ class Source:
         That of a DataArray, with which stored values can still be marked as missing.
     weighted : bool
         Whether it was computed from weighted features, of which there is no record any more.
+    rescaled, weights
+        Whether it is another matrix with each feature shifted and scaled, and the weights of that.
     """
 
     stored: StoredMatrix | None = None
@@ -69,13 +71,15 @@ class Source:
     history: tuple[dict[str, Any], ...] = ()
     decoder: Decoder | None = None
     weighted: bool = False
+    rescaled: bool = False
+    weights: Array | None = None
 
     @classmethod
     def of_zarr(cls, array: zarr.Array[Any]) -> "Source":
         stored = DenseMatrix(in_store(array, readable(array.store)))
         dims = [f"dim_{axis}" for axis in range(1, array.ndim)]
         grid = Domain(dims, array.shape[1:]) if len(dims) > 1 else None
-        recipe = Preprocessing(Features(stored.shape[1], domain=grid))
+        recipe = Preprocessing.of(Features(stored.shape[1], domain=grid))
         return cls(stored, stored.signatures, Samples(gaps=bool(stored.decoder)), recipe=recipe)
 
     def of_results(self) -> "Source":
@@ -92,7 +96,7 @@ def describe(array: da.Array, source: Source) -> da.Array:
     """
     notices.listen()  # its holder may compute it without this package
     name = DESCRIPTION + array.name
-    layers = {name: MaterializedLayer({name: DataNode(name, source)}), **array.dask.layers}
+    layers = {**array.dask.layers, name: MaterializedLayer({name: DataNode(name, source)})}
     graph = HighLevelGraph(layers, {name: set(), **array.dask.dependencies})
     return da.Array(graph, array.name, array.chunks, meta=meta_of(array))
 

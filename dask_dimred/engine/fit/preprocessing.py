@@ -15,6 +15,7 @@ from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.data.preprocessing.recipe import LOGGED, MEDIAN, NOT_COUNTS, Preprocessing
 from dask_dimred.engine.data.preprocessing.steps import Steps, apply_steps
 from dask_dimred.engine.data.preprocessing.times import CLIMATOLOGIES, calendar_of, periods_of
+from dask_dimred.engine.data.readers.decoding import AS_FORMAT_2
 from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.engine.fit.census import Census, take_census, take_totals
 from dask_dimred.errors import InputError, warn
@@ -208,8 +209,16 @@ def like_training(
     dims = recipe.sample_dims if recipe else None
     usable = dims and is_labelled(X) and all(d in X.dims or not isinstance(d, str) for d in dims)
     markers = recipe.missing_values if recipe else None
+    if recipe and not recipe.knows_markers:
+        markers = AS_FORMAT_2
     matrix = as_matrix(X, dims if usable else None, markers)
     own = matrix.source.recipe
+    if (
+        markers is AS_FORMAT_2
+        and own
+        and (own.missing_values is not None or not matrix.source.stored)
+    ):
+        markers = None
     if recipe is None or not recipe.steps:
         check_features(matrix.features, recipe.features if recipe else known, who, whose)
         if recipe and own:
@@ -247,7 +256,7 @@ def record_of(matrix: Matrix) -> Preprocessing | None:
     """Give what a model keeps of how its training data were opened."""
     source = matrix.source
     lost = source.prepared and source.recipe is None
-    return Preprocessing(matrix.features, lost=True) if lost else source.recipe
+    return Preprocessing.of(matrix.features, lost=True) if lost else source.recipe
 
 
 def _check_plain(

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,8 @@ class Preprocessing:
         Whether the data had steps, whose record did not survive an operation on the array.
     missing_values : list or None
         Stored values that mean missing. An empty list says that there are none.
+    knows_markers : bool
+        False in a model of format 2, which was fitted without valid ranges and the like.
     identity : str
         Equal in two records only if they come from the same call.
     """
@@ -72,7 +75,13 @@ class Preprocessing:
     calendar: str | None = None
     lost: bool = False
     missing_values: Sequence[float] | None = None
+    knows_markers: bool = False
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def of(cls, features: Features, **options: Any) -> "Preprocessing":
+        """Start the record of data that are opened now."""
+        return cls(features, knows_markers=True, **options)
 
     @property
     def steps(self) -> list[str]:

@@ -18,7 +18,8 @@ def _time_axis(domain: Domain | None, option: str) -> Coordinate:
     times = [each for each in (domain.coordinates if domain else ()) if each.is_time]
     found = [each for each in times if len(each.dims) == 1]
     if domain and not found:  # one date for all samples
-        found = [each.repeated(domain.dims[0], domain.shape[0]) for each in times if not each.dims]
+        dates = [own for own in times if "time" in (own.name, own.attributes.get("standard_name"))]
+        found = [each.repeated(domain.dims[0], domain.shape[0]) for each in dates if not each.dims]
     if not found:
         raise InputError(
             f"{option} needs a time coordinate along the samples, and these have none. Choose "

@@ -21,6 +21,9 @@ from dask_dimred.numerics.blocks import Array, result_dtype
 PACKING = ("scale_factor", "add_offset")
 MARKERS = ("_FillValue", "missing_value")
 
+# In place of `missing_values`: mark only what xarray does, as for the models of format 2.
+AS_FORMAT_2: list[float] = []
+
 
 def as_marker(value: Any, dtype: np.dtype[Any]) -> Any:
     """Give a marker as a number. In format 3, xarray writes a float as base 64."""
@@ -104,6 +107,7 @@ class Decoder:
         kept = {at: X.encoding[at] for at in (*PACKING, "_Unsigned") if at in X.encoding}
         dtype = _meant_type(np.dtype(X.encoding.get("dtype", X.dtype)), kept)
         variable = Variable("X", str(X.name), X.dims, dtype, {**X.attrs, **kept})
+        variable = replace(variable, derived="dtype" not in X.encoding)
         try:
             return replace(cls._reading(variable, X.dtype, {}), unpacked=True)
         except (ValueError, TypeError, IndexError) as error:
@@ -122,6 +126,14 @@ class Decoder:
         """Take the user's word, which ends all doubt. An empty list sets `implied` aside."""
         if missing_values is None:
             return self
+        if missing_values is AS_FORMAT_2:
+            told = Notice(
+                f"{self.variable.label} holds values that it marks as missing. The model is from "
+                "a release that took those for data, and still does. Fit it again. Opening "
+                "the data with missing_values applies their valid range, and ends this warning."
+            )
+            doubts = (*self.doubts, (self.markers, told)) if self.markers else self.doubts
+            return replace(self, declared=Markers(), implied=(), doubts=doubts)
         values = (*self.declared.values, *map(self.variable.number, missing_values))
         implied = self.implied if missing_values else ()
         return replace(

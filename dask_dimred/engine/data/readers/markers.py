@@ -58,6 +58,8 @@ class Variable:
         Zarr's fill value, unless xarray takes it for the marker.
     fill_marks : bool
         Whether xarray would take even a fill of zero for the marker, as in Zarr format 2.
+    derived : bool
+        Whether it may have been computed from other values, and have kept their attributes.
     in_vcf : bool
         Whether its group says that it is VCF Zarr.
     """
@@ -69,6 +71,7 @@ class Variable:
     attributes: Mapping[str, Any]
     fill: float | None = None
     fill_marks: bool = False
+    derived: bool = False
     in_vcf: bool = False
 
     def number(self, value: Any) -> float:
@@ -77,6 +80,14 @@ class Variable:
         value = value if isinstance(value, int) else float(value)
         wrapped = self.dtype.kind == "u" and "_Unsigned" in self.attributes and value < 0
         return value + 2 ** (8 * self.dtype.itemsize) if wrapped else value
+
+    def number_in(self, attribute: Any) -> float | None:
+        """Give the number that an attribute holds; None for NaN, or for words such as "none"."""
+        try:
+            value = self.number(np.ravel(attribute)[0])
+        except (ValueError, TypeError, IndexError):
+            return None
+        return None if math.isnan(value) else value
 
 
 def as_missing_values(given: Any) -> list[float] | None:
@@ -91,12 +102,17 @@ def as_missing_values(given: Any) -> list[float] | None:
 
 
 def _stated_range(variable: Variable) -> list[Any]:
+    """Give the two ends, of which either may be None. A range in words has neither."""
     known = variable.attributes
     ends = known.get("valid_range")
     if ends is None:
         ends = known.get("valid_min"), known.get("valid_max")
-    low, high = ends.replace(",", " ").strip("[]").split() if isinstance(ends, str) else ends
-    return [None if end is None else variable.number(np.ravel(end)[0]) for end in (low, high)]
+    try:
+        text = ends.replace(" to ", " ").replace(",", " ") if isinstance(ends, str) else None
+        low, high = ends if text is None else text.strip("[]").split()
+    except (ValueError, TypeError):
+        return [None, None]
+    return [variable.number_in(end) for end in (low, high)]
 
 
 def _outside(low: float | None, high: float | None) -> Markers:
@@ -112,6 +128,8 @@ def _invalid(variable: Variable) -> tuple[Markers, Markers]:
     """
     ends, known = _stated_range(variable), variable.attributes
     stored, given = _outside(*ends), [end for end in ends if end is not None]
+    if variable.derived:
+        return Markers(), stored
     scale, offset = float(known.get("scale_factor", 1)), float(known.get("add_offset", 0))
     if variable.dtype.kind == "f" or all(isinstance(end, int) for end in given) or not scale:
         return stored, Markers()
@@ -131,9 +149,8 @@ def _invalid(variable: Variable) -> tuple[Markers, Markers]:
 def declared(variable: Variable) -> Markers:
     """Give what the attributes mark: CF's valid range, and the `nodata` of raster files."""
     invalid, _ = _invalid(variable)
-    nodata = variable.attributes.get("nodata")
-    values = () if nodata is None else tuple(map(variable.number, np.ravel(nodata)))
-    return Markers(tuple(each for each in values if each == each), invalid.low, invalid.high)
+    nodata = variable.number_in(variable.attributes.get("nodata"))
+    return Markers(() if nodata is None else (nodata,), invalid.low, invalid.high)
 
 
 def _is_vcf(variable: Variable) -> bool:
@@ -171,4 +188,7 @@ def doubts(variable: Variable) -> Iterator[tuple[Markers, Notice]]:
     if unsure := _invalid(variable)[1]:
         why = "The range is given in floats, which CF takes as packed and many files as unpacked"
         remedy = "write the range as packed whole numbers"
+        if variable.derived:
+            why = "xarray keeps valid_range, valid_min and valid_max on what is computed from data"
+            remedy = "put NaN in its place with the method `where`"
         yield doubt(unsure, "a value that may lie outside its valid range", why, remedy)
