@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import dask
-from dask.utils import parse_bytes, parse_timedelta
+from dask.utils import format_bytes, parse_bytes, parse_timedelta
 from distributed.system import MEMORY_LIMIT
 
 from dask_dimred.errors import InputError
@@ -31,6 +31,11 @@ def _positive(name: str, value: Any, parse: Callable[[Any], Any], example: str) 
 def _size(name: str, default: int) -> int:
     value = dask.config.get(f"dimred.{name}", None)
     return default if value is None else math.ceil(_positive(name, value, parse_bytes, "500MB"))
+
+
+def size_text(nbytes: int) -> str:
+    """Write an amount as a setting would give it."""
+    return format_bytes(nbytes)
 
 
 def _choice(name: str, *options: str) -> str:

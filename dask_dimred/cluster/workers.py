@@ -4,7 +4,6 @@ import json
 import logging
 import pkgutil
 import posixpath
-import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -16,6 +15,7 @@ from zarr.abc.store import Store
 from dask_dimred import settings
 from dask_dimred.errors import RunError
 from dask_dimred.storage import stores
+from dask_dimred.storage.host import cannot_see, host
 from dask_dimred.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -78,19 +78,20 @@ def workers_of(client: distributed.Client) -> dict[str, dict[str, Any]]:
     return client.scheduler_info(n_workers=-1)["workers"]
 
 
-def _this_process() -> str:
+def _this_worker() -> str | None:
     try:
         worker = distributed.get_worker()
     except ValueError:
-        return f"This process on {socket.gethostname()}"
+        return None
     return f"Worker {worker.name} at {worker.address}"
 
 
-def _unseen(who: str, what: str) -> RunError:
-    return RunError(
-        f"{who} cannot see {what}, or finds something else there. Use storage that every worker "
-        "reaches by the same absolute path, and do not change it during a run."
-    )
+def _held_futures() -> frozenset[object]:
+    client = active_client()
+    return frozenset(list(client.futures) if client else ())
+
+
+host.worker, host.futures = _this_worker, _held_futures
 
 
 def _outdated(who: str, theirs: object, ours: str) -> RunError:
@@ -108,9 +109,9 @@ def check_here(places: Sequence[Place], version: str = __version__) -> None:
     Tasks call this, which covers workers that join after `check_cluster` and lazy results.
     """
     if version != __version__:
-        raise _outdated(_this_process(), __version__, version)
+        raise _outdated(host.name, __version__, version)
     if unseen := _first_unseen(places):
-        raise _unseen(_this_process(), unseen)
+        raise cannot_see(host.name, unseen)
 
 
 def _wait_for_a_worker(client: distributed.Client) -> None:
@@ -153,7 +154,7 @@ def check_cluster(places: Sequence[Place]) -> None:
         for at, answer in _answers(client, names, _first_unseen, [place]).items():
             if answer is not None:
                 cause = f" ({answer})" if isinstance(answer, Exception) else ""
-                raise _unseen(names[at], place.label + cause)
+                raise cannot_see(names[at], place.label + cause)
 
 
 def _answers(client: distributed.Client, names: dict[str, str], *call: Any) -> dict[str, Any]:

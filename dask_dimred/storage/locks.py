@@ -1,8 +1,10 @@
-"""One run at a time in a place, with no more than atomic writes and a true listing.
+"""Telling a live run from a dead one, with no more than atomic writes and a true listing.
 
-A run writes a note of its own and then looks for others. Of two that start together at least one
-sees the other, so no lock is needed. On the owner's machine its process tells whether a note is
-alive. Elsewhere the owner renews it, and a rival watches for that, so clocks need not agree.
+A run holds a `Lease`: a note that names its process, and that it renews. On the owner's machine the
+process tells whether it is alive, and elsewhere the renewals do. File locks would not serve, since
+object stores have none and shared disks cannot be trusted with them.
+
+A scratch folder has a lease. A `Claim` is a lease that keeps other runs out of a place.
 """
 
 import contextlib
@@ -15,6 +17,8 @@ import threading
 import time
 import uuid
 import weakref
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,11 +34,11 @@ PREFIX = ".dimred-run-"
 
 _RENEW_SECONDS = 5.0
 _SILENT_SECONDS = 60.0
-# No clock is this wrong, so an older note is not watched.
-_OLD_SECONDS = 24 * 3600
+# No clock is this wrong, so the owner of an older note is dead.
+_EXPIRY_SECONDS = 24 * 3600
 _TRIES = 4
 
-_held: weakref.WeakValueDictionary[str, "Claim"] = weakref.WeakValueDictionary()
+_held: weakref.WeakValueDictionary[str, "Lease"] = weakref.WeakValueDictionary()
 
 
 class BusyError(OutputExistsError):
@@ -45,15 +49,8 @@ def taken_over(address: str) -> RunError:
     return RunError(f"Another run has taken over {address}. Give each its own output.")
 
 
-def _process(pid: int) -> list[Any] | None:
-    """Identify a running process. Its number alone is used again, and also in other containers."""
-    try:
-        process = psutil.Process(pid)
-        if process.status() == psutil.STATUS_ZOMBIE:
-            return None
-        return [pid, round(process.create_time() - psutil.boot_time())]
-    except psutil.Error:
-        return None
+def _started(process: psutil.Process) -> int:
+    return round(process.create_time() - psutil.boot_time())
 
 
 def _machine() -> list[str]:
@@ -65,18 +62,72 @@ def _machine() -> list[str]:
     return found
 
 
-def _keep_renewing(claim: weakref.ref["Claim"], released: threading.Event) -> None:
-    while not released.wait(_RENEW_SECONDS) and (own := claim()):
-        with own._lock, contextlib.suppress(OSError):
-            if not released.is_set() and own.is_held():
-                own._write()
-        del own
+class Lease:
+    """A sign of life, in a note that `write` replaces in one step for as long as it `is_there`."""
+
+    def __init__(self, write: Callable[[bytes], None], is_there: Callable[[], bool]) -> None:
+        self._write, self._is_there, self._name = write, is_there, uuid.uuid4().hex
+        # Plain locks and no Event: the garbage collector may end a lease in any thread.
+        self._writing, self._lasting = threading.RLock(), threading.Lock()
+        self._lasting.acquire()
+        _held[self._name] = self
+
+    def renew(self) -> None:
+        process = [os.getpid(), _started(psutil.Process())]
+        note = {"machine": _machine(), "process": process, "lease": self._name, "time": time.time()}
+        self._write(json.dumps(note).encode())
+
+    def keep_renewing(self, seconds: float) -> None:
+        """Renew from a thread, until the lease is ended or collected."""
+        reference, lasting = weakref.ref(self), self._lasting
+
+        def renew() -> None:
+            while not lasting.acquire(timeout=seconds) and (lease := reference()):
+                with lease._writing, contextlib.suppress(OSError):
+                    if lease._name in _held and lease._is_there():
+                        lease.renew()
+                del lease
+
+        threading.Thread(target=renew, name="dimred-lease", daemon=True).start()
+
+    def end(self) -> None:
+        """Stop renewing, and wait for a renewal under way, which would bring back the note."""
+        if _held.pop(self._name, None):
+            self._lasting.release()
+            if self._writing.acquire(timeout=_SILENT_SECONDS):
+                self._writing.release()
+
+
+def is_running(note: dict[str, Any]) -> bool | None:
+    """Tell by its process whether the owner of a note is alive; None if that cannot tell."""
+    if note.get("machine") != _machine():  # the scratch notes of earlier releases have none
+        return None
+    pid, started = note["process"]
+    if pid == os.getpid():
+        return note.get("lease") in _held
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return False
+        # A later start means that the number was used again, or else that the clock was set.
+        return True if _started(process) - started < 2 else None
+    except psutil.Error as error:
+        return False if isinstance(error, psutil.NoSuchProcess) else None
+
+
+def has_expired(note: dict[str, Any]) -> bool:
+    return bool(time.time() - note["time"] > _EXPIRY_SECONDS)
+
+
+def _exists(store: Store, key: str) -> bool:
+    return stores.get(store, key) is not None
 
 
 class Claim:
     """A context in which no other run has a claim on `path` in a store.
 
-    It is refused after so many `tries`, which are a twentieth of a second apart.
+    A run writes a note of its own and then looks for others, so of two that start together at least
+    one sees the other. It is refused after so many `tries`, a twentieth of a second apart.
     """
 
     def __init__(self, store: Store, path: str = "", tries: int = _TRIES) -> None:
@@ -84,28 +135,19 @@ class Claim:
         self._store, self._path, self._name = store, path, PREFIX + uuid.uuid4().hex
         self._key = stores.join_keys(path, self._name)
         self._address = stores.join_keys(stores.address(store), path)
-        self._lock, self._released = threading.Lock(), threading.Event()
-
-    def _write(self) -> None:
-        note = {"machine": _machine(), "process": _process(os.getpid()), "time": time.time()}
-        stores.put(self._store, self._key, json.dumps(note).encode())
-
-    def is_held(self) -> bool:
-        return stores.get(self._store, self._key) is not None
 
     def check(self) -> None:
         """Stop if this process was silent for so long that another took it for dead."""
-        if not self.is_held():
+        if not _exists(self._store, self._key):
             raise taken_over(self._address)
 
     def _is_alive(self, name: str, text: bytes) -> bool:
         note, key = json.loads(text), stores.join_keys(self._path, name)
-        if note["machine"] == _machine():
-            pid, started = note["process"]
-            found = _process(pid)
-            return name in _held if pid == os.getpid() else bool(found and found[1] - started < 2)
-        if time.time() - note["time"] > _OLD_SECONDS:
+        if (running := is_running(note)) is not None:
+            return running
+        if has_expired(note):
             return False
+        # Watching for a renewal needs no agreement between clocks.
         logger.info("Watching whether the run on %s is still alive", note["machine"][0])
         deadline = time.monotonic() + _SILENT_SECONDS
         while (now := stores.get(self._store, key)) == text and time.monotonic() < deadline:
@@ -129,12 +171,13 @@ class Claim:
         return None
 
     def __enter__(self) -> Self:
-        _held[self._name] = self
+        at = self._store, self._key
+        self._lease = Lease(partial(stores.put, *at), partial(_exists, *at))
         try:
             for _ in range(self._tries):
                 # Looking first keeps the wait for a silent run out of a rival's sight.
                 if not (rival := self._rival()):
-                    self._write()
+                    self._lease.renew()
                     if not (rival := self._rival()):
                         break
                     stores.delete(self._store, self._key)
@@ -147,12 +190,10 @@ class Claim:
         except BaseException:
             self.__exit__()
             raise
-        work = weakref.ref(self), self._released
-        threading.Thread(target=_keep_renewing, args=work, name="dimred-claim", daemon=True).start()
+        self._lease.keep_renewing(_RENEW_SECONDS)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._released.set()
-        with self._lock, contextlib.suppress(OSError):  # a note that stays is seen to be dead
+        self._lease.end()
+        with contextlib.suppress(OSError):  # a note that stays is seen to be dead
             stores.delete(self._store, self._key)
-        _held.pop(self._name, None)

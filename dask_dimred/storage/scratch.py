@@ -1,6 +1,5 @@
 """Temporary files that the client and all workers share."""
 
-import atexit
 import os
 import shutil
 import uuid
@@ -11,18 +10,17 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
-from dask.utils import format_bytes
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 from zarr.abc.store import Store
 from zarr.storage import LocalStore
 
 from dask_dimred import settings
-from dask_dimred.cluster.workers import active_client, check_here
 from dask_dimred.errors import RunError, ScratchError, is_full_disk
 from dask_dimred.storage import urls
+from dask_dimred.storage.cleanup import NOTE, PREFIX, OwnedFolder, remove_abandoned, remove_released
 from dask_dimred.storage.files import reaching, write_whole
-from dask_dimred.storage.leases import NOTE, PREFIX, Lease, clear_abandoned
+from dask_dimred.storage.host import cannot_see, host
 from dask_dimred.storage.removal import LiteralStore
 
 _REMEDY = "Choose another place with the setting dimred.scratch, or --scratch."
@@ -64,11 +62,11 @@ class Scratch:
     process, can use the folder but never removes it.
     """
 
-    _folder: "_Folder | None" = None
+    _folder: OwnedFolder | None = None
     _kept: KeptFolders | None = None
 
     def __init__(self) -> None:
-        _sweep()
+        remove_released()
         self._filesystem, root = open_place()
         self._kept = kept_folders.get()
         root = self._kept.path if self._kept else root
@@ -80,13 +78,12 @@ class Scratch:
                 if self._kept:
                     self._filesystem.pipe_file(f"{self.path}/{NOTE}", b"{}")
                     return
-                clear_abandoned(self._filesystem, root)
-                folder = _Folder(Lease(self._filesystem, self.path))
+                remove_abandoned(self._filesystem, root)
+                folder = OwnedFolder(self._filesystem, self.path)
         except OSError as error:
             where, kind = urls.public(root), RunError if is_full_disk(error) else ScratchError
             raise kind(f"Cannot write scratch files in {where}: {error}. {_REMEDY}") from error
-        _folders.add(folder)
-        weakref.finalize(self, _release, folder, _held_results()).atexit = False
+        weakref.finalize(self, folder.release).atexit = False
         self._folder = folder
 
     @classmethod
@@ -123,13 +120,17 @@ class Scratch:
     def is_visible(self) -> bool:
         return self.has(NOTE)
 
+    def _check_visible(self) -> None:
+        if not self.is_visible():
+            raise cannot_see(host.name, self.label)
+
     def has(self, name: str) -> bool:
         with self._reaching():
             return bool(self._filesystem.exists(f"{self.path}/{name}"))
 
     def write(self, name: str, data: bytes | memoryview) -> None:
         """Write a file so that it is whole or absent, also if Dask runs a task twice."""
-        check_here([self])
+        self._check_visible()
         try:
             write_whole(self._filesystem, f"{self.path}/{name}", data)
         except OSError as error:
@@ -142,7 +143,7 @@ class Scratch:
             with self._reaching():
                 data = self._filesystem.cat_file(f"{self.path}/{name}", start=start, end=stop)
         except FileNotFoundError:
-            check_here([self])
+            self._check_visible()
             data = b""
         if len(data) != stop - start:
             raise RunError(
@@ -209,59 +210,15 @@ def check_space(needed: int, remedy: str = _REMEDY) -> None:
     filesystem, root = open_place()
     if not needed or not isinstance(filesystem, LocalFileSystem):
         return
-    _sweep()
-    clear_abandoned(filesystem, root)
+    remove_released()
+    remove_abandoned(filesystem, root)
     while not filesystem.exists(root):
         root = os.path.dirname(root)  # noqa: PTH120
     # What an earlier try of this run has written is part of what is needed.
-    free = shutil.disk_usage(root).free + (
-        resumed.found_bytes if (resumed := kept_folders.get()) else 0
-    )
+    kept = kept_folders.get()
+    free = shutil.disk_usage(root).free + (kept.found_bytes if kept else 0)
     if needed > free:
         raise ScratchError(
-            f"The run needs {format_bytes(needed)} of scratch space, and {root} has "
-            f"{format_bytes(free)} free. {remedy}"
+            f"The run needs {settings.size_text(needed)} of scratch space, and {root} has "
+            f"{settings.size_text(free)} free. {remedy}"
         )
-
-
-@dataclass(eq=False)
-class _Folder:
-    """A folder that this process must remove, and the futures that it must wait for first."""
-
-    lease: Lease
-    awaited: frozenset[object] | None = None  # None while its `Scratch` is alive
-
-    def remove(self) -> None:
-        _folders.discard(self)
-        self.lease.end()
-
-
-_folders: set[_Folder] = set()
-
-
-def _held_results() -> frozenset[object]:
-    client = active_client()
-    return frozenset(list(client.futures) if client else ())
-
-
-def _release(folder: _Folder, held_before: frozenset[object]) -> None:
-    """Remove the folder of a collected `Scratch`, once no future may still read it.
-
-    `Z.persist()` hands its graph to the cluster and returns, and nothing here holds it then.
-    """
-    if folder in _folders:
-        folder.awaited = _held_results() - held_before
-        _sweep()
-
-
-def _sweep() -> None:
-    held = _held_results()
-    for folder in list(_folders):
-        if folder.awaited is not None and held.isdisjoint(folder.awaited):
-            folder.remove()
-
-
-@atexit.register
-def _remove_all() -> None:
-    for folder in list(_folders):
-        folder.remove()

@@ -1,7 +1,11 @@
 import collections
 import gc
+import json
+import os
 import pickle
 import shutil
+import threading
+import time
 
 import dask
 import numpy as np
@@ -10,6 +14,7 @@ from distributed import wait
 from numpy.testing import assert_allclose
 
 import dask_dimred as ddr
+from dask_dimred.storage import cleanup, locks
 from dask_dimred.storage.scratch import Scratch
 from tests.support.data import decaying, stored
 
@@ -31,6 +36,34 @@ def test_a_renewed_note_replaces_the_old_one_whole(scratch):
         before = note.read_bytes()
         folder._folder.lease.renew()
         assert held.read() == before != note.read_bytes()
+
+
+def test_a_folder_is_renewed_until_it_is_closed(scratch, monkeypatch):
+    monkeypatch.setattr(cleanup, "_RENEW_SECONDS", 0.01)
+    before, folder = set(threading.enumerate()), Scratch()
+    (note,), (thread,) = scratch.glob("*/in-use"), set(threading.enumerate()) - before
+    first, deadline = note.read_bytes(), time.monotonic() + 30
+    while note.read_bytes() == first:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    folder.close()
+    thread.join(30)
+    assert not thread.is_alive()
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize(("hours", "stays"), [(2, True), (25, False)])
+@pytest.mark.parametrize("owner", ["an earlier release", "a process of another start"])
+def test_a_folder_whose_owner_is_in_doubt_goes_after_a_silent_day(scratch, owner, hours, stays):
+    theirs = scratch / f"dask-dimred-{'0' * 32}"
+    theirs.mkdir()
+    note = {"machine": locks._machine(), "process": [os.getppid(), -100]}
+    if owner == "an earlier release":
+        note = {"locked_on": note["machine"][0]}
+        (theirs / "lock").touch()
+    (theirs / "in-use").write_text(json.dumps(note | {"time": time.time() - 3600 * hours}))
+    Scratch().close()
+    assert theirs.exists() == stays
 
 
 def test_a_lost_file_is_an_error_and_never_zeros():
