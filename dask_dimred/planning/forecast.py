@@ -16,6 +16,7 @@ from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.engine.fit.estimator import Estimator, needs_labels
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError, QualityWarning
+from dask_dimred.io.interim import KEEP_ROWS
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.planning.costs import RunPlan, StageCost
 from dask_dimred.planning.results import stand_in, width_of_results, writing_stages
@@ -85,7 +86,7 @@ def _costs(
         own += writing_stages(step, matrix, budget, found) if stored else []
         if stored and not is_last:
             kept = 8 * matrix.data.shape[0] * width_of_results(step, matrix.n_features)
-            own[-1] = Stage[Any]("keep-rows", dict, cost=replace(own[-1].cost, scratch=kept))
+            own[-1] = Stage[Any](KEEP_ROWS, dict, cost=replace(own[-1].cost, scratch=kept))
         stages.check_stages(own, budget)
         prefix = f"{type(step).__name__}/" if len(steps) > 1 else ""
         costs += [_cost(stage, prefix, read, budget) for stage in stages.in_order(own)]

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import dask_dimred as ddr
 from dask_dimred.cli import commands
-from dask_dimred.engine.fit import codec
+from dask_dimred.engine.fit import checkpoint_files
 from dask_dimred.engine.fit.checkpoint_store import CheckpointStore
 from dask_dimred.storage import stores
 from tests.support.data import decaying, snapshot, stored
@@ -235,7 +235,7 @@ def test_an_input_that_changes_during_the_run(run, monkeypatch, scratch):
 
 @pytest.mark.parametrize("tag", ["os:system", "dask_dimred.errors:warn", "dask_dimred.cli:main"])
 def test_a_kept_stage_can_name_only_a_record(tag, tmp_path):
-    text = json.dumps({"value": [tag, "text"]}).encode()
-    np.savez(tmp_path / "stage.npz", record=np.frombuffer(text, "u1"))
+    text = json.dumps({"value": {tag: {"message": "text"}}}).encode()
+    np.savez(tmp_path / "stage.npz", json=np.frombuffer(text, "u1"))
     with (tmp_path / "stage.npz").open("rb") as file, pytest.raises(TypeError, match="no record"):
-        codec.load(file)
+        checkpoint_files.load(file)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from fsspec.implementations.local import LocalFileSystem
 
-from dask_dimred.engine.fit import codec
+from dask_dimred.engine.fit import checkpoint_files
 from dask_dimred.storage.files import reaching, write_whole
 from dask_dimred.storage.locks import PREFIX as CLAIM
 from dask_dimred.storage.locks import Claim
@@ -123,10 +123,10 @@ class CheckpointStore:
 
     def load(self, key: str) -> dict[str, Any]:
         with self._reaching(), self._filesystem.open(self._file(key), "rb") as file:
-            return codec.load(file)
+            return checkpoint_files.load(file)
 
     def save(self, key: str, value: Any, notes: dict[str, Any]) -> None:
-        packed, path = codec.Packed(value), self._file(key)
+        packed, path = checkpoint_files.Packed(value), self._file(key)
         draft = f"{path}.draft" if self._local else path  # an upload appears whole
         with self._reaching():
             files = {at: size for each in packed.folders for at, size in self._sizes(each).items()}
