@@ -1,15 +1,14 @@
 """Blocks that run across the stored chunks, by way of a copy in scratch storage.
 
-The copy has one uncompressed file for each tile of the input, laid out so that any run of the
-wanted direction is one range of bytes. So it is written in one pass, whatever the chunking.
+The copy is a `Table` with a segment for each tile of the input, laid out so that any run of the
+wanted direction is one range of it. So it is written in one pass, whatever the chunking.
 """
 
-import bisect
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -26,95 +25,72 @@ from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.data.chunk_edges import Direction
 from dask_dimred.engine.data.matrix import Matrix
-from dask_dimred.numerics.blocks import Block, dense, join, ranges, regular
+from dask_dimred.numerics.blocks import Block, dense, join, regular
 from dask_dimred.numerics.boxes import Columns, in_order
-from dask_dimred.storage.scratch import Scratch
+from dask_dimred.storage.tables import Layout, Table, end_to_end, row_arrays, write_segment
 
 COPY = "copy-to-scratch"
 
-_OFFSET = np.dtype(np.int64)
 # Some lines of a sparse matrix are taken to be this many times as full as the mean.
 _UNEVEN_LINES = 2
 
 
 @dataclass(frozen=True)
 class _Copy:
-    """The files of a copy. A "line" is a row if it is cut into rows, and otherwise a column."""
+    """A matrix, or its transpose, with an array for each stripe of `widths` columns.
 
-    scratch: Scratch
+    The `table` has no layouts until all tiles are written.
+    """
+
+    table: Table
     name: str
     transposed: bool
-    lines: list[slice]
     widths: tuple[int, ...]
     columns: Sequence[Columns]
-    dtype: np.dtype[Any]
+    dtype: str
     sparse: bool
 
-    @property
-    def _entry(self) -> np.dtype[Any]:
-        return np.dtype([("index", np.int32), ("value", self.dtype)])
-
-    def write(self, block: Block, region: Region) -> None:
-        along, across = (
-            (region.stripe, region.band) if self.transposed else (region.band, region.stripe)
-        )
-        tile = block.T if self.transposed else block
+    def write(self, block: Block, region: Region) -> dict[str, Layout]:
+        segment, stripe = (region.band, region.stripe)[:: -1 if self.transposed else 1]
+        name, tile = f"{self.name}.{stripe}", block.T if self.transposed else block
         if self.sparse:
-            tile = sp.csr_array(tile)
-            entries = np.empty(tile.nnz, self._entry)
-            entries["index"], entries["value"] = tile.indices, tile.data
-            data = memoryview(tile.indptr.astype(_OFFSET).tobytes() + entries.tobytes())
+            arrays = row_arrays(name, sp.csr_array(tile, dtype=self.dtype))
+            # Every stripe has a span for every row, which in thin stripes outweigh the values.
+            arrays[f"{name}_spans"] = arrays[f"{name}_spans"].astype(np.uint32)
         else:
-            data = np.ascontiguousarray(dense(tile), self.dtype).reshape(-1).view(np.uint8).data
-        self.scratch.write(f"{self.name}.{along}.{across}", data)
-
-    def _values(self, file: str, dtype: np.dtype[Any], start: int, stop: int, skip: int = 0) -> Any:
-        size = dtype.itemsize
-        data = (
-            self.scratch.read(file, skip + start * size, skip + stop * size)
-            if stop > start
-            else b""
-        )
-        return np.frombuffer(data, dtype)
-
-    def _read_tile(self, along: int, across: int, wanted: slice) -> Block:
-        file, held, width = f"{self.name}.{along}.{across}", self.lines[along], self.widths[across]
-        start = max(wanted.start, held.start) - held.start
-        stop = min(wanted.stop, held.stop) - held.start
-        if not self.sparse:
-            values = self._values(file, self.dtype, start * width, stop * width)
-            return values.reshape(stop - start, width)
-        offsets = self._values(file, _OFFSET, start, stop + 1)
-        header = (held.stop - held.start + 1) * _OFFSET.itemsize
-        entries = self._values(file, self._entry, int(offsets[0]), int(offsets[-1]), header)
-        parts = (entries["value"].copy(), entries["index"].copy(), offsets - offsets[0])
-        return sp.csr_array(parts, shape=(stop - start, width))
+            arrays = row_arrays(name, np.ascontiguousarray(dense(tile), self.dtype))
+        return write_segment(self.table.files, segment, arrays)
 
     def read(self, rows: slice, columns: slice) -> Block:
-        wanted = columns if self.transposed else rows
-        first = bisect.bisect_right(self.lines, wanted.start, key=lambda lines: lines.stop)
-        last = bisect.bisect_left(self.lines, wanted.stop, key=lambda lines: lines.start)
-        runs = [
-            join([self._read_tile(along, across, wanted) for across in range(len(self.widths))], 1)
-            for along in range(first, last)
+        run = columns if self.transposed else rows
+        stripes = [
+            self.table.read_rows(f"{self.name}.{stripe}", width, run.start, run.stop)
+            for stripe, width in enumerate(self.widths)
         ]
-        block = join(runs, axis=0)
-        if not self.transposed:
-            return in_order(block, self.columns)  # only dense blocks come in patches
-        return sp.csr_array(block.T) if self.sparse else block.T
+        block = join(stripes, axis=1)
+        if self.transposed:
+            return sp.csr_array(block.T) if self.sparse else block.T
+        if self.sparse:  # SciPy sorts and sums in place, and stored bytes are read-only
+            return block if block.data.flags.writeable else block.copy()
+        return in_order(block, self.columns)
 
 
 def _write_tile(
     copy: _Copy, inputs: Sequence[Place], region: Region, blocks: Iterator[Block]
-) -> None:
+) -> dict[str, Layout]:
     try:
-        copy.write(next(blocks), region)
+        return copy.write(next(blocks), region)
     finally:  # also after an error, which a missing store would explain
         check_here(inputs)
 
 
-def _when_written(copy: _Copy, writes: Sequence[None]) -> _Copy:
-    return copy
+def _when_written(copy: _Copy, tiles: Sequence[Mapping[str, Layout]]) -> _Copy:
+    """Give the copy its layouts. Within each stripe, the `tiles` are in the order of segments."""
+    stripes = defaultdict(list)
+    for tile in tiles:
+        stripes[tuple(tile)].append(tile)
+    layouts = {name: each for own in stripes.values() for name, each in end_to_end(own).items()}
+    return replace(copy, table=Table(copy.table.files, layouts))
 
 
 @dataclass(eq=False)
@@ -128,24 +104,17 @@ class _CopySource:
     streams = True
     fresh = False
 
-    def _layout(self) -> _Copy:
+    def _unwritten(self) -> _Copy:
         tiles, matrix = self.tiles, self.tiles.matrix
-        lines, widths = (tiles.heights, tiles.widths)[:: -1 if self.transposed else 1]
-        layout = (
-            self.transposed,
-            ranges(lines),
-            widths,
-            tiles.columns,
-            matrix.dtype,
-            matrix.sparse,
-        )
-        return _Copy(matrix.scratch, self.name, *layout)
+        widths = tiles.heights if self.transposed else tiles.widths
+        table, dtype = Table(matrix.scratch, {}), matrix.dtype.name
+        return _Copy(table, self.name, self.transposed, widths, tiles.columns, dtype, matrix.sparse)
 
     def graph(self) -> HighLevelGraph:
         if self.stage.done:
             return with_layer(self.name, [DataNode(self.name, self.stage.result)])
         tiles, matrix = self.tiles, self.tiles.matrix
-        shared = DataNode(task_name("copy-layout"), self._layout())
+        shared = DataNode(task_name("copy-layout"), self._unwritten())
         inputs = DataNode(None, matrix.source.inputs)
         writes = [
             Task(
@@ -177,8 +146,10 @@ class _CopySource:
         check_cluster([matrix.scratch])
         matrix.passes += 1
         title = f"copy-to-scratch (pass {matrix.passes})"
-        compute(self.graph(), [self.name], title, self.writers, len(self.tiles.regions), lazy=True)
-        return self._layout()
+        count = len(self.tiles.regions)
+        (copy,) = compute(self.graph(), [self.name], title, self.writers, count, lazy=True)
+        # The handle that a worker sends back would not keep the folder alive.
+        return replace(copy, table=Table(matrix.scratch, copy.table.layouts))
 
 
 def through_copy(

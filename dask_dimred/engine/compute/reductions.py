@@ -1,7 +1,6 @@
 """The one kind of graph that the engine builds: a reduction on blocks, and a tree of merges."""
 
 import contextlib
-import io
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +20,7 @@ from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.screening import Survey
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.numerics.blocks import Array, Block, spans
-from dask_dimred.storage.scratch import Scratch
+from dask_dimred.storage.tables import Table
 from dask_dimred.version import __version__
 
 _MAX_LEAVES = 20_000
@@ -106,9 +105,11 @@ class _Job:
         return Survey.merge(earlier[0], later[0]), reduce(self.merge, values) if values else None
 
 
-def _load_operands(scratch: Scratch, name: str, size: int) -> dict[str, Array]:
-    with np.load(io.BytesIO(scratch.read(name, 0, size)), allow_pickle=False) as arrays:
-        return dict(arrays)
+def _load_operands(table: Table, key: str, forms: Mapping[str, Any]) -> dict[str, Array]:
+    return {
+        name: table.read(f"{key}.{name}").copy().reshape(shape, order=order)
+        for name, (shape, order) in forms.items()
+    }
 
 
 def _ship(key: str, operands: Mapping[str, Array], matrix: Matrix) -> GraphNode:
@@ -119,10 +120,13 @@ def _ship(key: str, operands: Mapping[str, Array], matrix: Matrix) -> GraphNode:
     small = sum(array.nbytes for array in operands.values()) <= LARGEST_INLINE_OPERAND
     if small or not matrix.lazy or active_client() is None:
         return DataNode(key, dict(operands))
-    packed = io.BytesIO()
-    np.savez(packed, allow_pickle=False, **operands)
-    matrix.scratch.write(key, packed.getbuffer())
-    return Task(key, _load_operands, matrix.scratch, key, packed.tell())
+    # Each keeps its order in memory, which decides how products round.
+    forms = {name: (a.shape, "F" if np.isfortran(a) else "C") for name, a in operands.items()}
+    table = Table(matrix.scratch, {})
+    for name, array in operands.items():
+        flat = array.ravel("A").astype(array.dtype.name, copy=False)
+        table = table.extended({f"{key}.{name}": flat})
+    return Task(key, _load_operands, DataNode(None, table), key, DataNode(None, forms))
 
 
 def _fold_blocks(
