@@ -1,9 +1,7 @@
 """What PCA and truncated SVD share: from a solver's spectrum to a fitted projection."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +10,11 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from dask_dimred import parameters
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.decomposition.scaler import warn_of_lost_weights
-from dask_dimred.decomposition.solvers.choice import SOLVERS, choose, solver_stages
+from dask_dimred.decomposition.solvers.choice import SOLVERS, choose, leading_spectrum
 from dask_dimred.decomposition.solvers.problem import Problem, Spectrum, check_size
 from dask_dimred.engine.compute.maps import project_rows
 from dask_dimred.engine.compute.sampling import resolve_seed
-from dask_dimred.engine.compute.stages import Plan, listed_stage
+from dask_dimred.engine.compute.stages import Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.estimator import Estimator, NotConvergedWarning
 from dask_dimred.errors import InputError, warn
@@ -24,9 +22,19 @@ from dask_dimred.numerics.blocks import Array, result_dtype
 from dask_dimred.numerics.spectrum import orient, storage_error
 
 
-def _tidy(problem: Problem, results: Mapping[str, Any]) -> Spectrum:
+@dataclass(frozen=True)
+class Variant:
+    """How PCA and truncated SVD differ. `parameter` is the public name of the `solver`."""
+
+    parameter: str
+    solver: str
+    centre: bool = False
+    scale: bool = False
+    whiten: bool = False
+
+
+def _tidy(problem: Problem, found: Spectrum) -> Spectrum:
     """Fix the signs, and zero what is only rounding, which would differ from run to run."""
-    found: Spectrum = results["confirm"]
     moments, divisor, dtype = found.moments, found.divisor, result_dtype(problem.matrix.dtype)
     columns = (moments.mean / divisor, moments.squares / divisor**2, moments.count)
     noise = storage_error(found.vectors, *columns, float(np.finfo(dtype).eps))
@@ -50,12 +58,9 @@ def _tidy(problem: Problem, results: Mapping[str, Any]) -> Spectrum:
 class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """A projection on leading singular vectors."""
 
-    _solver_parameter: str
-    _centres: bool
-
+    @property
     @abstractmethod
-    def _attributes(self, found: Spectrum) -> dict[str, Any]:
-        """Give the fitted attributes that are the method's own."""
+    def _variant(self) -> Variant: ...
 
     def _check(self, matrix: Matrix) -> None:
         count = self.n_components
@@ -65,29 +70,26 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
                 f"n_components is {count!r}. It must be a whole number from 1, a fraction of the "
                 "variance such as 0.95, or None for all."
             )
-        name = self._solver_parameter
-        parameters.check_choice(name, getattr(self, name), ["auto", *SOLVERS])
+        parameters.check_choice(self._variant.parameter, self._variant.solver, ["auto", *SOLVERS])
         parameters.check_fraction("tol", self.tol)
         parameters.check_count("max_iter", self.max_iter)
         parameters.check_seed(self.random_state)
         check_size(count, matrix.n_rows, matrix.n_features)
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
-        scale = bool(getattr(self, "scale", False))
-        if scale:
+        how = self._variant
+        if how.scale:
             warn_of_lost_weights(matrix)
         problem = Problem(
-            matrix, budget, self.n_components, self._centres, scale, self.tol, self.max_iter
+            matrix, budget, self.n_components, how.centre, how.scale, self.tol, self.max_iter
         )
-        solver = getattr(self, self._solver_parameter)
-        solver = choose(problem) if solver == "auto" else solver
+        solver = choose(problem) if how.solver == "auto" else how.solver
         if solver == "randomized":
             problem = replace(problem, seed=resolve_seed(self.random_state))
-        stages = [*solver_stages(problem, solver), listed_stage("tidy", partial(_tidy, problem))]
-        return Plan(stages, {f"{self._solver_parameter}_": solver, "seed_": problem.seed}, solver)
+        spectrum = Stage("tidy", _tidy, problem, leading_spectrum(problem, solver))
+        return Plan([spectrum], {f"{how.parameter}_": solver, "seed_": problem.seed}, solver)
 
-    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        found: Spectrum = results["tidy"]
+    def _conclude(self, found: Spectrum) -> dict[str, Any]:
         self._warn_of_doubts(found)
         return {
             "components_": found.vectors,
@@ -98,12 +100,11 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
             "empty_features_": found.left_out,
             "residual_": found.residual,
             "n_iter_": found.iterations,
-            **self._attributes(found),
         }
 
     def _warn_of_doubts(self, found: Spectrum) -> None:
         k, rank = len(found.values), np.count_nonzero(found.values)
-        finer = f"If the data are only ill-conditioned, use {self._solver_parameter}='full'."
+        finer = f"If the data are only ill-conditioned, use {self._variant.parameter}='full'."
         if found.residual > self.tol:
             warn(
                 f"The randomized solver did not converge: after {found.iterations} passes its "
@@ -113,9 +114,9 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
             )
         # Centring and empty columns cost dimensions, which is no news to whoever asked for all.
         possible = min(
-            found.moments.count - self._centres, found.divisor.size - found.left_out.size
+            found.moments.count - self._variant.centre, found.divisor.size - found.left_out.size
         )
-        foreseen = self.n_components is None and not getattr(self, "whiten", False)
+        foreseen = self.n_components is None and not self._variant.whiten
         if rank < (min(k, possible) if foreseen else k):
             warn(
                 f"X has rank {rank} at this precision, so {k - rank} of the {k} components are "

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dask_dimred.decomposition.linear import LinearReduction
+from dask_dimred.decomposition.linear import LinearReduction, Variant
 from dask_dimred.decomposition.solvers.problem import Spectrum
 from dask_dimred.engine.compute.maps import project_rows
 from dask_dimred.engine.data.matrix import Matrix
@@ -92,9 +92,6 @@ class PCA(LinearReduction):
     (150, 2)
     """
 
-    _solver_parameter = "svd_solver"
-    _centres = True
-
     def __init__(
         self,
         n_components: int | float | None = None,
@@ -114,17 +111,22 @@ class PCA(LinearReduction):
         self.max_iter = max_iter
         self.random_state = random_state
 
+    @property
+    def _variant(self) -> Variant:
+        scale, whiten = bool(self.scale), bool(self.whiten)
+        return Variant("svd_solver", self.svd_solver, centre=True, scale=scale, whiten=whiten)
+
     def _check(self, matrix: Matrix) -> None:
         check_flag("whiten", self.whiten)
         check_flag("scale", self.scale)
         super()._check(matrix)
 
-    def _attributes(self, found: Spectrum) -> dict[str, Any]:
+    def _conclude(self, found: Spectrum) -> dict[str, Any]:
         n, mean = found.moments.count, found.moments.mean.copy()
         mean[found.left_out] = np.nan
         dropped = min(n, mean.size - found.left_out.size) - len(found.values)
         rest = max(0.0, found.total - float(found.values.sum()))
-        return {
+        return super()._conclude(found) | {
             "explained_variance_": found.values / (n - 1),
             "noise_variance_": rest / (n - 1) / dropped if dropped > 0 else 0.0,
             "mean_": mean,

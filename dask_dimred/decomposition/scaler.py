@@ -1,6 +1,6 @@
 """Standardising features."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from dask_dimred.engine.compute.grid import Grid, cut
 from dask_dimred.engine.compute.maps import rescale_columns
 from dask_dimred.engine.compute.passes import Pass, run_pass
 from dask_dimred.engine.compute.reductions import Reduction
-from dask_dimred.engine.compute.stages import Plan, listed_stage
+from dask_dimred.engine.compute.stages import Cost, Plan, Stage
 from dask_dimred.engine.data.features import Features, check_features
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.estimator import Estimator
@@ -23,9 +23,16 @@ from dask_dimred.numerics.moments import Moments, in_column_order, moments, side
 from dask_dimred.parameters import check_flag
 
 
-def _joined(grid: Grid, results: Mapping[str, Any]) -> tuple[Moments, Array | None]:
-    found = in_column_order(side_by_side(results["column-moments"].results), grid.columns)
-    return found, grid.matrix.weights
+@dataclass(frozen=True)
+class _Columns:
+    moments: Moments
+    weights: Array | None
+    left_out: Array
+
+
+def _joined(grid: Grid, stripes: Pass) -> _Columns:
+    found = in_column_order(side_by_side(stripes.results), grid.columns)
+    return _Columns(found, grid.matrix.weights, stripes.left_out)
 
 
 def warn_of_lost_weights(matrix: Matrix) -> None:
@@ -88,16 +95,14 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         grid = cut(matrix, budget, "any")
         step = partial(moments, tiling=Tiling(np.float64, budget.tile))
         reduction = Reduction("column-moments", step, Moments.merge, 16 * max(grid.widths))
-        stage = listed_stage(
-            reduction.name, lambda _: run_pass(grid, reduction, grid.stripes), (1, 1), grid.memory
-        )
+        cost = Cost(passes=(1, 1), task_memory=grid.memory)
+        stripes = Stage(reduction.name, run_pass, grid, reduction, grid.stripes, cost=cost)
         if self.with_std:
             warn_of_lost_weights(matrix)
-        return Plan([stage, listed_stage("join", partial(_joined, grid))], solver="moments")
+        return Plan([Stage("join", _joined, grid, stripes)], solver="moments")
 
-    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        found: Pass = results["column-moments"]
-        columns, weights = results["join"]
+    def _conclude(self, found: _Columns) -> dict[str, Any]:
+        columns, weights = found.moments, found.weights
         if not np.isfinite(columns.squares).all():
             raise InputError("The squares of the values in X overflow float64. Scale X down first.")
         mean, variance = columns.mean.copy(), columns.squares / columns.count

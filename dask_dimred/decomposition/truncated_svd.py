@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dask_dimred.decomposition.linear import LinearReduction
+from dask_dimred.decomposition.linear import LinearReduction, Variant
 from dask_dimred.decomposition.solvers.problem import Spectrum
 from dask_dimred.engine.compute.maps import project_rows
 
@@ -44,9 +44,6 @@ class TruncatedSVD(LinearReduction):
     array([4., 3.])
     """
 
-    _solver_parameter = "algorithm"
-    _centres = False
-
     def __init__(
         self,
         n_components: int | float | None = 2,
@@ -62,8 +59,13 @@ class TruncatedSVD(LinearReduction):
         self.max_iter = max_iter
         self.random_state = random_state
 
-    def _attributes(self, found: Spectrum) -> dict[str, Any]:
-        return {"explained_variance_": found.spreads / found.moments.count}
+    @property
+    def _variant(self) -> Variant:
+        return Variant("algorithm", self.algorithm)
+
+    def _conclude(self, found: Spectrum) -> dict[str, Any]:
+        variance = found.spreads / found.moments.count
+        return super()._conclude(found) | {"explained_variance_": variance}
 
     def transform(self, X: Any) -> Any:
         """Project rows on the components, in one pass.

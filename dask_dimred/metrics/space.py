@@ -15,7 +15,7 @@ from dask_dimred.engine.compute.passes import compute_groups, count_rows
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.sampling import resolve_seed, sample_indices, take_rows
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
-from dask_dimred.engine.fit.running import run_stages
+from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError, warn
 from dask_dimred.neighbors.choice import USUAL_ENTRIES
 from dask_dimred.numerics.blocks import Array, Block, from_arrays, spans, to_arrays
@@ -89,8 +89,7 @@ class Space:
         self._partial_bytes = 16 * chosen.size * (k + 1)
         reserve = 2 * (chosen.size * row_bytes + PARTIALS_ALIVE * self._partial_bytes)
         self._grid = oriented(matrix, budget, "rows", reserve)
-        stage = take_rows(self._grid, chosen)
-        taken = run_stages([*self._grid.stages, stage], budget, self._grid.matrix)[stage.name]
+        taken = run(take_rows(self._grid, chosen), budget, matrix)
         if taken.left_out.size:
             warn(f"{taken.left_out.size:,} column(s) are NaN in every row, and were left out.")
         self.metric = metric.fitted(taken.rows, chosen, taken.left_out)

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -15,14 +15,14 @@ from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.sampling import Sample, resolve_seed, sample_indices, take_rows
-from dask_dimred.engine.compute.stages import Plan, listed_stage
+from dask_dimred.engine.compute.stages import Cost, Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.subsets import restore_rows
 from dask_dimred.engine.fit.estimator import Estimator
-from dask_dimred.engine.fit.running import run_stages
+from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers, queries
-from dask_dimred.neighbors.building import BUILT, Request, build_stages
+from dask_dimred.neighbors.building import Request, build_index
 from dask_dimred.neighbors.choice import ALGORITHMS, choose_algorithm
 from dask_dimred.neighbors.index import Criterion, Effort, Index
 from dask_dimred.neighbors.queries import Finish, distance_type
@@ -32,8 +32,6 @@ from dask_dimred.numerics.search.metric import Metric, resolve_metric
 from dask_dimred.parameters import check_choice, check_count, check_seed
 from dask_dimred.storage.scratch import new_files
 from dask_dimred.storage.tables import Table, row_arrays
-
-_MEASURED = "measure-recall"
 
 
 def check_neighbour_count(k: Any, n_rows: int | None, *, own_left_out: bool = False) -> None:
@@ -97,19 +95,15 @@ class NeighborsEstimator(Estimator):
         check_neighbour_count(self.n_neighbors, n)
         algorithm = choose_algorithm(self.algorithm, n, matrix.n_features, metric, target)
         k, seed = int(self.n_neighbors), resolve_seed(self.random_state)
-        stages = build_stages(matrix, budget, Request(algorithm, metric, k, target, seed))
-        criterion = Criterion(min(k, n - 1))
-        measure = listed_stage(
-            _MEASURED,
-            lambda done: calibrate(done[BUILT], criterion, budget),
-            room=budget.temporaries,
-        )
+        index = build_index(matrix, budget, Request(algorithm, metric, k, target, seed))
+        criterion, cost = Criterion(min(k, n - 1)), Cost(room=budget.temporaries)
+        effort = Stage("measure-recall", calibrate, index, criterion, budget, cost=cost)
         choices = {"seed_": seed, "effective_metric_": metric.name, "n_samples_fit_": n}
-        return Plan([*stages, measure], choices, algorithm)
+        return Plan([index, effort], choices, algorithm)
 
-    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        index = replace(results[BUILT], k=int(self.n_neighbors))
-        return {**_with_effort(index, results[_MEASURED]), "empty_features_": index.metric.left_out}
+    def _search_attributes(self, index: Index, effort: Effort) -> dict[str, Any]:
+        index = replace(index, k=int(self.n_neighbors))
+        return {**_with_effort(index, effort), "empty_features_": index.metric.left_out}
 
     def calibrate(self, X: Any) -> Self:
         """Measure the recall on a sample of new rows, and search harder if it is below the target.
@@ -149,8 +143,7 @@ class NeighborsEstimator(Estimator):
 
     def _sample(self, matrix: Matrix, numbers: Array) -> Sample:
         grid = oriented(matrix, current_budget(lazy=matrix.lazy, threaded=True), "rows")
-        stage = take_rows(grid, numbers, self.index_.metric.left_out)
-        return run_stages([*grid.stages, stage], grid.budget, matrix)[stage.name]
+        return run(take_rows(grid, numbers, self.index_.metric.left_out), grid.budget, matrix)
 
     def _was_fitted_on(self, X: Any) -> bool:
         """Compare a sample of the rows with the index, in one pass."""

@@ -1,6 +1,5 @@
 """Classifying by the vote of the nearest training rows."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,9 +8,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.engine.compute.batches import map_results
-from dask_dimred.engine.compute.targets import label_type, labels_of
+from dask_dimred.engine.compute.targets import Targets, label_type, labels_of
 from dask_dimred.neighbors import answers, scoring
-from dask_dimred.neighbors.predictor import STORED, Predictor
+from dask_dimred.neighbors.index import Effort, Index
+from dask_dimred.neighbors.predictor import Predictor
 from dask_dimred.numerics.blocks import Array
 
 
@@ -46,9 +46,10 @@ class KNeighborsClassifier(ClassifierMixin, Predictor):
     (array(['B'], dtype='<U1'), array([[0.67, 0.33]]))
     """
 
-    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        classes = results[STORED].classes
-        return {**super()._conclude(results), "classes_": classes if classes[1:] else classes[0]}
+    def _conclude(self, targets: Targets, index: Index, effort: Effort) -> dict[str, Any]:
+        assert targets.classes is not None
+        classes = targets.classes if targets.classes[1:] else targets.classes[0]
+        return super()._conclude(targets, index, effort) | {"classes_": classes}
 
     def _classes(self) -> list[Array]:
         check_is_fitted(self)

@@ -7,7 +7,7 @@ import numpy as np
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors import answers
 from dask_dimred.neighbors.base import NeighborsEstimator, check_radius
-from dask_dimred.neighbors.index import Criterion
+from dask_dimred.neighbors.index import Criterion, Effort, Index
 from dask_dimred.neighbors.queries import Finish, distance_type
 
 # Two small NumPy arrays for each row.
@@ -88,6 +88,9 @@ class NearestNeighbors(NeighborsEstimator):
     def _check(self, matrix: Matrix) -> None:
         super()._check(matrix)
         check_radius(self.radius)
+
+    def _conclude(self, index: Index, effort: Effort) -> dict[str, Any]:
+        return self._search_attributes(index, effort)
 
     def _within(self, matrix: Matrix | None, radius: float | None) -> Criterion:
         radius = self.radius if radius is None else radius

@@ -1,7 +1,7 @@
 """What the classifier and the regressor share: storing the targets, and looking them up."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,29 +12,35 @@ from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.shared_tables import for_workers
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.compute.passes import count_rows
-from dask_dimred.engine.compute.stages import Plan, listed_stage
+from dask_dimred.engine.compute.stages import Cost, Plan, Stage
 from dask_dimred.engine.compute.targets import (
     NOT_COUNTED,
     TARGETS,
     MissingTargetError,
-    as_targets,
+    Targets,
     check_length,
     counted,
+    required_targets,
     store_targets,
 )
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
-from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers
 from dask_dimred.neighbors.base import NeighborsEstimator
+from dask_dimred.neighbors.index import Effort, Index
 from dask_dimred.neighbors.queries import Finish
 from dask_dimred.numerics.blocks import Block
 from dask_dimred.parameters import check_choice
 from dask_dimred.storage.scratch import places_of
 from dask_dimred.storage.tables import Table
 
-STORED = "store-targets"
 # A neighbour's target, weight and place in the order of lookup.
 _BYTES_PER_VOTE = 48
+
+
+def _store(matrix: Matrix, y: Any, classes: bool) -> Targets:
+    if matrix.lazy:
+        check_cluster(places_of(matrix.kept))
+    return store_targets(y, matrix.kept, classes=classes)
 
 
 class Predictor(NeighborsEstimator):
@@ -60,12 +66,8 @@ class Predictor(NeighborsEstimator):
         self.random_state = random_state
 
     def _training_data(self, X: Any, y: Any) -> Matrix:
-        if y is None:
-            raise InputError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None. Read "
-                "it from a store with open_labels."
-            )
-        return replace(as_matrix(X), targets=as_targets(y))
+        y = required_targets(y, type(self).__name__)
+        return replace(as_matrix(X), targets=y)
 
     def _check_weights(self) -> None:
         if self.weights is not None and not callable(self.weights):
@@ -79,15 +81,11 @@ class Predictor(NeighborsEstimator):
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         y, classes = counted(matrix.targets), is_classifier(self)
         check_length(y, count_rows(matrix))
-
-        def store(_: object) -> Any:
-            if matrix.lazy:
-                check_cluster(places_of(matrix.kept))
-            return store_targets(y, matrix.kept, classes=classes)
-
-        plan, several = super()._plan(matrix, budget), y.ndim == 2 and y.shape[1] > classes
-        first = listed_stage(STORED, store, scratch=8 * y.size * matrix.lazy)
-        return Plan([first, *plan.stages], {**plan.choices, "outputs_2d_": several}, plan.solver)
+        cost = Cost(scratch=8 * y.size * matrix.lazy)
+        targets = Stage("store-targets", _store, matrix, y, classes, cost=cost)
+        search = super()._plan(matrix, budget)
+        choices = {**search.choices, "outputs_2d_": y.ndim == 2 and y.shape[1] > classes}
+        return Plan([targets, *search.outputs], choices, search.solver)
 
     def _fit_present_rows(self, matrix: Matrix) -> dict[str, Any]:
         try:
@@ -97,8 +95,8 @@ class Predictor(NeighborsEstimator):
                 raise
             raise MissingTargetError(f"{error} {NOT_COUNTED}") from None
 
-    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        return {**super()._conclude(results), "targets_": results[STORED].table}
+    def _conclude(self, targets: Targets, index: Index, effort: Effort) -> dict[str, Any]:
+        return self._search_attributes(index, effort) | {"targets_": targets.table}
 
     def _predict(
         self,

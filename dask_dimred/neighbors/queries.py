@@ -14,10 +14,10 @@ from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.batches import Batches, map_batches
 from dask_dimred.engine.compute.shuffle import Bucket, Receipt, Shuffle
 from dask_dimred.engine.compute.stages import (
+    Cost,
     Stage,
     check_client_memory,
     check_task_memory,
-    listed_stage,
 )
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import Source
@@ -177,7 +177,7 @@ def expected_room(matrix: Matrix, k: int, budget: Budget) -> int:
 def stage_for_training_rows(name: str, matrix: Matrix, k: int, budget: Budget) -> Stage[Any]:
     """Declare the cost of `for_training_rows`, for a plan."""
     files = matrix.data.shape[0] * (8 + _STORED_EDGE_BYTES * k)
-    return listed_stage(name, dict, scratch=files, room=expected_room(matrix, k, budget))
+    return Stage(name, dict, cost=Cost(scratch=files, room=expected_room(matrix, k, budget)))
 
 
 def for_training_rows(index: Index, criterion: Criterion, finish: Finish) -> Batches:

@@ -5,9 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import Pass, compute_groups, run_pass
-from dask_dimred.engine.compute.reductions import Reduction
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
+from dask_dimred.engine.compute.stages import Cost
 from dask_dimred.engine.compute.targets import TARGETS
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
@@ -21,8 +24,15 @@ from dask_dimred.supervised.faint import report_faint
 from dask_dimred.supervised.labels import Labels
 
 
-def partial_bytes(n_classes: int, width: int) -> int:
+def _partial_bytes(n_classes: int, width: int) -> int:
     return 8 * (n_classes + width) * (width + 1)
+
+
+def grid_and_cost(matrix: Matrix, budget: Budget, n_classes: int) -> tuple[Grid, Cost]:
+    """Cut the matrix for these passes, and say what each of them takes."""
+    nbytes = _partial_bytes(n_classes, matrix.n_features)
+    grid = oriented(matrix, budget, "rows", (PARTIALS_ALIVE + 2) * nbytes)
+    return grid, Cost((1, 1), grid.memory, 7 * nbytes, remedy="reduce the features with PCA first")
 
 
 def _codes(table: Table, rows: slice) -> Array:
@@ -48,10 +58,10 @@ def _report_faint(matrix: Matrix, found: ClassScatter) -> None:
     report_faint(matrix, np.sqrt(squares / n), centre, telling, ", or give shrinkage a number")
 
 
-def scatter_pass(grid: Grid, labels: Labels, *, standardised: bool) -> Pass:
+def scatter_pass(grid: Grid, labels: Labels, standardised: bool) -> Pass:
     count = labels.classes.size
     step = partial(_scatter, labels.table, count, grid.budget.tile)
-    nbytes = partial_bytes(count, grid.matrix.n_features)
+    nbytes = _partial_bytes(count, grid.matrix.n_features)
     reduction = Reduction("class-scatter", step, ClassScatter.merge, nbytes, position="rows")
     done = run_pass(grid, reduction)
     if not np.isfinite(done.result.within).all():

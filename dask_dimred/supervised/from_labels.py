@@ -1,7 +1,7 @@
 """NCA and LMNN: metrics under which a row's near neighbours share its class."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,16 @@ import numpy as np
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.stages import Plan
+from dask_dimred.engine.compute.targets import check_length
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.supervised.losses import DrawnNeighbour, LargeMargin, Loss
 from dask_dimred.parameters import check_count
-from dask_dimred.supervised.base import LABELLED, LabelledEstimator
+from dask_dimred.supervised.label_input import store_labels, with_labels
 from dask_dimred.supervised.labels import Labels
-from dask_dimred.supervised.learner import GATHERED, MetricLearner
-from dask_dimred.supervised.pools import Draw
+from dask_dimred.supervised.learner import MetricLearner
+from dask_dimred.supervised.pools import Draw, Pools
+from dask_dimred.supervised.training import Trained
 
 _FEW_PARTNERS, _MANY_REPEATS = 0.2, 0.3
 
@@ -35,26 +37,33 @@ def _check_partners(labels: Labels, loss: Loss) -> None:
         )
 
 
-class _FromLabels(LabelledEstimator, MetricLearner):
+def _draw_rows(loss: Loss, labels: Labels, size: int, rng: np.random.Generator) -> Draw:
+    _check_partners(labels, loss)
+    numbers, codes = labels.sample(min(size, labels.n_labelled), rng)
+    return Draw(numbers[:, None], codes)
+
+
+class _FromLabels(MetricLearner):
     @abstractmethod
     def _loss(self) -> Loss: ...
 
+    def _training_data(self, X: Any, y: Any) -> Matrix:
+        return with_labels(X, y, type(self).__name__)
+
     def _check(self, matrix: Matrix) -> None:
-        LabelledEstimator._check(self, matrix)
-        MetricLearner._check(self, matrix)
+        check_length(matrix.targets, matrix.n_rows)
+        super()._check(matrix)
         self._loss()
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
-        first, loss = self._label_stage(matrix), self._loss()
+        labels, loss = store_labels(matrix), self._loss()
+        draw = partial(_draw_rows, loss)
+        return self._learning(matrix, budget, loss, draw, labels, (count_rows(matrix), 1))
 
-        def draw(done: Mapping[str, Any], size: int, rng: np.random.Generator) -> Draw:
-            labels: Labels = done[LABELLED]
-            _check_partners(labels, loss)
-            numbers, codes = labels.sample(min(size, labels.n_labelled), rng)
-            return Draw(numbers[:, None], codes)
-
-        plan = self._learning(matrix, budget, loss, (count_rows(matrix), 1), draw)
-        return Plan([first, *plan.stages], plan.choices, plan.solver)
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
 
 
 class NeighborhoodComponentsAnalysis(_FromLabels):
@@ -107,14 +116,14 @@ class NeighborhoodComponentsAnalysis(_FromLabels):
     def _loss(self) -> Loss:
         return DrawnNeighbour()
 
-    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        if (repeated := results[GATHERED].repeated) > _MANY_REPEATS:
+    def _conclude(self, drawn: Pools, trained: Trained) -> dict[str, Any]:
+        if drawn.repeated > _MANY_REPEATS:
             warn(
-                f"{repeated:.0%} of the rows repeat another, which is their nearest neighbour "
-                "under any metric, so they teach little. Drop the repeats, or use "
+                f"{drawn.repeated:.0%} of the rows repeat another, which is their nearest "
+                "neighbour under any metric, so they teach little. Drop the repeats, or use "
                 "LargeMarginNearestNeighbor."
             )
-        return super()._conclude(results)
+        return super()._conclude(drawn, trained)
 
 
 class LargeMarginNearestNeighbor(_FromLabels):

@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 
 from dask_dimred.cluster.tasks import for_each
-from dask_dimred.engine.compute.targets import MISSING, TARGETS, as_targets, store_targets
+from dask_dimred.engine.compute.targets import MISSING, TARGETS, required_targets, store_targets
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.storage.scratch import Files
@@ -16,12 +16,7 @@ from dask_dimred.storage.tables import Table
 
 
 def as_labels(y: Any, user: str) -> Any:
-    if y is None:
-        raise InputError(
-            f"{user} requires y to be passed, but the target y is None. Read it from a store with "
-            "open_labels."
-        )
-    y = as_targets(y)
+    y = required_targets(y, user)
     if y.shape[1:] not in ((), (1,)):
         raise InputError(f"y has {y.shape[1]} columns. Give one label for each row of X.")
     return y

@@ -1,8 +1,6 @@
 """Linear discriminant analysis."""
 
 import numbers
-from collections.abc import Mapping
-from dataclasses import astuple
 from functools import partial
 from typing import Any
 
@@ -11,13 +9,13 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.batches import map_results
-from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.maps import project_rows
-from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE
-from dask_dimred.engine.compute.stages import Plan, explain, listed_stage
-from dask_dimred.engine.compute.targets import labels_of
+from dask_dimred.engine.compute.passes import Pass
+from dask_dimred.engine.compute.stages import Plan, Stage, explain
+from dask_dimred.engine.compute.targets import check_length, labels_of
 from dask_dimred.engine.data.matrix import Matrix
-from dask_dimred.engine.fit.running import run_stages
+from dask_dimred.engine.fit.estimator import Estimator
+from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError, warn
 from dask_dimred.neighbors import scoring
 from dask_dimred.numerics.blocks import Array
@@ -25,11 +23,10 @@ from dask_dimred.numerics.supervised import decisions
 from dask_dimred.numerics.supervised.classes import ClassScatter
 from dask_dimred.numerics.supervised.discriminant import discriminant, feature_scale
 from dask_dimred.parameters import check_components
-from dask_dimred.supervised import class_passes
-from dask_dimred.supervised.base import LABELLED, LabelledEstimator
+from dask_dimred.supervised.class_passes import grid_and_cost, scatter_pass, shrinkage_pass
+from dask_dimred.supervised.label_input import store_labels, with_labels
 from dask_dimred.supervised.labels import Labels, classes_in_a_sample
 
-_SCATTER, _SHRINKAGE = "class-scatter", "estimate-shrinkage"
 _MUCH_UNUSED = 1e-3
 # Any log of a prior below this one gives a probability of 0, and stays finite in float32.
 _NEVER = -1e30
@@ -38,7 +35,7 @@ _LARGEST_SINGLE_SCORE = 1e4
 
 
 class LinearDiscriminantAnalysis(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, LabelledEstimator
+    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Estimator
 ):
     """The directions that best separate the classes, and the classifier that goes with them.
 
@@ -95,6 +92,8 @@ class LinearDiscriminantAnalysis(
     0.98
     """
 
+    _threaded = True
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -117,8 +116,11 @@ class LinearDiscriminantAnalysis(
             )
         return priors / priors.sum()
 
+    def _training_data(self, X: Any, y: Any) -> Matrix:
+        return with_labels(X, y, type(self).__name__)
+
     def _check(self, matrix: Matrix) -> None:
-        super()._check(matrix)
+        check_length(matrix.targets, matrix.n_rows)
         shrinkage: Any = self.shrinkage
         is_number = isinstance(shrinkage, numbers.Real) and not isinstance(shrinkage, bool)
         if not (0 <= shrinkage <= 1 if is_number else shrinkage in (None, "auto")):
@@ -147,35 +149,32 @@ class LinearDiscriminantAnalysis(
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         # The memory depends on the number of classes, so the labels are read first.
-        labels = run_stages([self._label_stage(matrix)], budget, matrix)[LABELLED]
-        self._check_classes(labels, final=not matrix.gaps)
-        return self._plan_for(matrix, budget, labels.classes.size, labels)
+        labels = store_labels(matrix)
+        self._check_classes(run(labels, budget, matrix), final=not matrix.gaps)
+        return self._plan_for(matrix, budget, labels, labels.result.classes.size)
 
     def _foresee(self, matrix: Matrix, budget: Budget) -> Plan:
         count = max(classes_in_a_sample(matrix.targets), (self.n_components or 1) + 1)
         explain(f"The memory is for {count:,} classes, judging by a sample of the labels")
-        return self._plan_for(matrix, budget, count, None)
+        return self._plan_for(matrix, budget, store_labels(matrix), count)
 
-    def _plan_for(self, matrix: Matrix, budget: Budget, n_classes: int, labels: Any) -> Plan:
-        nbytes = class_passes.partial_bytes(n_classes, matrix.n_features)
-        grid = oriented(matrix, budget, "rows", (PARTIALS_ALIVE + 2) * nbytes)
-        needs = (1, 1), grid.memory, 7 * nbytes, 0, "reduce the features with PCA first"
-        scatter = partial(class_passes.scatter_pass, grid, labels, standardised=self._standardises)
-        stages = [
-            listed_stage(LABELLED, lambda _: labels, *astuple(self._label_stage(matrix).cost)),
-            *grid.stages,
-            listed_stage(_SCATTER, lambda _: scatter(), *needs),
-        ]
-        if self.shrinkage == "auto":
-            estimate = partial(class_passes.shrinkage_pass, grid, labels)
-            stages.append(listed_stage(_SHRINKAGE, lambda done: estimate(done[_SCATTER]), *needs))
-        return Plan(stages, solver="eigh")
+    def _plan_for(
+        self, matrix: Matrix, budget: Budget, labels: Stage[Labels], n_classes: int
+    ) -> Plan:
+        grid, cost = grid_and_cost(matrix, budget, n_classes)
+        scatter = Stage("class-scatter", scatter_pass, grid, labels, self._standardises, cost=cost)
+        if self.shrinkage != "auto":
+            return Plan([labels, scatter], solver="eigh")
+        estimate = Stage("estimate-shrinkage", shrinkage_pass, grid, labels, scatter, cost=cost)
+        return Plan([labels, scatter, estimate], solver="eigh")
 
-    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        self._check_classes(results[LABELLED])
-        found: ClassScatter = results[_SCATTER].result
+    def _conclude(
+        self, labels: Labels, scatter: Pass, estimate: float | None = None
+    ) -> dict[str, Any]:
+        self._check_classes(labels)
+        found: ClassScatter = scatter.result
         priors = found.counts / found.counts.sum() if self.priors is None else self._given_priors()
-        shrinkage = results[_SHRINKAGE] if _SHRINKAGE in results else float(self.shrinkage or 0)
+        shrinkage = float(self.shrinkage or 0) if estimate is None else estimate
         scale = feature_scale(found) if self._standardises else np.ones(len(found.within))
         solved = discriminant(found, priors, shrinkage, scale)
 
@@ -193,7 +192,7 @@ class LinearDiscriminantAnalysis(
                 "components were set to zero. Ask for fewer."
             )
         directions, nulls = solved.directions, max(0, k - rank)
-        directions[:, results[_SCATTER].left_out] = 0
+        directions[:, scatter.left_out] = 0
         places = (found.means - solved.centre) @ directions.T
         log_priors = np.log(priors, out=np.full(priors.size, _NEVER), where=priors > 0)
         return {
@@ -202,7 +201,7 @@ class LinearDiscriminantAnalysis(
                 solved.ratios[:k] / solved.ratios.sum(), (0, nulls)
             ),
             "n_components_": k,
-            "classes_": results[LABELLED].classes,
+            "classes_": labels.classes,
             "priors_": priors,
             "means_": found.means,
             "xbar_": solved.centre,
@@ -211,7 +210,7 @@ class LinearDiscriminantAnalysis(
             "baseline_": solved.baseline * (self.shrinkage is not None and priors.size > 2),
             "shrinkage_": shrinkage,
             "n_samples_": int(found.counts.sum()),
-            "empty_features_": results[_SCATTER].left_out,
+            "empty_features_": scatter.left_out,
         }
 
     @property

@@ -1,6 +1,6 @@
 """What the three metric learners share as estimators."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,26 +9,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred import parameters
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.maps import project_rows
 from dask_dimred.engine.compute.sampling import resolve_seed
-from dask_dimred.engine.compute.stages import Plan, listed_stage
+from dask_dimred.engine.compute.stages import Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.fit.estimator import Estimator, NotConvergedWarning
 from dask_dimred.errors import warn
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.supervised.losses import Loss
-from dask_dimred.supervised import pools
-from dask_dimred.supervised.training import ANCHORS_PER_TASK, Settings, Trained, train
+from dask_dimred.supervised.costs import LearningCosts
+from dask_dimred.supervised.pools import Draw, Pools, gather, sample_size
+from dask_dimred.supervised.training import Settings, Trained, train
 
-GATHERED, _TRAINED = "draw-rows", "descend"
-_FEWER_FEATURES = "reduce the features with PCA first"
-# A row number, its slot and their sorted copies; and a value of a pool while that is filled.
-_BYTES_PER_DRAW, _BYTES_PER_VALUE = 48, 20
-# Half a block at a time is picked, sorted by pool, and packed for its file.
-_COPIES_OF_PICKS = 1.5
+# Draws so many rows, or pairs, from the labels or the lists of pairs.
+Drawer = Callable[[Any, int, np.random.Generator], Draw]
 
-Drawer = Callable[[Mapping[str, Any], int, np.random.Generator], pools.Draw]
+
+def _fill_pools(draw: Drawer, population: Any, size: int, seed: int, grid: Grid) -> Pools:
+    rng = np.random.default_rng([seed, 20])
+    return gather(grid, draw(population, size, rng).dealt(rng), grid.matrix.working)
 
 
 class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -61,49 +61,28 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         parameters.check_components(self.n_components, matrix.n_features)
 
     def _learning(
-        self, matrix: Matrix, budget: Budget, loss: Loss, shape: tuple[int, int], draw: Drawer
+        self,
+        matrix: Matrix,
+        budget: Budget,
+        loss: Loss,
+        draw: Drawer,
+        population: Any,
+        shape: tuple[int, int],
     ) -> Plan:
-        """Declare the stages, for up to `shape[0]` samples of `shape[1]` rows each."""
+        """Declare the stages. The `population` has `shape[0]` samples of `shape[1]` rows each."""
         width, seed = matrix.n_features, resolve_seed(self.random_state)
         k = int(self.n_components or width)
         rank = None if self.diagonal else k
         settings = Settings(loss, rank, int(self.batch_size), int(self.max_iter), seed)
-        size = pools.sample_size(shape[0], width, settings.batch_size * settings.max_iter)
-        draws = _BYTES_PER_DRAW * size * shape[1]
-        # The picks of a block take as much room as it does, so a block gets half of what is left.
-        reserve = (budget.task - budget.temporaries + draws) // 2
-        grid = oriented(matrix, budget, "rows", reserve)
-        picks = draws + int(_COPIES_OF_PICKS * max(grid.heights) * width * matrix.value_bytes)
-        drawing = grid.memory - grid.fits * max(0, reserve - picks)
+        size = sample_size(shape[0], width, settings.batch_size * settings.max_iter)
+        costs = LearningCosts(matrix, budget, size, arity=shape[1])
 
-        def gather(done: Mapping[str, Any]) -> pools.Pools:
-            rng = np.random.default_rng([seed, 20])
-            return pools.gather(grid, draw(done, size, rng).dealt(rng), matrix.working)
+        grid, cost = costs.drawing()
+        pools = Stage("draw-rows", _fill_pools, draw, population, size, seed, grid, cost=cost)
+        trained = Stage("descend", train, pools, settings, cost=costs.descent(settings, k))
+        return Plan([pools, trained], {"seed_": seed}, "adam")
 
-        files = size * width * (4 + (0 if matrix.sparse else shape[1] * matrix.dtype.itemsize))
-        here, map_bytes = files * (not matrix.lazy), 4 * width * (rank or 1)
-        in_pool, lanes = (
-            min(size, pools.pool_rows(width)),
-            -(-settings.batch_size // ANCHORS_PER_TASK),
-        )
-        starting = 40 * width**2 * (rank not in (None, width))
-        in_task = in_pool * (_BYTES_PER_VALUE * width + 6 * ANCHORS_PER_TASK) + 12 * map_bytes
-        stages = [
-            *grid.stages,
-            listed_stage(GATHERED, gather, (1, 1), drawing, draws + here, files - here),
-            listed_stage(
-                _TRAINED,
-                lambda done: train(done[GATHERED], settings),
-                task_memory=budget.temporaries + in_task + starting,
-                client_memory=here + 6 * lanes * map_bytes + 16 * k * width,
-                remedy=_FEWER_FEATURES,
-            ),
-        ]
-        return Plan(stages, {"seed_": seed}, "adam")
-
-    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        drawn: pools.Pools = results[GATHERED]
-        trained: Trained = results[_TRAINED]
+    def _conclude(self, drawn: Pools, trained: Trained) -> dict[str, Any]:
         if not trained.converged:
             warn(
                 f"The loss had not settled after max_iter={self.max_iter} steps, so a better "

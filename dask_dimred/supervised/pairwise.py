@@ -1,6 +1,6 @@
 """A metric from pairs of rows that belong together, and pairs that do not."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -40,13 +40,14 @@ def _as_pairs(name: str, given: Any) -> Array:
     return np.unique(np.sort(pairs.astype(np.int64), axis=1), axis=0)
 
 
-def _check_pairs(must: Array, cannot: Array, n: int) -> None:
-    for name, pairs in zip(_NAMES, (must, cannot), strict=True):
+def _check_pairs(kinds: Sequence[Array], n: int) -> None:
+    must, cannot = kinds
+    for name, pairs in zip(_NAMES, kinds, strict=True):
         outside = (pairs[:, 0] < 0) | (pairs[:, 1] >= n)
         if outside.any():
             raise InputError(
-                f"{name} has the pair {pairs[outside][0].tolist()}, which is out of range"
-                f"{'' if n is None else f' for {n:,} rows'}. Count the rows of X from 0."
+                f"{name} has the pair {pairs[outside][0].tolist()}, which is out of range for "
+                f"{n:,} rows. Count the rows of X from 0."
             )
     if (itself := cannot[cannot[:, 0] == cannot[:, 1]]).size:
         raise InputError(f"cannot_link parts row {itself[0, 0]} from itself. Remove that pair.")
@@ -56,6 +57,20 @@ def _check_pairs(must: Array, cannot: Array, n: int) -> None:
             f"{len(both):,} pair(s) are in both must_link and cannot_link, such as "
             f"{both[0].tolist()}. Remove each from one of them."
         )
+
+
+def _usable(kinds: Sequence[Array]) -> list[int]:
+    return [min(len(pairs), _MOST_UNEVEN * min(map(len, kinds))) for pairs in kinds]
+
+
+def _draw_pairs(kinds: Sequence[Array], size: int, rng: np.random.Generator) -> Draw:
+    counts = _usable(kinds)
+    drawn = [
+        pairs[rng.choice(len(pairs), count * size // sum(counts), False)]
+        for pairs, count in zip(kinds, counts, strict=True)
+    ]
+    codes = np.repeat([1, 0], list(map(len, drawn)))
+    return Draw(np.vstack(drawn), codes, holds_out=min(counts) >= _LEAST_TO_HOLD)
 
 
 class PairwiseMetricLearner(MetricLearner):
@@ -111,17 +126,7 @@ class PairwiseMetricLearner(MetricLearner):
         return replace(as_matrix(X).without_gaps(), targets=tuple(map(_as_pairs, _NAMES, y)))
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
-        must, cannot = matrix.targets
-        _check_pairs(must, cannot, count_rows(matrix))
-        fewer = min(len(must), len(cannot))
-        counts = np.minimum([len(must), len(cannot)], _MOST_UNEVEN * fewer)
-        given = list(zip((must, cannot), counts.tolist(), strict=True))
-
-        def draw(_: Mapping[str, Any], size: int, rng: np.random.Generator) -> Draw:
-            kinds = [rng.choice(len(pairs), n * size // counts.sum(), False) for pairs, n in given]
-            numbers = np.vstack([must[kinds[0]], cannot[kinds[1]]])
-            return Draw(
-                numbers, np.repeat([1, 0], [kind.size for kind in kinds]), fewer >= _LEAST_TO_HOLD
-            )
-
-        return self._learning(matrix, budget, Linked(), (int(counts.sum()), 2), draw)
+        pairs = matrix.targets
+        _check_pairs(pairs, count_rows(matrix))
+        shape = sum(_usable(pairs)), 2
+        return self._learning(matrix, budget, Linked(), _draw_pairs, pairs, shape)

@@ -20,13 +20,14 @@ from zarr.storage import LocalStore
 import dask_dimred as ddr
 from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.cluster.execution import one_blas_thread
+from dask_dimred.engine.compute import reductions
 from dask_dimred.engine.compute.copying import through_copy
 from dask_dimred.engine.compute.grid import cut
 from dask_dimred.engine.compute.passes import count_rows, run_pass
 from dask_dimred.engine.compute.reductions import Reduction
 from dask_dimred.engine.compute.sampling import sample_indices, take_rows
 from dask_dimred.engine.data.matrix import as_matrix
-from dask_dimred.engine.fit.running import run_stages
+from dask_dimred.engine.fit.running import run
 from dask_dimred.numerics.blocks import dense
 from tests.support.data import counts, decaying, masked, sparse_blocks, stored
 from tests.support.stores import WatchedStore
@@ -48,7 +49,8 @@ def test_blocks_cover_the_matrix_in_order(chunks, direction, sparse, copied, nby
         grid = cut(matrix, ROOMY, direction)
         if copied:
             grid = through_copy(matrix, ROOMY, direction, 0, nbytes)
-        run_stages(grid.stages, ROOMY, matrix)
+        for stage in grid.stages:
+            run(stage, ROOMY, matrix)
     blocks = run_pass(grid, Reduction("list", lambda block: [dense(block)], list.__add__)).result
     assert_array_equal(np.concatenate(blocks, axis=int(direction == "columns")), values)
 
@@ -148,8 +150,19 @@ def test_one_seed_gives_one_sample_under_any_chunking():
         matrix = as_matrix(X)
         count_rows(matrix)
         stage = take_rows(cut(matrix, ROOMY, "rows"), indices)
-        sample = run_stages([stage], ROOMY, matrix)[stage.name]
+        sample = run(stage, ROOMY, matrix)
         assert_array_equal(dense(sample.rows), values[indices])
+
+
+def test_operands_that_go_through_scratch_arrive_as_they_were(client, monkeypatch):
+    monkeypatch.setattr(reductions, "LARGEST_INLINE_OPERAND", 0)
+    values = np.arange(6.0).reshape(2, 3)
+    given = {"by_column": values.T, "swapped": values.astype(">f4"), "one": np.array(True)}
+    grid = cut(as_matrix(da.ones((4, 2))), ROOMY, "rows")
+    found = run_pass(grid, Reduction("echo", lambda _, **own: own, operands=given)).result
+    for name, sent in given.items():
+        assert_array_equal(found[name], sent)
+        assert (found[name].shape, found[name].strides) == (sent.shape, sent.strides)
 
 
 def test_tasks_get_one_blas_thread_and_the_caller_gets_its_own_back():

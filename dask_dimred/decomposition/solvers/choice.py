@@ -1,18 +1,18 @@
 """Choosing a solver and its precision, and judging what it found."""
 
 import logging
-from collections.abc import Callable, Mapping
-from dataclasses import astuple, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from dask_dimred.decomposition.solvers import covariance, gram, randomized, tsqr
-from dask_dimred.decomposition.solvers.problem import SOLVE, Overflow, Problem, Proposal, Spectrum
+from dask_dimred.decomposition.solvers.problem import Overflow, Problem, Proposal, Spectrum
+from dask_dimred.engine.compute.copying import COPY
 from dask_dimred.engine.compute.passes import count_rows
-from dask_dimred.engine.compute.stages import Stage, check_stages, explain, listed_stage, reasons
-from dask_dimred.engine.fit.running import run_stages
+from dask_dimred.engine.compute.stages import Stage, check_stages, explain, reasons
+from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import BudgetError, InputError
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ _NARROW = 2000
 
 def _cost(problem: Problem, name: str, proposal: Proposal) -> float:
     values = (problem.matrix.n_rows or 0) * problem.matrix.n_features * min(1, 2 * problem.density)
-    copies = sum(stage.name == "copy-to-scratch" for stage in proposal.stages)
+    copies = sum(stage.name == COPY for stage in proposal.stages)
     cost = proposal.flops + _FLOPS_PER_READ * values * (proposal.passes + 2 * copies)
     return _PRICE_OF_APPROXIMATION * cost + _NEGLIGIBLE_FLOPS if name == "randomized" else cost
 
@@ -80,15 +80,15 @@ def choose(problem: Problem) -> str:
         for name in proposals
         if name != best
     ]
-    copy = any(stage.name == "copy-to-scratch" for stage in proposals[best].stages)
+    copy = any(stage.name == COPY for stage in proposals[best].stages)
     note = " It needs a copy in scratch, as the chunks run the other way." if copy else ""
     explain(f"Solver {best} for {n:,} x {d:,}: {'; '.join(others)}.{note}")
     return best
 
 
-def _attempt(solve: Callable[[Mapping[str, Any]], Spectrum], results: Any) -> Spectrum | None:
+def _attempt(solve: Stage[Spectrum]) -> Spectrum | None:
     try:
-        return solve(results)
+        return solve.call()
     except Overflow:
         return None
 
@@ -104,36 +104,32 @@ def _suffices(problem: Problem, found: Spectrum) -> bool:
     return bool(resolved) and not stalled
 
 
-def _confirm(problem: Problem, solver: str, results: Mapping[str, Any]) -> Spectrum:
+def _confirm(problem: Problem, solver: str, found: Spectrum | None) -> Spectrum:
     """Keep a float32 result if it suffices, and otherwise redo the work in float64."""
-    found: Spectrum | None = results[SOLVE]
     if problem.precision is np.float32:
         if found and _suffices(problem, found):
             return found
         logger.info("float32 does not resolve these components, so the fit repeats in float64")
-        stages = _stages(replace(problem, precision=np.float64), solver)
-        return run_stages(stages, problem.budget, problem.matrix)["confirm"]
+        again = _confirmed(replace(problem, precision=np.float64), solver)
+        return run(again, problem.budget, problem.matrix)
     if found is None:
         raise InputError("The squares of the values in X overflow float64. Scale X down first.")
     return found
 
 
-def _stages(problem: Problem, solver: str) -> list[Stage[Any]]:
-    *first, solve = SOLVERS[solver](problem).stages
+def _confirmed(problem: Problem, solver: str) -> Stage[Spectrum]:
+    solve = SOLVERS[solver](problem).solve
     if problem.precision is np.float32 and reasons.get() is not None:
         explain("Products are in float32. If that cannot resolve a component, the passes repeat.")
-    return [
-        *first,
-        listed_stage(solve.name, partial(_attempt, solve.call), *astuple(solve.cost)),
-        listed_stage("confirm", partial(_confirm, problem, solver)),
-    ]
+    attempt = Stage(solve.name, partial(_attempt, solve), cost=solve.cost, after=solve.needs)
+    return Stage("confirm", _confirm, problem, solver, attempt)
 
 
-def solver_stages(problem: Problem, solver: str) -> list[Stage[Any]]:
-    """Give the stages of a solver. The result of the last, "confirm", is the `Spectrum`."""
+def leading_spectrum(problem: Problem, solver: str) -> Stage[Spectrum]:
+    """Declare a solver's stages: in float32 where that saves much, and again if it must be."""
     matrix = problem.matrix
     if matrix.dtype == np.float32 and solver != "full":
         flops = SOLVERS[solver](problem).flops
         if flops > _FLOAT32_FLOPS or (matrix.n_rows is None and matrix.n_features > _FLOAT32_WIDTH):
             problem = replace(problem, precision=np.float32)
-    return _stages(problem, solver)
+    return _confirmed(problem, solver)

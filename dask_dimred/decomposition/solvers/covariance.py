@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, Spectrum
+from dask_dimred.decomposition.solvers.problem import Problem, Proposal, Spectrum
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import Pass, run_pass
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
-from dask_dimred.engine.compute.stages import listed_stage
+from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.numerics.moments import SPARSE_PRICE, Scatter, scatter
 from dask_dimred.numerics.spectrum import EIGH_ERROR, leading_eigenpairs, product_error
 
@@ -19,23 +19,14 @@ def propose(problem: Problem) -> Proposal:
     n, d = problem.matrix.n_rows or 0, problem.matrix.n_features
     size = 8 * d * d
     grid = oriented(problem.matrix, problem.budget, "rows", (PARTIALS_ALIVE + 1) * size, wish=size)
-    reduction = Reduction(
-        "covariance", partial(scatter, tiling=problem.tiling), Scatter.merge, size
-    )
-    stages = [
-        *grid.stages,
-        listed_stage(
-            reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory, remedy=_REMEDY
-        ),
-        listed_stage(
-            SOLVE,
-            lambda results: _solve(problem, results[reduction.name]),
-            client_memory=4 * size,
-            remedy=_REMEDY,
-        ),
-    ]
+    step = partial(scatter, tiling=problem.tiling)
+    reduction = Reduction("covariance", step, Scatter.merge, size)
+    cost = Cost(passes=(1, 1), task_memory=grid.memory, remedy=_REMEDY)
+    summed = Stage(reduction.name, run_pass, grid, reduction, cost=cost)
+    cost = Cost(client_memory=4 * size, remedy=_REMEDY)
+    solve = Stage("solve", _solve, problem, summed, cost=cost)
     share = min(1.0, SPARSE_PRICE * problem.density**2)
-    return Proposal(stages, flops=share * n * d * d + 4.0 * d**3, passes=1)
+    return Proposal(solve, flops=share * n * d * d + 4.0 * d**3, passes=1)
 
 
 def _solve(problem: Problem, found: Pass) -> Spectrum:

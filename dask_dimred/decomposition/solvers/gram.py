@@ -1,15 +1,16 @@
 """For few rows: a pass for the n x n Gram matrix, and one to turn its vectors into loadings."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, Spectrum
+from dask_dimred.decomposition.solvers.problem import Problem, Proposal, Spectrum
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import Pass, count_rows, run_pass
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
-from dask_dimred.engine.compute.stages import check_client_memory, listed_stage
+from dask_dimred.engine.compute.stages import Cost, Stage, check_client_memory
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.boxes import in_order
 from dask_dimred.numerics.gram import gram, loadings, merge_grams
@@ -39,21 +40,11 @@ def propose(problem: Problem) -> Proposal:
     step = partial(gram, tiling=problem.tiling)
     reduction = Reduction("gram", step, merge_grams, size, _scaling(problem), "columns")
     k = 1 if is_fraction(problem.n_components) else problem.count or problem.rank_bound(n)
-    stages = [
-        *grid.stages,
-        listed_stage(
-            reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory, remedy=_REMEDY
-        ),
-        listed_stage(
-            SOLVE,
-            lambda results: _solve(problem, grid, results[reduction.name]),
-            (1, 1),
-            grid.memory,
-            _client_memory(n, d, k),
-            remedy=_REMEDY,
-        ),
-    ]
-    return Proposal(stages, flops=float(n) * d * (n + 2 * k) + 4.0 * n**3, passes=2)
+    cost = Cost(passes=(1, 1), task_memory=grid.memory, remedy=_REMEDY)
+    summed = Stage(reduction.name, run_pass, grid, reduction, cost=cost)
+    cost = replace(cost, client_memory=_client_memory(n, d, k))
+    solve = Stage("solve", _solve, problem, grid, summed, cost=cost)
+    return Proposal(solve, flops=float(n) * d * (n + 2 * k) + 4.0 * n**3, passes=2)
 
 
 def _solve(problem: Problem, grid: Grid, found: Pass) -> Spectrum:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Stage, in_order
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Tiling
@@ -15,9 +15,6 @@ from dask_dimred.numerics.spectrum import count_reaching
 from dask_dimred.parameters import is_fraction, is_whole
 
 EPS = float(np.finfo(np.float64).eps)
-
-# The stage whose result is the `Spectrum`.
-SOLVE = "solve"
 
 
 class Overflow(ArithmeticError):
@@ -147,8 +144,12 @@ class Spectrum:
 
 @dataclass(frozen=True)
 class Proposal:
-    """A solver's stages, of which the last is `SOLVE`, and the arithmetic that it expects to do."""
+    """A solver's last stage, and the arithmetic and the passes that it expects to take in all."""
 
-    stages: list[Stage[Any]]
+    solve: Stage[Spectrum]
     flops: float
     passes: int
+
+    @property
+    def stages(self) -> list[Stage[Any]]:
+        return in_order([self.solve])

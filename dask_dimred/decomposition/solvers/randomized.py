@@ -1,18 +1,16 @@
 """Block Krylov iteration from a random start: one pass for each product with the scatter."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from dask_dimred.decomposition.solvers.problem import SOLVE, Problem, Proposal, Spectrum
+from dask_dimred.decomposition.solvers.problem import Problem, Proposal, Spectrum
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import Pass, run_pass
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
-from dask_dimred.engine.compute.stages import Cost, Stage, listed_stage
+from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.fit.running import run
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.krylov import MAX_BLOCKS, BlockKrylov
@@ -51,25 +49,23 @@ def _client_memory(problem: Problem, width: int) -> int:
     return 5 * 8 * d * min(d, width * min(MAX_BLOCKS, problem.max_iter))
 
 
+def _column_moments(problem: Problem, grid: Grid) -> Stage[Pass]:
+    step = partial(moments, tiling=replace(problem.tiling, dtype=np.float64))
+    reduction = Reduction("column-moments", step, Moments.merge)
+    return Stage(reduction.name, run_pass, grid, reduction, cost=Cost((1, 1), grid.memory))
+
+
 def propose(problem: Problem) -> Proposal:
     width = _first_width(problem)
     grid = _blocks(problem, width)
-    stages = list(grid.stages)
-    if problem.scale:
-        step = partial(moments, tiling=replace(problem.tiling, dtype=np.float64))
-        reduction = Reduction("column-moments", step, Moments.merge)
-        stages.append(
-            listed_stage(reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory)
-        )
-    passes, memory = (1, problem.max_iter), _client_memory(problem, width)
-    stages.append(
-        listed_stage(SOLVE, partial(_solve, problem), passes, grid.memory, memory, 0, _REMEDY)
-    )
+    columns = _column_moments(problem, grid) if problem.scale else None
+    cost = Cost((1, problem.max_iter), grid.memory, _client_memory(problem, width), remedy=_REMEDY)
+    solve = Stage("solve", _solve, problem, columns, cost=cost, after=grid.stages)
     n, d = problem.matrix.n_rows or 0, problem.matrix.n_features
     share = min(1.0, _SPARSE_PRICE * problem.density)
     merging = _FLOPS_PER_MERGE * (len(grid.heights) - 1)
     flops = _USUAL_PASSES * width * d * (4 * share * n + merging + 60.0 * _USUAL_PASSES * width)
-    return Proposal(stages, flops, _USUAL_PASSES + problem.scale)
+    return Proposal(solve, flops, _USUAL_PASSES + problem.scale)
 
 
 def _multiply(problem: Problem, width: int, block: Array, divisor: Array) -> tuple[Array, Pass]:
@@ -88,9 +84,9 @@ def _multiply(problem: Problem, width: int, block: Array, divisor: Array) -> tup
     return run(stage, problem.budget, problem.matrix)
 
 
-def _solve(problem: Problem, results: Mapping[str, Any]) -> Spectrum:
+def _solve(problem: Problem, to_scale_by: Pass | None) -> Spectrum:
     d = problem.matrix.n_features
-    divisor = problem.accept(results["column-moments"].result) if problem.scale else np.ones(d)
+    divisor = problem.accept(to_scale_by.result) if to_scale_by else np.ones(d)
     krylov = BlockKrylov(d, problem.eps, np.random.default_rng(problem.seed))
     width = _first_width(problem)
     for iteration in range(1, problem.max_iter + 1):  # noqa: B007

@@ -9,11 +9,11 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 
-from dask_dimred.decomposition.solvers.problem import EPS, SOLVE, Problem, Proposal, Spectrum
+from dask_dimred.decomposition.solvers.problem import EPS, Problem, Proposal, Spectrum
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import Pass, run_pass
 from dask_dimred.engine.compute.reductions import Reduction
-from dask_dimred.engine.compute.stages import listed_stage
+from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.numerics.moments import ScatterFactor, column_squares, factor_scatter
 
 _REMEDY = "use another solver or smaller chunks"
@@ -27,19 +27,11 @@ def propose(problem: Problem) -> Proposal:
     grid = oriented(problem.matrix, problem.budget, "rows", _FACTORS_ALIVE * size, wish=size)
     step = partial(factor_scatter, tiling=problem.tiling)
     reduction = Reduction("tsqr", step, ScatterFactor.merge, 2 * size)
-    stages = [
-        *grid.stages,
-        listed_stage(
-            reduction.name, lambda _: run_pass(grid, reduction), (1, 1), grid.memory, remedy=_REMEDY
-        ),
-        listed_stage(
-            SOLVE,
-            lambda results: _solve(problem, results[reduction.name]),
-            client_memory=8 * size,
-            remedy=_REMEDY,
-        ),
-    ]
-    return Proposal(stages, flops=4.0 * (n or 0) * d * d + 20.0 * d**3, passes=1)
+    cost = Cost(passes=(1, 1), task_memory=grid.memory, remedy=_REMEDY)
+    factored = Stage(reduction.name, run_pass, grid, reduction, cost=cost)
+    cost = Cost(client_memory=8 * size, remedy=_REMEDY)
+    solve = Stage("solve", _solve, problem, factored, cost=cost)
+    return Proposal(solve, flops=4.0 * (n or 0) * d * d + 20.0 * d**3, passes=1)
 
 
 def _solve(problem: Problem, found: Pass) -> Spectrum:

@@ -83,6 +83,15 @@ def counted(y: Any) -> Any:
     return y.copy().compute_chunk_sizes() if math.isnan(y.size) else y
 
 
+def required_targets(y: Any, user: str) -> Any:
+    if y is None:
+        raise InputError(
+            f"{user} requires y to be passed, but the target y is None. Read it from a store with "
+            "open_labels."
+        )
+    return as_targets(y)
+
+
 def check_length(y: Any, n_rows: int | None, name: str = "y") -> None:
     if n_rows is not None and not math.isnan(y.shape[0]) and y.shape[0] != n_rows:
         raise InputError(

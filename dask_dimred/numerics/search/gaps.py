@@ -1,6 +1,7 @@
 """Distances that depend only on the gaps between two rows, in float64.
 
-pynndescent has these too, but rounds sparse rows to float32, and its powers underflow.
+pynndescent has these too, but rounds sparse rows to float32, and its powers underflow. The merge
+of two sparse rows is not shared with `pairs`, whose inner loop must not allocate the gaps.
 """
 
 from typing import Any

@@ -1,0 +1,60 @@
+"""What the two stages of a metric learner take: drawing a sample, and descending on it."""
+
+import math
+from dataclasses import dataclass
+
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.copying import oriented
+from dask_dimred.engine.compute.grid import Grid
+from dask_dimred.engine.compute.stages import Cost
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.supervised.pools import pool_rows
+from dask_dimred.supervised.training import ANCHORS_PER_TASK, Settings
+
+# A row number, its slot and their sorted copies; and a value of a pool while that is filled.
+_BYTES_PER_DRAW, _BYTES_PER_VALUE = 48, 20
+# Half a block at a time is picked, sorted by pool, and encoded for its file.
+_COPIES_OF_PICKS = 1.5
+
+
+@dataclass(frozen=True)
+class LearningCosts:
+    """For a sample of `size` rows, or of as many pairs if `arity` is 2."""
+
+    matrix: Matrix
+    budget: Budget
+    size: int
+    arity: int
+
+    @property
+    def _file_bytes(self) -> int:
+        shuffled = 0 if self.matrix.sparse else self.arity * self.matrix.dtype.itemsize
+        return self.size * self.matrix.n_features * (4 + shuffled)
+
+    @property
+    def _files_in_client(self) -> int:
+        return 0 if self.matrix.lazy else self._file_bytes
+
+    def drawing(self) -> tuple[Grid, Cost]:
+        matrix, budget, draws = self.matrix, self.budget, _BYTES_PER_DRAW * self.size * self.arity
+        # The picks of a block take as much room as it does, so a block gets half of what is left.
+        reserve = (budget.task - budget.temporaries + draws) // 2
+        grid = oriented(matrix, budget, "rows", reserve)
+        picks = int(_COPIES_OF_PICKS * max(grid.heights) * matrix.n_features * matrix.value_bytes)
+        return grid, Cost(
+            passes=(1, 1),
+            task_memory=grid.memory - grid.fits * max(0, reserve - draws - picks),
+            client_memory=draws + self._files_in_client,
+            scratch=self._file_bytes - self._files_in_client,
+        )
+
+    def descent(self, settings: Settings, n_components: int) -> Cost:
+        width, rank = self.matrix.n_features, settings.rank
+        pool = min(self.size, pool_rows(width)) * (_BYTES_PER_VALUE * width + 6 * ANCHORS_PER_TASK)
+        starting = 40 * width**2 * (rank not in (None, width))
+        one_map, tasks = 4 * width * (rank or 1), math.ceil(settings.batch_size / ANCHORS_PER_TASK)
+        return Cost(
+            task_memory=self.budget.temporaries + pool + 12 * one_map + starting,
+            client_memory=self._files_in_client + 6 * tasks * one_map + 16 * n_components * width,
+            remedy="reduce the features with PCA first",
+        )
