@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import distributed
 from dask.base import get_scheduler
+from distributed.comm import CommClosedError
 from zarr.abc.store import Store
 
 from dask_dimred import settings
@@ -160,5 +161,7 @@ def check_cluster(places: Sequence[Place]) -> None:
 def _answers(client: distributed.Client, names: dict[str, str], *call: Any) -> dict[str, Any]:
     """Run a call on the named workers. One that leaves meanwhile is no fault of the run."""
     answers = client.run(*call, on_error="return")
-    present = workers_of(client)
-    return {at: answer for at, answer in answers.items() if at in names and at in present}
+    present = names.keys() & workers_of(client).keys()
+    # The scheduler may still list a worker whose connection has closed.
+    there = [at for at in answers if at in present and not isinstance(answers[at], CommClosedError)]
+    return {at: answers[at] for at in there}

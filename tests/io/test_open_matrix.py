@@ -148,7 +148,6 @@ def test_what_is_no_store_is_refused_and_not_created(tmp_path):
         ({"shape": (0, 4)}, "no rows"),
         ({"dtype": str}, "holds text"),
         ({"attributes": {"scale_factor": "a tenth"}}, "packed or masked are no numbers"),
-        ({"zarr_format": 2, "filters": [numcodecs.Pickle()]}, "can run code"),
     ],
 )
 def test_an_array_that_is_no_table_of_numbers_is_refused(tmp_path, options, message):
@@ -177,6 +176,15 @@ def test_packed_and_masked_values_are_decoded_as_by_xarray(tmp_path, zarr_format
     assert_array_equal(ddr.open_labels(tmp_path, "v"), expected)
     with pytest.raises(ddr.InputError, match="from_zarr does not decode"):
         ddr.PCA(2).fit(da.from_zarr(tmp_path / "v"))
+
+
+@pytest.mark.filterwarnings("ignore:The Pickle codec is deprecated")
+def test_an_array_of_pickles_is_refused(tmp_path):
+    zarr.create_array(
+        tmp_path, shape=(5, 4), dtype="f4", zarr_format=2, filters=[numcodecs.Pickle()]
+    )
+    with pytest.raises(ddr.InputError, match="can run code"):
+        ddr.open_matrix(tmp_path)
 
 
 def test_damaged_metadata_is_named(tmp_path):
