@@ -1,9 +1,8 @@
-"""Joining the parts of a graph by their shortest links, in Borůvka's rounds."""
+"""Joining the connected components of a graph by their shortest links, in Borůvka's rounds."""
 
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,7 +10,11 @@ from scipy.sparse import csgraph
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
-from dask_dimred.graph.knn import Parts
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.errors import InputError
+from dask_dimred.graph.components import MOST_COMPONENTS, ConnectedComponents
+from dask_dimred.graph.fit import GraphFit
+from dask_dimred.graph.knn import Edges, KnnGraph
 from dask_dimred.graph.search import room_for_lookups, rows_at
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array, spans
@@ -19,24 +22,53 @@ from dask_dimred.numerics.search.pairs import packed
 from dask_dimred.numerics.search.scan import Nearest, Scanner
 from dask_dimred.storage.tables import Table
 
-# The rows that are compared with all others in a round. Larger parts send a sample.
+# The rows that are compared with all others in a round. Larger components send a sample.
 _PROBES = 4000
 
-
-class Links(NamedTuple):
-    sources: Array
-    targets: Array
-    lengths: Array
+_NO_LINKS = Edges(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
 
 
-NO_LINKS = Links(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+def join_components(
+    fit: GraphFit, graph: Stage[KnnGraph], components: Stage[ConnectedComponents], *, allowed: bool
+) -> Stage[Edges]:
+    """Declare the search for links that connect the graph, or its refusal if none are `allowed`."""
+    cost = fit.cost(room=fit.budget.temporaries)
+    return Stage("join-components", _spanning_links, fit, graph, components, allowed, cost=cost)
+
+
+def _check_joinable(fit: GraphFit, components: ConnectedComponents, allowed: bool) -> None:
+    more = "a larger n_neighbors" if fit.k else "a larger radius"
+    if components.count > MOST_COMPONENTS:
+        raise InputError(f"{components}. Up to {MOST_COMPONENTS:,} can be joined. Use {more}.")
+    if components.count > 1 and not allowed:
+        raise InputError(
+            f"{components}. Use {more}, embed each alone, or let disconnected='connect' join them."
+        )
+
+
+def _spanning_links(
+    fit: GraphFit, graph: KnnGraph, components: ConnectedComponents, allowed: bool
+) -> Edges:
+    """Give links that connect all components, as a minimum spanning tree of them would."""
+    _check_joinable(fit, components, allowed)
+    table, count, found = components.table, components.count, [_NO_LINKS]
+    groups = np.arange(count, dtype=np.int32)
+    while count > 1:
+        sizes = np.bincount(groups, components.sizes).astype(np.int64)
+        links = _Round(graph.index, table, groups, fit.budget).links(sizes)
+        ends = tuple(groups[table.take("labels", end)] for end in links[:2])
+        joined = sp.coo_array((np.ones(links.lengths.size), ends), (count, count))
+        count, merged = csgraph.connected_components(joined, directed=False)
+        groups = merged[groups]
+        found.append(links)
+    return Edges(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _probes(table: Table, groups: Array, strides: Array) -> Array:
     """Give every `strides[g]`-th position of each group g; none where that is 0."""
     seen, found = np.zeros(strides.size, np.int64), []
-    for rows in spans(table.layouts["parts"].shape[0], 2**18):
-        own = groups[table.read("parts", rows.start, rows.stop)]
+    for rows in spans(table.layouts["labels"].shape[0], 2**18):
+        own = groups[table.read("labels", rows.start, rows.stop)]
         at = np.flatnonzero(strides[own])
         at = at[np.argsort(own[at], kind="stable")]
         own = own[at]
@@ -48,7 +80,7 @@ def _probes(table: Table, groups: Array, strides: Array) -> Array:
 
 @dataclass(frozen=True)
 class _Round:
-    """The parts, merged so far into `groups`."""
+    """The components, merged so far into `groups`."""
 
     index: Index
     table: Table
@@ -62,7 +94,7 @@ class _Round:
         scanner = Scanner(index.metric, packed(rows[places]), found, tile)
         for span in spans(index.n_rows, max(1, tile // (4 * index.row_bytes))):
             rows = index.table.read_rows("rows", index.width, span.start, span.stop)
-            groups = self.groups[self.table.read("parts", span.start, span.stop)]
+            groups = self.groups[self.table.read("labels", span.start, span.stop)]
             present = np.isin(own, groups)
             if not (inside or present.all()):
                 scanner.scan(np.flatnonzero(~present), rows, np.arange(span.start, span.stop))
@@ -77,22 +109,22 @@ class _Round:
         fitting = max(1, room_for_lookups(budget) // (3 * self.index.row_bytes + 64))
         size = min(fitting, max(256, math.ceil(positions.size / budget.threads)))
         work = [(positions[some], own[some]) for some in spans(positions.size, size)]
-        tasks = for_each("join-parts", partial(self._scan, inside), work)
+        tasks = for_each("join-components", partial(self._scan, inside), work)
         found, lengths = zip(*tasks.run(lazy=self.table.lazy), strict=True)
         return np.concatenate(found), np.concatenate(lengths)
 
-    def links(self, sizes: Array) -> Links:
+    def links(self, sizes: Array) -> Edges:
         """Find the shortest link out of every group but the largest."""
         others = np.arange(sizes.size) != sizes.argmax()
         most = _PROBES if sizes[others].sum() <= _PROBES else max(1, _PROBES // others.sum())
         strides = -(-sizes // most) * others
         task = for_each("pick-probes", _probes, [(self.table, self.groups, strides)])
         (probes,) = task.run(lazy=self.table.lazy)
-        own = self.groups[self.table.take("parts", probes)]
+        own = self.groups[self.table.take("labels", probes)]
         targets, lengths = self.nearest(probes, own, inside=False)
         order = np.lexsort((lengths, own))
         best = order[np.unique(own[order], return_index=True)[1]]
-        links, own = Links(probes[best], targets[best], lengths[best]), own[best]
+        links, own = Edges(probes[best], targets[best], lengths[best]), own[best]
         # The link from a sample is shortened by going back and forth between its two sides.
         sampled = np.flatnonzero(strides[own] > 1)
         for _ in range(2 if sampled.size else 0):
@@ -101,17 +133,3 @@ class _Round:
             for column, values in zip(links, found, strict=True):
                 column[sampled] = values
         return links
-
-
-def shortest_links(index: Index, parts: Parts, budget: Budget) -> Links:
-    """Give links that connect all parts, as a minimum spanning tree of them would."""
-    groups, count, found = np.arange(parts.count, dtype=np.int32), parts.count, [NO_LINKS]
-    while count > 1:
-        sizes = np.bincount(groups, parts.sizes).astype(np.int64)
-        links = _Round(index, parts.table, groups, budget).links(sizes)
-        ends = tuple(groups[parts.table.take("parts", end)] for end in links[:2])
-        joined = sp.coo_array((np.ones(links.lengths.size), ends), (count, count))
-        count, merged = csgraph.connected_components(joined, directed=False)
-        groups = merged[groups]
-        found.append(links)
-    return Links(*map(np.concatenate, zip(*found, strict=True)))

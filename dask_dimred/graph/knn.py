@@ -1,65 +1,119 @@
-"""Each training row's neighbours, as a table of lists by position, and the parts that they form."""
+"""The kNN graph: each training row's neighbours, stored by the rows' positions in the index."""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
-from dask_dimred.graph.search import GraphSearch
-from dask_dimred.neighbors.queries import batch_height
+from dask_dimred.engine.compute.stages import Stage, check_client_memory
+from dask_dimred.graph.capacity import SORTING_BYTES_PER_EDGE, Capacity, length_type
+from dask_dimred.graph.fit import GraphFit, MarkedRows
+from dask_dimred.graph.search import GraphSearch, MeasuredSearch, neighbour_search
+from dask_dimred.neighbors.index import Index
+from dask_dimred.neighbors.queries import batch_height, expected_room
 from dask_dimred.neighbors.search import Search
-from dask_dimred.numerics import graph
-from dask_dimred.numerics.blocks import Array, even, ranges, spans
-from dask_dimred.numerics.search.pairs import frozen
+from dask_dimred.numerics.blocks import Array, even, ranges
 from dask_dimred.storage.scratch import Files
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
 # Positions are int32.
 MOST_ROWS = 2**31 - 1
-# A row's part, and whether it is listed, as computed and as written.
-PARTS_BYTES_PER_ROW = 10
-MOST_PARTS = 100_000
 
-_SIZES_SHOWN = 8
+
+class Edges(NamedTuple):
+    sources: Array
+    targets: Array
+    lengths: Array
 
 
 @dataclass(frozen=True)
-class Lists:
-    """The arrays `degrees`, `targets` and `lengths`, with a segment for each batch of positions.
+class KnnGraph:
+    """A directed graph, in which no row is its own neighbour.
 
     Attributes
     ----------
-    numbers, positions : ndarray
+    table : Table
+        The arrays `degrees`, `targets` and `lengths`, with a segment for each of the `batches`.
+    marked, marked_positions : ndarray
         Some ascending row numbers, and where those rows are.
+    n_buried : int
+        The rows whose k neighbours are all copies of themselves.
     """
 
+    search: GraphSearch
+    recall: float
     table: Table
-    numbers: Array
-    positions: Array
+    marked: Array
+    marked_positions: Array
+    n_buried: int
 
     @property
-    def edges(self) -> Array:
-        return self.table.layouts["degrees"].edges
+    def index(self) -> Index:
+        return self.search.index
 
     @property
     def batches(self) -> list[slice]:
-        return ranges(np.diff(self.edges).tolist())
+        return ranges(np.diff(self.table.layouts["degrees"].edges).tolist())
 
     def positions_of(self, numbers: Array) -> Array:
-        return self.positions[np.searchsorted(self.numbers, numbers)]
+        """Locate rows that were marked."""
+        return self.marked_positions[np.searchsorted(self.marked, numbers)]
 
 
-def _list(
+def edges_of(table: Table, segment: int) -> Edges:
+    """Read the edges that leave one batch of a `KnnGraph`."""
+    first, last = table.layouts["degrees"].edges[segment : segment + 2]
+    sources = np.repeat(np.arange(first, last, dtype=np.int32), table.segment("degrees", segment))
+    return Edges(sources, table.segment("targets", segment), table.segment("lengths", segment))
+
+
+def knn_graph(
+    fit: GraphFit, marked: Stage[Any], *, room: int = 0, capacity: Capacity | None = None
+) -> Stage[KnnGraph]:
+    """Declare the search for every row's neighbours, which also locates some `MarkedRows`.
+
+    Batches leave later stages `room` bytes for each row. With a `capacity`, the graph is one for
+    shortest paths, and `GraphTooLarge` is raised if a task could not hold it.
+    """
+    search = neighbour_search(fit)
+    stored = fit.n_rows * (4 + 12 * fit.k)
+    cost = fit.cost(stored, room=expected_room(fit.matrix, fit.k, fit.budget))
+    return Stage("find-neighbours", _find, fit, marked, search, room, capacity, cost=cost)
+
+
+def _find(
+    fit: GraphFit, marked: MarkedRows, tuned: MeasuredSearch, room: int, capacity: Capacity | None
+) -> KnnGraph:
+    budget, n, search = fit.budget, fit.n_rows, tuned.search.within(fit.budget)
+    real = length_type(search.index) if capacity else np.dtype(np.float64)
+    if capacity:
+        capacity.check(n, tuned.mean_degree, real.itemsize)
+        room += 3 * SORTING_BYTES_PER_EDGE * (fit.k + search.edges_per_row)
+        if not fit.matrix.lazy:  # the plan could not know how many rows a radius holds
+            needed = int(40 * n * tuned.mean_degree)
+            check_client_memory("find-neighbours", needed, budget, "open X from a store")
+    height = batch_height(search, n, room, (budget.task - budget.temporaries) * 3 // 4)
+
+    files, numbers = fit.matrix.working, np.union1d(marked.numbers, marked.trial_numbers)
+    step = partial(_search_batch, search, files, real, numbers)
+    tasks = for_each("find-neighbours", step, list(enumerate(ranges(even(n, height)))))
+    segments, ids, positions, buried = zip(*tasks.run(lazy=fit.matrix.lazy), strict=True)
+    located = np.concatenate(positions)[np.argsort(np.concatenate(ids))]
+    table = Table(files, end_to_end(segments))
+    return KnnGraph(tuned.search, tuned.recall, table, numbers, located, sum(buried))
+
+
+def _search_batch(
     search: Search, files: Files, real: Any, numbers: Array, segment: int, batch: slice
-) -> tuple[dict[str, Layout], Array, Array]:
-    index = search.index
+) -> tuple[dict[str, Layout], Array, Array, int]:
+    index, buried = search.index, 0
     answer = search.answer(*index.read(batch.start, batch.stop))
     if search.criterion.radius is None:
         lengths, targets = answer
         degrees = np.full(len(targets), search.criterion.k)
+        buried = int(np.count_nonzero(lengths[:, -1] == 0))
     else:
         lengths, targets, degrees = answer[0].data, answer[0].indices, np.diff(answer[0].indptr)
     arrays = {
@@ -69,81 +123,4 @@ def _list(
     }
     ids = index.table.read("ids", batch.start, batch.stop)
     asked = np.flatnonzero(np.isin(ids, numbers))
-    return write_segment(files, segment, arrays), ids[asked], asked + batch.start
-
-
-def find_lists(
-    neighbourhood: GraphSearch,
-    budget: Budget,
-    files: Files,
-    numbers: Array,
-    real: Any,
-    extra: int,
-) -> Lists:
-    """Search for every row, and locate the rows `numbers`.
-
-    Batches leave room for the `extra` bytes that later work needs for each row.
-    """
-    search, index = neighbourhood.search(budget), neighbourhood.index
-    height = batch_height(search, index.n_rows, extra, (budget.task - budget.temporaries) * 3 // 4)
-    work = list(enumerate(ranges(even(index.n_rows, height))))
-    tasks = for_each("find-neighbours", partial(_list, search, files, real, numbers), work)
-    segments, ids, positions = zip(*tasks.run(lazy=index.table.lazy), strict=True)
-    order = np.argsort(np.concatenate(ids))
-    return Lists(Table(files, end_to_end(segments)), numbers, np.concatenate(positions)[order])
-
-
-def _count_buried(table: Table, segment: int) -> int:
-    last = table.segment("degrees", segment).cumsum() - 1
-    return int(np.count_nonzero(table.segment("lengths", segment)[last] == 0))
-
-
-def count_buried(lists: Lists) -> int:
-    """Count the rows whose k neighbours are all copies of themselves."""
-    segments = list(zip(range(len(lists.batches))))
-    tasks = for_each("count-repeats", partial(_count_buried, lists.table), segments)
-    return sum(tasks.run(lazy=lists.table.lazy))
-
-
-@dataclass(frozen=True)
-class Parts:
-    """The connected parts of the graph.
-
-    Attributes
-    ----------
-    table : Table
-        `parts` has each position's part, and `listed` whether it is some row's neighbour.
-    sizes : ndarray
-        By part. Beyond `MOST_PARTS`, those of the largest.
-    """
-
-    table: Table
-    count: int
-    sizes: Array
-
-    def __str__(self) -> str:
-        largest = ", ".join(f"{size:,}" for size in np.sort(self.sizes)[::-1][:_SIZES_SHOWN])
-        more = " and fewer" * (self.count > _SIZES_SHOWN)
-        return f"The neighbour graph has {self.count:,} separate parts, of {largest}{more} rows"
-
-
-def _parts(table: Table) -> Parts:
-    edges = table.layouts["degrees"].edges
-    parts, listed = np.arange(edges[-1], dtype=np.int32), np.zeros(edges[-1], np.uint8)
-    for segment, first in enumerate(edges[:-1].tolist()):
-        degrees, targets = (frozen(table.segment(name, segment)) for name in ("degrees", "targets"))
-        graph.unite(parts, first, degrees, targets)
-        listed[targets] = 1
-    count = graph.number_trees(parts)
-    sizes = np.zeros(count, np.int32)
-    for rows in spans(parts.size, 2**20):
-        np.add.at(sizes, parts[rows], np.int32(1))
-    if count > MOST_PARTS:
-        sizes = np.sort(sizes)[-_SIZES_SHOWN:].copy()
-    return Parts(Table(table.files, {}).extended({"parts": parts, "listed": listed}), count, sizes)
-
-
-def find_parts(lists: Lists) -> Parts:
-    """Find the parts in one task, which holds a segment of the lists at a time."""
-    (parts,) = for_each("find-parts", _parts, [(lists.table,)]).run(lazy=lists.table.lazy)
-    return Parts(Table(lists.table.files, parts.table.layouts), parts.count, parts.sizes)
+    return write_segment(files, segment, arrays), ids[asked], asked + batch.start, buried

@@ -1,79 +1,80 @@
-"""Isomap's undirected graph: made from the lists by a shuffle, and read whole by a task."""
+"""The undirected graph: made from the kNN graph by a shuffle, and read whole by a task."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
-from dask_dimred.engine.compute.shuffle import read_piece, write_piece
-from dask_dimred.graph.joining import Links
-from dask_dimred.graph.knn import Lists
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.engine.compute.shuffle import Bucket, Receipt, Shuffle
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.graph.capacity import SORTING_BYTES_PER_EDGE, Capacity, GraphTooLarge
+from dask_dimred.graph.fit import GraphFit
+from dask_dimred.graph.knn import Edges, KnnGraph, edges_of
 from dask_dimred.numerics.graph import Adjacency
 from dask_dimred.numerics.search.pairs import frozen
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
-# While a batch's edges are sorted, in both directions.
-SORTING_BYTES_PER_EDGE = 64
-
-# Where a row's edges start, and its distance, place in the heap, heap entry and stored result.
-_SEARCH_BYTES_PER_ROW = 28
-# Its parent, rank, subtree and traffic, the last also on its way between tasks.
-_TRAFFIC_BYTES_PER_ROW = 28
-_MOST_EDGES = 2**32 - 1
-
-
-class TooLarge(Exception):
-    """The graph would not fit in a task, but one of `rows` rows should."""
-
-    def __init__(self, rows: int) -> None:
-        self.rows = rows
+# An edge of the kNN graph on its way through the shuffle, and then in both directions.
+_STORED_BYTES_PER_EDGE = 28
 
 
 @dataclass(frozen=True)
-class Capacity:
-    """What a task that searches a graph can hold."""
+class SymmetricGraph:
+    """A kNN graph with each edge in both directions. Edges of length 0 stay edges."""
 
-    budget: Budget
-    length_bytes: int
-    counts_traffic: bool
+    directed: KnnGraph
+    table: Table
 
-    def bytes_per_row(self, degree: float) -> float:
-        traffic = _TRAFFIC_BYTES_PER_ROW * self.counts_traffic
-        return _SEARCH_BYTES_PER_ROW + traffic + degree * (4 + self.length_bytes)
-
-    def rows(self, degree: float) -> int:
-        room = self.budget.task - 3 * self.budget.tile
-        return int(min(room / self.bytes_per_row(degree), _MOST_EDGES / max(2, degree)))
-
-    def check(self, n: int, degree: float) -> None:
-        if n > self.rows(degree):
-            raise TooLarge(self.rows(degree))
+    @property
+    def n_rows(self) -> int:
+        return self.directed.index.n_rows
 
 
-def _edges_of(table: Table, segment: int) -> Links:
-    first, last = table.layouts["degrees"].edges[segment : segment + 2]
-    sources = np.repeat(np.arange(first, last, dtype=np.int32), table.segment("degrees", segment))
-    return Links(sources, table.segment("targets", segment), table.segment("lengths", segment))
+def adjacency(table: Table) -> Adjacency:
+    """Read all of a `SymmetricGraph`."""
+    starts = np.zeros(table.layouts["both_degrees"].shape[0] + 1, np.uint32)
+    np.cumsum(table.read("both_degrees"), dtype=np.uint32, out=starts[1:])
+    return Adjacency(*map(frozen, (starts, table.read("both_targets"), table.read("both_lengths"))))
 
 
-def _send(table: Table, segment: int) -> tuple[Array, Array]:
-    """Hand each edge that leaves a batch, reversed, to its target's. Count them by batch."""
-    edges, (sources, targets, lengths) = table.layouts["degrees"].edges, _edges_of(table, segment)
+def symmetrise(
+    fit: GraphFit, graph: Stage[KnnGraph], links: Stage[Edges], capacity: Capacity
+) -> Stage[SymmetricGraph]:
+    """Declare the stage that gives the graph's edges, and some further `links`, both directions."""
+    cost = fit.cost(_STORED_BYTES_PER_EDGE * fit.n_rows * fit.k, room=fit.budget.temporaries)
+    return Stage("symmetrise", _symmetrise, graph, links, capacity, cost=cost)
+
+
+def _symmetrise(graph: KnnGraph, links: Edges, capacity: Capacity) -> SymmetricGraph:
+    table, count, n = graph.table, len(graph.batches), graph.index.n_rows
+    shuffle = Shuffle(table.files, "reversed", count)
+    sent = for_each("reverse-edges", partial(_reverse, table, shuffle), list(zip(range(count))))
+    buckets = shuffle.buckets(sent.run(lazy=table.lazy))
+    # A row that is repeated very often draws the edges of all its copies into one batch.
+    sizes = 2 * np.diff(table.layouts["targets"].edges) + [bucket.n_rows for bucket in buckets]
+    if (crowding := SORTING_BYTES_PER_EDGE * sizes.max() / capacity.budget.task) > 1:
+        raise GraphTooLarge(int(n / crowding))
+    merged = for_each("merge-edges", partial(_merge, table, shuffle, links), list(zip(buckets)))
+    both = Table(table.files, end_to_end(merged.run(lazy=table.lazy)))
+    lengths = both.layouts["both_lengths"]
+    capacity.check(n, lengths.shape[0] / n, lengths.row_bytes)
+    return SymmetricGraph(graph, both)
+
+
+def _reverse(table: Table, shuffle: Shuffle, segment: int) -> Receipt:
+    """Send each edge that leaves a batch, reversed, to the batch of its target."""
+    edges, (sources, targets, lengths) = table.layouts["degrees"].edges, edges_of(table, segment)
     leaving = (targets < edges[segment]) | (targets >= edges[segment + 1])
     buckets = np.searchsorted(edges, targets[leaving], "right") - 1
-    blocks = [column[leaving] for column in (targets, sources, lengths)]
-    write_piece(table.files, f"reversed.{segment}", buckets, edges.size - 1, blocks)
-    return np.unique(buckets, return_counts=True)
+    return shuffle.send(segment, buckets, [each[leaving] for each in (targets, sources, lengths)])
 
 
-def _merge(table: Table, links: Links, segment: int, senders: Sequence[int]) -> dict[str, Layout]:
-    edges, own = table.layouts["degrees"].edges, _edges_of(table, segment)
+def _merge(table: Table, shuffle: Shuffle, links: Edges, bucket: Bucket) -> dict[str, Layout]:
+    """Sort all edges that start in a batch, and keep each once."""
+    segment, edges = bucket.number, table.layouts["degrees"].edges
     first, last, n = edges[segment], edges[segment + 1], edges[-1]
-    pieces = [read_piece(table.files, f"reversed.{sender}", segment) for sender in senders]
+    own, pieces = edges_of(table, segment), list(shuffle.parts(bucket))
     for a, b, lengths in (own, links):
         for sources, targets in ((a, b), (b, a)):
             here = (first <= sources) & (sources < last)
@@ -90,28 +91,3 @@ def _merge(table: Table, links: Links, segment: int, senders: Sequence[int]) -> 
         "both_lengths": lengths[order],
     }
     return write_segment(table.files, segment, arrays)
-
-
-def undirected(lists: Lists, links: Links, capacity: Capacity) -> Table:
-    """Give each edge, and each link, both directions. Edges of length 0 stay edges."""
-    table, count, n = lists.table, len(lists.batches), int(lists.edges[-1])
-    sent = for_each("reverse-edges", partial(_send, table), list(zip(range(count))))
-    senders: list[list[int]] = [[] for _ in range(count)]
-    sizes = 2 * np.diff(table.layouts["targets"].edges)
-    for sender, (buckets, counts) in enumerate(sent.run(lazy=table.lazy)):
-        sizes[buckets] += counts
-        for bucket in buckets:
-            senders[bucket].append(sender)
-    # A row that is repeated very often draws the edges of all its copies into one batch.
-    if (crowding := SORTING_BYTES_PER_EDGE * sizes.max() / capacity.budget.task) > 1:
-        raise TooLarge(int(n / crowding))
-    merged = for_each("merge-edges", partial(_merge, table, links), list(enumerate(senders)))
-    graph = Table(table.files, end_to_end(merged.run(lazy=table.lazy)))
-    capacity.check(n, graph.layouts["both_targets"].shape[0] / n)
-    return graph
-
-
-def load(graph: Table) -> Adjacency:
-    starts = np.zeros(graph.layouts["both_degrees"].shape[0] + 1, np.uint32)
-    np.cumsum(graph.read("both_degrees"), dtype=np.uint32, out=starts[1:])
-    return Adjacency(*map(frozen, (starts, graph.read("both_targets"), graph.read("both_lengths"))))

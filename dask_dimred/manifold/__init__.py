@@ -1,1 +1,1 @@
-"""Kernel PCA, MDS, Isomap and LLE. Workers import this package, so it loads no estimator."""
+"""The nonlinear methods. Workers import this package, so it loads no estimator."""

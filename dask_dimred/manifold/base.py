@@ -1,98 +1,40 @@
-"""What the four landmark methods share as estimators."""
+"""What the methods that keep an embedding share as estimators."""
 
-from collections.abc import Callable
-from typing import Any
+from abc import abstractmethod
+from typing import Any, Self
 
 import dask.array as da
-import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred import settings
+from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.shared_tables import as_array
 from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.sampling import resolve_seed
-from dask_dimred.engine.compute.stages import explain
+from dask_dimred.engine.compute.stages import Plan
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.data.source import describe
 from dask_dimred.engine.data.subsets import restore_rows
 from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.engine.fit.provenance import handled_by
-from dask_dimred.errors import InputError, warn
-from dask_dimred.manifold.embedding import EMBEDDING
-from dask_dimred.manifold.landmarks import STRATEGIES, Choice, default_count
+from dask_dimred.graph.embedding import EMBEDDING
+from dask_dimred.graph.fit import GraphFit, SearchRequest
+from dask_dimred.graph.request import reusing
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.parameters import check_choice, check_count, check_seed
 from dask_dimred.storage.tables import Table
 
 
-def report_null_components(eigenvalues: Array) -> None:
-    found = int(np.count_nonzero(eigenvalues))
-    if found < eigenvalues.size:
-        warn(
-            f"Only {found:,} of the {eigenvalues.size:,} components have a positive eigenvalue, "
-            "and the others are zero in every row. Ask for fewer components."
-        )
+class EmbeddingMixin(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
+    """For an `Estimator` whose fit places the training rows, in `embedding_table_`."""
 
-
-class LandmarkEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """A subclass stores the parameters below, and fits `eigenvalues_` for each component."""
-
-    n_components: Any
-    n_landmarks: int | None
-    landmarks: str
-    random_state: Any
-    eigenvalues_: Array
+    embedding_table_: Table
 
     _threaded = True
 
     @property
     def _n_features_out(self) -> int:
-        return self.eigenvalues_.size
-
-    def _check_sizes(self, n: int | None) -> None:
-        k, m = self.n_components or 1, self.n_landmarks
-        if n is not None and n < max(2, k):
-            raise InputError(
-                f"X has {n:,} sample(s), too few for {k:,} component(s). Give more rows, or ask "
-                "for fewer components."
-            )
-        if m is not None and m <= k and m != n:
-            raise InputError(
-                f"n_landmarks is {m:,}, and {k:,} component(s) need at least {k + 1:,}. Use more "
-                "landmarks, or ask for fewer components."
-            )
-
-    def _check(self, matrix: Matrix) -> None:
-        if self.n_landmarks is not None:
-            check_count("n_landmarks", self.n_landmarks)
-        check_choice("landmarks", self.landmarks, STRATEGIES)
-        check_seed(self.random_state)
-        self._check_sizes(matrix.n_rows)
-
-    def _choice(self, matrix: Matrix, usual: int, fits: Callable[[int], bool]) -> Choice:
-        n = count_rows(matrix)
-        self._check_sizes(n)
-        count = self.n_landmarks or default_count(n, usual, self.n_components or 1, fits)
-        choice = Choice(self.landmarks, min(int(count), n), n, resolve_seed(self.random_state))
-        why = "as asked" if self.n_landmarks else "the default"
-        why = "as many as fit" if not self.n_landmarks and count < min(n, usual) else why
-        explain(f"Landmarks: {choice.count:,} of {n:,} rows, {why}")
-        return choice
-
-
-def recorded(choice: Choice) -> dict[str, Any]:
-    return {"n_landmarks_": choice.count, "n_samples_fit_": choice.n_rows, "seed_": choice.seed}
-
-
-class EmbeddingMixin(LandmarkEstimator):
-    """A method whose fit places the training rows, and keeps them in `embedding_table_`."""
-
-    embedding_table_: Table
-
-    def _check(self, matrix: Matrix) -> None:
-        check_count("n_components", self.n_components)
-        super()._check(matrix)
+        return self.embedding_table_.layouts[EMBEDDING].shape[1]
 
     @property
     def embedding_(self) -> Any:
@@ -109,3 +51,50 @@ class EmbeddingMixin(LandmarkEstimator):
         if not isinstance(scores, da.Array):
             return scores
         return describe(scores, handled_by(self, as_matrix(X)).source.of_results())
+
+
+class GraphEstimator(EmbeddingMixin, Estimator):
+    """A method on the kNN graph supplies `_check`, `_search`, `_stages` and `_conclude`.
+
+    Its `fit` can then reuse a fitted search.
+    """
+
+    random_state: Any
+
+    @abstractmethod
+    def _search(self, matrix: Matrix) -> SearchRequest:
+        """Say which neighbours the graph joins, and refuse wrong parameters of the search."""
+
+    @abstractmethod
+    def _stages(self, fit: GraphFit) -> Plan:
+        """Make the choices, and declare the stages."""
+
+    def _plan(self, matrix: Matrix, budget: Budget, neighbors: Any = None) -> Plan:
+        count_rows(matrix)
+        self._check(matrix)  # again, if their number was unknown
+        request = reusing(self._search(matrix), neighbors, matrix)
+        return self._stages(GraphFit(matrix, budget, request, resolve_seed(self.random_state)))
+
+    def _known_gaps(self, matrix: Matrix, neighbors: Any = None) -> Array:
+        if reusing(self._search(matrix), neighbors, matrix).reused is None:
+            return super()._known_gaps(matrix)
+        return neighbors._empty_samples
+
+    def fit(self, X: Any, y: Any = None, *, neighbors: Any = None) -> Self:
+        """Fit the model now, on the active Dask scheduler.
+
+        Parameters
+        ----------
+        X : dask array, zarr.Array, NumPy array, SciPy sparse or data frame
+            Of shape (n_samples, n_features), in any chunking.
+        y : ignored
+        neighbors : NearestNeighbors, optional
+            A search fitted on X, with any `n_neighbors`. Its index, algorithm and target recall
+            are used, which saves two passes. A sample of the rows is compared with X.
+
+        Returns
+        -------
+        self
+            A fit that fails leaves the estimator as it was.
+        """
+        return self._fit(self._training_data(X, y), neighbors=neighbors)

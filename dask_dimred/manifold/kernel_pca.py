@@ -1,22 +1,31 @@
-"""Kernel PCA by Nyström's method."""
+"""Kernel PCA by Nyström's method: landmarks, their kernel, principal axes. See `_plan`."""
 
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.grid import Grid
-from dask_dimred.engine.compute.stages import Plan, listed_stage
+from dask_dimred.engine.compute.sampling import resolve_seed
+from dask_dimred.engine.compute.stages import Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.errors import InputError, warn
 from dask_dimred.manifold import nystrom
-from dask_dimred.manifold.base import LandmarkEstimator, recorded, report_null_components
-from dask_dimred.manifold.landmarks import CHOSEN, Landmarks, landmark_stages
-from dask_dimred.manifold.nystrom import AXES, SCALED, Projection, Scaled
-from dask_dimred.numerics.blocks import Block
+from dask_dimred.manifold.classical_scaling import report_null_components
+from dask_dimred.manifold.landmarks import (
+    Landmarks,
+    check_landmarks,
+    choose_landmarks,
+    plan_landmarks,
+)
+from dask_dimred.manifold.nystrom import LandmarkKernel, PrincipalAxes, Projection, principal_axes
+from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.manifold.scaling import double_centred
 from dask_dimred.numerics.manifold.similarity import (
     KERNELS,
@@ -62,9 +71,9 @@ def _median_gamma(landmarks: Landmarks) -> float:
     return float(np.median(apart[apart > 0]) ** -_power(landmarks))
 
 
-def _report_width(scaled: Scaled) -> None:
+def _report_width(kernel: LandmarkKernel) -> None:
     """Warn of a kernel that tells no rows apart, or likens no two. Copies of a row do not count."""
-    landmarks, gamma = scaled.landmarks, scaled.similarity.gamma
+    landmarks, gamma = kernel.landmarks, kernel.similarity.gamma
     rows = _some(landmarks.trial, _ROWS_FOR_WIDTH)
     apart = distances(landmarks.metric, rows, landmarks.rows) ** _power(landmarks)
     differ = apart > 0
@@ -89,15 +98,15 @@ def _report_width(scaled: Scaled) -> None:
         )
 
 
-def _captured_share(scaled: Scaled) -> float:
+def _captured_share(kernel: LandmarkKernel) -> float:
     """Give the share of the trial rows' variance in feature space that the landmarks span."""
-    trial = scaled.landmarks.trial
-    total = np.trace(double_centred(Comparer(scaled.similarity, trial)(trial)))
-    captured = trial.shape[0] * (scaled.values(trial) @ scaled.basis.whitening).var(axis=0).sum()
+    trial = kernel.landmarks.trial
+    total = np.trace(double_centred(Comparer(kernel.similarity, trial)(trial)))
+    captured = trial.shape[0] * (kernel.values(trial) @ kernel.basis.whitening).var(axis=0).sum()
     return float(min(1, captured / total)) if total > 0 else 1.0
 
 
-class KernelPCA(LandmarkEstimator):
+class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """PCA in the feature space of a kernel, through landmarks, centred over all rows.
 
     With m landmarks, a fit takes two passes and time in proportion to
@@ -152,6 +161,9 @@ class KernelPCA(LandmarkEstimator):
     """
 
     projection_: Projection
+    eigenvalues_: Array
+
+    _threaded = True
 
     def __init__(
         self,
@@ -174,6 +186,33 @@ class KernelPCA(LandmarkEstimator):
         self.landmarks = landmarks
         self.random_state = random_state
 
+    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        seed, fits = resolve_seed(self.random_state), partial(nystrom.fits, matrix, budget)
+        choice = plan_landmarks(self, matrix, seed, _USUAL_LANDMARKS, fits)
+        name = "euclidean" if callable(self.kernel) else KERNELS[self.kernel]
+        metric = resolve_metric(name, 2, matrix.dtype, matrix.n_features, sparse=matrix.sparse)
+
+        landmarks = choose_landmarks(matrix, budget, metric, choice)
+        kernel = Stage("landmark-kernel", self._landmark_kernel, landmarks)
+        axes = principal_axes(matrix, budget, kernel, choice, self.n_components)
+        return Plan([kernel, axes], choice.attributes, "landmark")
+
+    def _landmark_kernel(self, landmarks: Landmarks) -> LandmarkKernel:
+        kernel, rows = self.kernel, landmarks.rows
+        gamma = _median_gamma(landmarks) if self.gamma == "median" else self.gamma
+        similarity = Similarity(
+            for_blocks(kernel, rows) if callable(kernel) else kernel,
+            landmarks.metric,
+            float(gamma or 1 / rows.shape[1]),
+            float(self.degree),
+            float(self.coef0),
+        )
+        found = LandmarkKernel.of(landmarks, similarity, self.n_components)
+        values = found.basis.kernel
+        if callable(kernel) and np.abs(values - values.T).max() > 1e-5 * np.abs(values).max():
+            raise InputError("The kernel is not symmetric. It must give k(a, b) = k(b, a).")
+        return found
+
     def _check(self, matrix: Matrix) -> None:
         if self.n_components is not None:
             check_count("n_components", self.n_components)
@@ -188,38 +227,11 @@ class KernelPCA(LandmarkEstimator):
             _check_number("gamma", self.gamma, "a number above 0, 'median' or None", above=0)
         _check_number("degree", self.degree, "a number above 0", above=0)
         _check_number("coef0", self.coef0, "a finite number")
-        super()._check(matrix)
+        check_landmarks(self, matrix)
 
-    def _scale(self, landmarks: Landmarks) -> Scaled:
-        kernel, rows = self.kernel, landmarks.rows
-        gamma = _median_gamma(landmarks) if self.gamma == "median" else self.gamma
-        similarity = Similarity(
-            for_blocks(kernel, rows) if callable(kernel) else kernel,
-            landmarks.metric,
-            float(gamma or 1 / rows.shape[1]),
-            float(self.degree),
-            float(self.coef0),
-        )
-        scaled = Scaled.of(landmarks, similarity, self.n_components)
-        values = scaled.basis.kernel
-        if callable(kernel) and np.abs(values - values.T).max() > 1e-5 * np.abs(values).max():
-            raise InputError("The kernel is not symmetric. It must give k(a, b) = k(b, a).")
-        return scaled
-
-    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
-        choice = self._choice(matrix, _USUAL_LANDMARKS, lambda m: nystrom.fits(matrix, budget, m))
-        name = "euclidean" if callable(self.kernel) else KERNELS[self.kernel]
-        metric = resolve_metric(name, 2, matrix.dtype, matrix.n_features, sparse=matrix.sparse)
-        stages = [
-            *landmark_stages(matrix, budget, metric, choice),
-            listed_stage(SCALED, lambda done: self._scale(done[CHOSEN])),
-            *nystrom.axis_stages(matrix, budget, choice, self.n_components),
-        ]
-        return Plan(stages, recorded(choice), "landmark")
-
-    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        scaled, (fitted, axes, of_all_rows) = results[SCALED], results[AXES]
-        captured, negative = of_all_rows or _captured_share(scaled), scaled.basis.negative_share
+    def _conclude(self, kernel: LandmarkKernel, found: PrincipalAxes) -> dict[str, Any]:
+        fitted, axes, of_all_rows = found
+        captured, negative = of_all_rows or _captured_share(kernel), kernel.basis.negative_share
         report_null_components(axes.eigenvalues)
         if negative > _INDEFINITE:
             warn(
@@ -234,19 +246,23 @@ class KernelPCA(LandmarkEstimator):
                 "gamma='median' gives."
             )
         elif self.kernel in _FADING:
-            _report_width(scaled)
+            _report_width(kernel)
         return {
             "projection_": fitted,
             "eigenvalues_": axes.eigenvalues,
             "captured_share_": captured,
             "negative_share_": negative,
-            "gamma_": scaled.similarity.gamma,
-            "landmark_indices_": scaled.landmarks.numbers,
-            "empty_features_": scaled.landmarks.metric.left_out,
+            "gamma_": kernel.similarity.gamma,
+            "landmark_indices_": kernel.landmarks.numbers,
+            "empty_features_": kernel.landmarks.metric.left_out,
         }
 
     def _grid_for_transform(self, matrix: Matrix, budget: Budget, plan: Plan, width: int) -> Grid:
         return nystrom.grid_for_placing(matrix, budget, plan.choices["n_landmarks_"], width)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.eigenvalues_.size
 
     def transform(self, X: Any) -> Any:
         """Place rows on the components, in one pass.

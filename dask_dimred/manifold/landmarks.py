@@ -1,8 +1,8 @@
-"""Choosing the landmarks of all four methods, in one pass that also screens the rows."""
+"""Choosing the landmarks of any method, in one pass that also screens the rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,19 +10,20 @@ from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.sampling import Sample, sample_indices, take_rows
-from dask_dimred.engine.compute.stages import Stage, listed_stage
+from dask_dimred.engine.compute.stages import Cost, Stage, explain
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
+from dask_dimred.graph.fit import GraphFit
+from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array, Block, count_distinct, dense
 from dask_dimred.numerics.manifold.similarity import distances
 from dask_dimred.numerics.search import kmeans
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.scan import nearest
 from dask_dimred.numerics.search.sketch import learn_basis, sketch
+from dask_dimred.parameters import check_choice, check_count, check_seed
 
 STRATEGIES = ("uniform", "kmeans", "farthest")
-CHOSEN = "choose-landmarks"
-SAMPLED = "sample-landmarks"
 FEWER = "use fewer landmarks (n_landmarks)"
 # Up to here every row is a landmark by default, which is the exact method.
 EXACT_ROWS = 2000
@@ -33,8 +34,15 @@ _LEAST_LANDMARKS = 50
 _MANY_REPEATS = 0.1
 
 
+class LandmarkParameters(Protocol):
+    n_components: Any
+    n_landmarks: int | None
+    landmarks: str
+    random_state: Any
+
+
 @dataclass(frozen=True)
-class Choice:
+class LandmarkChoice:
     """How many landmarks to choose among `n_rows`, and how. `spare` ones may go unused."""
 
     strategy: str
@@ -42,6 +50,10 @@ class Choice:
     n_rows: int
     seed: int
     spare: bool = False
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {"n_landmarks_": self.count, "n_samples_fit_": self.n_rows, "seed_": self.seed}
 
     @property
     def all_rows(self) -> bool:
@@ -65,19 +77,48 @@ class Choice:
 
 @dataclass(frozen=True)
 class Landmarks:
-    """The landmarks' ascending row numbers, and the prepared rows of them and of the trial.
-
-    They were chosen among `n_rows`.
-    """
+    """The landmarks and the trial rows among `n_rows`: ascending numbers, and prepared rows."""
 
     metric: Metric
     numbers: Array
     rows: Block
+    trial_numbers: Array
     trial: Block
     n_rows: int
 
 
-def default_count(n: int, usual: int, k: int, fits: Callable[[int], bool]) -> int:
+def check_landmarks(model: LandmarkParameters, matrix: Matrix) -> None:
+    """Refuse wrong parameters, and too few rows or landmarks for the components."""
+    n, m, k = matrix.n_rows, model.n_landmarks, model.n_components or 1
+    if m is not None:
+        check_count("n_landmarks", m)
+    check_choice("landmarks", model.landmarks, STRATEGIES)
+    check_seed(model.random_state)
+    if n is not None and n < max(2, k):
+        raise InputError(
+            f"X has {n:,} sample(s), too few for {k:,} component(s). Give more rows, or ask for "
+            "fewer components."
+        )
+    if m is not None and m <= k and m != n:
+        raise InputError(
+            f"n_landmarks is {m:,}, and {k:,} component(s) need at least {k + 1:,}. Use more "
+            "landmarks, or ask for fewer components."
+        )
+
+
+def plan_landmarks(
+    model: LandmarkParameters, matrix: Matrix, seed: int, usual: int, fits: Callable[[int], bool]
+) -> LandmarkChoice:
+    """Settle on the number of landmarks. `fits` tells whether the memory holds so many."""
+    n, asked = count_rows(matrix), model.n_landmarks
+    check_landmarks(model, matrix)
+    count = min(n, int(asked or _default_count(n, usual, model.n_components or 1, fits)))
+    why = "as asked" if asked else "as many as fit" if count < min(n, usual) else "the default"
+    explain(f"Landmarks: {count:,} of {n:,} rows, {why}")
+    return LandmarkChoice(model.landmarks, count, n, seed)
+
+
+def _default_count(n: int, usual: int, k: int, fits: Callable[[int], bool]) -> int:
     """Give every row of small data and else about the `usual` number, or as many as fit."""
     if n <= EXACT_ROWS and fits(n):
         return n
@@ -97,7 +138,7 @@ def farthest(size: int, count: int, distances_from: Callable[[int], Array]) -> A
     return np.sort(picked)
 
 
-def _nearest_to_centres(pool: Block, metric: Metric, choice: Choice, tile: int) -> Array:
+def _nearest_to_centres(pool: Block, metric: Metric, choice: LandmarkChoice, tile: int) -> Array:
     rng = np.random.default_rng([choice.seed, 12])
     points = sketch(pool, learn_basis(pool, rng) if metric.sparse else None)
     centres = kmeans.train(points, choice.count, rng, tile)
@@ -115,7 +156,7 @@ def _check_variety(rows: Block, n_rows: int) -> None:
         )
 
 
-def report_repeats(rows: Block, choice: Choice) -> None:
+def report_repeats(rows: Block, choice: LandmarkChoice) -> None:
     if choice.all_rows:
         return
     distinct = count_distinct(rows)
@@ -126,8 +167,42 @@ def report_repeats(rows: Block, choice: Choice) -> None:
         )
 
 
-def _choose(sample: Sample, metric: Metric, choice: Choice, pooled: Array, tile: int) -> Landmarks:
+def choose_landmarks(
+    matrix: Matrix,
+    budget: Budget,
+    metric: Metric,
+    choice: LandmarkChoice,
+    reused: Index | None = None,
+) -> Stage[Landmarks]:
+    """Declare the pass and the choice. The pass also shows whether X is what was `reused`."""
+    pooled = choice.pool(matrix.n_features)
+    wanted = np.union1d(pooled, choice.trial)
+    if reused:
+        wanted = np.union1d(wanted, reused.table.read("trial_ids"))
+    sample = take_rows(oriented(matrix, budget, "rows"), wanted, name="sample-landmarks")
+    held = 0 if matrix.sparse else 24 * wanted.size * matrix.n_features
+    inputs = sample, metric, choice, pooled, reused, budget.tile
+    return Stage("choose-landmarks", _choose, *inputs, cost=Cost(client_memory=held, remedy=FEWER))
+
+
+def landmarks_for_graph(fit: GraphFit, choice: LandmarkChoice) -> Stage[Landmarks]:
+    return choose_landmarks(fit.matrix, fit.budget, fit.request.metric, choice, fit.request.reused)
+
+
+def _choose(
+    sample: Sample,
+    metric: Metric,
+    choice: LandmarkChoice,
+    pooled: Array,
+    reused: Index | None,
+    tile: int,
+) -> Landmarks:
     _check_variety(sample.rows, choice.n_rows)
+    if reused and not reused.holds(sample):
+        raise InputError(
+            "neighbors was fitted on other rows than those of X, or in another order. Fit it on "
+            "X, or leave it out."
+        )
     metric = metric.fitted(sample.rows, sample.numbers, sample.left_out)
     rows = metric.prepare(sample.rows, sample.numbers)
     pool, trial = (rows[np.searchsorted(sample.numbers, ids)] for ids in (pooled, choice.trial))
@@ -141,21 +216,4 @@ def _choose(sample: Sample, metric: Metric, choice: Choice, pooled: Array, tile:
         )
     if not choice.spare:
         report_repeats(pool[picked], choice)
-    return Landmarks(metric, pooled[picked], pool[picked], trial, choice.n_rows)
-
-
-def landmark_stages(
-    matrix: Matrix, budget: Budget, metric: Metric, choice: Choice, also: Array | None = None
-) -> list[Stage[Any]]:
-    """Declare the stages. `CHOSEN` gives the landmarks, and `SAMPLED` has the rows `also` too."""
-    count_rows(matrix)
-    pooled, grid = choice.pool(matrix.n_features), oriented(matrix, budget, "rows")
-    wanted = np.union1d(np.union1d(pooled, choice.trial), pooled if also is None else also)
-    take = take_rows(grid, wanted, name=SAMPLED)
-    choose = listed_stage(
-        CHOSEN,
-        lambda done: _choose(done[SAMPLED], metric, choice, pooled, budget.tile),
-        client_memory=0 if matrix.sparse else 24 * wanted.size * matrix.n_features,
-        remedy=FEWER,
-    )
-    return [*grid.stages, take, choose]
+    return Landmarks(metric, pooled[picked], pool[picked], choice.trial, trial, choice.n_rows)

@@ -1,6 +1,5 @@
-"""Classical multidimensional scaling by landmarks."""
+"""Classical multidimensional scaling by landmarks: of features, or of stored distances."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,75 +8,109 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.cluster.tasks import for_each
-from dask_dimred.engine.compute.stages import Plan, listed_stage
+from dask_dimred.engine.compute.sampling import resolve_seed
+from dask_dimred.engine.compute.stages import Cost, Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.errors import InputError, warn
-from dask_dimred.manifold import distances, embedding, nystrom, precomputed
-from dask_dimred.manifold.base import EmbeddingMixin, recorded, report_null_components
-from dask_dimred.manifold.landmarks import CHOSEN, FEWER, landmark_stages
-from dask_dimred.manifold.nystrom import AXES, SCALED, Projection, Scaled
-from dask_dimred.numerics.blocks import Array, result_dtype
-from dask_dimred.numerics.manifold import similarity
+from dask_dimred.graph.embedding import EMBEDDING, keep_embedding
+from dask_dimred.manifold import classical_scaling, nystrom, precomputed
+from dask_dimred.manifold.base import EmbeddingMixin
+from dask_dimred.manifold.classical_scaling import (
+    as_kernel,
+    basis_of,
+    report_null_components,
+    scale_rows,
+)
+from dask_dimred.manifold.landmarks import (
+    FEWER,
+    LandmarkChoice,
+    Landmarks,
+    check_landmarks,
+    choose_landmarks,
+    plan_landmarks,
+)
+from dask_dimred.manifold.nystrom import LandmarkKernel, PrincipalAxes, Projection, principal_axes
+from dask_dimred.manifold.precomputed import LandmarkRows, read_landmark_rows
+from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.manifold.scaling import Axes, Basis
-from dask_dimred.numerics.manifold.similarity import DISTANCE, Similarity
+from dask_dimred.numerics.manifold.similarity import DISTANCE, Similarity, distances
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
+from dask_dimred.parameters import check_count
 from dask_dimred.storage.tables import Table
 
 _USUAL_LANDMARKS = 1000
-_PLACED = "place-rows"
 
 
 @dataclass(frozen=True)
-class _Scaling:
-    """A finished fit, with the kernel values and the distances from trial rows to landmarks."""
+class _Embedded:
+    """A finished fit. `spectrum` is that of the landmarks, and `landmarks` are row numbers."""
 
+    projection: Projection | Axes
     embedding: Table
-    basis: Basis
-    axes: Axes
-    trial_values: Array
-    trial_distances: Array
-    attributes: dict[str, Any]
-
-    @property
-    def stress(self) -> float:
-        true, place = self.trial_distances, self.axes.place
-        unit = true.max()
-        shown = cdist(place(self.trial_values) / unit, place(self.basis.kernel) / unit)
-        return float(np.linalg.norm(shown - true / unit) / np.linalg.norm(true / unit))
+    eigenvalues: Array
+    spectrum: Array
+    stress: float
+    landmarks: Array
+    left_out: Array
 
 
-def _place_features(matrix: Matrix, done: Mapping[str, Any]) -> _Scaling:
-    scaled, (fitted, axes, _) = done[SCALED], done[AXES]
-    table = embedding.store(nystrom.place(fitted, matrix).tasks, matrix.kept, lazy=matrix.lazy)
+def _of_features(
+    matrix: Matrix, budget: Budget, choice: LandmarkChoice, metric: Metric, k: int
+) -> Stage[_Embedded]:
+    landmarks = choose_landmarks(matrix, budget, metric, choice)
+    kernel = Stage("landmark-kernel", _squared_distances, landmarks, k)
+    axes = principal_axes(matrix, budget, kernel, choice, k)
+    room = nystrom.grid_for_placing(matrix, budget, choice.count, k).memory
+    cost = Cost((1, 1), scratch=8 * k * choice.n_rows * matrix.lazy, room=room)
+    return Stage("place-rows", _place_features, matrix, kernel, axes, cost=cost)
+
+
+def _squared_distances(landmarks: Landmarks, k: int) -> LandmarkKernel:
+    return LandmarkKernel.of(landmarks, Similarity(DISTANCE, landmarks.metric), k)
+
+
+def _place_features(matrix: Matrix, kernel: LandmarkKernel, found: PrincipalAxes) -> _Embedded:
+    (fitted, axes, _), basis, chosen = found, kernel.basis, kernel.landmarks
+    table = keep_embedding(nystrom.place(fitted, matrix).tasks, matrix.kept, lazy=matrix.lazy)
     matrix.passes += 1
-    chosen = scaled.landmarks
-    true = similarity.distances(chosen.metric, chosen.trial, chosen.rows)
-    attributes = {
-        "projection_": fitted,
-        "landmark_indices_": chosen.numbers,
-        "empty_features_": chosen.metric.left_out,
-    }
-    return _Scaling(table, scaled.basis, axes, scaled.values(chosen.trial), true, attributes)
+    true = distances(chosen.metric, chosen.trial, chosen.rows)
+    stress = _stress(axes, basis, kernel.values(chosen.trial), true)
+    left_out = chosen.metric.left_out
+    return _Embedded(
+        fitted, table, axes.eigenvalues, basis.spectrum, stress, chosen.numbers, left_out
+    )
 
 
-def _place_distances(matrix: Matrix, budget: Budget, k: int, done: Mapping[str, Any]) -> _Scaling:
-    read: precomputed.LandmarkRows = done[precomputed.READ]
-    basis = distances.basis_of(read.between, k)
-    axes = read.distances.axes(basis, k, budget)
-    step = partial(read.distances.scores, axes, result_dtype(matrix.dtype))
-    tasks = for_each(_PLACED, step, list(zip(read.distances.parts(budget))))
-    table = embedding.store(tasks, matrix.kept, lazy=matrix.lazy)
-    attributes = {
-        "projection_": axes,
-        "landmark_indices_": read.numbers,
-        "empty_features_": np.empty(0, np.int64),
-    }
-    values = distances.as_kernel(read.from_trial)
-    return _Scaling(table, basis, axes, values, read.from_trial, attributes)
+def _of_distances(
+    matrix: Matrix, budget: Budget, choice: LandmarkChoice, k: int
+) -> Stage[_Embedded]:
+    rows = read_landmark_rows(matrix, budget, choice)
+    cost = Cost(
+        task_memory=classical_scaling.task_bytes(choice.count, choice.n_rows, budget),
+        client_memory=classical_scaling.client_bytes(choice.count),
+        remedy=FEWER,
+    )
+    return Stage("classical-scaling", _scale_distances, matrix, budget, rows, k, cost=cost)
 
 
-class ClassicalMDS(EmbeddingMixin):
+def _scale_distances(matrix: Matrix, budget: Budget, rows: LandmarkRows, k: int) -> _Embedded:
+    basis = basis_of(rows.between, k)
+    scaling = scale_rows(rows.distances, basis, k, budget)
+    axes, table = scaling.axes, precomputed.embed_rows(scaling, matrix)
+    stress = _stress(axes, basis, as_kernel(rows.from_trial), rows.from_trial)
+    none = np.empty(0, np.int64)
+    return _Embedded(axes, table, axes.eigenvalues, basis.spectrum, stress, rows.numbers, none)
+
+
+def _stress(axes: Axes, basis: Basis, values: Array, true: Array) -> float:
+    """Measure it from the trial rows' kernel `values` and `true` distances to the landmarks."""
+    unit = true.max()
+    shown = cdist(axes.place(values) / unit, axes.place(basis.kernel) / unit)
+    return float(np.linalg.norm(shown - true / unit) / np.linalg.norm(true / unit))
+
+
+class ClassicalMDS(EmbeddingMixin, Estimator):
     """Classical scaling, or principal coordinates, from each row's distances to landmarks.
 
     A fit on features takes three passes, or two if every row is a landmark, which is the exact
@@ -144,7 +177,8 @@ class ClassicalMDS(EmbeddingMixin):
         return resolve_metric(self.metric, 2, matrix.dtype, matrix.n_features, sparse=matrix.sparse)
 
     def _check(self, matrix: Matrix) -> None:
-        super()._check(matrix)
+        check_count("n_components", self.n_components)
+        check_landmarks(self, matrix)
         if self.metric != "precomputed":
             self._metric(matrix)
             return
@@ -156,42 +190,19 @@ class ClassicalMDS(EmbeddingMixin):
             )
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
-        k = int(self.n_components)
+        k, seed = int(self.n_components), resolve_seed(self.random_state)
         if self.metric == "precomputed":
-            fits = partial(distances.fits, matrix.n_features, budget)
-            choice = self._choice(matrix, _USUAL_LANDMARKS, fits)
-            place = listed_stage(
-                _PLACED,
-                partial(_place_distances, matrix, budget, k),
-                task_memory=distances.task_bytes(choice.count, choice.n_rows, budget),
-                client_memory=distances.client_bytes(choice.count),
-                remedy=FEWER,
-            )
-            return Plan(
-                [precomputed.read_stage(matrix, budget, choice), place],
-                recorded(choice),
-                "landmark",
-            )
+            fits = partial(classical_scaling.fits, matrix.n_features, budget)
+            choice = plan_landmarks(self, matrix, seed, _USUAL_LANDMARKS, fits)
+            embedded = _of_distances(matrix, budget, choice, k)
+        else:
+            fits = partial(nystrom.fits, matrix, budget)
+            choice = plan_landmarks(self, matrix, seed, _USUAL_LANDMARKS, fits)
+            embedded = _of_features(matrix, budget, choice, self._metric(matrix), k)
+        return Plan([embedded], choice.attributes, "landmark")
 
-        def scale(done: Mapping[str, Any]) -> Scaled:
-            return Scaled.of(done[CHOSEN], Similarity(DISTANCE, done[CHOSEN].metric), k)
-
-        choice = self._choice(matrix, _USUAL_LANDMARKS, partial(nystrom.fits, matrix, budget))
-        kept = 8 * k * choice.n_rows * matrix.lazy
-        room = nystrom.grid_for_placing(matrix, budget, choice.count, k).memory
-        stages = [
-            *landmark_stages(matrix, budget, self._metric(matrix), choice),
-            listed_stage(SCALED, scale),
-            *nystrom.axis_stages(matrix, budget, choice, k),
-            listed_stage(
-                _PLACED, partial(_place_features, matrix), (1, 1), scratch=kept, room=room
-            ),
-        ]
-        return Plan(stages, recorded(choice), "landmark")
-
-    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        scaling: _Scaling = results[_PLACED]
-        spectrum, eigenvalues = scaling.basis.spectrum, scaling.axes.eigenvalues
+    def _conclude(self, found: _Embedded) -> dict[str, Any]:
+        spectrum, eigenvalues = found.spectrum, found.eigenvalues
         report_null_components(eigenvalues)
         sound = int((spectrum[: eigenvalues.size] > -spectrum[-1]).sum())
         if sound < np.count_nonzero(eigenvalues):
@@ -200,13 +211,15 @@ class ClassicalMDS(EmbeddingMixin):
                 "eigenvalue larger than the most negative one, and the others may be distortion. "
                 "See negative_eigenvalues_; the square roots of the distances often scale better."
             )
-        n_rows = scaling.embedding.layouts[embedding.EMBEDDING].shape[0]
+        n_rows = found.embedding.layouts[EMBEDDING].shape[0]
         return {
-            "embedding_table_": scaling.embedding,
+            "projection_": found.projection,
+            "embedding_table_": found.embedding,
             "eigenvalues_": eigenvalues,
             "negative_eigenvalues_": spectrum[spectrum < 0][::-1] * (n_rows / spectrum.size),
-            "stress_": scaling.stress,
-            **scaling.attributes,
+            "stress_": found.stress,
+            "landmark_indices_": found.landmarks,
+            "empty_features_": found.left_out,
         }
 
     def transform(self, X: Any) -> Any:

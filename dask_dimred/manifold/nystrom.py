@@ -1,4 +1,4 @@
-"""Kernel PCA and MDS on rows of features: one pass for the axes, and one to place rows on them."""
+"""Nyström's method on rows of features: one pass for the axes, and one to place rows on them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,10 +16,10 @@ from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid, usual_block_bytes
 from dask_dimred.engine.compute.passes import compute_groups
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
-from dask_dimred.engine.compute.stages import Stage, listed_stage
+from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import warn
-from dask_dimred.manifold.landmarks import FEWER, Choice, Landmarks
+from dask_dimred.manifold.landmarks import FEWER, LandmarkChoice, Landmarks
 from dask_dimred.neighbors.choice import USUAL_ENTRIES
 from dask_dimred.numerics.blocks import Array, Block, Tiling, result_dtype, spans
 from dask_dimred.numerics.manifold.scaling import MATRICES_ALIVE, Axes, Basis, summary
@@ -27,9 +27,6 @@ from dask_dimred.numerics.manifold.similarity import BYTES_PER_PAIR, Comparer, S
 from dask_dimred.numerics.moments import Moments, Scatter, moments
 from dask_dimred.storage.scratch import MemoryFiles
 from dask_dimred.storage.tables import Table, row_arrays
-
-SCALED = "scale-landmarks"
-AXES = "kernel-scatter"
 
 # Whitening magnifies rounding, so float32 serves only if no direction is weaker than this.
 _WEAKEST_IN_FLOAT32 = 1e-5
@@ -70,15 +67,15 @@ class Projection:
 
 
 @dataclass(frozen=True)
-class Scaled:
-    """The landmarks under a kernel."""
+class LandmarkKernel:
+    """The landmarks under a kernel, and the basis of what they span in its feature space."""
 
     landmarks: Landmarks
     similarity: Similarity
     basis: Basis
 
     @classmethod
-    def of(cls, landmarks: Landmarks, similarity: Similarity, k: int | None) -> "Scaled":
+    def of(cls, landmarks: Landmarks, similarity: Similarity, k: int | None) -> "LandmarkKernel":
         kernel = Comparer(similarity, landmarks.rows)(landmarks.rows)
         return cls(landmarks, similarity, Basis.of(kernel, k))
 
@@ -119,7 +116,7 @@ class _Sums(NamedTuple):
         return _Sums(self.scatter.merge(other.scatter), features)
 
 
-class Found(NamedTuple):
+class PrincipalAxes(NamedTuple):
     """The axes and, where it is known for all rows, the share of the variance that is spanned."""
 
     projection: Projection
@@ -148,8 +145,27 @@ def _report_missed(total: float, spanned: float, axes: Axes) -> float:
     return 1 - missed / total
 
 
-def _find_axes(grid: Grid | None, scaled: Scaled, k: int | None) -> Found:
-    basis, rows, similarity = scaled.basis, scaled.landmarks.rows, scaled.similarity
+def principal_axes(
+    matrix: Matrix,
+    budget: Budget,
+    kernel: Stage[LandmarkKernel],
+    choice: LandmarkChoice,
+    k: int | None,
+) -> Stage[PrincipalAxes]:
+    """Declare the stage that finds k axes. It takes a pass, unless every row is a landmark."""
+    reserve = (_landmark_bytes if choice.all_rows else _scatter_bytes)(matrix, choice.count)
+    grid = None if choice.all_rows else oriented(matrix, budget, "rows", reserve)
+    cost = Cost(
+        passes=(1, 1) if grid else (0, 0),
+        task_memory=grid.memory if grid else reserve + budget.temporaries,
+        client_memory=_client_bytes(matrix, choice.count),
+        remedy=FEWER,
+    )
+    return Stage("kernel-scatter", _find_axes, kernel, grid, k, cost=cost)
+
+
+def _find_axes(kernel: LandmarkKernel, grid: Grid | None, k: int | None) -> PrincipalAxes:
+    basis, rows, similarity = kernel.basis, kernel.landmarks.rows, kernel.similarity
     table = Table(MemoryFiles(), {}).extended(row_arrays("landmarks", rows))
     projection, of_all = Projection(similarity, table, *rows.shape), None
     if grid and basis.rank:
@@ -159,30 +175,16 @@ def _find_axes(grid: Grid | None, scaled: Scaled, k: int | None) -> Found:
         onto = {} if basis.projection is None else {"onto": basis.projection}
         shipped = projection.extended(onto).for_tasks(grid.matrix)
         step = partial(_summarise, shipped, grid.budget.tile)
-        kernel = Reduction(AXES, step, _Sums.merge, 8 * len(basis.kernel) ** 2, position="rows")
-        (of_all,) = compute_groups(grid, kernel, [grid.regions], similarity.metric.left_out)
+        sums = Reduction(
+            "kernel-scatter", step, _Sums.merge, 8 * len(basis.kernel) ** 2, position="rows"
+        )
+        (of_all,) = compute_groups(grid, sums, [grid.regions], similarity.metric.left_out)
     axes, captured = basis.axes(k, of_all and of_all.scatter), None
     if of_all and of_all.features:
         total = float(of_all.features.squares.sum())
         captured = _report_missed(total, basis.spanned(of_all.scatter), axes)
     fitted = projection.extended({"weights": axes.weights, "offset": axes.offset})
-    return Found(fitted, axes, captured)
-
-
-def axis_stages(matrix: Matrix, budget: Budget, choice: Choice, k: int | None) -> list[Stage[Any]]:
-    """Declare the stages after `SCALED`. That named `AXES` gives what was `Found`."""
-    m = choice.count
-    reserve = (_landmark_bytes if choice.all_rows else _scatter_bytes)(matrix, m)
-    grid = None if choice.all_rows else oriented(matrix, budget, "rows", reserve)
-    stage = listed_stage(
-        AXES,
-        lambda done: _find_axes(grid, done[SCALED], k),
-        (1, 1) if grid else (0, 0),
-        grid.memory if grid else reserve + budget.temporaries,
-        _client_bytes(matrix, m),
-        remedy=FEWER,
-    )
-    return [*(grid.stages if grid else ()), stage]
+    return PrincipalAxes(fitted, axes, captured)
 
 
 def _place(

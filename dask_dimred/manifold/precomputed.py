@@ -11,18 +11,18 @@ from dask.task_spec import TaskRef
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import check_cluster
-from dask_dimred.engine.compute.stages import Stage, listed_stage
+from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import describe
 from dask_dimred.errors import InputError
-from dask_dimred.manifold.distances import Distances, as_kernel
-from dask_dimred.manifold.landmarks import Choice, farthest
+from dask_dimred.graph.distance_table import DistanceTable
+from dask_dimred.graph.embedding import keep_embedding
+from dask_dimred.manifold.classical_scaling import Scaling, as_kernel
+from dask_dimred.manifold.landmarks import LandmarkChoice, farthest
 from dask_dimred.numerics.blocks import Array, ranges, result_dtype
 from dask_dimred.numerics.manifold.scaling import Axes
 from dask_dimred.storage.scratch import Files, places_of
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
-
-READ = "read-distances"
 
 # Against the largest distance. Distances by a matrix product in float32 are off by about this.
 _ASYMMETRY, _DIAGONAL = 1e-5, 1e-3
@@ -35,7 +35,7 @@ class LandmarkRows:
     """The landmarks' distances: to all rows in a table, and to themselves and the trial rows."""
 
     numbers: Array
-    distances: Distances
+    distances: DistanceTable
     between: Array
     from_trial: Array
 
@@ -103,7 +103,7 @@ def _keep(
     return write_segment(files, stripe, {f"band{band}": values}), values[own - columns.start]
 
 
-def _choose(array: Any, choice: Choice) -> Array:
+def _choose(array: Any, choice: LandmarkChoice) -> Array:
     pool = choice.pool(1)
     if choice.drawn:
         return pool
@@ -115,7 +115,7 @@ def _choose(array: Any, choice: Choice) -> Array:
     return pool[farthest(pool.size, choice.count, distances_from)]
 
 
-def _read(matrix: Matrix, choice: Choice) -> LandmarkRows:
+def _read(matrix: Matrix, choice: LandmarkChoice) -> LandmarkRows:
     array, lazy = matrix.as_array(), matrix.lazy
     files = matrix.working
     if lazy:
@@ -130,7 +130,7 @@ def _read(matrix: Matrix, choice: Choice) -> LandmarkRows:
         for j, stripe in enumerate(stripes)
     ]
     below = [array.dask] if lazy else []
-    results = for_each(READ, partial(_keep, files, wanted), work, *below).run(lazy=lazy)
+    results = for_each("read-distances", partial(_keep, files, wanted), work, *below).run(lazy=lazy)
     matrix.passes += 1
     layouts: dict[str, Layout] = {}
     entries = []
@@ -142,20 +142,33 @@ def _read(matrix: Matrix, choice: Choice) -> LandmarkRows:
     between, from_trial = (known[np.searchsorted(wanted, ids)] for ids in (numbers, choice.trial))
     _check_between(between.T, numbers)
     return LandmarkRows(
-        numbers, Distances(Table(files, layouts), list(layouts)), between, from_trial
+        numbers, DistanceTable(Table(files, layouts), list(layouts)), between, from_trial
     )
 
 
-def read_stage(matrix: Matrix, budget: Budget, choice: Choice) -> Stage[Any]:
-    """Declare the stage that chooses the landmarks, and gives their `LandmarkRows`."""
+def read_landmark_rows(
+    matrix: Matrix, budget: Budget, choice: LandmarkChoice
+) -> Stage[LandmarkRows]:
+    """Declare the stage that chooses the landmarks, and reads their rows."""
     check_square(matrix)
     table_bytes = choice.count * choice.n_rows * np.dtype(result_dtype(matrix.dtype)).itemsize
-    run = partial(_read, matrix, choice)
-    if not matrix.lazy:
-        return listed_stage(READ, lambda _: run(), (1, 1), client_memory=3 * table_bytes)
-    height, width = matrix.as_array().chunksize
-    needed = width * (3 * height * matrix.dtype.itemsize + 24 * min(height, choice.count))
-    return listed_stage(READ, lambda _: run(), (1, 1), needed + budget.tile, scratch=table_bytes)
+    cost = Cost((1, 1), client_memory=3 * table_bytes)
+    if matrix.lazy:
+        height, width = matrix.as_array().chunksize
+        needed = width * (3 * height * matrix.dtype.itemsize + 24 * min(height, choice.count))
+        cost = Cost((1, 1), needed + budget.tile, scratch=table_bytes)
+    return Stage("read-distances", _read, matrix, choice, cost=cost)
+
+
+def embed_rows(scaling: Scaling, matrix: Matrix) -> Table:
+    """Keep the scores of the training rows."""
+    step = partial(_scores, scaling, result_dtype(matrix.dtype))
+    tasks = for_each("place-rows", step, list(zip(scaling.batches)))
+    return keep_embedding(tasks, matrix.kept, lazy=matrix.lazy)
+
+
+def _scores(scaling: Scaling, dtype: Any, rows: slice) -> tuple[Array]:
+    return (scaling.scores(rows).astype(dtype),)
 
 
 def _place(axes: Axes, numbers: Array, block: Array) -> Array:

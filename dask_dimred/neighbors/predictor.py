@@ -87,9 +87,9 @@ class Predictor(NeighborsEstimator):
         choices = {**search.choices, "outputs_2d_": y.ndim == 2 and y.shape[1] > classes}
         return Plan([targets, *search.outputs], choices, search.solver)
 
-    def _fit_present_rows(self, matrix: Matrix) -> dict[str, Any]:
+    def _fit_present_rows(self, matrix: Matrix, given: dict[str, Any]) -> dict[str, Any]:
         try:
-            return super()._fit_present_rows(matrix)
+            return super()._fit_present_rows(matrix, given)
         except MissingTargetError as error:
             if not matrix.gaps:
                 raise

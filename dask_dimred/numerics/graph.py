@@ -1,4 +1,4 @@
-"""Compiled: the parts of a graph, and shortest paths in it."""
+"""Compiled: the connected components of a graph, its shortest paths and their betweenness."""
 
 from typing import NamedTuple
 
@@ -115,19 +115,21 @@ def path_lengths(graph: Adjacency, source: int, closed: Array, found: Array) -> 
 
 
 @compiled
-def _add_subtrees(parents: Array, order: Array, traffic: Array) -> None:
+def _add_subtrees(parents: Array, order: Array, counts: Array) -> None:
     sizes = np.ones(parents.size, np.int32)
     for at in range(order.size - 1, 0, -1):
         node = order[at]
         sizes[parents[node]] += sizes[node]
-        traffic[node] += sizes[node]
+        counts[node] += sizes[node]
 
 
-def add_traffic(graph: Adjacency, source: int, closed: Array, found: Array, traffic: Array) -> None:
+def add_betweenness(
+    graph: Adjacency, source: int, closed: Array, found: Array, counts: Array
+) -> None:
     """Do as `path_lengths` in a connected graph, and add up the paths through each other node."""
     parents, order = np.empty((2, found.size), np.int32)
     _search(graph, source, closed, found, parents, order)
-    _add_subtrees(parents, order, traffic)
+    _add_subtrees(parents, order, counts)
 
 
 @compiled

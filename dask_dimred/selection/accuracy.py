@@ -12,7 +12,7 @@ from dask_dimred import settings
 from dask_dimred.cluster.shared_tables import as_array
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.targets import TARGETS
-from dask_dimred.manifold import embedding
+from dask_dimred.graph.embedding import EMBEDDING, keep_embedding
 from dask_dimred.neighbors.classifier import KNeighborsClassifier
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.storage.scratch import new_files
@@ -25,8 +25,8 @@ def _kept(scores: Any) -> Any:
     scores = scores.rechunk({1: -1})
     blocks = [(TaskRef((scores.name, at, 0)),) for at in range(scores.numblocks[0])]
     tasks = for_each("fold-scores", np.broadcast_arrays, blocks, scores.dask)
-    table = embedding.store(tasks, new_files(lazy=True), lazy=True)
-    return as_array(table, embedding.EMBEDDING, settings.block_size())
+    table = keep_embedding(tasks, new_files(lazy=True), lazy=True)
+    return as_array(table, EMBEDDING, settings.block_size())
 
 
 def _winners(votes: Array) -> Array:

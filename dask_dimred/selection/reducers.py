@@ -8,7 +8,8 @@ from sklearn.pipeline import Pipeline
 from dask_dimred.decomposition.linear import LinearReduction
 from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.errors import InputError
-from dask_dimred.manifold.base import LandmarkEstimator
+from dask_dimred.manifold.base import EmbeddingMixin
+from dask_dimred.manifold.kernel_pca import KernelPCA
 from dask_dimred.manifold.lle.estimator import LocallyLinearEmbedding
 from dask_dimred.supervised.lda import LinearDiscriminantAnalysis
 from dask_dimred.supervised.pairwise import PairwiseMetricLearner
@@ -53,6 +54,6 @@ def nests(reducer: Any) -> bool:
         return (last.method, last.eigen_solver) == ("standard", "exact")
     prunes = getattr(last, "short_circuits", None) == "prune"
     return (
-        isinstance(last, LinearReduction | LandmarkEstimator | LinearDiscriminantAnalysis)
+        isinstance(last, LinearReduction | KernelPCA | EmbeddingMixin | LinearDiscriminantAnalysis)
         and not prunes
     )

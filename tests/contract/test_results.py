@@ -124,7 +124,7 @@ def test_a_row_does_not_depend_on_its_neighbours_or_on_fit_transform(case):
     assert_allclose(case.apply(model, values[7:8]), together[7:8], atol=1e-12)
 
 
-@pytest.mark.filterwarnings("ignore:The neighbour graph has 2 separate parts")
+@pytest.mark.filterwarnings("ignore:The neighbour graph has 2 connected components")
 @cases_that(lambda case: not case.supervised and not getattr(case.estimator, "n_landmarks", None))
 def test_rows_sorted_by_cluster_give_the_shuffled_result(case):
     values = decaying()

@@ -56,7 +56,7 @@ def test_landmarks_unroll_a_clean_roll_with_no_warning(landmarks, form):
 
 
 def test_many_batches_on_workers_give_the_result_from_memory(client, tmp_path, budget, monkeypatch):
-    monkeypatch.setattr("dask_dimred.manifold.isomap.fallback._ROWS_IN_FLOAT64", 10_000)
+    monkeypatch.setattr("dask_dimred.graph.capacity._ROWS_IN_FLOAT64", 10_000)
     X = roll(20_000)[0].astype(np.float32)
     model = isomap(n_landmarks=30, target_recall=1)
     expected = model.fit_transform(X)
@@ -90,7 +90,7 @@ def blobs(*sizes):
 )
 def test_two_parts_are_joined_as_scikit_learn_joins_them(form):
     X = blobs(300, 200)
-    with pytest.warns(ddr.QualityWarning, match="2 separate parts, of 300, 200 rows"):
+    with pytest.warns(ddr.QualityWarning, match="2 connected components, of 300, 200 rows"):
         Z = isomap(n_neighbors=5).fit_transform(form(X))
     expected = manifold.Isomap(n_neighbors=5, eigen_solver="dense").fit_transform(X)
     assert_allclose(signed_like(Z, expected), expected, atol=1e-6)
@@ -101,7 +101,7 @@ def test_two_parts_are_joined_as_scikit_learn_joins_them(form):
 @pytest.mark.parametrize("sizes", [(20,) * 30, (6000, 5000, 12)], ids=["many", "large"])
 def test_parts_keep_their_order_along_a_curve(sizes):
     model = isomap(n_components=1, n_landmarks=50, short_circuits="ignore")
-    with pytest.warns(ddr.QualityWarning, match=f"{len(sizes)} separate parts"):
+    with pytest.warns(ddr.QualityWarning, match=f"{len(sizes)} connected components"):
         Z = model.fit_transform(da.from_array(blobs(*sizes), 1000)).compute()
     assert model.part_sizes_.tolist() == list(sizes)
     places = [part.mean() for part in np.split(Z, np.cumsum(sizes)[:-1])]

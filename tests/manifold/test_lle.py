@@ -90,7 +90,7 @@ def test_a_factorisation_that_would_not_fit_is_not_started(budget, monkeypatch):
 def test_two_far_blobs_are_reported_and_told_apart(method, solver):
     X = np.vstack([sheet(400), sheet(300, seed=1) + 100])
     model = lle(method=method, eigen_solver=solver, n_landmarks=200)
-    with pytest.warns(ddr.QualityWarning, match="2 separate parts, of 400, 300 rows"):
+    with pytest.warns(ddr.QualityWarning, match="2 connected components, of 400, 300 rows"):
         Z = model.fit_transform(X)
     assert np.isfinite(Z).all()
     assert_allclose(np.abs(Z[:, 0]), np.repeat([3, 4], [400, 300]) / np.sqrt(8400), atol=1e-5)

@@ -4,6 +4,7 @@ import copy
 import inspect
 import warnings
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, Self
 
 import dask.array as da
@@ -92,11 +93,13 @@ class Estimator(BaseEstimator, ABC):
         self
             A fit that fails leaves the estimator as it was.
         """
-        matrix = self._training_data(X, y)
+        return self._fit(self._training_data(X, y))
+
+    def _fit(self, matrix: Matrix, **given: Any) -> Self:
+        """Fit. Any further arguments of a method's `fit` go to its `_known_gaps` and `_plan`."""
         self._check(matrix)
-        fitted = checkpoints.checkpointed(
-            type(self).__name__, lambda: self._fit_present_rows(matrix)
-        )
+        work = partial(self._fit_present_rows, matrix, given)
+        fitted = checkpoints.checkpointed(type(self).__name__, work)
         fitted |= {"n_features_in_": matrix.n_features, "preprocessing_": record_of(matrix)}
         if matrix.source.names is not None:
             fitted["feature_names_in_"] = matrix.source.names
@@ -120,32 +123,35 @@ class Estimator(BaseEstimator, ABC):
             setattr(self, name, value)
         return self
 
-    def _run(self, matrix: Matrix) -> dict[str, Any]:
+    def _run(self, matrix: Matrix, given: dict[str, Any]) -> dict[str, Any]:
         with matrix:
             if matrix.lazy:
                 check_cluster(matrix.source.inputs)
             budget = checkpoints.same_budget(
                 current_budget(lazy=matrix.lazy, threaded=self._threaded)
             )
-            plan = self._plan(matrix, budget)
+            plan = self._plan(matrix, budget, **given)
             names = [stage.name for stage in plan.stages]
             checkpoints.check_same_plan([budget.task, budget.client, dict(plan.choices), names])
-            results = run_stages(plan.outputs, budget, matrix)
-            by_name = "results" in inspect.signature(self._conclude).parameters
-            outputs = [results] if by_name else [stage.result for stage in plan.outputs]
-            fitted = {**plan.choices, **self._conclude(*outputs)}
+            fitted = {**plan.choices, **self._conclude(*self._run_plan(plan, budget, matrix))}
         return fitted | {"n_passes_": matrix.passes}
+
+    def _run_plan(self, plan: Plan, budget: Budget, matrix: Matrix) -> list[Any]:
+        """Give the results of the plan's outputs."""
+        results = run_stages(plan.outputs, budget, matrix)
+        by_name = "results" in inspect.signature(self._conclude).parameters
+        return [results] if by_name else [stage.result for stage in plan.outputs]
 
     def _known_gaps(self, matrix: Matrix) -> Array:
         """List the missing samples, as far as that needs no pass."""
         return np.empty(0, np.int64)
 
-    def _fit_present_rows(self, matrix: Matrix) -> dict[str, Any]:
+    def _fit_present_rows(self, matrix: Matrix, given: dict[str, Any]) -> dict[str, Any]:
         """Fit. Most data have no missing samples, so they are looked for only after a NaN."""
-        empty = self._known_gaps(matrix)
+        empty = self._known_gaps(matrix, **given)
         if not empty.size:
             try:
-                return self._run(matrix) | {"empty_samples_": empty}
+                return self._run(matrix, given) | {"empty_samples_": empty}
             except MissingValueError:
                 if not matrix.gaps or matrix.n_rows is None:
                     raise
@@ -158,7 +164,7 @@ class Estimator(BaseEstimator, ABC):
         if isinstance(matrix.targets, np.ndarray | da.Array):
             fewer.targets = select_rows(counted(matrix.targets), present)
         self._check(fewer)
-        fitted = self._run(fewer)
+        fitted = self._run(fewer, given)
         for name, numbers in fitted.items():
             if name.endswith("_indices_") and numbers is not None:
                 fitted[name] = present.places(numbers)

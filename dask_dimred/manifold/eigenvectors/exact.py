@@ -1,8 +1,8 @@
-"""LLE's eigenproblem, solved in one task by a factorisation whose size is known beforehand."""
+"""The eigenproblem, solved in one task by a factorisation whose size is known beforehand."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,11 +10,11 @@ from dask.utils import format_bytes
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
-from dask_dimred.manifold.lle.weights import Constraints, Problem
+from dask_dimred.graph.quadratic_form import QuadraticForm
 from dask_dimred.numerics.blocks import Array, Block, join
 from dask_dimred.numerics.manifold import bottom, fill
 from dask_dimred.numerics.manifold.scaling import signs_of
-from dask_dimred.storage.tables import Layout, Table, write_segment
+from dask_dimred.storage.tables import Table
 
 _DENSE_ROWS = 500
 # The matrix with its pattern, its reordered copies and SuperLU's ordering; and the two factors.
@@ -27,14 +27,23 @@ _WIDEST_FRONT, _FRONT_PER_ROOT = 3000, 20
 
 
 @dataclass(frozen=True)
-class Solution:
-    """`scores_of(positions)` gives the embedding of a range of positions, until that is stored."""
+class StoredVectors:
+    """Eigenvectors as the array `solution` of a table, by position."""
 
-    solver: str
+    table: Table
+
+    def read(self, positions: slice) -> Array:
+        return self.table.read("solution", positions.start, positions.stop)
+
+    def take(self, positions: Array) -> Array:
+        return self.table.take("solution", positions)
+
+
+class Solution(NamedTuple):
     eigenvalues: Array
-    scores_of: Callable[[slice], Array] | None
-    closed_groups: int = 1
-    error: float = 0.0
+    vectors: StoredVectors
+    closed_groups: int
+    error: float
 
 
 @dataclass(frozen=True)
@@ -44,13 +53,80 @@ class Refusal:
     reason: str
 
 
+def solve(
+    form: QuadraticForm, k: int, n_neighbors: int, budget: Budget, seed: int, *, if_quick: bool
+) -> Solution | Refusal:
+    """Find k vectors, unless the factors would not fit or, with `if_quick`, would take long."""
+    if (least := needed_bytes(form.n_rows, k, form.n_rows * (n_neighbors + 1))) > budget.task:
+        return too_large(least, budget)
+    task = partial(_factorise, form, k, budget, seed, if_quick)
+    (found,) = for_each("factorise", task, [()]).run(lazy=form.table.lazy)
+    if isinstance(found, Refusal):
+        return found
+    # A handle that comes back from a worker does not keep its files alive.
+    table = replace(form.table, layouts=found.vectors.table.layouts)
+    return found._replace(vectors=StoredVectors(table))
+
+
+def _factorise(
+    form: QuadraticForm, k: int, budget: Budget, seed: int, if_quick: bool
+) -> Solution | Refusal:
+    matrix = _whole(form) if form.square else _product(form, k, budget)
+    if isinstance(matrix, Refusal):
+        return matrix
+    rng = np.random.default_rng([seed, 14])
+    groups = bottom.closed_groups(matrix) if form.square else 1
+    if _is_dense(form.n_rows, k):
+        full = (matrix.T @ matrix if form.square else matrix).toarray()
+        found = bottom.of_dense(full, np.diag(full.diagonal()) if form.normalised else None, k)
+    elif isinstance(order := _elimination_order(matrix, k, budget, if_quick), Refusal):
+        return order
+    elif form.square:
+        found = bottom.of_factor(matrix, order, k, groups, rng)
+    elif form.normalised:
+        found = bottom.against_diagonal(matrix, order, k, rng)
+    else:
+        found = bottom.of_square(matrix, order, k, rng)
+    vectors = found.vectors * signs_of(found.vectors)
+    table = Table(form.table.files, {}).extended({"solution": vectors})
+    return Solution(found.values, StoredVectors(table), groups, found.error)
+
+
+def _whole(form: QuadraticForm) -> Block:
+    """Give B."""
+    return join(list(map(form.segment, range(form.n_segments))), axis=0).sorted_indices()
+
+
+def _product(form: QuadraticForm, k: int, budget: Budget) -> Block | Refusal:
+    """Give M."""
+    total = sp.csr_array((form.n_rows, form.n_rows))
+    for block in map(form.segment, range(form.n_segments)):
+        total = total + block.T.tocsr() @ block
+        if (needed := needed_bytes(form.n_rows, k, total.nnz)) > budget.task:
+            return too_large(needed, budget)
+    return total
+
+
+def _closed_groups(form: QuadraticForm) -> int:
+    return bottom.closed_groups(_whole(form))
+
+
+def count_closed_groups(form: QuadraticForm, budget: Budget) -> int:
+    """Count the null vectors of a square B without solving; give 1 if that does not fit."""
+    if not form.square or _BYTES_PER_ENTRY * form.entries > budget.task:
+        return 1
+    return for_each("count-groups", _closed_groups, [(form,)]).run(lazy=form.table.lazy)[0]
+
+
+# What the factorisation costs.
+
+
 def _is_dense(n: int, k: int) -> bool:
     return n <= max(_DENSE_ROWS, 2 * bottom.lanczos_vectors(k))
 
 
-def needed_bytes(n: int, problem: Problem, entries: int = 0, filled: int = 0) -> int:
-    """Give the peak of the task; without `entries` and `filled`, the least that it could be."""
-    entries, k = entries or n * (problem.k + 1), problem.n_components
+def needed_bytes(n: int, k: int, entries: int, filled: int = 0) -> int:
+    """Give the peak of the task, for a matrix of so many entries and factors with `filled`."""
     if _is_dense(n, k):
         return 32 * n**2 + _BYTES_PER_ENTRY * entries
     vectors = _SUPERLU_BYTES_PER_ROW + 8 * (bottom.lanczos_vectors(k) + 4 * k + 8)
@@ -64,98 +140,18 @@ def too_large(needed: int, budget: Budget) -> Refusal:
     )
 
 
-def _factor(constraints: Constraints) -> Block:
-    """Give `I - W` of the standard method."""
-    return join(list(map(constraints.segment, range(constraints.count))), axis=0).sorted_indices()
-
-
-def _closed_groups(constraints: Constraints) -> int:
-    return bottom.closed_groups(_factor(constraints))
-
-
-def count_closed_groups(constraints: Constraints, problem: Problem, budget: Budget) -> int:
-    """Count the standard method's null vectors without solving; give 1 if that does not fit."""
-    if problem.method != "standard" or _BYTES_PER_ENTRY * constraints.entries > budget.task:
-        return 1
-    task = for_each("count-groups", partial(_closed_groups, constraints), [()])
-    return int(task.run(lazy=constraints.table.lazy)[0])
-
-
-@dataclass(frozen=True)
-class _Task:
-    constraints: Constraints
-    problem: Problem
-    budget: Budget
-    seed: int
-    if_quick: bool
-
-    def _matrix(self) -> Block | Refusal:
-        """Give `I - W` for the standard method, and M for the others."""
-        n, segments = self.constraints.n_rows, range(self.constraints.count)
-        if self.problem.method == "standard":
-            return _factor(self.constraints)
-        total = sp.csr_array((n, n))
-        for block in map(self.constraints.segment, segments):
-            total = total + block.T.tocsr() @ block
-            if (needed := needed_bytes(n, self.problem, total.nnz)) > self.budget.task:
-                return too_large(needed, self.budget)
-        return total
-
-    def _order(self, matrix: Block) -> Array | Refusal:
-        n, pattern = matrix.shape[0], fill.pattern_of(matrix)
-        slow = Refusal("its factors would fill in, as they do for data of many dimensions")
-        if self.if_quick and fill.widest_front(pattern) > max(
-            _WIDEST_FRONT, _FRONT_PER_ROOT * n**0.5
-        ):
-            return slow
-        needed = partial(needed_bytes, n, self.problem, matrix.nnz)
-        most = min(_MOST_FILL, (self.budget.task - needed()) // _BYTES_PER_FILL)
-        predicted = fill.predict(pattern, most)
-        if needed(predicted.entries) > self.budget.task:
-            return too_large(needed(predicted.entries), self.budget)
-        if predicted.entries > _MOST_FILL:
-            return Refusal(f"its factors would have over {_MOST_FILL:,} entries each")
-        if self.if_quick and predicted.operations > max(_OPERATIONS, _OPERATIONS_PER_ROW * n):
-            return slow
-        return predicted.order
-
-    def __call__(self) -> tuple[dict[str, Layout], bottom.Bottom, int] | Refusal:
-        if isinstance(matrix := self._matrix(), Refusal):
-            return matrix
-        n, k, standard = (
-            matrix.shape[0],
-            self.problem.n_components,
-            self.problem.method == "standard",
-        )
-        rng = np.random.default_rng([self.seed, 14])
-        groups = bottom.closed_groups(matrix) if standard else 1
-        if _is_dense(n, k):
-            found = bottom.of_dense((matrix.T @ matrix if standard else matrix).toarray(), None, k)
-        elif isinstance(order := self._order(matrix), Refusal):
-            return order
-        elif standard:
-            found = bottom.of_factor(matrix, order, k, groups, rng)
-        else:
-            found = bottom.of_square(matrix, order, k, rng)
-        vectors = found.vectors * signs_of(found.vectors)
-        layouts = write_segment(self.constraints.table.files, 0, {"solution": vectors})
-        return layouts, found._replace(vectors=np.empty(0)), groups
-
-
-def _read(table: Table, positions: slice) -> Array:
-    return table.read("solution", positions.start, positions.stop)
-
-
-def solve_exactly(
-    constraints: Constraints, problem: Problem, budget: Budget, seed: int, *, if_quick: bool
-) -> Solution | Refusal:
-    """Solve, unless the factors would not fit or, with `if_quick`, would take long."""
-    table, task = constraints.table, _Task(constraints, problem, budget, seed, if_quick)
-    if (needed := needed_bytes(constraints.n_rows, problem)) > budget.task:
-        return too_large(needed, budget)
-    (result,) = for_each("factorise", task, [()]).run(lazy=table.lazy)
-    if isinstance(result, Refusal):
-        return result
-    layouts, found, groups = result
-    scores_of = partial(_read, replace(table, layouts=layouts))
-    return Solution("exact", found.values, scores_of, groups, found.error)
+def _elimination_order(matrix: Block, k: int, budget: Budget, if_quick: bool) -> Array | Refusal:
+    """Order the rows for little fill, and count that before anything is factorised."""
+    n, pattern = matrix.shape[0], fill.pattern_of(matrix)
+    slow = Refusal("its factors would fill in, as they do for data of many dimensions")
+    if if_quick and fill.widest_front(pattern) > max(_WIDEST_FRONT, _FRONT_PER_ROOT * n**0.5):
+        return slow
+    needed = partial(needed_bytes, n, k, matrix.nnz)
+    predicted = fill.predict(pattern, min(_MOST_FILL, (budget.task - needed()) // _BYTES_PER_FILL))
+    if needed(predicted.entries) > budget.task:
+        return too_large(needed(predicted.entries), budget)
+    if predicted.entries > _MOST_FILL:
+        return Refusal(f"its factors would have over {_MOST_FILL:,} entries each")
+    if if_quick and predicted.operations > max(_OPERATIONS, _OPERATIONS_PER_ROW * n):
+        return slow
+    return predicted.order

@@ -1,25 +1,32 @@
-"""Isomap by landmarks."""
+"""Isomap by landmarks: neighbours, graph, shortest paths, scaling. `_isomap` lists the steps."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.passes import count_rows
-from dask_dimred.engine.compute.stages import Plan
+from dask_dimred.engine.compute.stages import Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
-from dask_dimred.manifold import distances
-from dask_dimred.manifold.base import recorded, report_null_components
-from dask_dimred.manifold.embedding import EMBEDDING
-from dask_dimred.manifold.graph_estimator import GraphEstimator
-from dask_dimred.manifold.isomap import fallback
-from dask_dimred.manifold.isomap.fallback import UNROLLED, Unrolled
+from dask_dimred.graph.capacity import Capacity
+from dask_dimred.graph.components import connected_components
+from dask_dimred.graph.embedding import EMBEDDING, in_row_order
+from dask_dimred.graph.fit import GraphFit, SearchRequest
+from dask_dimred.graph.joining import join_components
+from dask_dimred.graph.knn import knn_graph
+from dask_dimred.graph.request import nearest_others, search_request
+from dask_dimred.graph.shortest_paths import NONE_CLOSED, shortest_paths, stored_bytes
+from dask_dimred.graph.symmetric import symmetrise
+from dask_dimred.manifold.base import GraphEstimator
+from dask_dimred.manifold.classical_scaling import fits, report_null_components
 from dask_dimred.manifold.isomap.geodesic_map import GeodesicMap
+from dask_dimred.manifold.isomap.scaling import IsomapResult, classical_scaling, summarise
+from dask_dimred.manifold.isomap.short_circuits import find_bridges
+from dask_dimred.manifold.isomap.sizing import IsomapPlan, Sizing
+from dask_dimred.manifold.landmarks import Landmarks, check_landmarks, plan_landmarks
 from dask_dimred.neighbors.base import check_radius
 from dask_dimred.neighbors.index import Criterion
-from dask_dimred.parameters import check_choice
+from dask_dimred.parameters import check_choice, check_count
 
 _USUAL_LANDMARKS = 200
 # A clean Swiss roll stays below 0.002, and one with a bridge is above 0.02.
@@ -45,7 +52,7 @@ class Isomap(GraphEstimator):
         By default every row up to 2,000, which is the exact method, and beyond that 200.
     landmarks : {"uniform", "kmeans", "farthest"}, default="uniform"
     disconnected : {"connect", "raise"}, default="connect"
-        For a graph in several parts: join them by their shortest links and warn, or refuse.
+        For several connected components: join them by their shortest links and warn, or refuse.
     short_circuits : {"warn", "prune", "ignore"}, default="warn"
         "warn" reports a high residual variance. "prune" first looks for rows that bridge distant
         regions, and leads no path through them if that lowers the residual variance 20-fold.
@@ -61,7 +68,7 @@ class Isomap(GraphEstimator):
         `1 - r**2` of path lengths and embedded distances, for 1, 2, ... components, from 1,000
         rows to the landmarks. It stops falling at the dimension of the data.
     part_sizes_ : ndarray of int
-        The rows in each connected part of the graph before they were joined, largest first.
+        The rows in each connected component of the graph before they were joined, largest first.
     pruned_indices_ : ndarray of int
     n_samples_in_graph_ : int
     recall_ : float
@@ -117,43 +124,63 @@ class Isomap(GraphEstimator):
         self.target_recall = target_recall
         self.random_state = random_state
 
-    def _metric_name(self) -> str:
-        return self.metric
+    def _isomap(
+        self, fit: GraphFit, landmarks: Stage[Landmarks], m: int, capacity: Capacity
+    ) -> Stage[IsomapResult]:
+        """Declare the method, for m landmarks and a graph that a task has the capacity for."""
+        k, connect = int(self.n_components), self.disconnected == "connect"
+        prune = self.short_circuits == "prune"
 
-    def _criterion(self, n: int | None) -> Criterion:
+        neighbours = knn_graph(fit, landmarks, capacity=capacity)
+        components = connected_components(fit, neighbours)
+        links = join_components(fit, neighbours, components, allowed=connect)
+        graph = symmetrise(fit, neighbours, links, capacity)
+        bridges = find_bridges(fit, graph, landmarks, k, capacity) if prune else NONE_CLOSED
+        geodesics = shortest_paths(fit, graph, landmarks, m, bridges, capacity)
+        scaling = classical_scaling(fit, geodesics, m, k)
+        embedding = in_row_order(fit, neighbours, scaling, k)
+        return Stage("summarise", summarise, neighbours, components, geodesics, scaling, embedding)
+
+    def _stages(self, fit: GraphFit) -> Plan:
+        """Choose the number of landmarks, and of the rows in the graph, by the memory."""
+        n, budget = fit.n_rows, fit.budget
+
+        def affordable(m: int) -> bool:
+            return fits(n, budget, m) and (
+                fit.matrix.lazy or 2 * stored_bytes(n, m) <= budget.client
+            )
+
+        choice = plan_landmarks(self, fit.matrix, fit.seed, _USUAL_LANDMARKS, affordable)
+        capacity = Capacity(budget, betweenness=self.short_circuits == "prune")
+        return Sizing(self._isomap, int(self.n_components), capacity).plan(fit, choice)
+
+    def _run_plan(self, plan: Plan, budget: Budget, matrix: Matrix) -> list[Any]:
+        assert isinstance(plan, IsomapPlan)
+        return [plan.run(budget, matrix)]
+
+    def _search(self, matrix: Matrix) -> SearchRequest:
         if self.radius is None:
-            return super()._criterion(n)
+            return search_request(
+                self, matrix, nearest_others(self.n_neighbors, matrix), self.metric
+            )
         if self.n_neighbors is not None:
             raise InputError(
                 f"Both n_neighbors ({self.n_neighbors!r}) and radius are set, and a graph has only "
                 "one of them. To use the radius, set n_neighbors=None."
             )
         check_radius(self.radius)
-        return Criterion(0, float(self.radius))
+        return search_request(self, matrix, Criterion(0, float(self.radius)), self.metric)
 
     def _check(self, matrix: Matrix) -> None:
         check_choice("disconnected", self.disconnected, ("connect", "raise"))
         check_choice("short_circuits", self.short_circuits, ("warn", "prune", "ignore"))
-        super()._check(matrix)
+        check_count("n_components", self.n_components)
+        check_landmarks(self, matrix)
+        self._search(matrix)
 
-    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
-        n = count_rows(matrix)
-
-        def fits(m: int) -> bool:
-            here = 2 * fallback.in_memory_bytes(n, m) * (not matrix.lazy)
-            return distances.fits(n, budget, m) and here <= budget.client
-
-        choice, prunes = (
-            self._choice(matrix, _USUAL_LANDMARKS, fits),
-            self.short_circuits == "prune",
-        )
-        k = int(self.n_components)
-        options = fallback.Options(self._wanted(matrix), k, self.disconnected, prunes)
-        return Plan(fallback.stages(matrix, budget, options, choice), recorded(choice), "landmark")
-
-    def _report(self, fit: Unrolled) -> None:
-        near = fit.atlas.neighbourhood
-        n, in_graph = fit.embedding.layouts[EMBEDDING].shape[0], near.index.n_rows
+    def _report(self, found: IsomapResult) -> None:
+        n = found.embedding.layouts[EMBEDDING].shape[0]
+        in_graph = found.geodesic_map.neighbourhood.index.n_rows
         reach = "n_neighbors" if self.radius is None else "radius"
         if in_graph < n:
             warn(
@@ -161,13 +188,13 @@ class Isomap(GraphEstimator):
                 f"{in_graph:,} of them, and the others were placed as new rows. For a graph of "
                 "all, give each worker thread more memory."
             )
-        if fit.parts.count > 1:
+        if found.components.count > 1:
             warn(
-                f"{fit.parts}. They were joined by their shortest links, so distances between "
-                f"parts mean little. Use a larger {reach}, or embed each part alone."
+                f"{found.components}. They were joined by their shortest links, so distances "
+                f"between them mean little. Use a larger {reach}, or embed each alone."
             )
-        report_null_components(fit.atlas.axes.eigenvalues)
-        residual = fit.residual_variances[-1]
+        report_null_components(found.geodesic_map.axes.eigenvalues)
+        residual = found.residual_variances[-1]
         if residual > _HIGH_RESIDUAL and self.short_circuits != "ignore":
             prune = " or short_circuits='prune'" * (self.short_circuits != "prune")
             warn(
@@ -178,21 +205,20 @@ class Isomap(GraphEstimator):
                 "curved, as a sphere is, or have holes. short_circuits='ignore' silences this."
             )
 
-    def _conclude(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        fit: Unrolled = results[UNROLLED]
-        self._report(fit)
-        index = fit.atlas.neighbourhood.index
+    def _conclude(self, found: IsomapResult) -> dict[str, Any]:
+        self._report(found)
+        index = found.geodesic_map.neighbourhood.index
         return {
-            "atlas_": fit.atlas,
-            "embedding_table_": fit.embedding,
-            "eigenvalues_": fit.atlas.axes.eigenvalues,
-            "residual_variances_": fit.residual_variances,
-            "part_sizes_": np.sort(fit.parts.sizes)[::-1].astype(np.int64),
-            "pruned_indices_": fit.pruned,
+            "atlas_": found.geodesic_map,
+            "embedding_table_": found.embedding,
+            "eigenvalues_": found.geodesic_map.axes.eigenvalues,
+            "residual_variances_": found.residual_variances,
+            "part_sizes_": np.sort(found.components.sizes)[::-1].astype(np.int64),
+            "pruned_indices_": found.pruned,
             "n_samples_in_graph_": index.n_rows,
-            "recall_": fit.effort.recall,
-            "landmark_indices_": fit.landmarks,
-            "n_landmarks_": fit.landmarks.size,
+            "recall_": found.recall,
+            "landmark_indices_": found.landmarks,
+            "n_landmarks_": found.landmarks.size,
             "empty_features_": index.metric.left_out,
         }
 

@@ -1,4 +1,4 @@
-"""The bottom eigenvectors of LLE's matrix M, apart from the constant one."""
+"""The bottom eigenvectors of a quadratic form's matrix M, apart from the constant one."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,6 +14,8 @@ from dask_dimred.numerics.manifold.fill import ON_THE_DIAGONAL
 
 # Just enough that no pivot is 0. The wanted singular values of I - W are about 1 / n or more.
 _SHIFT_OF_FACTOR, _SHIFT_OF_SQUARE = 1e-13, 1e-14
+# A graph's null vectors stay near enough to the others that Lanczos resolves both.
+_SHIFT_OF_NORMALISED = 1e-10
 _TOLERANCE = 1e-11
 
 
@@ -32,7 +34,7 @@ def lanczos_vectors(k: int) -> int:
 def of_dense(matrix: Array, mass: Array | None, k: int) -> Bottom:
     """Solve `matrix @ v = value * mass @ v`. Both are overwritten."""
     weights = np.ones(len(matrix)) if mass is None else mass.sum(axis=1)
-    # The constant is lifted above all others: `mass` has no eigenvalue below 1.
+    # The constant is lifted above all others: `mass` has no eigenvalue below 1 / 2.
     lift = 2 * np.abs(matrix).sum(axis=1).max() + 1
     matrix += np.outer(weights, weights * (lift / weights.sum()))
     values, vectors = scipy.linalg.eigh(
@@ -84,6 +86,21 @@ def of_square(matrix: Block, order: Array, k: int, rng: np.random.Generator) -> 
         return np.asarray(image - image.mean())
 
     vectors = _leading(apply, rng.normal(size=len(order)), k)
+    return _ascending((vectors * (matrix @ vectors)).sum(axis=0), vectors, error)
+
+
+def against_diagonal(matrix: Block, order: Array, k: int, rng: np.random.Generator) -> Bottom:
+    """Solve `M @ v = value * diag(M) * v`, by shift-invert on M scaled to a diagonal of ones."""
+    roots = np.sqrt(matrix.diagonal())
+    scaled = matrix.copy()
+    scaled.data /= np.repeat(roots, np.diff(matrix.indptr)) * roots[matrix.indices]
+    solve, error = _solver(scaled, _SHIFT_OF_NORMALISED, order)
+    constant = roots[:, None] / np.linalg.norm(roots)
+
+    def apply(vector: Array) -> Array:
+        return _without(constant, solve(_without(constant, vector)))
+
+    vectors = _leading(apply, rng.normal(size=len(order)), k) / roots[:, None]
     return _ascending((vectors * (matrix @ vectors)).sum(axis=0), vectors, error)
 
 

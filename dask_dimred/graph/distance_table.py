@@ -1,0 +1,30 @@
+"""The distances from all rows to the landmarks, as a stored matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.numerics.blocks import Array, even, ranges
+from dask_dimred.storage.tables import Table
+
+
+@dataclass(frozen=True)
+class DistanceTable:
+    """The arrays `names` of a table, side by side, with a column for each landmark."""
+
+    table: Table
+    names: Sequence[str]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        shapes = [self.table.layouts[name].shape for name in self.names]
+        return shapes[0][0], sum(shape[1] for shape in shapes)
+
+    def batches(self, budget: Budget) -> list[slice]:
+        n, m = self.shape
+        return ranges(even(n, max(1, 3 * budget.tile // (16 * m))))
+
+    def read(self, rows: slice) -> Array:
+        return np.hstack([self.table.read(name, rows.start, rows.stop) for name in self.names])

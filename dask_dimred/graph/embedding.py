@@ -1,0 +1,78 @@
+"""The embedding of the training rows as a table, brought from positions back to the rows' order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from dask_dimred import settings
+from dask_dimred.cluster.tasks import Tasks, for_each
+from dask_dimred.engine.compute.shuffle import Receipt, Shuffle
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.graph.fit import GraphFit
+from dask_dimred.graph.knn import KnnGraph
+from dask_dimred.neighbors.index import Index
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.storage.scratch import Files
+from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
+
+EMBEDDING = "embedding"
+
+
+class ScoresByPosition(Protocol):
+    """A result that gives the scores of each of its `batches` of positions, in a task."""
+
+    @property
+    def batches(self) -> Sequence[slice]: ...
+
+    def scores(self, positions: slice) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """The array `EMBEDDING` of a table, with each column's sums of squares and fourth powers."""
+
+    table: Table
+    squares: Array
+    fourths: Array
+
+
+def in_row_order(
+    fit: GraphFit, graph: Stage[KnnGraph], scores: Stage[Any], n_components: int
+) -> Stage[Embedding]:
+    """Declare the shuffle that sorts some `ScoresByPosition` by row number, and keeps them."""
+    cost = fit.cost(16 * fit.n_rows * n_components, room=fit.budget.temporaries)
+    return Stage("restore-order", _sort, fit, graph, scores, n_components, cost=cost)
+
+
+def _sort(fit: GraphFit, graph: KnnGraph, found: ScoresByPosition, k: int) -> Embedding:
+    lazy = fit.matrix.lazy
+    chunk = max(1, min(settings.block_size(), fit.budget.task // 8) // (8 + 8 * k))
+    shuffle = Shuffle(graph.table.files, "scores", -(-fit.n_rows // chunk))
+    send = partial(_send, graph.index, found, shuffle, chunk)
+    sent = for_each("place-rows", send, list(zip(found.batches))).run(lazy=lazy)
+    receipts, sums = zip(*sent, strict=True)
+    tasks = for_each("restore-order", shuffle.read_sorted, list(zip(shuffle.buckets(receipts))))
+    with np.errstate(over="ignore"):
+        squares, fourths = np.sum(sums, axis=0)
+    return Embedding(keep_embedding(tasks, fit.matrix.kept, lazy=lazy), squares, fourths)
+
+
+def _send(
+    index: Index, found: ScoresByPosition, shuffle: Shuffle, chunk: int, positions: slice
+) -> tuple[Receipt, Array]:
+    ids, scores = index.table.read("ids", positions.start, positions.stop), found.scores(positions)
+    receipt = shuffle.send(positions.start, ids // chunk, [ids, scores.astype(index.result_type)])
+    return receipt, np.array([(scores**2).sum(axis=0), (scores**4).sum(axis=0)])
+
+
+def keep_embedding(tasks: Tasks, files: Files, *, lazy: bool) -> Table:
+    """Keep what the tasks give: each the scores of the next rows, alone in a sequence."""
+    segments = tasks.then("keep-embedding", partial(_write, files)).run(lazy=lazy)
+    return Table(files, end_to_end(segments))
+
+
+def _write(files: Files, segment: int, result: Sequence[Array]) -> dict[str, Layout]:
+    return write_segment(files, segment, {EMBEDDING: result[0]})

@@ -1,0 +1,56 @@
+"""A row as a mixture of its neighbours. That gives LLE its weights, and a new row its place."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.graph.embedding import EMBEDDING
+from dask_dimred.graph.new_rows import transform_rows
+from dask_dimred.graph.search import GraphSearch, room_for_lookups, rows_at
+from dask_dimred.neighbors.index import Index
+from dask_dimred.neighbors.search import Search
+from dask_dimred.numerics.blocks import Array, Block, spans
+from dask_dimred.numerics.manifold import local
+from dask_dimred.storage.tables import Table
+
+_IN_CACHE = 2**22
+
+
+def tile_height(k: int, budget: Budget) -> int:
+    """Give the number of neighbourhoods to solve at once."""
+    return max(1, min(_IN_CACHE, budget.tile) // (local.MATRICES_ALIVE * 8 * k**2))
+
+
+def gram_tiles(
+    index: Index, centres: Block, positions: Array, budget: Budget
+) -> Iterator[tuple[slice, Array]]:
+    """Yield the Gram matrices of some `centres` at a time, with their neighbours at `positions`."""
+    n, k = positions.shape
+    for span in spans(n, max(1, room_for_lookups(budget) // (k * (2 * index.row_bytes + 32)))):
+        (rows, places), own = rows_at(index, positions[span]), centres[span]
+        for some in spans(len(places), tile_height(k, budget)):
+            at = slice(span.start + some.start, span.start + some.stop)
+            yield at, local.local_grams(own[some], rows, places[some])
+
+
+def place_by_barycentres(
+    search: GraphSearch, embedding: Table, matrix: Matrix, reg: float = 1e-3
+) -> Any:
+    """Place each row where the weights that rebuild it put it among its neighbours' scores."""
+    k = embedding.layouts[EMBEDDING].shape[1]
+    return transform_rows(search, embedding, partial(_mix, reg), k, matrix)
+
+
+def _mix(reg: float, embedding: Table, search: Search, queries: Block) -> Array:
+    index, positions = search.index, search.answer(queries)[1]
+    grams = gram_tiles(index, queries, positions, search.budget)
+    weights = np.concatenate([local.barycentres(each, reg) for _, each in grams])
+    ids, scores = index.table.take("ids", positions), []
+    each = ids.shape[1] * (2 * embedding.layouts[EMBEDDING].row_bytes + 32)
+    for rows in spans(len(ids), max(1, room_for_lookups(search.budget) // each)):
+        scores.append(np.einsum("ij,ijk->ik", weights[rows], embedding.take(EMBEDDING, ids[rows])))
+    return np.concatenate(scores)

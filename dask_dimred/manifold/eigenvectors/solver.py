@@ -1,0 +1,162 @@
+"""The stage that finds the bottom eigenvectors: exactly if that is affordable, or on landmarks."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.errors import BudgetError, InputError, warn
+from dask_dimred.graph.fit import GraphFit
+from dask_dimred.graph.knn import MOST_ROWS, KnnGraph
+from dask_dimred.graph.quadratic_form import QuadraticForm
+from dask_dimred.manifold.eigenvectors import exact, landmark
+from dask_dimred.manifold.landmarks import (
+    FEWER,
+    LandmarkChoice,
+    LandmarkParameters,
+    Landmarks,
+    check_landmarks,
+    plan_landmarks,
+    report_repeats,
+)
+from dask_dimred.neighbors.choice import USUAL_ENTRIES
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.parameters import check_choice, check_count
+
+logger = logging.getLogger(__name__)
+
+_USUAL_LANDMARKS = 3000
+
+
+class EigenParameters(LandmarkParameters, Protocol):
+    eigen_solver: str
+
+
+@dataclass(frozen=True)
+class Eigenproblem:
+    """How many eigenvectors are wanted, from which solver, and on which landmarks if on any."""
+
+    n_components: int
+    solver: str
+    landmarks: LandmarkChoice
+    count_was_given: bool
+
+
+@dataclass(frozen=True)
+class Eigenvectors:
+    """The solution, by position.
+
+    Attributes
+    ----------
+    landmarks : ndarray
+        The row numbers of those that were used.
+    closed_groups : int
+        The groups of rows with no neighbour outside, if the form is square and they were counted.
+    error : float
+        How far the solves with the factors were off, relatively.
+    """
+
+    solver: str
+    eigenvalues: Array
+    vectors: exact.StoredVectors | landmark.MixedVectors
+    batches: Sequence[slice]
+    landmarks: Array
+    closed_groups: int
+    error: float = 0.0
+
+    def scores(self, positions: slice) -> Array:
+        return self.vectors.read(positions)
+
+
+def check_eigenproblem(model: EigenParameters, matrix: Matrix) -> None:
+    check_choice("eigen_solver", model.eigen_solver, ("auto", "exact", "landmark"))
+    check_count("n_components", model.n_components)
+    check_landmarks(model, matrix)
+    if (n := matrix.n_rows) is not None and not model.n_components < n <= MOST_ROWS:
+        raise InputError(
+            f"X has {n:,} sample(s). {type(model).__name__} needs more than n_components, and "
+            f"takes at most {MOST_ROWS:,}. Fit on another selection of rows."
+        )
+
+
+def plan_eigenproblem(model: EigenParameters, fit: GraphFit) -> Eigenproblem:
+    """Count the landmarks, and refuse an exact solver that could not fit."""
+    k, budget = int(model.n_components), fit.budget
+    least = exact.needed_bytes(fit.n_rows, k, fit.n_rows * (fit.k + 1))
+    if model.eigen_solver == "exact" and least > budget.task:
+        raise _refuse(exact.too_large(least, budget))
+
+    def fits(m: int) -> bool:
+        return _landmark_bytes(fit, m) <= budget.task and landmark.client_bytes(m) <= budget.client
+
+    choice = plan_landmarks(model, fit.matrix, fit.seed, _USUAL_LANDMARKS, fits)
+    given = model.n_landmarks is not None
+    return Eigenproblem(k, model.eigen_solver, replace(choice, spare=True), given)
+
+
+def _landmark_bytes(fit: GraphFit, m: int) -> int:
+    row_bytes = fit.request.metric.row_bytes(fit.matrix.n_features, USUAL_ENTRIES)
+    return landmark.task_bytes(m, row_bytes, fit.budget)
+
+
+def bottom_eigenvectors(
+    fit: GraphFit,
+    problem: Eigenproblem,
+    form: Stage[QuadraticForm],
+    graph: Stage[KnnGraph],
+    landmarks: Stage[Landmarks],
+) -> Stage[Eigenvectors]:
+    """Declare the stage that minimises a form, over orthonormal vectors that are not constant."""
+    n, k, entries = fit.n_rows, problem.n_components, fit.n_rows * (fit.k + 1)
+    m = 0 if problem.solver == "exact" else problem.landmarks.count
+    factorises = (
+        problem.solver != "landmark" and exact.needed_bytes(n, k, entries) <= fit.budget.task
+    )
+    cost = fit.cost(
+        landmark.stored_bytes(n, k) if m else 8 * n * k,
+        task_memory=_landmark_bytes(fit, m),
+        client_memory=landmark.client_bytes(m),
+        remedy=FEWER,
+        # How far the factors fill in shows only in the graph.
+        room=exact.needed_bytes(n, k, entries, filled=n * n // 2) * factorises,
+    )
+    return Stage("eigenvectors", _solve, fit, problem, form, graph, landmarks, cost=cost)
+
+
+def _solve(
+    fit: GraphFit, problem: Eigenproblem, form: QuadraticForm, graph: KnnGraph, landmarks: Landmarks
+) -> Eigenvectors:
+    k, budget, numbers = problem.n_components, fit.budget, landmarks.numbers
+    found: exact.Solution | exact.Refusal = exact.Refusal("the landmark solver was asked for")
+    if problem.solver != "landmark":
+        found = exact.solve(form, k, fit.k, budget, fit.seed, if_quick=problem.solver == "auto")
+    if isinstance(found, exact.Solution):
+        values, stored, groups, error = found
+        return Eigenvectors("exact", values, stored, graph.batches, numbers[:0], groups, error)
+    if problem.solver == "exact":
+        raise _refuse(found)
+    logger.info("Solving on landmarks, and not exactly: %s", found.reason)
+    _report_landmarks(fit, problem, landmarks)
+    values, mixed = landmark.solve(form, graph, numbers, k, budget)
+    groups = exact.count_closed_groups(form, budget)
+    return Eigenvectors("landmark", values, mixed, graph.batches, numbers, groups)
+
+
+def _refuse(refusal: exact.Refusal) -> BudgetError:
+    return BudgetError(
+        f"eigen_solver='exact' cannot run: {refusal.reason}. Allow more memory or fewer threads, "
+        "or use eigen_solver='landmark'."
+    )
+
+
+def _report_landmarks(fit: GraphFit, problem: Eigenproblem, landmarks: Landmarks) -> None:
+    count = problem.landmarks.count
+    report_repeats(landmarks.rows, problem.landmarks)
+    if not problem.count_was_given and count < min(fit.n_rows, _USUAL_LANDMARKS):
+        warn(
+            f"The memory ({fit.budget.origin}) holds only {count:,} landmarks, and not the "
+            f"usual {_USUAL_LANDMARKS:,}, so the embedding may fail to unfold the data. Allow "
+            "more memory or fewer threads, or set n_landmarks to accept that."
+        )

@@ -1,0 +1,97 @@
+"""Isomap on all rows or, if their graph outgrows a task, on as many as fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.stages import Plan, Stage, check_task_memory, explain
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.fit.running import run
+from dask_dimred.graph.capacity import USUAL_GROWTH, Capacity, GraphTooLarge, usual_length_bytes
+from dask_dimred.graph.embedding import keep_embedding
+from dask_dimred.graph.fit import GraphFit
+from dask_dimred.graph.shortest_paths import stored_bytes
+from dask_dimred.manifold import classical_scaling
+from dask_dimred.manifold.isomap.scaling import IsomapResult
+from dask_dimred.manifold.isomap.subset import Subset
+from dask_dimred.manifold.landmarks import FEWER, LandmarkChoice, Landmarks, landmarks_for_graph
+from dask_dimred.neighbors.queries import expected_room
+from dask_dimred.storage.scratch import new_files
+
+_MARGIN = 0.95
+_LEAST_SUBSET = 500
+
+
+@dataclass(frozen=True)
+class IsomapPlan(Plan):
+    """A plan with a way out, since a graph's size shows only in the fit: one on so many rows."""
+
+    on_fewer_rows: Callable[[int], Stage[IsomapResult]] = field(kw_only=True)
+
+    def run(self, budget: Budget, matrix: Matrix) -> IsomapResult:
+        try:
+            return run(self.outputs[0], budget, matrix)
+        except GraphTooLarge as error:
+            rows = error.rows
+        return run(self.on_fewer_rows(rows), budget, matrix)
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """Decides on which rows Isomap's `stages` run."""
+
+    stages: Callable[[GraphFit, Stage[Landmarks], int, Capacity], Stage[IsomapResult]]
+    n_components: int
+    capacity: Capacity
+
+    def plan(self, fit: GraphFit, choice: LandmarkChoice) -> IsomapPlan:
+        landmarks, each = landmarks_for_graph(fit, choice), usual_length_bytes(fit.n_rows)
+        on_fewer_rows = partial(self._on_fewer_rows, replace(fit), choice, landmarks)
+        if fit.n_rows <= max(_LEAST_SUBSET, self.capacity.rows(fit.k, each)):
+            last = self.stages(fit, landmarks, choice.count, self.capacity)
+        else:
+            rows = max(1, self.capacity.rows(USUAL_GROWTH * fit.k, each))
+            explain(f"The graph has about {rows:,} rows: that of all would not fit in one task")
+            last = on_fewer_rows(rows)
+        return IsomapPlan([last], choice.attributes, "landmark", on_fewer_rows=on_fewer_rows)
+
+    def _on_fewer_rows(
+        self, fit: GraphFit, choice: LandmarkChoice, landmarks: Stage[Landmarks], rows: int
+    ) -> Stage[IsomapResult]:
+        """Declare one stage for it all: its matrix is known only once X has been screened."""
+        n, m, budget = fit.n_rows, choice.count, fit.budget
+        in_graph = self.capacity.expected_bytes(rows, fit.k)
+        cost = fit.cost(
+            stored_bytes(rows, m) + 40 * rows * fit.k + 16 * n * self.n_components,
+            passes=(4, 4),
+            task_memory=classical_scaling.task_bytes(m, n, budget),
+            client_memory=classical_scaling.client_bytes(m),
+            remedy=FEWER,
+            room=max(in_graph, expected_room(fit.matrix, fit.k, budget)),
+        )
+        return Stage("fit-subset", self._fit_subset, fit, choice, landmarks, rows, cost=cost)
+
+    def _fit_subset(
+        self, fit: GraphFit, choice: LandmarkChoice, screened: Landmarks, rows: int
+    ) -> IsomapResult:
+        """Fit on about so many random rows, and then place all rows as new ones."""
+        matrix, budget, left_out = fit.matrix, fit.budget, screened.metric.left_out
+        least = max(_LEAST_SUBSET, 2 * fit.k, 2 * self.n_components)
+        if rows < least:
+            needed = budget.task * least // max(1, rows) + 1
+            check_task_memory("shortest-paths", needed, budget, "ask for fewer neighbours")
+        matrix.kept.close()  # the index of all rows, if one was built
+        subset = Subset(fit.n_rows, _MARGIN * rows / fit.n_rows, fit.seed)
+        with as_matrix(subset.of(matrix, budget, left_out)) as fewer:
+            own = replace(fit, matrix=fewer, request=replace(fit.request, reused=None))
+            choice = replace(choice, count=min(choice.count, own.n_rows), n_rows=own.n_rows)
+            found = self.plan(own, choice).run(budget, fewer)
+        fitted = found.geodesic_map.leaving_out(left_out)
+        tasks, files = fitted.place(matrix).tasks, new_files(lazy=matrix.lazy)
+        embedding = keep_embedding(tasks, files, lazy=matrix.lazy)
+        matrix.passes += 1 + (fewer.passes if matrix.lazy else 1)
+        landmarks, pruned = map(subset.numbers_of, (found.landmarks, found.pruned))
+        return replace(
+            found, geodesic_map=fitted, embedding=embedding, landmarks=landmarks, pruned=pruned
+        )
