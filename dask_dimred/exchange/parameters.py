@@ -9,6 +9,7 @@ from zarr.abc.store import Store
 from dask_dimred.engine.data.source import Source
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.io.catalog import open_array, read_node
+from dask_dimred.methods import method_of
 from dask_dimred.storage import stores
 
 _VARIABLE = "highly_variable"
@@ -49,7 +50,7 @@ def _matrix(key: str | None) -> dict[str, Any]:
 
 
 def embedding_parameters(
-    model: Any, source: Source, store: Store, home: str, *, is_pca: bool
+    model: Any, source: Source, store: Store, home: str
 ) -> dict[str, Any]:
     """Say how `model` makes scores of the matrix `source`, of the AnnData at `home`."""
     steps = steps_of(model)
@@ -71,7 +72,7 @@ def embedding_parameters(
         if "use_raw" not in params and "obsm" not in params:
             column = _column_with(store, stores.join_keys(home, "var"), recipe.var_mask)
         params["mask_var"] = column or recipe.var_mask
-    if is_pca:
+    if method_of(steps[-1]).scanpy_pca:
         params["zero_center"] = True
         # An array that was computed from a prepared one does not say which genes it has.
         lost = (recipe and recipe.lost) or any(each["preprocessing"] for each in source.history)

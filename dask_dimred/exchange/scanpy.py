@@ -24,33 +24,21 @@ from dask_dimred.io.catalog import path_of, read_node
 from dask_dimred.io.embedding import input_labels
 from dask_dimred.io.fingerprint import digest, sizes
 from dask_dimred.io.locations import Location, StorageOptions, open_input, open_output
+from dask_dimred.methods import Method, method_of
 from dask_dimred.storage import stores
 
-_NEIGHBORS = "neighbors"
-_NAMES = {
-    "ClassicalMDS": "mds",
-    "Isomap": "isomap",
-    "KernelPCA": "kpca",
-    "LargeMarginNearestNeighbor": "lmnn",
-    "LinearDiscriminantAnalysis": "lda",
-    "LocallyLinearEmbedding": "lle",
-    "NearestNeighbors": _NEIGHBORS,
-    "NeighborhoodComponentsAnalysis": "nca",
-    "PCA": "pca",
-    "PairwiseMetricLearner": "metric",
-    "TruncatedSVD": "svd",
-}
 _ARRAY = {"encoding-type": "array", "encoding-version": "0.2.0"}
 
 
-def _name_of(model: Any) -> str:
-    for kind in type(steps_of(model)[-1]).__mro__:
-        if kind.__name__ in _NAMES:
-            return _NAMES[kind.__name__]
-    raise InputError(
-        f"AnnData has no place for the result of a {type(steps_of(model)[-1]).__name__}. Give one "
-        "of dask_dimred's reducers, or its NearestNeighbors."
-    )
+def _last_method(model: Any) -> Method:
+    last = steps_of(model)[-1]
+    method = method_of(last)
+    if not method.name or method.gives not in ("components", "graph"):
+        raise InputError(
+            f"AnnData has no place for the result of a {type(last).__name__}. Give one of "
+            "dask_dimred's reducers, or its NearestNeighbors."
+        )
+    return method
 
 
 class InPlace:
@@ -69,16 +57,17 @@ class InPlace:
     ) -> None:
         self._write_elem = optional("anndata", "anndata", "Writing into AnnData").io.write_elem
         self._store, root = open_input(location, storage_options)
-        self._path, self._name, self._source = path or root, _name_of(model), source
+        self._path, self._method, self._source = path or root, _last_method(model), source
         group = read_node(self._store, self._path)
         self.address = stores.address(self._store)
         if group is None or not is_anndata(self._store, self._path):
             raise InputError(f"{self.address} is no AnnData store. Write to a new output instead.")
         if stores.is_zip(self._store):
             raise InputError(f"{self.address} is a zip, which cannot be changed. Unpack it first.")
-        name = self._name
-        self.keys = [f"obsm/X_{name}", f"varm/{'PCs' if name == 'pca' else name}", f"uns/{name}"]
-        if name == _NEIGHBORS:
+        name = self._method.name
+        loadings = "PCs" if self._method.scanpy_pca else name
+        self.keys = [f"obsm/X_{name}", f"varm/{loadings}", f"uns/{name}"]
+        if self._method.gives == "graph":
             self.keys[:2] = [f"obsp/{graph}" for graph in GRAPHS]
         self._check_parents()
         self._check_rows(n_rows)
@@ -199,12 +188,10 @@ class InPlace:
 
     def add_embedding(self, Z: Any, model: Any) -> None:
         last = steps_of(model)[-1]
-        where = self._store, self._path
-        params = embedding_parameters(model, self._source, *where, is_pca=self._name == "pca")
+        params = embedding_parameters(model, self._source, self._store, self._path)
         spectrum = {
-            name: getattr(last, f"explained_{name}_")
-            for name in ("variance", "variance_ratio")
-            if hasattr(last, f"explained_{name}_")
+            name.removeprefix("explained_"): getattr(last, f"{name}_")
+            for name in method_of(last).variances
         }
         self._put(self.keys[2], {"params": params, **spectrum})
         if (loadings := self._loadings(model)) is not None:
@@ -277,7 +264,7 @@ def write_anndata(
     >>> anndata.read_zarr(store).obsm["X_pca"].shape
     (5, 2)
     """
-    searching = _name_of(model) == _NEIGHBORS
+    searching = _last_method(model).gives == "graph"
     matrix = check_before_transform(model, X)
     if searching and (hasattr(model, "steps") or not model._was_fitted_on(X)):
         raise InputError("The graph is among the training rows. Give a search fitted on X itself.")

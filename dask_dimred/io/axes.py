@@ -11,6 +11,7 @@ from dask_dimred.engine.data.features import Features, named_grid
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError
 from dask_dimred.io.publication import is_array_name
+from dask_dimred.methods import SHARES, method_of
 from dask_dimred.numerics.blocks import Array
 
 
@@ -50,7 +51,8 @@ def maps_of(model: Any) -> Maps | None:
     *before, last = steps = steps_of(model)
     if not hasattr(last, "n_features_in_"):
         raise InputError(f"model is a {type(last).__name__} that is not fitted. Fit it first.")
-    if not hasattr(last, "components_") or not all(hasattr(step, "with_std") for step in before):
+    method = method_of(last)
+    if not method.linear or not all(method_of(step).keeps_features for step in before):
         return None
     values = np.array(last.components_)
     for step in steps:
@@ -64,5 +66,5 @@ def maps_of(model: Any) -> Maps | None:
         )
         values[:, recipe.var_mask] = selected
     domain = named_grid(recipe.features if recipe else Features(values.shape[1], names))
-    ratio = getattr(last, "explained_variance_ratio_", None)
+    ratio = last.explained_variance_ratio_ if SHARES in method.variances else None
     return Maps(values.reshape(len(values), *domain.shape), domain, ratio)

@@ -8,20 +8,19 @@ from typing import Any
 from dask.utils import format_bytes
 
 from dask_dimred.cluster.budget import Budget, current_budget
-from dask_dimred.decomposition import StandardScaler
 from dask_dimred.engine.compute import stages
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.data.stored import StoredMatrix
-from dask_dimred.engine.fit.estimator import Estimator, needs_labels
+from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError, QualityWarning
 from dask_dimred.io.interim import KEEP_ROWS
 from dask_dimred.io.matrix import as_dask
+from dask_dimred.methods import method_of
 from dask_dimred.planning.costs import RunPlan, StageCost
-from dask_dimred.planning.results import stand_in, width_of_results, writing_stages
+from dask_dimred.planning.results import foreseen, stand_in, width_of_results, writing_stages
 from dask_dimred.storage.scratch import check_space
-from dask_dimred.supervised.pairwise import PairwiseMetricLearner
 
 # What a process gains by doing any work: libraries that load on first use, compiled kernels, and
 # the buffers of BLAS and of the allocator.
@@ -50,25 +49,38 @@ def _cost(stage: Stage[Any], prefix: str, read: int, budget: Budget) -> StageCos
 
 
 def forecast(
-    steps: Sequence[Any], X: Any, y: Any, *, written: bool, before: Sequence[Stage[Any]] = ()
+    steps: Sequence[Any],
+    X: Any,
+    y: Any,
+    *,
+    written: bool,
+    passes_before: Sequence[str] = (),
+    other_rows: Matrix | None = None,
 ) -> RunPlan:
-    """Plan the fits of a chain. If it is `written`, so are the results of all but its scalers."""
+    """Plan the fits of a chain, after some named passes that prepare X.
+
+    If it is `written`, so are the results of all but its scalers. The last are those of X, unless
+    `other_rows` are written in its place.
+    """
     reasons: list[str] = []
+    before = [foreseen(name, Cost((1, 1))) for name in passes_before]
     token = stages.reasons.set(reasons)
     try:
         with warnings.catch_warnings(action="ignore", category=QualityWarning):  # the run warns
             solvers, costs = _costs(steps, X, y, written, before)
     finally:
         stages.reasons.reset(token)
+    if other_rows is not None:  # they are read once, and taken through every step
+        read, memory = int(other_rows.data.nbytes), max(cost.worker_memory for cost in costs)
+        costs[-1] = replace(costs[-1], passes=(1, 1), bytes_read=(read, read), worker_memory=memory)
     return RunPlan(" > ".join(solvers), tuple(dict.fromkeys(reasons)), tuple(costs))
 
 
 def _targets(step: Any, y: Any) -> Any:
-    if isinstance(step, PairwiseMetricLearner):
-        if not isinstance(y, tuple) or len(y) != 2:
-            raise InputError("To plan a PairwiseMetricLearner, give y=(must_link, cannot_link).")
-        return y
-    return y if needs_labels(step) else None
+    method = method_of(step)
+    if method.needs == "pairs" and not (isinstance(y, tuple) and len(y) == 2):
+        raise InputError(f"To plan a {method.class_name}, give y=(must_link, cannot_link).")
+    return None if method.needs == "rows" else y
 
 
 def _costs(
@@ -81,12 +93,12 @@ def _costs(
         budget = current_budget(lazy=matrix.lazy, threaded=step._threaded)
         stages.explain(f"A task has {format_bytes(budget.task)}: {budget.origin}")
         found, is_last = step._foresee(matrix, budget), number == len(steps)
-        stored = written and (is_last or not isinstance(step, StandardScaler))
+        stored = written and (is_last or not method_of(step).keeps_features)
         own = [*(before if number == 1 else ()), *found.stages]
         own += writing_stages(step, matrix, budget, found) if stored else []
         if stored and not is_last:
             kept = 8 * matrix.data.shape[0] * width_of_results(step, matrix.n_features)
-            own[-1] = Stage[Any](KEEP_ROWS, dict, cost=replace(own[-1].cost, scratch=kept))
+            own[-1] = foreseen(KEEP_ROWS, replace(own[-1].cost, scratch=kept))
         stages.check_stages(own, budget)
         prefix = f"{type(step).__name__}/" if len(steps) > 1 else ""
         costs += [_cost(stage, prefix, read, budget) for stage in stages.in_order(own)]

@@ -9,6 +9,7 @@ from typing import Any
 from dask_dimred import plot
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.io.axes import maps_of
+from dask_dimred.methods import method_of
 from dask_dimred.plot.canvas import library
 
 
@@ -34,19 +35,15 @@ def pictures(model: Any, Z: Any, labels: Any) -> Iterator[tuple[str, str]]:
         plot.embedding(Z, labels, components=(0, min(1, Z.shape[1] - 1)), ax=figure.subplots())
         yield "The embedding", _as_url(figure)
     steps = steps_of(model)
-    for step in steps:
-        name = type(step).__name__
-        if hasattr(step, "explained_variance_ratio_") or hasattr(step, "eigenvalues_"):
+    methods = list(map(method_of, steps))
+    for step, method in zip(steps, methods, strict=True):
+        if method.curves:
             figure = _figure(9, 3)
-            left, right = figure.subplots(1, 2)
-            plot.spectrum(step, ax=left)
-            if hasattr(step, "explained_variance_ratio_") or hasattr(step, "residual_variances_"):
-                plot.residual_variance(step, ax=right)
-            else:
-                right.remove()
-            yield f"The spectrum of {name}", _as_url(figure)
+            for at, curve in enumerate(method.curves, 1):
+                getattr(plot, curve)(step, ax=figure.add_subplot(1, 2, at))
+            yield f"The spectrum of {type(step).__name__}", _as_url(figure)
     # Only the first reducer has components over the features of the input.
-    first = next((at for at, step in enumerate(steps) if not hasattr(step, "with_std")), None)
+    first = next((at for at, method in enumerate(methods) if not method.keeps_features), None)
     if first is not None and (maps := maps_of(head := model[: first + 1] if steps[1:] else model)):
         figure = plot.components(head, figure=_figure(9, 2.6 * (1 + (len(maps.values) > 3))))
         yield f"The leading components of {type(steps[first]).__name__}", _as_url(figure)

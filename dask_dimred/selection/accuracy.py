@@ -13,6 +13,7 @@ from dask_dimred.cluster.shared_tables import as_array
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.targets import TARGETS
 from dask_dimred.graph.embedding import EMBEDDING, keep_embedding
+from dask_dimred.neighbors.answers import winners
 from dask_dimred.neighbors.classifier import KNeighborsClassifier
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.storage.scratch import new_files
@@ -27,14 +28,6 @@ def _kept(scores: Any) -> Any:
     tasks = for_each("fold-scores", np.broadcast_arrays, blocks, scores.dask)
     table = keep_embedding(tasks, new_files(lazy=True), lazy=True)
     return as_array(table, EMBEDDING, settings.block_size())
-
-
-def _winners(votes: Array) -> Array:
-    """Give the commonest code in each row; of equals, the lowest."""
-    votes = np.sort(votes, axis=1)
-    places = np.arange(votes.shape[1])
-    starts = np.maximum.accumulate(np.where(np.diff(votes, prepend=-1) > 0, places, 0), axis=1)
-    return votes[np.arange(len(votes)), (places - starts).argmax(axis=1)]
 
 
 def fold_accuracy(
@@ -55,6 +48,7 @@ def fold_accuracy(
         )
         own = queries[:, :count]
         ids = search.kneighbors(da.from_array(own) if search.targets_.lazy else own)[1]
-        votes = search.classes_[search.targets_.take(TARGETS, np.asarray(ids))[..., 0]]
-        accuracy.append([(_winners(votes[:, :k]) == truth).mean() for k in ks])
+        codes = search.targets_.take(TARGETS, np.asarray(ids))
+        won = [winners(codes[:, :k], np.ones((len(codes), k)))[:, 0] for k in ks]
+        accuracy.append([(search.classes_[each] == truth).mean() for each in won])
     return np.array(accuracy)

@@ -11,7 +11,6 @@ import zarr
 
 from dask_dimred import parameters
 from dask_dimred.cluster.workers import check_cluster
-from dask_dimred.decomposition.linear import LinearReduction
 from dask_dimred.engine.compute.passes import screen_rows
 from dask_dimred.engine.compute.sampling import resolve_seed
 from dask_dimred.engine.compute.targets import check_length, counted
@@ -26,7 +25,7 @@ from dask_dimred.selection.accuracy import fold_accuracy
 from dask_dimred.selection.folds import Folds
 from dask_dimred.storage.scratch import new_files, places_of
 from dask_dimred.supervised.labels import Labels, as_labels
-from dask_dimred.supervised.lda import LinearDiscriminantAnalysis
+from dask_dimred.methods import SHARES, method_of
 
 _MOST_TESTED = 10_000
 _USUAL_DIMENSIONS = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64)
@@ -76,12 +75,13 @@ def _counts(name: str, given: Any) -> Array:
 def _by_variance(reducer: Any, X: Any, y: Any, candidates: Any, variance: float) -> Selection:
     parameters.check_fraction("variance", variance)
     last = reducers.last_step(reducer)
-    if not isinstance(last, LinearReduction | LinearDiscriminantAnalysis):
+    method = method_of(last)
+    if SHARES not in method.variances:
         raise InputError(
             f"{type(last).__name__} has no shares of variance. Leave out variance, and give y to "
             "choose by accuracy."
         )
-    size = variance if isinstance(last, LinearReduction) else None
+    size = variance if method.takes_share else None
     if candidates is not None:
         size = int(candidates[-1])
     fitted = reducers.last_step(reducers.sized(reducer, size).fit(X, y))
@@ -107,7 +107,7 @@ def _usual_candidates(reducer: Any, width: int, labels: Labels, n_training: int)
             "last one are not known beforehand. Give candidates."
         )
     limits += [size for size in sizes if size and parameters.is_whole(size)]
-    if any(isinstance(step, LinearDiscriminantAnalysis) for step in steps):
+    if any(method_of(step).fewer_than_classes for step in steps):
         # A class of one row is absent from one fold's training rows.
         limits.append(max(1, int((labels.counts > 1).sum()) - 1))
     return np.unique(np.minimum(_USUAL_DIMENSIONS, min(limits)))
@@ -135,7 +135,8 @@ def _by_accuracy(
         X if isinstance(X, da.Array) else matrix.data, labels, cv, _MOST_TESTED, seed
     )
 
-    groups = [candidates] if reducers.nests(reducer) else candidates[:, None]
+    last = reducers.last_step(reducer)
+    groups = [candidates] if method_of(last).nests(last) else candidates[:, None]
     scores = np.empty((cv, candidates.size, ks.size))
     for fold in range(cv):
         rows = folds.training(fold), folds.test(fold)

@@ -5,14 +5,9 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from dask_dimred.decomposition.linear import LinearReduction
 from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.errors import InputError
-from dask_dimred.manifold.base import EmbeddingMixin
-from dask_dimred.manifold.kernel_pca import KernelPCA
-from dask_dimred.manifold.lle.estimator import LocallyLinearEmbedding
-from dask_dimred.supervised.lda import LinearDiscriminantAnalysis
-from dask_dimred.supervised.pairwise import PairwiseMetricLearner
+from dask_dimred.methods import method_of
 
 
 def last_step(reducer: Any) -> Any:
@@ -27,7 +22,7 @@ def check_reducer(reducer: Any) -> None:
                 "dask_dimred's estimators, or a Pipeline of them."
             )
         if (
-            isinstance(step, PairwiseMetricLearner)
+            method_of(step).needs == "pairs"
             or step.get_params().get("metric") == "precomputed"
         ):
             raise InputError(
@@ -45,15 +40,3 @@ def sized(reducer: Any, n_components: float | None) -> Any:
     copy = clone(reducer)
     last_step(copy).set_params(n_components=n_components)
     return copy
-
-
-def nests(reducer: Any) -> bool:
-    """Tell whether a fit with fewer components gives the first columns of one with more."""
-    last = last_step(reducer)
-    if isinstance(last, LocallyLinearEmbedding):
-        return (last.method, last.eigen_solver) == ("standard", "exact")
-    prunes = getattr(last, "short_circuits", None) == "prune"
-    return (
-        isinstance(last, LinearReduction | KernelPCA | EmbeddingMixin | LinearDiscriminantAnalysis)
-        and not prunes
-    )

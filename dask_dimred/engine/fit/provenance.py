@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.methods import method_of
 from dask_dimred.version import __version__
 
 # The attribute of an output that says how it was made.
@@ -19,12 +20,6 @@ RECORD = "dimred_run"
 
 _MOST_LISTED = 8
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "zarr")
-_FIGURES = (
-    *("svd_solver", "eigen_solver", "algorithm", "n_passes", "n_iter", "n_landmarks", "residual"),
-    *("explained_variance_ratio", "captured_share", "negative_share", "stress", "shrinkage"),
-    *("residual_variances", "n_samples_in_graph", "reconstruction_error"),
-    *("recall", "recall_standard_error"),
-)
 
 
 def steps_of(model: Any) -> list[Any]:
@@ -48,7 +43,8 @@ def _plain(value: Any) -> Any:
 def quality_of(estimator: Any) -> dict[str, Any]:
     """Give the figures that say how a fit went. One that is not fitted has none."""
     fitted = vars(estimator)
-    found = {name: fitted[f"{name}_"] for name in _FIGURES if f"{name}_" in fitted}
+    figures = method_of(estimator).figures
+    found = {name: fitted[f"{name}_"] for name in figures if f"{name}_" in fitted}
     if len(losses := fitted.get("validation_history_", ())):
         found |= {"first_held_out_loss": losses[0], "best_held_out_loss": losses.min()}
     for name in ("empty_features", "empty_samples"):
