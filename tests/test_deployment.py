@@ -24,6 +24,7 @@ from numpy.testing import assert_allclose
 
 from dask_dimred.cli import main
 from dask_dimred.cli.steps import estimator_for
+from dask_dimred.methods import METHODS
 from tests.support.clusters import free_port, program
 from tests.support.data import decaying, stored
 from tests.support.manifolds import roll
@@ -136,10 +137,10 @@ def test_every_method_gives_the_local_result(method, composed, tmp_path, monkeyp
     words += [f"--param={name}={value}" for name, value in own.items()] + ["--labels=y"] * labelled
     if method == "neighbors":
         assert main([method, *words]) == 0
-        name, expected = "indices", estimator_for(method, {}, 0).fit(X).kneighbors()[1]
+        name, expected = "indices", estimator_for(METHODS[method], {}, 0).fit(X).kneighbors()[1]
     else:
         assert main(["reduce", *words, "--method", method, "--n-components", "2"]) == 0
-        local = estimator_for(method, {"n_components": 2, **own}, 0)
+        local = estimator_for(METHODS[method], {"n_components": 2, **own}, 0)
         name, expected = "embedding", local.fit_transform(zarr.open("x")["X"][:], y)
     assert_allclose(zarr.open("out")[name], expected, atol=1e-5)
 

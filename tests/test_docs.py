@@ -13,8 +13,9 @@ import pytest
 import zarr
 
 import dask_dimred as ddr
-from dask_dimred.cli import commands, jobs, main
-from dask_dimred.cli.options import METHODS, parse
+from dask_dimred.cli import commands, job_file, main
+from dask_dimred.cli.job import REDUCERS
+from dask_dimred.cli.options import parse
 from tests.support.data import decaying, stored
 from tests.support.fields import cells, ocean, write_cells, write_field, write_ome
 from tests.support.manual import PAGES, ROOT, samples
@@ -64,9 +65,9 @@ def test_command_samples(page, client, monkeypatch, capsys):
         if words[0] == "plan":
             assert summary["plan"]["passes"][0] > 0
             continue
-        in_place = getattr(given, "in_place", False)
+        in_place = given.output.in_place
         keys = ("obsp/distances", "obsm/X_pca") if in_place else ("indices", "embedding")
-        output = zarr.open(given.inputs[0] if in_place else summary["output"], mode="r")
+        output = zarr.open(given.input.stores[0] if in_place else summary["output"], mode="r")
         assert keys[words[0] != "neighbors"] in output
 
 
@@ -117,6 +118,6 @@ def test_the_manual_has_every_flag_method_and_key_of_a_job(capsys):
             parse([command, "--help"])
     flags = set(re.findall(r"(?m)^  (?:-k N, )?(--[\w-]+)", capsys.readouterr().out))
     text = (ROOT / "docs/command-line.md").read_text()
-    assert not [name for name in [*flags, *METHODS] if name not in text]
-    text, keys = (ROOT / "docs/batch-jobs.md").read_text(), set().union(*jobs._KEYS.values())
+    assert not [name for name in [*flags, *REDUCERS] if name not in text]
+    text, keys = (ROOT / "docs/batch-jobs.md").read_text(), set().union(*job_file._KEYS.values())
     assert not [key for key in keys if not re.search(rf"`\[*{key}\]*`", text)]

@@ -1,7 +1,6 @@
 """The work of `transform`: applying a saved model to all rows, or to those that were added."""
 
 import math
-from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,14 +8,14 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dask_dimred.cli.inputs import Data, storage_options
+from dask_dimred.cli.inputs import Data
+from dask_dimred.cli.job import Job
 from dask_dimred.cli.outputs import Destination
 from dask_dimred.engine.data.features import coordinates_differ
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.subsets import samples_along, select_along, select_rows
 from dask_dimred.engine.fit import checkpoints
 from dask_dimred.engine.fit.estimator import check_before_transform
-from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError, LeftOutWarning, warn
 from dask_dimred.io import growth
 from dask_dimred.io.axes import apart_from
@@ -54,19 +53,18 @@ class Applying:
 
     searches = learns_from_labels = False
 
-    def __init__(self, arguments: Namespace) -> None:
-        self._arguments, options = arguments, storage_options(arguments, "model")
-        store, root = open_input(arguments.model, options)
+    def __init__(self, job: Job) -> None:
+        assert job.model is not None
+        self._job, options = job, job.storage_options_for("model")
+        store, root = open_input(job.model, options)
         self.model_home = stores.address(store)
-        self.model = load_model(arguments.model, storage_options=options)
+        self.model = load_model(job.model, storage_options=options)
         if not hasattr(self.model, "transform"):
             raise InputError(
                 f"{self.model_home} holds a {type(self.model).__name__} that reduces no rows. "
                 "Load it in Python, or give a model that `reduce --model` saved."
             )
-        if recipe := getattr(steps_of(self.model)[0], "preprocessing_", None):
-            arguments.missing = recipe.missing
-        self.data = Data.open(arguments, self.model)
+        self.data = Data.open(job, self.model)
         self.source = self.data.rows.source
         check_before_transform(self.model, as_dask(self.data.rows))
         self.request = {"model_id": models.identity_of(store, root)}
@@ -90,8 +88,8 @@ class Applying:
             ) from None
         except growth.Changed as change:
             raise InputError(f"The earlier rows have changed: {change}. {ANEW}") from None
-        options = storage_options(self._arguments, "output")
-        written, _ = open_stored(self._arguments.output, None, None, None, options)
+        options = self._job.storage_options_for("output")
+        written, _ = open_stored(self._job.output.store, None, None, None, options)
         self._check_coordinates(written)
         self._earlier = as_dask(written)
         if filled := self.source.samples.filled:

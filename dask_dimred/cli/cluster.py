@@ -15,6 +15,7 @@ from dask.utils import format_bytes, parse_bytes
 from distributed import Client, LocalCluster, Worker, WorkerPlugin
 from distributed.system import MEMORY_LIMIT
 
+from dask_dimred.cli.job import OPTIONS, Job
 from dask_dimred.cli.watchdog import watched
 from dask_dimred.cluster.budget import Budget, budget_of_workers
 from dask_dimred.errors import InputError, RunError
@@ -35,20 +36,23 @@ class ClusterOptions:
     scheduler: str | None
     workers: int
     memory_limit: int
+    scheduler_option: str  # its flag or its key, for messages
 
     @classmethod
-    def check(
-        cls, scheduler: str | None, workers: int | None, memory_limit: str | None
-    ) -> "ClusterOptions":
-        if scheduler is not None and (workers or memory_limit):
+    def check(cls, job: Job) -> "ClusterOptions":
+        asked = job.cluster
+        scheduler, workers, size = asked.scheduler, asked.workers, asked.memory_limit
+        name = {key: job.spelled(f"cluster.{key}") for key in OPTIONS["cluster"]}
+        if scheduler is not None and (workers or size):
             raise InputError(
-                "--workers and --memory-limit size a local cluster. Drop them, or --scheduler."
+                f"{name['workers']} and {name['memory_limit']} size a local cluster. Drop them, or "
+                f"{name['scheduler']}."
             )
         try:
-            limit = None if memory_limit is None else parse_bytes(memory_limit)
+            limit = None if size is None else parse_bytes(size)
         except (ValueError, OverflowError):
             raise InputError(
-                f"--memory-limit is {memory_limit!r}. Give a size such as 2GB."
+                f"{name['memory_limit']} is {size!r}. Give a size such as 2GB."
             ) from None
         each = max(limit or _USUAL_WORKER_BYTES, 1)
         workers = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // each))
@@ -56,9 +60,9 @@ class ClusterOptions:
         if scheduler is None and limit < _LEAST_WORKER_BYTES:
             raise InputError(
                 f"A memory limit of {format_bytes(limit)} leaves a worker no room for one block. "
-                "Give --memory-limit at least 300MB, or use fewer --workers."
+                f"Give {name['memory_limit']} at least 300MB, or use fewer {name['workers']}."
             )
-        return cls(scheduler, workers, limit)
+        return cls(scheduler, workers, limit, name["scheduler"])
 
     @property
     def budget(self) -> Budget | None:
@@ -68,17 +72,17 @@ class ClusterOptions:
         )
 
 
-def _join(address: str) -> Client:
+def _join(address: str, option: str) -> Client:
     try:
         return Client(address, timeout=_CONNECT_SECONDS)
     except (ValueError, IndexError) as error:
         raise InputError(
-            f"--scheduler is {address!r}: {error}. Give an address such as tcp://127.0.0.1:8786."
+            f"{option} is {address!r}: {error}. Give an address such as tcp://127.0.0.1:8786."
         ) from error
     except OSError as error:
         raise RunError(
             f"No scheduler answered at {address} within {_CONNECT_SECONDS} s. Check the address "
-            "and that it is running, or leave out --scheduler to start a local cluster."
+            f"and that it is running, or leave out {option} to start a local cluster."
         ) from error
 
 
@@ -166,7 +170,7 @@ def connected(options: ClusterOptions) -> Iterator[Client]:
             size = format_bytes(options.memory_limit)
             logger.info("Started %d worker(s) with %s each", options.workers, size)
         else:
-            client = stack.enter_context(_join(options.scheduler))
+            client = stack.enter_context(_join(options.scheduler, options.scheduler_option))
         served = options.scheduler or importlib.util.find_spec("bokeh")
         note = "" if served else " (its pages need the extra 'dashboard')"
         logger.info("Dashboard: %s%s", client.dashboard_link, note)

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from dask_dimred.cli import commands
+from dask_dimred.cli.job import Job
 from dask_dimred.cli.options import parse
 from dask_dimred.cli.summary import Summary
 from dask_dimred.errors import InputError
@@ -47,11 +48,10 @@ def _draw(scores: Array, digits: Array, model: Any, path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def demo(summary: Summary) -> None:
-    arguments = summary.arguments
+def demo(job: Job, summary: Summary) -> None:
     if importlib.util.find_spec("matplotlib") is None:
         raise InputError("The demo draws with matplotlib. Install this package's extra 'plot'.")
-    folder = Path(arguments.folder).expanduser().resolve()
+    folder = Path(job.output.store or ".").expanduser().resolve()
     images, embedding, model = (str(folder / f"{name}.zarr") for name in ("digits", "out", "pca"))
     digits = load_digits()
     with Publication(images, "demo", overwrite=True) as store:
@@ -62,8 +62,7 @@ def demo(summary: Summary) -> None:
     line = ["reduce", images, embedding, "--n-components", "10", "--model", model]
     line += ["--workers", "2", "--overwrite"]
     logger.info("Running: dask-dimred %s", shlex.join(line))
-    summary.arguments = parse(line)
-    commands.reduce(summary)
+    commands.fit(parse(line), summary)
 
     picture = folder / "digits.png"
     _draw(open_matrix(embedding).compute(), digits.target, load_model(model), picture)

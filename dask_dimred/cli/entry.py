@@ -7,11 +7,12 @@ import signal
 import sys
 import threading
 import warnings
-from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from dask_dimred.cli.job import Job
 from dask_dimred.cli.options import parse
+from dask_dimred.cli.values import secrets_in
 from dask_dimred.errors import InputError, QualityWarning, RunError, is_full_disk
 
 if TYPE_CHECKING:
@@ -37,14 +38,18 @@ def _console() -> Iterator[None]:
         yield
 
 
-def _outcome(arguments: Namespace, summary: "Summary") -> tuple[int, object]:
+def _outcome(job: Job, summary: "Summary") -> tuple[int, object]:
     try:
-        from dask_dimred.cli import commands, demo
+        from dask_dimred.cli import commands, demo, job_file
 
+        if job.file is not None:
+            job = job_file.read_job(job)
+            summary.secrets = secrets_in(job.storage_options)
+        others = {"demo": demo.demo, "plan": commands.plan, "transform": commands.transform}
         with warnings.catch_warnings():
             warnings.simplefilter("always", QualityWarning)  # the output's record must have them
             warnings.showwarning = summary.hear
-            getattr(demo if arguments.command == "demo" else commands, arguments.command)(summary)
+            others.get(job.command, commands.fit)(job, summary)
     except (InputError, RunError) as error:
         return 2 if isinstance(error, InputError) and not is_full_disk(error) else 1, error
     except KeyboardInterrupt:
@@ -60,18 +65,18 @@ def _outcome(arguments: Namespace, summary: "Summary") -> tuple[int, object]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv`, and give its exit status."""
-    arguments = parse(argv)
+    job = parse(argv)
     with _console():
         try:
             from dask_dimred.cli.summary import Summary
         except KeyboardInterrupt:
             print(f"dask-dimred: error: {_INTERRUPTED}", file=sys.stderr)
             return 1
-        summary = Summary(arguments)
-        status, error = _outcome(arguments, summary)
+        summary = Summary(job.command, secrets_in(job.storage_options))
+        status, error = _outcome(job, summary)
     if status:
         summary.say("error", error)
-    if getattr(arguments, "json", False):
+    if job.json:
         print(json.dumps(summary.as_dict(status, error)))
     elif not status:
         print(*summary.lines, sep="\n")

@@ -1,11 +1,11 @@
-"""The stores that a command reads, opened as its arguments say."""
+"""The stores that a command reads, opened as its job says."""
 
-from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
 
+from dask_dimred.cli.job import PREPROCESSING, Input, Job
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
 from dask_dimred.engine.fit.preprocessing import outline, prepare
@@ -16,50 +16,42 @@ from dask_dimred.io.catalog import find_arrays, path_of, read_node
 from dask_dimred.io.inputs import Opened, matrices_among, open_roots
 from dask_dimred.io.matrix import as_dask, open_stored, recipe_for, with_rows
 
-STEPS = ("normalize_total", "log1p", "var_mask", "weights", "climatology", "missing")
-
-
-def storage_options(arguments: Namespace, role: str) -> dict[str, Any]:
-    """Give the options for all URLs, and over them those for the URL in one role."""
-    given = arguments.storage_option
-    return {name: value for of in (None, role) for own, name, value in given if own == of}
-
 
 @dataclass(frozen=True)
 class Data:
-    """The input: the rows that a command works on, those among them to fit, and their steps."""
+    """The input: the rows that a command works on, those among them to fit, and their steps.
+
+    The `options` are the job's, as they took effect and in one spelling, for the output's record.
+    """
 
     rows: Matrix
     training: Matrix
     parts: list[Opened]
     recipe: Preprocessing
+    options: Input
 
     @classmethod
-    def open(
-        cls, arguments: Namespace, model: Any = None, *, writes_all_times: bool = False
-    ) -> "Data":
+    def open(cls, job: Job, model: Any = None, *, writes_all_times: bool = False) -> "Data":
         """Read nothing but metadata, masks and coordinates."""
-        options, key, dims = (
-            storage_options(arguments, "input"),
-            arguments.key,
-            arguments.sample_dims,
-        )
+        given, storage = job.input, job.storage_options_for("input")
+        key, dims = given.key, given.sample_dims
         if known := model and getattr(steps_of(model)[0], "preprocessing_", None):
+            given = replace(given, missing=known.missing)
             dims = known.sample_dims if dims is None else dims
-            if key is None and arguments.level is None:
-                key = _usual_key(arguments.inputs[0], options, known.key)
+            if key is None and given.level is None:
+                key = _usual_key(given.stores[0], storage, known.key)
         matrix, parts = open_stored(
-            arguments.inputs, key, dims, arguments.level, options, arguments.missing_values
+            given.stores, key, dims, given.level, storage, given.missing_values
         )
         recipe = matrix.source.recipe
         assert recipe is not None
-        arguments.missing_values = recipe.missing_values  # one spelling for the output's record
+        given = replace(given, missing_values=recipe.missing_values)
         if model is None:
-            recipe = recipe_for(matrix, parts, **{name: getattr(arguments, name) for name in STEPS})
-        rows = training = with_rows(matrix, parts, arguments.obs_mask, arguments.time_range)
-        if writes_all_times and arguments.time_range:
-            rows = with_rows(matrix, parts, arguments.obs_mask, None)
-        return cls(rows, training, parts, recipe)
+            recipe = recipe_for(matrix, parts, **{at: getattr(given, at) for at in PREPROCESSING})
+        rows = training = with_rows(matrix, parts, given.obs_mask, given.time_range)
+        if writes_all_times and given.time_range:
+            rows = with_rows(matrix, parts, given.obs_mask, None)
+        return cls(rows, training, parts, recipe, given)
 
     def outline(self) -> da.Array:
         """Give an array like the training data, for the checks that come before any pass."""
@@ -69,11 +61,11 @@ class Data:
         """Give the training data, which may take a pass."""
         return as_dask(prepare(self.training, self.recipe))
 
-    def labels(self, arguments: Namespace, of: Matrix) -> da.Array:
-        options, rows = storage_options(arguments, "input"), as_dask(of)
-        return open_labels(
-            arguments.inputs, arguments.labels, rows_of=rows, storage_options=options
-        )
+
+def labels_of(job: Job, rows: Matrix) -> da.Array:
+    given, storage = job.input, job.storage_options_for("input")
+    assert given.labels is not None
+    return open_labels(given.stores, given.labels, rows_of=as_dask(rows), storage_options=storage)
 
 
 def _usual_key(location: str, options: dict[str, Any], key: str | None) -> str | None:
@@ -90,8 +82,7 @@ def _usual_key(location: str, options: dict[str, Any], key: str | None) -> str |
     return key if len(found) > 1 else None
 
 
-def open_queries(arguments: Namespace) -> da.Array:
-    key = arguments.key if arguments.query_key is None else arguments.query_key
-    options = storage_options(arguments, "query")
-    found, _ = open_stored(arguments.query, key, arguments.sample_dims, arguments.level, options)
-    return as_dask(found)
+def open_queries(job: Job) -> da.Array:
+    given, storage = job.input, job.storage_options_for("query")
+    key = given.key if given.query_key is None else given.query_key
+    return as_dask(open_stored(given.query, key, given.sample_dims, given.level, storage)[0])

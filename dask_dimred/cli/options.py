@@ -1,63 +1,94 @@
-"""The command's arguments. Nothing heavy is imported, so that help and mistakes answer at once."""
+"""From a command line to a job. Nothing heavy is imported, so that help answers at once."""
 
 import argparse
-import json
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import fields
 from typing import Any
 
-from dask_dimred.cli.data_options import add_selection, add_steps, add_storage_option, add_stores
+from dask_dimred.cli import values
+from dask_dimred.cli.job import (
+    OPTIONS,
+    PREPROCESSING,
+    REDUCERS,
+    SEARCH,
+    SELECTION,
+    USUAL_NEIGHBORS,
+    Cluster,
+    Input,
+    Job,
+    Output,
+    Step,
+    flag_of,
+    listed,
+)
+from dask_dimred.errors import InputError
+from dask_dimred.methods import METHODS
 from dask_dimred.version import __version__
 
-# The public class behind each value of --method.
-METHODS = {
-    "pca": "PCA",
-    "svd": "TruncatedSVD",
-    "kpca": "KernelPCA",
-    "mds": "ClassicalMDS",
-    "isomap": "Isomap",
-    "lle": "LocallyLinearEmbedding",
-    "lda": "LinearDiscriminantAnalysis",
-    "nca": "NeighborhoodComponentsAnalysis",
-    "lmnn": "LargeMarginNearestNeighbor",
-}
+_OPTIONS = {name: option for table in OPTIONS.values() for name, option in table.items()}
 
 
-def _components(text: str) -> int | float:
-    try:
-        return int(text) if text.lstrip("+-").isdecimal() else float(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is no count, nor a fraction like 0.95"
-        ) from None
+def _typed(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Let argparse show our message. Its own would quote the text, which may be a secret."""
 
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
-    return int(text)
-
-
-def _parameter(text: str) -> tuple[str, Any]:
-    name, equals, value = (part.strip() for part in text.partition("="))
-    if not equals or not name:
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE, such as whiten=true")
-    try:
-        parsed = json.loads(value.lower().replace("none", "null"))
-    except ValueError:
+    @functools.wraps(parse)
+    def parse_for_argparse(text: str) -> Any:
         try:
-            parsed = float(value)
-        except ValueError:
-            parsed = value
-    return name.replace("-", "_"), parsed
+            return parse(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(error) from None
+
+    return parse_for_argparse
+
+
+def _add(parser: Any, *names: str) -> None:
+    """Add the flags of some options that `Job` declares."""
+    for name in names:
+        option = _OPTIONS[name]
+        how: dict[str, Any] = {"action": "store_true"}
+        if option.types != (bool,):
+            how = {"type": _typed(option.parse), "metavar": option.metavar}
+            how |= {"choices": option.choices, "action": "extend" if option.repeats else "store"}
+        parser.add_argument(flag_of(name), help=option.help, **how)
+
+
+def _add_storage_option(parser: Any) -> None:
+    parser.add_argument(
+        "--storage-option",
+        type=_typed(values.storage_option),
+        action="append",
+        metavar="[ROLE.]NAME=VALUE",
+        help=f"for fsspec, such as anon=true; for all URLs, or one of {', '.join(values.ROLES)}",
+    )
+
+
+def _add_input(parser: argparse.ArgumentParser, *, fits: bool) -> None:
+    group = parser.add_argument_group("input")
+    _add(group, *SELECTION, "absent_chunks")
+    _add_storage_option(group)
+    if fits:
+        group = parser.add_argument_group("preprocessing", "In this order. A saved model keeps it.")
+        _add(group, *PREPROCESSING)
+
+
+def _add_stores(parser: argparse.ArgumentParser, *, fits: bool) -> None:
+    parser.add_argument(
+        "stores",
+        nargs="+",
+        metavar="STORE",
+        help="one INPUT or several to join (Zarr folders, zips or URLs), then the OUTPUT to write",
+    )
+    _add(parser, "in_place")
+    _add_input(parser, fits=fits)
 
 
 def _add_parameters(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument(
         "--param",
-        type=_parameter,
+        type=_typed(values.parameter),
         action="append",
-        default=[],
         metavar="NAME=VALUE",
         help=f"a parameter of the estimator, such as {example}; may be repeated",
     )
@@ -66,18 +97,7 @@ def _add_parameters(parser: argparse.ArgumentParser, example: str) -> None:
 
 def _add_cluster(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("cluster", "A local cluster starts unless one is joined.")
-    group.add_argument("--scheduler", metavar="ADDRESS", help="join the cluster at this address")
-    group.add_argument(
-        "--workers", type=_count, metavar="N", help="local workers (default: one per core)"
-    )
-    group.add_argument(
-        "--memory-limit",
-        metavar="SIZE",
-        help="for each local worker, such as 2GB (default: a share)",
-    )
-    group.add_argument(
-        "--scratch", metavar="PATH", help="a folder or URL that all workers can reach"
-    )
+    _add(group, *OPTIONS["cluster"])
 
 
 def _add_json(parser: Any) -> None:
@@ -86,27 +106,22 @@ def _add_json(parser: Any) -> None:
 
 def _add_outcome(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("outcome", "A result that is up to date is left as it is.")
-    group.add_argument("--overwrite", action="store_true", help="compute anew, and replace results")
-    group.add_argument(
-        "--strict", action="store_true", help="fail at a quality warning, and publish nothing"
-    )
-    group.add_argument("--report", metavar="FILE", help="write an HTML page about the run")
+    _add(group, "overwrite", "strict", "report")
     _add_json(group)
 
 
 def _add_method(parser: argparse.ArgumentParser, *, planning: bool) -> None:
-    methods = [*METHODS, "neighbors"] if planning else METHODS
+    methods = [*REDUCERS, SEARCH] if planning else REDUCERS
+    sharing = listed([name for name in REDUCERS if METHODS[name].takes_share], "and")
     parser.add_argument("--method", choices=methods, default="pca", help="(default: pca)")
     parser.add_argument(
         "--n-components",
-        type=_components,
+        type=_typed(values.components),
         required=not planning,
         metavar="N",
-        help="a count or, for pca and svd, a fraction of the variance such as 0.95",
+        help=f"a count or, for {sharing}, a fraction of the variance such as 0.95",
     )
-    parser.add_argument(
-        "--labels", metavar="KEY", help="in INPUT, for lda, nca and lmnn, or to colour a report"
-    )
+    _add(parser, "labels")
     _add_parameters(parser, "whiten=true or n_neighbors=12")
 
 
@@ -125,23 +140,27 @@ def build_parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
 
     reduce = command("reduce", "Fit a method to INPUT, and write its reduced rows to OUTPUT.")
-    add_stores(reduce)
-    add_steps(reduce)
+    _add_stores(reduce, fits=True)
     _add_method(reduce, planning=False)
-    reduce.add_argument("--model", metavar="PATH", help="also save the fitted model here")
+    _add(reduce, "model")
 
     transform = command("transform", "Reduce the rows of INPUT with a saved MODEL.")
-    transform.add_argument("model", metavar="MODEL", help="written by --model or save_model")
-    add_stores(transform)
+    transform.add_argument("saved", metavar="MODEL", help="written by --model or save_model")
+    _add_stores(transform, fits=False)
     transform.add_argument(
         "--append", action="store_true", help="embed only the rows that OUTPUT does not have yet"
     )
 
     neighbors = command("neighbors", "Write the nearest rows of INPUT, for each row, to OUTPUT.")
-    add_stores(neighbors)
-    add_steps(neighbors)
+    _add_stores(neighbors, fits=True)
+    neighbors.set_defaults(method=SEARCH)
     neighbors.add_argument(
-        "-k", "--n-neighbors", type=_count, default=15, metavar="N", help="(default: 15)"
+        "-k",
+        "--n-neighbors",
+        type=_typed(values.count),
+        default=USUAL_NEIGHBORS,
+        metavar="N",
+        help=f"(default: {USUAL_NEIGHBORS})",
     )
     neighbors.add_argument(
         "--metric",
@@ -149,54 +168,72 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="manhattan, cosine, correlation and others (default: Euclidean)",
     )
-    neighbors.add_argument("--query", metavar="STORE", help="search for these rows instead")
-    neighbors.add_argument("--query-key", metavar="KEY", help="the array in STORE (default: --key)")
+    _add(neighbors, "query", "query_key")
     _add_parameters(neighbors, "target_recall=0.95")
 
-    run = command("run", "Run the chain of methods in a job file. Flags go before its values.")
+    run = command("run", "Run the chain of methods in a job file. A flag overrides its key there.")
     run.add_argument("job", metavar="JOB.toml")
-    add_storage_option(run)
+    _add_storage_option(run)
     for each in (reduce, transform, neighbors, run):
         _add_outcome(each)
         _add_cluster(each)
 
     plan = command("plan", "Say what reduce, neighbors or run would do and need, without a pass.")
     plan.add_argument("stores", nargs="+", metavar="INPUT", help="or a job file, ending in .toml")
-    add_selection(plan)
-    add_steps(plan)
+    _add_input(plan, fits=True)
     _add_method(plan, planning=True)
     _add_json(plan)
     _add_cluster(plan)
 
     demo = command("demo", "Reduce handwritten digits from Zarr to Zarr, and draw the result.")
     demo.add_argument(
-        "folder", metavar="FOLDER", nargs="?", default="dimred-demo", help="(default: dimred-demo)"
+        "store", metavar="FOLDER", nargs="?", default="dimred-demo", help="(default: dimred-demo)"
     )
     return parser
 
 
-def _place_stores(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
-    if getattr(arguments, "append", False) and (arguments.in_place or arguments.overwrite):
+def _places(parser: argparse.ArgumentParser, given: dict[str, Any]) -> dict[str, Any]:
+    """Tell the inputs from the output, or from a job file."""
+    *inputs, last = given["stores"]
+    if given.get("append") and (given["in_place"] or given["overwrite"]):
         parser.error("--append adds to OUTPUT, and goes with neither --in-place nor --overwrite")
-    if arguments.command == "plan":
-        arguments.inputs = arguments.stores
-        if len(arguments.stores) == 1 and arguments.stores[0].lower().endswith(".toml"):
-            arguments.job = arguments.stores[0]
-    elif arguments.in_place:
-        arguments.inputs, arguments.output = arguments.stores, None
-        if len(arguments.stores) > 1:
-            parser.error("--in-place takes one INPUT and no OUTPUT")
-        if getattr(arguments, "query", None):
-            parser.error(
-                "--in-place writes the graph among the rows of INPUT, and takes no --query"
-            )
-    else:
-        *arguments.inputs, arguments.output = arguments.stores
-        if not arguments.inputs:
+    if given["command"] == "plan":
+        return {"job": last} if not inputs and last.lower().endswith(".toml") else {}
+    if not given["in_place"]:
+        if not inputs:
             parser.error("OUTPUT is required, unless --in-place writes into an AnnData INPUT")
+        return {"stores": inputs, "store": last}
+    if inputs:
+        parser.error("--in-place takes one INPUT and no OUTPUT")
+    if given.get("query"):
+        parser.error("--in-place writes the graph among the rows of INPUT, and takes no --query")
+    return {}
 
 
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+def _job(given: dict[str, Any]) -> Job:
+    def record(kind: Any) -> Any:
+        return kind(**{at.name: given[at.name] for at in fields(kind) if at.name in given})
+
+    steps = []
+    if "method" in given:
+        names = ["metric", "n_components", "n_neighbors"]
+        flags = {at: given[at] for at in names if at in given}
+        steps.append(Step(METHODS[given["method"]], flags, dict(given.get("param", ()))))
+    return Job(
+        given["command"],
+        record(Input),
+        steps,
+        given.get("saved"),
+        record(Output),
+        record(Cluster),
+        seed=given.get("seed", 0),
+        storage_options=given.get("storage_option", ()),
+        json=given.get("json", False),
+        file=given.get("job"),
+    )
+
+
+def parse(argv: Sequence[str] | None) -> Job:
     """Read a command line, in which options may stand between the stores."""
     parser = build_parser()
     words = list(sys.argv[1:] if argv is None else argv)
@@ -206,9 +243,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     arguments, rest = parser.parse_known_args(words)
     # Only their names are shown, as the value of a mistyped option may be a secret.
     unknown = [word.partition("=")[0] for word in rest if word.startswith("-")]
-    if unknown or (rest and "stores" not in arguments):
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    if unknown or (rest and "stores" not in given):
         parser.error(f"unrecognized arguments: {' '.join(unknown or rest)}")
-    if "stores" in arguments:
-        arguments.stores += rest
-        _place_stores(parser, arguments)
-    return arguments
+    if "stores" in given:
+        given["stores"] += rest
+        given |= _places(parser, given)
+    return _job(given)

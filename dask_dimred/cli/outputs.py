@@ -1,13 +1,13 @@
 """Where a command's results go: into a new group, or into the AnnData that they come from."""
 
 import contextlib
-from argparse import Namespace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import dask.array as da
 
-from dask_dimred.cli.inputs import Data, storage_options
+from dask_dimred.cli.inputs import Data
+from dask_dimred.cli.job import Job
 from dask_dimred.engine.data.source import Source, source_of
 from dask_dimred.engine.data.subsets import select_rows
 from dask_dimred.engine.fit.provenance import RECORD, steps_of
@@ -22,10 +22,10 @@ from dask_dimred.storage import stores, urls
 Places: TypeAlias = list[tuple[str, str]]
 
 
-def reserved(arguments: Namespace, *sources: Source) -> Places:
+def reserved(job: Job, *sources: Source) -> Places:
     """List the inputs, in which neither an output nor scratch files may land."""
     inputs = [place for source in sources for place in embedding.input_addresses(source)]
-    if scratch := arguments.scratch:
+    if scratch := job.cluster.scratch:
         remote_place = "://" in scratch.removeprefix("file://")
         folder = Path(scratch.removeprefix("file://")).expanduser().resolve().as_posix()
         folder = urls.public(scratch).rstrip("/") if remote_place else folder
@@ -33,12 +33,14 @@ def reserved(arguments: Namespace, *sources: Source) -> Places:
     return inputs
 
 
-def publication(arguments: Namespace, role: str, kind: str, apart: Places) -> Publication:
+def publication(job: Job, role: str, kind: str, apart: Places) -> Publication:
+    location = job.output.model if role == "model" else job.output.store
+    assert location is not None
     return Publication(
-        getattr(arguments, role),
+        location,
         kind,
-        overwrite=arguments.overwrite,
-        storage_options=storage_options(arguments, role),
+        overwrite=job.output.overwrite,
+        storage_options=job.storage_options_for(role),
         apart_from=apart,
     )
 
@@ -79,20 +81,21 @@ class NewGroup:
 class SameStore:
     """Results in the AnnData at INPUT."""
 
-    def __init__(self, arguments: Namespace, data: Data, model: Any) -> None:
+    def __init__(self, job: Job, data: Data, model: Any) -> None:
         home = data.parts[0].home
         if home is None:
             raise InputError(
-                f"--in-place is for the X, layers and obsm of AnnData, and {data.rows.data.label} "
-                "is none of those. Give an OUTPUT instead."
+                f"{job.spelled('output.in_place')} is for the X, layers and obsm of AnnData, and "
+                f"{data.rows.data.label} is none of those. Give an "
+                f"{'output.store' if job.file else 'OUTPUT'} instead."
             )
         self._target = self.context = target = InPlace(
-            arguments.inputs[0],
+            job.input.stores[0],
             model,
             data.rows.source,
             data.rows.n_rows,
-            overwrite=arguments.overwrite,
-            storage_options=storage_options(arguments, "input"),
+            overwrite=job.output.overwrite,
+            storage_options=job.storage_options_for("input"),
             path=home.path,
         )
         self._kept = data.rows.source.samples.kept

@@ -5,7 +5,8 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from dask_dimred.cli.inputs import storage_options
+from dask_dimred.cli.inputs import labels_of
+from dask_dimred.cli.job import Job
 from dask_dimred.cli.outputs import Destination, Places, SameStore
 from dask_dimred.cli.summary import Summary
 from dask_dimred.engine.data.subsets import select_rows
@@ -41,40 +42,43 @@ def _place(given: str, apart: Places) -> Path:
 class Report:
     """Making one refuses a report that could not be written, before the work starts."""
 
-    def __init__(self, summary: Summary, work: Any, output: Destination, apart: Places) -> None:
+    def __init__(
+        self, job: Job, summary: Summary, work: Any, output: Destination, apart: Places
+    ) -> None:
         optional("matplotlib", "plot", "A report")
-        self._summary, self._work, self._output = summary, work, output
-        arguments, rows = summary.arguments, work.data.rows
-        self.path, self._labels = _place(arguments.report, apart), None
+        self._job, self._summary, self._work, self._output = job, summary, work, output
+        rows = work.data.rows
+        assert job.output.report is not None
+        self.path, self._labels = _place(job.output.report, apart), None
         with watching() as watch:
-            if getattr(arguments, "labels", None) is not None:
-                self._labels = work.data.labels(arguments, rows)
+            if job.input.labels is not None:
+                self._labels = labels_of(job, rows)
         self._labels_id = fingerprint(watch.arrays)
         if self._labels is not None and self._labels.size != rows.n_rows:
             raise InputError(
-                f"The labels {arguments.labels!r} have the shape {self._labels.shape}. To colour "
+                f"The labels {job.input.labels!r} have the shape {self._labels.shape}. To colour "
                 f"the report, name an array with one value for each of the {rows.n_rows:,} rows."
             )
 
     def _scores(self) -> Any:
-        arguments, output = self._summary.arguments, self._output
+        job, output = self._job, self._output
         if isinstance(output, SameStore):
-            how = {"obs_mask": arguments.obs_mask}
-            how["storage_options"] = storage_options(arguments, "input")
-            return open_matrix(arguments.inputs[0], output.key, **how)
-        Z = open_matrix(arguments.output, storage_options=storage_options(arguments, "output"))
+            how: Any = {"obs_mask": job.input.obs_mask}
+            how["storage_options"] = job.storage_options_for("input")
+            return open_matrix(job.input.stores[0], output.key, **how)
+        Z = open_matrix(job.output.store, storage_options=job.storage_options_for("output"))
         filled = self._work.source.samples.filled
         return select_rows(Z, filled) if filled else Z
 
     def write(self, *, fresh: bool) -> None:
         """Draw from the published result. An earlier one has only its saved model."""
         summary, work, path = self._summary, self._work, self.path
-        arguments, facts, model = summary.arguments, summary.facts, work.model
+        job, facts, model = self._job, summary.facts, work.model
         stamp = digest(facts["run_id"], facts["output"], facts["model"], self._labels_id)
         if not fresh and path.exists() and stamp in _head(path):
             return  # it has the times, which a new one would lack
         if not fresh and not work.model_home:
-            saved, options = getattr(arguments, "model", None), storage_options(arguments, "model")
+            saved, options = job.output.model, job.storage_options_for("model")
             model = saved and load_model(saved, storage_options=options)
         Z = None if work.searches else self._scores()
         text = page(summary.as_dict(), pictures(model, Z, self._labels), stamp)

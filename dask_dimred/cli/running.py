@@ -10,7 +10,7 @@ from dask_dimred import settings
 from dask_dimred.cli.applying import ANEW, Applying, all_stores_first
 from dask_dimred.cli.cluster import ClusterOptions
 from dask_dimred.cli.fitting import Fitting
-from dask_dimred.cli.inputs import STEPS
+from dask_dimred.cli.job import SELECTION, Job
 from dask_dimred.cli.outputs import Destination, NewGroup, SameStore, publication, reserved
 from dask_dimred.cli.reporting import Report
 from dask_dimred.cli.summary import StrictError, Summary
@@ -23,16 +23,16 @@ from dask_dimred.io import embedding, graph, growth
 from dask_dimred.io.fingerprint import UNLISTED, digest, fingerprint, stamps
 from dask_dimred.io.publication import publish_together
 from dask_dimred.io.watching import CORRECTIONS, watching
-from dask_dimred.manifold.base import EmbeddingMixin
+from dask_dimred.methods import method_of
 from dask_dimred.persistence import models
 from dask_dimred.storage import stores
 
 logger = logging.getLogger(__name__)
 
-# The arguments that say which values of the stores are used, and how.
-_OPTIONS = (
-    *("key", "sample_dims", "level", "missing_values", "obs_mask", "time_range"),
-    *(*STEPS, "labels", "query_key"),
+# The options that say which values of the stores are used, and how. They go into the digest.
+_RECORDED = (
+    *(*SELECTION, "normalize_total", "log1p", "var_mask", "weights", "climatology", "missing"),
+    *("labels", "query_key"),
 )
 
 
@@ -50,24 +50,24 @@ def _is_of_storage(error: BaseException) -> bool:
 class Run:
     """Making one opens the stores and names the outputs. Nothing is written yet."""
 
-    def __init__(self, summary: Summary, kind: type[Fitting | Applying]) -> None:
-        self._summary, arguments = summary, summary.arguments
+    def __init__(self, job: Job, summary: Summary, kind: type[Fitting | Applying]) -> None:
+        self._job, self._summary = job, summary
         with watching() as self._watch:
-            self._work = work = kind(arguments)
+            self._work = work = kind(job)
         # A model's own identity stands for it, also in a copy.
         opened = self._watch.arrays
         opened[:] = [at for at in opened if stores.address(at[0]) != work.model_home]
         self._input = self._state_of_input()
-        given = {name: getattr(arguments, name, None) for name in _OPTIONS}
+        given = {name: getattr(work.data.options, name) for name in _RECORDED}
         options = {name: value for name, value in given.items() if value not in (None, "raise")}
         if not work.learns_from_labels:  # they only colour the report
             options.pop("labels", None)
         sources = [work.data.rows.source, work.source]
         self._record: dict[str, Any] = {
-            "command": arguments.command,
+            "command": job.command,
             "inputs": [*dict.fromkeys(at for own in sources for at in embedding.input_labels(own))],
             "options": {name: value for name, value in options.items() if value is not False},
-            "seed": getattr(arguments, "seed", None) or 0,
+            "seed": job.seed,
             "versions": versions(),
             **self._input,
             "corrections": list(CORRECTIONS),
@@ -75,22 +75,22 @@ class Run:
         self._id = digest(self._input["input_id"], self._record["options"], work.request)
         self._record |= {"run_id": self._id, **work.request}
 
-        apart = reserved(arguments, *sources)
+        apart = reserved(job, *sources)
         apart += [("model", work.model_home)] if work.model_home else []
         self._output: Destination
-        if arguments.in_place:
-            self._output = SameStore(arguments, work.data, work.model)
+        if job.output.in_place:
+            self._output = SameStore(job, work.data, work.model)
         else:
             own = graph.KIND if work.searches else embedding.KIND
-            self._output = NewGroup(publication(arguments, "output", own, apart), work.source)
+            self._output = NewGroup(publication(job, "output", own, apart), work.source)
         apart += [(each.kind, each.address) for each in self._output.publications]
         self._saved = None
-        if not work.model_home and getattr(arguments, "model", None) is not None:
-            self._saved = publication(arguments, "model", models.KIND, apart)
+        if job.output.model is not None:
+            self._saved = publication(job, "model", models.KIND, apart)
             apart.append(("model", self._saved.address))
         self._report = None
-        if arguments.report is not None:
-            self._report = Report(summary, work, self._output, apart)
+        if job.output.report is not None:
+            self._report = Report(job, summary, work, self._output, apart)
         self._on_opening = summary.warnings
         summary.facts |= {
             "inputs": self._record["inputs"],
@@ -99,6 +99,10 @@ class Run:
             "report": self._report and str(self._report.path),
             "unchanged": False,
         }
+
+    def _check(self) -> None:
+        if self._job.output.strict:
+            self._summary.check(gaps_expected=self._work.data.options.missing != "raise")
 
     def _state_of_input(self) -> dict[str, str]:
         watch = self._watch
@@ -127,8 +131,8 @@ class Run:
 
     def _is_finished(self) -> bool:
         """Compare with what is there. A part of this very result may be replaced unasked."""
-        arguments, work = self._summary.arguments, self._work
-        if arguments.overwrite:
+        asked, work = self._job.output, self._work
+        if asked.overwrite:
             return False
         record, whole = self._output.earlier()
         if same := record.get("run_id") == self._id and self._is_of_this_input(record):
@@ -142,7 +146,7 @@ class Run:
         if same and whole:
             self._record = record
             return True
-        if isinstance(work, Applying) and arguments.append and (record or whole) and not same:
+        if isinstance(work, Applying) and asked.append and (record or whole) and not same:
             if not whole:
                 raise InputError(f"{self._output.address} lacks chunks. Restore it. {ANEW}")
             if record.get("extent") and not self._rows_beyond(record):
@@ -161,14 +165,14 @@ class Run:
         if others := [at for at in record["inputs"] if at not in self._record["inputs"]]:
             return f"rows of {', '.join(others)}"
         had, has = record["shape"][0], self._work.data.rows.n_rows
-        queried = getattr(self._summary.arguments, "query", None) is not None
+        queried = self._job.input.query is not None
         if has is not None and has < had and not queried:
             return f"{had:,} rows, and this run has {has:,}"
         return None
 
     def _remedy(self, record: dict[str, Any]) -> str:
         """Advise --overwrite only if that would lose no row."""
-        if self._summary.arguments.in_place:
+        if self._job.output.in_place:
             return "Write to an OUTPUT, or pass --overwrite to replace it."
         adds = isinstance(self._work, Applying) and bool(record.get("extent"))
         adds = adds and record["model_id"] == self._record["model_id"]
@@ -215,7 +219,7 @@ class Run:
         if self._saved:
             models.add_model(self._saved, work.model)
             # The training rows of these are not placed as `transform` would place them.
-            if not any(isinstance(step, EmbeddingMixin) for step in steps):
+            if not any(method_of(step).placed_by_fit for step in steps):
                 record["model_id"] = models.identity(self._saved.attributes, self._saved.arrays)
             self._saved.attributes[RECORD] = dict(record)
         if "model_id" in record and not work.searches and self._output.publications:
@@ -233,19 +237,19 @@ class Run:
             if options.budget:
                 drafts.enter_context(assuming(options.budget))
                 summary.checkpointer.keeping_scratch(work.foresee)
-            summary.check()
+            self._check()
             with connected(options):
                 output.start()
                 if not options.budget:
                     summary.checkpointer.keeping_scratch(work.foresee)
                 summary.checkpointer.begun = False  # a plan may sample the labels
                 try:
-                    told = work.run(output, summary.check)
+                    told = work.run(output, self._check)
                 finally:
                     summary.facts["steps"] = list(map(described, steps_of(work.model)))
             with checkpoints.timed("publish"):
                 self._conclude()
-                summary.check()
+                self._check()
                 if saved and output.publications:
                     publish_together([*output.publications, saved])
                 drafts.close()
@@ -262,7 +266,7 @@ class Run:
         with contextlib.suppress(OSError), self._checkpoint_store(""):
             logger.debug("Cleared any kept stages")
         self._summary.facts["unchanged"] = True
-        self._summary.check()
+        self._check()
         self._summary.lines.append(f"{self._output.address} is up to date")
 
     def carry_out(self, options: ClusterOptions, connected: Callable[..., Any]) -> None:

@@ -1,16 +1,13 @@
-"""The estimators of a command, from its flags or from the steps of a job file."""
+"""The estimators of a job's steps."""
 
-from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
-import dask_dimred
-from dask_dimred.cli.options import METHODS
+from dask_dimred.cli.job import USUAL_NEIGHBORS, Job, Step
 from dask_dimred.errors import InputError, hint
+from dask_dimred.methods import Method
 
-CLASSES = {"scale": "StandardScaler", **METHODS, "neighbors": "NearestNeighbors"}
-
-_HAVE_FLAGS = {
+_FLAGS = {
     "metric": "--metric",
     "n_components": "--n-components",
     "n_neighbors": "-k",
@@ -18,44 +15,39 @@ _HAVE_FLAGS = {
 }
 
 
-def parameters_of(method: str) -> list[str]:
+def parameters_of(method: Method) -> list[str]:
     """List the parameters that a command can set, the seed aside."""
-    unused = {"random_state", "radius"} if method == "neighbors" else {"random_state"}
-    return sorted(getattr(dask_dimred, CLASSES[method])().get_params().keys() - unused)
+    unused = {"random_state", "radius"} if method.gives == "graph" else {"random_state"}
+    return sorted(method.estimator().get_params().keys() - unused)
 
 
-def estimator_for(method: str, parameters: Mapping[str, Any], seed: int | None) -> Any:
-    kind = getattr(dask_dimred, CLASSES[method])
-    usual: dict[str, Any] = {"n_neighbors": 15} if method == "neighbors" else {}
+def estimator_for(method: Method, parameters: Mapping[str, Any], seed: int) -> Any:
+    usual: dict[str, Any] = {"n_neighbors": USUAL_NEIGHBORS} if method.gives == "graph" else {}
     # A scheduled job should give the same answer each time, so the command always has a seed.
-    if "random_state" in kind().get_params():
-        usual["random_state"] = seed or 0
+    if "random_state" in method.estimator().get_params():
+        usual["random_state"] = seed
     if parameters.get("radius") is not None:
         usual["n_neighbors"] = None
-    return kind(**{**usual, **parameters})
+    return method.estimator(**{**usual, **parameters})
 
 
-def _from_flags(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    method = getattr(arguments, "method", "neighbors")
-    flags = {name: getattr(arguments, name) for name in _HAVE_FLAGS if name in arguments}
-    if arguments.command == "plan" and method == "neighbors":
-        if flags.pop("n_components") is not None:
-            raise InputError("neighbors has no components. Give --param n_neighbors=N instead.")
-    elif flags.get("n_components", 0) is None:
+def _check_flags(step: Step) -> None:
+    name, known = step.method.name, parameters_of(step.method)
+    if "n_components" in step.parameters and "n_components" not in known:
+        raise InputError(f"{name} has no components. Give --param n_neighbors=N instead.")
+    if "n_components" in known and "n_components" not in step.parameters:
         raise InputError("Give --n-components, as for reduce.")
-    known = [name for name in parameters_of(method) if name not in flags]
-    for name, _ in arguments.param:
-        if name in flags or name == "random_state":
-            raise InputError(f"Set {name} with {_HAVE_FLAGS[name]}, and not with --param.")
-        if name not in known:
+    known = [each for each in known if each not in step.parameters]
+    for each in step.extras:
+        if each in step.parameters or each == "random_state":
+            raise InputError(f"Set {each} with {_FLAGS[each]}, and not with --param.")
+        if each not in known:
             raise InputError(
-                f"{method} has no parameter {name!r}. {hint(name, known)}It takes "
-                f"{', '.join(known)}."
+                f"{name} has no parameter {each!r}. {hint(each, known)}It takes {', '.join(known)}."
             )
-    return method, flags | dict(arguments.param)
 
 
-def steps_for(arguments: Namespace) -> list[tuple[str, Any]]:
-    """Give each step's method and estimator."""
-    given = getattr(arguments, "steps", None) or [_from_flags(arguments)]
-    return [(method, estimator_for(method, own, arguments.seed)) for method, own in given]
+def estimators_of(job: Job) -> list[Any]:
+    if not job.file:  # whose steps were checked as it was read
+        _check_flags(job.steps[0])
+    return [estimator_for(at.method, {**at.parameters, **at.extras}, job.seed) for at in job.steps]

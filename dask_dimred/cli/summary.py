@@ -2,10 +2,8 @@
 
 import sys
 import time
-from argparse import Namespace
 from typing import Any
 
-from dask_dimred.cli.data_options import secrets_in
 from dask_dimred.engine.fit.checkpoints import KINDS, Checkpointer
 from dask_dimred.errors import RunError
 from dask_dimred.storage.urls import public
@@ -20,15 +18,15 @@ class StrictError(RunError):
 class Summary:
     """`facts` go into the summary as they are, and `lines` are printed in its place."""
 
-    def __init__(self, arguments: Namespace) -> None:
+    def __init__(self, command: str, secrets: list[str]) -> None:
         self.checkpointer, self._started = Checkpointer(), time.perf_counter()
-        self.facts: dict[str, Any] = {"command": arguments.command}
+        self.facts: dict[str, Any] = {"command": command}
         self.lines: list[str] = []
-        self.arguments = arguments
+        self.secrets = secrets
 
     def _safe(self, message: object) -> str:
         text = public(message)
-        for secret in secrets_in(self.arguments):  # a service may quote them in its answer
+        for secret in self.secrets:  # a service may quote them in its answer
             text = text.replace(secret, "***")
         return text
 
@@ -47,12 +45,11 @@ class Summary:
         distinct = dict.fromkeys(self.checkpointer.warnings)
         return [{"kind": kind, "message": message} for kind, message in distinct]
 
-    def check(self) -> None:
-        """Stop at a quality warning, if that was asked for. `--missing` accepts empty cells."""
-        expected = getattr(self.arguments, "missing", "raise") != "raise"
-        harmless = ("other", "missing") if expected else ("other",)
+    def check(self, *, gaps_expected: bool) -> None:
+        """Stop at a quality warning. One about empty cells is none, if those were declared."""
+        harmless = ("other", "missing") if gaps_expected else ("other",)
         found = [each["message"] for each in self.warnings if each["kind"] not in harmless]
-        if found and self.arguments.strict:
+        if found:
             raise StrictError(
                 f"--strict stops at {len(found)} quality warning(s), and publishes nothing. The "
                 f"first: {found[0]}"

@@ -49,9 +49,7 @@ def _matrix(key: str | None) -> dict[str, Any]:
     return {"use_raw": True} if (parent, name) == ("raw", "X") else named.get(parent, {})
 
 
-def embedding_parameters(
-    model: Any, source: Source, store: Store, home: str
-) -> dict[str, Any]:
+def embedding_parameters(model: Any, source: Source, store: Store, home: str) -> dict[str, Any]:
     """Say how `model` makes scores of the matrix `source`, of the AnnData at `home`."""
     steps = steps_of(model)
     recipe = getattr(steps[0], "preprocessing_", None)

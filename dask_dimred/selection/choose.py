@@ -17,6 +17,7 @@ from dask_dimred.engine.compute.targets import check_length, counted
 from dask_dimred.engine.data.matrix import as_matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io import open_matrix
+from dask_dimred.methods import SHARES, method_of
 from dask_dimred.metrics.present import on_present_rows
 from dask_dimred.neighbors.scoring import with_lengths
 from dask_dimred.numerics.blocks import Array
@@ -25,7 +26,6 @@ from dask_dimred.selection.accuracy import fold_accuracy
 from dask_dimred.selection.folds import Folds
 from dask_dimred.storage.scratch import new_files, places_of
 from dask_dimred.supervised.labels import Labels, as_labels
-from dask_dimred.methods import SHARES, method_of
 
 _MOST_TESTED = 10_000
 _USUAL_DIMENSIONS = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64)

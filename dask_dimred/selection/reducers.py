@@ -21,10 +21,7 @@ def check_reducer(reducer: Any) -> None:
                 f"{type(step).__module__}.{type(step).__name__} would gather the rows. Give one of "
                 "dask_dimred's estimators, or a Pipeline of them."
             )
-        if (
-            method_of(step).needs == "pairs"
-            or step.get_params().get("metric") == "precomputed"
-        ):
+        if method_of(step).needs == "pairs" or step.get_params().get("metric") == "precomputed":
             raise InputError(
                 f"This {type(step).__name__} takes pairs or distances of rows, which folds would "
                 "cut. Give a reducer that takes features and labels."

@@ -103,6 +103,12 @@ def test_a_released_job_file_that_ends_in_neighbours(run):
         ('"results/out.zarr"', r"'C:\out.zarr'", "a path on Windows"),
         ('store = "results/out.zarr"', "", "either a store, or in_place"),
         ("[[step]]", 'weights = "coslta"\n[[step]]', "Did you mean coslat?"),
+        (
+            "[output]",
+            "[cluster]\nmemory_limit = 'lots'\n[output]",
+            "cluster.memory_limit is 'lots'",
+        ),
+        ('store = "results/out.zarr"', "in_place = true", "output.in_place is for the X"),
         ("version = 1", "version = 2", "Upgrade"),
         ("seed = 3", "seed = ", "line 2"),
     ],
@@ -114,6 +120,13 @@ def test_a_mistake_is_named_before_work_starts(old, new, message, job, run, tmp_
     status, _, err = run(f"run {job}", joined=False)
     assert (status, message in err) == (2, True), err
     assert snapshot(tmp_path) == before
+
+
+def test_a_flag_overrides_its_key_and_is_named_in_its_place(job, run):
+    job.write_text(f"{JOB}[cluster]\nmemory_limit = '1MB'", "utf-8")
+    assert "Give cluster.memory_limit at least" in run(f"plan {job}", joined=False)[2]
+    assert "Give --memory-limit at least" in run(f"plan {job} --memory-limit 2MB", joined=False)[2]
+    assert run(f"plan {job} --memory-limit 1GB", joined=False)[0] == 0
 
 
 @pytest.mark.parametrize("dims", ['"1, 2"', '"lat,-1"', "[1, 'lon']"])

@@ -11,7 +11,6 @@ import dask.array as da
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.cluster.budget import Budget, current_budget
@@ -224,10 +223,6 @@ class Estimator(BaseEstimator, ABC):
         if tags.transformer_tags:
             tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def needs_labels(estimator: Estimator) -> bool:
-    return bool(get_tags(estimator).target_tags.required)
 
 
 def check_before_fit(estimator: Estimator, X: Any, y: Any = None) -> None:

@@ -1,0 +1,221 @@
+"""What a command is asked to do. Flags and job files both make this record, and nothing changes it.
+
+A field with an `Option` is declared here once, for its flag and for its key in a job file.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, get_args
+
+from dask_dimred.cli import values
+from dask_dimred.methods import METHODS, Method
+
+REDUCERS = [at for at, own in METHODS.items() if own.gives == "components" and own.needs != "pairs"]
+(SEARCH,) = (name for name, method in METHODS.items() if method.gives == "graph")
+LEARNERS = [name for name in REDUCERS if METHODS[name].needs == "labels"]
+USUAL_NEIGHBORS = 15
+
+
+def listed(names: Sequence[str], word: str) -> str:
+    return f"{', '.join(names[:-1])} {word} {names[-1]}"
+
+
+@dataclass(frozen=True)
+class Option:
+    """The flag `--some-name`, and the key `some_name` of a job file.
+
+    Attributes
+    ----------
+    parse : function
+        Gives the value for the flag's text.
+    types : tuple of type
+        Those that the key takes. With none there is only the flag, and with `bool` it is a switch.
+    is_path : bool
+        In a job file it is relative to the file.
+    repeats : bool
+        The flag may be given again, which adds to its list.
+    """
+
+    help: str
+    metavar: str | None = None
+    parse: Callable[[str], Any] = str
+    types: tuple[type, ...] = (str,)
+    choices: tuple[str, ...] | None = None
+    is_path: bool = False
+    repeats: bool = False
+
+
+def _switch(text: str) -> Option:
+    return Option(text, types=(bool,))
+
+
+@dataclass(frozen=True)
+class Input:
+    """Which stores to read, which part of them, and how to prepare it."""
+
+    stores: Sequence[str] = ()
+    key: Annotated[str | None, Option("the array in INPUT, such as layers/counts or sst")] = None
+    sample_dims: Annotated[
+        int | list[str | int] | None,
+        Option(
+            "names or positions, such as y,x (default: the first dimension)",
+            "DIMS",
+            values.dimensions,
+            (str, int, list),
+        ),
+    ] = None
+    level: Annotated[int | None, Option("of an OME-Zarr image (default: 0)", "N", int, (int,))] = (
+        None
+    )
+    missing_values: Annotated[
+        Sequence[float] | None,
+        Option(
+            "stored values that mean missing, such as -1,-2; or 'none', to say that none does",
+            "VALUES",
+            values.numbers,
+            (int, float, list),
+            repeats=True,
+        ),
+    ] = None
+    obs_mask: Annotated[str | None, Option("keep the rows where this column is true", "KEY")] = None
+    time_range: Annotated[
+        tuple[str | None, str | None] | None,
+        Option(
+            "such as 1991/2020; reduce fits on it and writes all times, the others keep only it",
+            "START/STOP",
+            values.time_range,
+        ),
+    ] = None
+    absent_chunks: Annotated[
+        str | None,
+        Option(
+            "what to do if INPUT lacks chunks, which read as its fill value (default: warn)",
+            choices=("warn", "raise", "ignore"),
+        ),
+    ] = None
+    normalize_total: Annotated[
+        float | str | None,
+        Option("scale each row to this sum, or 'median'", "N", values.total, (int, float, str)),
+    ] = None
+    log1p: Annotated[bool, _switch("take log(1 + x)")] = False
+    var_mask: Annotated[str | None, Option("keep the features where this is true", "KEY")] = None
+    climatology: Annotated[str | None, Option("subtract it", choices=("monthly", "daily"))] = None
+    missing: Annotated[
+        str,
+        Option(
+            "what to do with cells that are missing in only some samples (default: raise)",
+            choices=("raise", "drop", "fill"),
+        ),
+    ] = "raise"
+    weights: Annotated[
+        str | None, Option("an array in INPUT, or 'coslat' for sqrt(cos(latitude))", "KEY")
+    ] = None
+    labels: Annotated[
+        str | None, Option(f"in INPUT, for {listed(LEARNERS, 'and')}, or to colour a report", "KEY")
+    ] = None
+    query: Annotated[str | None, Option("search for these rows instead", "STORE", types=())] = None
+    query_key: Annotated[
+        str | None, Option("the array in STORE (default: --key)", "KEY", types=())
+    ] = None
+
+
+# The options of `Input` that choose stored values, and those that then prepare them.
+SELECTION = ("key", "sample_dims", "level", "missing_values", "obs_mask", "time_range")
+PREPROCESSING = ("normalize_total", "log1p", "var_mask", "climatology", "missing", "weights")
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where the results go, and what becomes of those that are there."""
+
+    store: str | None = None
+    in_place: Annotated[bool, _switch("write into an AnnData INPUT, and give no OUTPUT")] = False
+    model: Annotated[
+        str | None, Option("also save the fitted model here", "PATH", is_path=True)
+    ] = None
+    overwrite: Annotated[bool, _switch("compute anew, and replace results")] = False
+    strict: Annotated[bool, _switch("fail at a quality warning, and publish nothing")] = False
+    report: Annotated[
+        str | None, Option("write an HTML page about the run", "FILE", is_path=True)
+    ] = None
+    append: bool = False
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A scheduler to join, or else the size of a local cluster."""
+
+    scheduler: Annotated[str | None, Option("join the cluster at this address", "ADDRESS")] = None
+    workers: Annotated[
+        int | None, Option("local workers (default: one per core)", "N", values.count, (int,))
+    ] = None
+    memory_limit: Annotated[
+        str | None, Option("for each local worker, such as 2GB (default: a share)", "SIZE")
+    ] = None
+    scratch: Annotated[
+        str | None, Option("a folder or URL that all workers can reach", "PATH", is_path=True)
+    ] = None
+
+
+# The tables of a job file, each with the options of the field of `Job` that has its name.
+OPTIONS: dict[str, dict[str, Option]] = {
+    table: {
+        own.name: each
+        for own in fields(kind)
+        for each in get_args(own.type)
+        if isinstance(each, Option)
+    }
+    for table, kind in (("input", Input), ("output", Output), ("cluster", Cluster))
+}
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+@dataclass(frozen=True)
+class Step:
+    """A method and its parameters. The `extras` are those of `--param`, yet to be checked."""
+
+    method: Method
+    parameters: Mapping[str, Any]
+    extras: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One command.
+
+    Attributes
+    ----------
+    steps : sequence of Step
+        What to fit, unless the saved `model` is to be applied.
+    storage_options : sequence of (role, name, value)
+        For fsspec. Those with no role are for all URLs.
+    file : str or None
+        The job file. Until that is read, the other fields have only the flags that override it.
+    overridden : collection of str
+        The keys of the file for which a flag was given.
+    """
+
+    command: str
+    input: Input = field(default_factory=Input)
+    steps: Sequence[Step] = ()
+    model: str | None = None
+    output: Output = field(default_factory=Output)
+    cluster: Cluster = field(default_factory=Cluster)
+    seed: int = 0
+    storage_options: Sequence[tuple[str | None, str, Any]] = ()
+    json: bool = False
+    file: str | None = None
+    overridden: Collection[str] = ()
+
+    def storage_options_for(self, role: str) -> dict[str, Any]:
+        """Give the options for all URLs, and over them those for the URL in one role."""
+        given = self.storage_options
+        return {name: value for of in (None, role) for own, name, value in given if own == of}
+
+    def spelled(self, key: str) -> str:
+        """Name an option such as "input.labels" for a message, as the user would write it."""
+        name = key.rpartition(".")[2]
+        return key if self.file and name not in self.overridden else flag_of(name)

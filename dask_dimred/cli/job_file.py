@@ -1,0 +1,194 @@
+"""Reading a job file into a job."""
+
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from dask_dimred.cli.job import OPTIONS, REDUCERS, SEARCH, Cluster, Input, Job, Output, Step
+from dask_dimred.cli.steps import parameters_of
+from dask_dimred.engine.data.readers.markers import as_missing_values
+from dask_dimred.errors import InputError, hint
+from dask_dimred.methods import METHODS
+
+VERSION = 1
+
+_METHODS = [*REDUCERS, SEARCH, *(at for at, method in METHODS.items() if method.keeps_features)]
+_WORDS = {str: "text in quotes", bool: "true or false", int: "a whole number", float: "a number"}
+_WORDS |= {list: "a list", dict: "a table"}
+
+# The types that each key takes, by table.
+_KEYS: dict[str, dict[str, tuple[type, ...]]] = {
+    table: {key: own.types for key, own in options.items() if own.types}
+    | {"storage_options": (dict,)}
+    for table, options in OPTIONS.items()
+}
+_KEYS["input"]["store"], _KEYS["output"]["store"] = (str, list), (str,)
+_KEYS[""] = {"version": (int,), "seed": (int,), "step": (list,)} | dict.fromkeys(OPTIONS, (dict,))
+# The URLs that each table's storage options are for.
+_ROLES = {"input": ["input"], "output": ["output", "model"], "cluster": ["scratch"]}
+_QUOTES = "Write a path with / between its parts, or in 'single quotes'."
+
+
+def _check_name(what: str, name: Any, known: Collection[str]) -> None:
+    if not isinstance(name, str) or name not in known:
+        raise InputError(f"{what}. {hint(str(name), known)}Choose from {', '.join(sorted(known))}.")
+
+
+def _check_table(table: str, values: Mapping[str, Any]) -> None:
+    for key, value in values.items():
+        name = f"{table}.{key}".lstrip(".")
+        homes = [f"under [{at}]" if at else "at the top" for at in _KEYS if key in _KEYS[at]]
+        if homes and key not in _KEYS[table]:
+            raise InputError(f"{name} is in the wrong place. Put {key} {' or '.join(homes)}.")
+        _check_name(f"There is no key {name}", key, _KEYS[table])
+        if name == "step" and not (type(value) is list and {*map(type, value)} <= {dict}):
+            raise InputError("Begin each step with the line [[step]], in double brackets.")
+        if type(value) not in _KEYS[table][key]:
+            wanted = " or ".join(_WORDS[kind] for kind in _KEYS[table][key])
+            shown = "" if key == "storage_options" else f", and is {value!r}"
+            raise InputError(f"{name} must be {wanted}{shown}.")
+        if (option := OPTIONS.get(table, {}).get(key)) and option.choices:
+            _check_name(f"{name} is {value!r}", value, option.choices)
+
+
+def _step(number: int, values: dict[str, Any], *, is_last: bool) -> Step:
+    if "method" not in values:
+        typed = [key for key in values if hint(key, ["method"])]
+        slip = f"Did you mean method by {typed[0]}? " if typed else ""
+        raise InputError(f'Step {number} has no method. {slip}Add a line such as method = "pca".')
+    name = values.pop("method")
+    _check_name(f"The method of step {number} is {name!r}", name, _METHODS)
+    method = METHODS[name]
+    known = parameters_of(method)
+    for key in values:
+        if key in ("seed", "random_state"):
+            raise InputError(f"Step {number} has {key}. Put seed at the top, for all steps.")
+        _check_name(f"Step {number} ({name}) has no key {key}", key, known)
+    if "n_components" in known and "n_components" not in values:
+        raise InputError(f"Step {number} ({name}) needs n_components.")
+    if method.gives == "graph" and not is_last:
+        raise InputError(f"Step {number} is {name}, which gives no rows. Make it the last.")
+    return Step(method, {key: None if own == "none" else own for key, own in values.items()})
+
+
+def _path(name: str, text: Any, folder: Path) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise InputError(f"{name} has {text!r}. Give a path or a URL, in quotes.")
+    if "://" in text:
+        return text
+    if not text.isprintable():
+        raise InputError(f"{name} is {text!r}: a backslash has begun an escape. {_QUOTES}")
+    path = Path(text.replace("\\", "/")).expanduser()
+    if re.match(r"[A-Za-z]:[/\\]|\\\\", text) and not path.drive:
+        raise InputError(f"{name} is {text}, a path on Windows. Give one relative to the job file.")
+    return str(folder / path)
+
+
+def _load(file: Path) -> dict[str, Any]:
+    try:
+        job = tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{error.strerror}. Check the path.") from error
+    except UnicodeDecodeError:
+        raise InputError("It is not in UTF-8. Save it with that encoding.") from None
+    except tomllib.TOMLDecodeError as error:
+        escape = f" {_QUOTES}" if re.search("scape|hex value", str(error)) else ""
+        raise InputError(f"It is no valid TOML: {error}.{escape}") from None
+    if type(version := job.get("version", 1)) is int and version not in range(1, VERSION + 1):
+        raise InputError(f"version is {version}, and this release knows up to {VERSION}. Upgrade.")
+    return job
+
+
+def _options(table: str, given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Give the values of those keys of a table that are also flags."""
+    options = OPTIONS[table]
+    return {
+        key: _path(f"{table}.{key}", value, folder) if options[key].is_path else value
+        for key, value in given.items()
+        if key in options
+    }
+
+
+def _input(given: Mapping[str, Any], folder: Path) -> Input:
+    if not (stores := given.get("store")) and stores != "":
+        raise InputError(
+            'input.store is missing. Add [input], and a line such as store = "x.zarr".'
+        )
+    found = _options("input", given, folder)
+    found["missing_values"] = as_missing_values(found.get("missing_values"))
+    for key in ("sample_dims", "time_range"):  # as text, these are spelled as for their flags
+        if isinstance(found.get(key), str):
+            try:
+                found[key] = OPTIONS["input"][key].parse(found[key])
+            except InputError as error:
+                raise InputError(f"input.{key}: {error}.") from None
+    stores = [stores] if isinstance(stores, str) else stores
+    return Input([_path("input.store", each, folder) for each in stores], **found)
+
+
+def _output(given: Mapping[str, Any], folder: Path) -> Output:
+    if ("store" in given) == given.get("in_place", False):
+        raise InputError("[output] needs either a store, or in_place = true.")
+    store = _path("output.store", given["store"], folder) if "store" in given else None
+    return Output(store, **_options("output", given, folder))
+
+
+def _job(command: str, given: dict[str, Any], folder: Path) -> Job:
+    _check_table("", given)
+    tables = {name: given.get(name, {}) for name in OPTIONS}
+    for name, table in tables.items():
+        _check_table(name, table)
+    data, output = _input(tables["input"], folder), _output(tables["output"], folder)
+    if output.in_place and len(data.stores) > 1:
+        raise InputError("output.in_place takes one input.store. Give an output.store instead.")
+    if not (steps := given.get("step")):
+        raise InputError('There is no step. Add [[step]], and a line such as method = "pca".')
+    cluster = Cluster(**_options("cluster", tables["cluster"], folder))
+    if cluster.workers is not None and cluster.workers < 1:
+        raise InputError(f"cluster.workers is {cluster.workers}. Give a whole number from 1.")
+    return Job(
+        command,
+        data,
+        [_step(at, own, is_last=at == len(steps)) for at, own in enumerate(steps, 1)],
+        output=output,
+        cluster=cluster,
+        seed=given.get("seed", 0),
+        storage_options=[
+            (role, key, value)
+            for name, table in tables.items()
+            for role in _ROLES[name]
+            for key, value in table.get("storage_options", {}).items()
+        ],
+    )
+
+
+def _given(flags: Output | Cluster) -> dict[str, Any]:
+    return {name: value for name, value in asdict(flags).items() if value}
+
+
+def read_job(flags: Job) -> Job:
+    """Give the job in the file that a command line names. A flag overrides the same key there."""
+    assert flags.file is not None
+    path = Path(flags.file).expanduser().absolute()
+    try:
+        job = _job(flags.command, _load(path), path.parent)
+    except InputError as error:
+        raise InputError(f"{flags.file}: {error}") from None
+    # A flag for one kind of cluster also puts aside the file's keys for the other kind.
+    cluster = job.cluster
+    if flags.cluster.scheduler:
+        cluster = replace(cluster, workers=None, memory_limit=None)
+    elif flags.cluster.workers or flags.cluster.memory_limit:
+        cluster = replace(cluster, scheduler=None)
+    return replace(
+        job,
+        output=replace(job.output, **_given(flags.output)),
+        cluster=replace(cluster, **_given(flags.cluster)),
+        storage_options=[*job.storage_options, *flags.storage_options],
+        json=flags.json,
+        file=flags.file,
+        overridden=[*_given(flags.output), *_given(flags.cluster)],
+    )
