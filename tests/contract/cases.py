@@ -1,16 +1,21 @@
-"""The estimators under contract. A new one joins with a line in `CASES`."""
+"""The estimators under contract.
+
+Every method in `dask_dimred.methods` is. One that has no line in `CASES` gets `usual_case`, and a
+line there gives it an exact reference and its documented passes.
+"""
 
 import math
 from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
-from sklearn import decomposition, discriminant_analysis, preprocessing
+import scipy.linalg
+from sklearn import covariance, decomposition, discriminant_analysis, preprocessing
 from sklearn.base import clone
-from sklearn.utils import get_tags
 
 import dask_dimred as ddr
 from dask_dimred import PCA, StandardScaler, TruncatedSVD
+from dask_dimred.methods import METHODS, method_of
 from tests.support import exact, manifolds
 
 
@@ -35,12 +40,13 @@ def _transform(model, X):
 class Case:
     """An estimator, what it must equal, and its documented passes.
 
-    `reference` is scikit-learn's transformer, a function of the training rows, or None for a
-    stochastic method's own result from memory. `passes` is a number, or a function of the fitted
-    model. `apply(model, X)` is its main use, with a 2-D result.
-    `exceptions` gives the reason for each of scikit-learn's checks that it must fail. `repeats`
-    tells whether `transform` of the training rows repeats `fit_transform`. A `variant` reads its
-    rows with the code of another case, so of the forms of input it goes through only the first two.
+    `reference` is scikit-learn's transformer, or a function of the training rows. A method whose
+    result no formula gives has None: every form of input must then give what a fit in memory does,
+    and `test_quality.py` holds that fit to a floor. `passes` is a number, or a function of the
+    fitted model. `apply(model, X)` is its main use, with a 2-D result. `exceptions` gives the
+    reason for each of scikit-learn's checks that it must fail. `drift` is the share of the variance
+    by which `transform` of the training rows may miss `fit_transform`. A `variant` reads its rows
+    with the code of another case, so of the forms of input it goes through only the first two.
     """
 
     estimator: object
@@ -49,7 +55,7 @@ class Case:
     sparse: bool = True
     apply: object = _transform
     exceptions: dict = field(default_factory=dict)
-    repeats: bool = True
+    drift: float = 0
     variant: bool = False
 
     @property
@@ -62,14 +68,10 @@ class Case:
 
     @property
     def supervised(self):
-        return get_tags(self.estimator).target_tags.required or self._takes_pairs
-
-    @property
-    def _takes_pairs(self):
-        return isinstance(self.estimator, ddr.PairwiseMetricLearner)
+        return method_of(self.estimator).needs != "rows"
 
     def _lessons(self, X):
-        if self._takes_pairs:
+        if method_of(self.estimator).needs == "pairs":
             return pairs(len(labels(X)))
         return {"y": labels(X)} if self.supervised else {}
 
@@ -81,7 +83,7 @@ class Case:
 
     def fit_apply(self, X, model=None):
         model = model or self.new()
-        if self.transforms and self.repeats:
+        if self.transforms and not self.drift:
             return model.fit_transform(X, **self._lessons(X))
         return self.apply(self.fit(X, model), X)
 
@@ -131,6 +133,27 @@ def _discriminant(values):
     return model.transform(values) * np.sign(largest)
 
 
+def _shrunk_discriminant(values):
+    """Solve Fisher's problem with Ledoit and Wolf's covariance of the standardised classes."""
+    y, centred = labels(values), values - values.mean(axis=0)
+    centred[:, np.ptp(values, axis=0) == 0] = 0
+    means = np.array([centred[y == each].mean(axis=0) for each in range(3)])[y]
+    scale = (centred - means).std(axis=0)
+    scale[scale == 0] = 1
+    within = covariance.ledoit_wolf((centred - means) / scale, assume_centered=True)[0]
+    between = np.cov(means / scale, rowvar=False)
+    directions = scipy.linalg.eigh(between, within)[1][:, [-1, -2]] / scale[:, None]
+    return centred @ directions * np.sign(directions[np.abs(directions).argmax(axis=0), [0, 1]])
+
+
+def usual_case(method):
+    """Give the case of a reducer of which only the table tells."""
+    usual = {"n_components": 2, "n_neighbors": 9, "random_state": 0}
+    estimator = method.estimator()
+    estimator.set_params(**{name: usual[name] for name in usual.keys() & estimator.get_params()})
+    return Case(estimator, None, lambda model: model.n_passes_, drift=0.1 * method.placed_by_fit)
+
+
 def _learner(kind, variant=False, **options):
     """Two rounds go through all the code, but leave the loss unsettled."""
     return Case(kind(max_iter=27, random_state=0, **options), None, 1, variant=variant)
@@ -168,11 +191,11 @@ CASES = {
         ddr.LocallyLinearEmbedding(n_neighbors=9),
         lambda values: manifolds.lle_of_new_rows(values, 9),
         3,
-        repeats=False,
+        drift=1e-5,
         variant=True,
     ),
     "lda": Case(ddr.LinearDiscriminantAnalysis(), _discriminant, 1, variant=True),
-    "lda-shrunk": Case(ddr.LinearDiscriminantAnalysis(shrinkage="auto"), None, 2),
+    "lda-shrunk": Case(ddr.LinearDiscriminantAnalysis(shrinkage="auto"), _shrunk_discriminant, 2),
     "nca": _learner(ddr.NeighborhoodComponentsAnalysis, n_components=2),
     "lmnn": _learner(ddr.LargeMarginNearestNeighbor, diagonal=True, variant=True),
     "pairwise": _learner(ddr.PairwiseMetricLearner, variant=True),
@@ -192,7 +215,8 @@ CASES = {
         variant=True,
     ),
 }
-
+_LISTED = {method_of(case.estimator).name for case in CASES.values()}
+CASES |= {name: usual_case(method) for name, method in METHODS.items() if name not in _LISTED}
 
 _UNSETTLED = pytest.mark.filterwarnings("ignore:The loss had not settled")
 

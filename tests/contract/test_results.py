@@ -148,7 +148,7 @@ def test_in_a_pipeline_after_clone(case):
     target = case.expected(values)[:, 0]
     pipeline = clone(make_pipeline(case.estimator, LinearRegression()))
     score = pipeline.fit(da.from_array(values, 50), target).score(values, target)
-    assert score > 1 - (1e-9 if case.repeats else 1e-5)
+    assert score > 1 - (case.drift or 1e-9)
 
 
 @every_case
