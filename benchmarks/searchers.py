@@ -33,7 +33,7 @@ def ours(store: str, sample: Sequence[int], **options: Any) -> Result:
     work(X[:_WARM_UP])
     search.set_params(algorithm=options.get("algorithm", "auto"))
     seconds, indices = timed(lambda: work(ddr.open_matrix(store)))
-    setting = f"{search.algorithm_}, {search.n_probes_} probes, {search.index_.n_shards} shards"
+    setting = f"{search.algorithm_}, {search.n_probes_} probes, {search.index_.n_segments} segments"
     found = {"indices": indices[sample].tolist(), "reported": search.recall_}
     return {"seconds": seconds, "setting": setting, **found}
 

@@ -18,7 +18,7 @@ from dask_dimred.graph.knn import Edges, KnnGraph
 from dask_dimred.graph.search import room_for_lookups, rows_at
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array, spans
-from dask_dimred.numerics.search.pairs import packed
+from dask_dimred.numerics.search.pairs import for_numba
 from dask_dimred.numerics.search.scan import Nearest, Scanner
 from dask_dimred.storage.tables import Table
 
@@ -91,7 +91,7 @@ class _Round:
         index, tile = self.index, self.budget.tile
         rows, places = rows_at(index, positions)
         found = Nearest(positions.size, 1)
-        scanner = Scanner(index.metric, packed(rows[places]), found, tile)
+        scanner = Scanner(index.metric, for_numba(rows[places]), found, tile)
         for span in spans(index.n_rows, max(1, tile // (4 * index.row_bytes))):
             rows = index.table.read_rows("rows", index.width, span.start, span.stop)
             groups = self.groups[self.table.read("labels", span.start, span.stop)]

@@ -10,7 +10,7 @@ from dask_dimred.metrics.present import on_present_rows
 from dask_dimred.metrics.score import Score
 from dask_dimred.metrics.space import Space, choose_rows, opened
 from dask_dimred.numerics.search import nndescent
-from dask_dimred.numerics.search.pairs import packed
+from dask_dimred.numerics.search.pairs import for_numba
 
 
 def stress(
@@ -50,7 +50,7 @@ def stress(
 
     spaces = on_present_rows(sample, (X, X_embedded))
     n, size = spaces[0].n_rows, spaces[0].chosen.size
-    rows = [(space.metric, packed(space.sample)) for space in spaces]
+    rows = [(space.metric, for_numba(space.sample)) for space in spaces]
     by_row = np.zeros((2, size))  # squared errors and squared distances; each pair is in two rows
     for row in range(1, size):
         pairs = np.full(row, row), np.arange(row)

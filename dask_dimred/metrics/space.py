@@ -21,7 +21,7 @@ from dask_dimred.neighbors.choice import USUAL_ENTRIES
 from dask_dimred.numerics.blocks import Array, Block, from_arrays, spans, to_arrays
 from dask_dimred.numerics.search import nndescent
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
-from dask_dimred.numerics.search.pairs import Packed, packed
+from dask_dimred.numerics.search.pairs import NumbaRows, for_numba
 from dask_dimred.numerics.search.scan import Nearest, Ranks, Scanner, without_own
 from dask_dimred.parameters import check_count, check_seed
 
@@ -43,11 +43,11 @@ def _on_block(
     tiles = (
         (metric.prepare(block[at], numbers[at]), numbers[at]) for at in spans(numbers.size, height)
     )
-    return step(metric, tile_bytes, packed(queries), tiles, **given)
+    return step(metric, tile_bytes, for_numba(queries), tiles, **given)
 
 
 def _nearest(
-    shape: tuple[int, int], metric: Metric, tile_bytes: int, Q: Packed, tiles: Tiles
+    shape: tuple[int, int], metric: Metric, tile_bytes: int, Q: NumbaRows, tiles: Tiles
 ) -> tuple[Array, Array]:
     found = Nearest(*shape)
     for rows, numbers in tiles:
@@ -61,17 +61,17 @@ def _nearer_half(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tu
     return tuple(np.take_along_axis(values, order, axis=1) for values in both)
 
 
-def _distances(metric: Metric, tile_bytes: int, Q: Packed, tiles: Tiles, ids: Array) -> Array:
+def _distances(metric: Metric, tile_bytes: int, Q: NumbaRows, tiles: Tiles, ids: Array) -> Array:
     found = np.zeros(ids.shape)
     for rows, numbers in tiles:
         here = (numbers[0] <= ids) & (ids <= numbers[-1])
         who = np.ascontiguousarray(here.nonzero()[0])
-        found[here] = nndescent.measure(metric, Q, who, packed(rows), ids[here] - numbers[0])
+        found[here] = nndescent.measure(metric, Q, who, for_numba(rows), ids[here] - numbers[0])
     return found
 
 
 def _counts(
-    metric: Metric, tile_bytes: int, Q: Packed, tiles: Tiles, marks: Array, ids: Array
+    metric: Metric, tile_bytes: int, Q: NumbaRows, tiles: Tiles, marks: Array, ids: Array
 ) -> Array:
     ranks = Ranks(marks, ids)
     for rows, numbers in tiles:

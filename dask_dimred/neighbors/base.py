@@ -24,9 +24,9 @@ from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers, queries
 from dask_dimred.neighbors.building import Request, build_index
 from dask_dimred.neighbors.choice import ALGORITHMS, choose_algorithm
-from dask_dimred.neighbors.index import Criterion, Effort, Index
+from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
 from dask_dimred.neighbors.queries import Finish, distance_type
-from dask_dimred.neighbors.recall import Trial, calibrate, trial_size
+from dask_dimred.neighbors.recall import RecallSample, calibrate, recall_sample_size
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
 from dask_dimred.parameters import check_choice, check_count, check_seed
@@ -55,14 +55,14 @@ def check_target_recall(target: Any) -> None:
         raise InputError(f"target_recall is {target!r}. It must be above 0 and at most 1.")
 
 
-def _with_effort(index: Index, effort: Effort) -> dict[str, Any]:
+def _attributes_of(index: Index, parameters: SearchParameters) -> dict[str, Any]:
     built = "nndescent" if "links" in index.table else "partition"
     return {
-        "index_": replace(index, probes=effort.probes),
-        "algorithm_": built if effort.probes else "brute",
-        "n_probes_": effort.probes,
-        "recall_": effort.recall,
-        "recall_standard_error_": effort.standard_error,
+        "index_": replace(index, probes=parameters.probes),
+        "algorithm_": built if parameters.probes else "brute",
+        "n_probes_": parameters.probes,
+        "recall_": parameters.recall,
+        "recall_standard_error_": parameters.standard_error,
     }
 
 
@@ -97,13 +97,13 @@ class NeighborsEstimator(Estimator):
         k, seed = int(self.n_neighbors), resolve_seed(self.random_state)
         index = build_index(matrix, budget, Request(algorithm, metric, k, target, seed))
         criterion, cost = Criterion(min(k, n - 1)), Cost(room=budget.temporaries)
-        effort = Stage("measure-recall", calibrate, index, criterion, budget, cost=cost)
+        parameters = Stage("measure-recall", calibrate, index, criterion, budget, cost=cost)
         choices = {"seed_": seed, "effective_metric_": metric.name, "n_samples_fit_": n}
-        return Plan([index, effort], choices, algorithm)
+        return Plan([index, parameters], choices, algorithm)
 
-    def _search_attributes(self, index: Index, effort: Effort) -> dict[str, Any]:
+    def _search_attributes(self, index: Index, parameters: SearchParameters) -> dict[str, Any]:
         index = replace(index, k=int(self.n_neighbors))
-        return {**_with_effort(index, effort), "empty_features_": index.metric.left_out}
+        return {**_attributes_of(index, parameters), "empty_features_": index.metric.left_out}
 
     def calibrate(self, X: Any) -> Self:
         """Measure the recall on a sample of new rows, and search harder if it is below the target.
@@ -125,7 +125,7 @@ class NeighborsEstimator(Estimator):
             if not index.probes:
                 return self
             budget = current_budget(lazy=matrix.lazy, threaded=True)
-            size = trial_size(index.k, index.target_recall, 8 * index.width, budget)
+            size = recall_sample_size(index.k, index.target_recall, 8 * index.width, budget)
             chosen = sample_indices(count_rows(matrix), size, [self.seed_, 5])
             rows = self._sample(matrix, chosen).rows
             if matrix.gaps:
@@ -135,9 +135,9 @@ class NeighborsEstimator(Estimator):
             return self
         arrays = row_arrays("trial", index.metric.prepare(rows, chosen))
         table = Table(new_files(lazy=index.table.lazy), {}).extended(arrays)
-        budget, trial = queries.index_budget(index), Trial(table, index.width)
-        effort = calibrate(index, Criterion(index.k), budget, trial, least=index.probes)
-        for name, value in _with_effort(replace(index, queries=table), effort).items():
+        budget, sample = queries.index_budget(index), RecallSample(table, index.width)
+        parameters = calibrate(index, Criterion(index.k), budget, sample, least=index.probes)
+        for name, value in _attributes_of(replace(index, queries=table), parameters).items():
             setattr(self, name, value)
         return self
 

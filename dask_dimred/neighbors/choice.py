@@ -1,4 +1,4 @@
-"""Choosing the back end, and the sizes of shards and cells."""
+"""Choosing the back end, and the sizes of segments and leaves."""
 
 import math
 from dataclasses import dataclass
@@ -14,16 +14,16 @@ from dask_dimred.numerics.search.sketch import SKETCH_WIDTH
 
 ALGORITHMS = ("auto", "brute", "partition", "nndescent")
 
-# Core-seconds of exact search below which building cells, or compiling pynndescent, gains little.
+# Core-seconds of exact search below which building leaves, or compiling pynndescent, gains little.
 _NOT_WORTH = {"partition": 2, "nndescent": 60}
 # Sparse rows are not counted before the choice is made.
 USUAL_ENTRIES = 200
 
-_LEAST_SHARDS = 8
-_SHARD_ROWS = (4096, 2**17)
-_CELL_ROWS = (16, 512)
-# A shard's rows are alive as pieces, joined, centred and sorted.
-_COPIES_OF_A_SHARD = 4
+_LEAST_SEGMENTS = 8
+_SEGMENT_ROWS = (4096, 2**17)
+_LEAF_ROWS = (16, 512)
+# A segment's rows are alive as pieces, joined, centred and sorted.
+_COPIES_OF_A_SEGMENT = 4
 _WORK_PER_ROW = {"brute": 64, "partition": 96, "nndescent": 2000}
 
 
@@ -47,7 +47,7 @@ def choose_algorithm(asked: str, n: int, width: int, metric: Metric, target_reca
     elif asked != "auto":
         return asked
     else:
-        chosen, why = "partition", "dense rows under this metric are compared fastest in cells"
+        chosen, why = "partition", "dense rows under this metric are compared fastest in leaves"
         if metric.sparse or metric.kind == GIVEN:
             subject = "the rows are sparse" if metric.sparse else f"the metric is {metric.name}"
             chosen, why = "nndescent", f"{subject}, and a graph needs the fewest comparisons"
@@ -60,11 +60,11 @@ def choose_algorithm(asked: str, n: int, width: int, metric: Metric, target_reca
 
 @dataclass(frozen=True)
 class Sizes:
-    """Rows in a usual shard, in the largest one, and in a usual cell; and a task's peak bytes."""
+    """Rows in a usual segment, in the largest one, and in a usual leaf; and a task's peak bytes."""
 
-    shard: int
-    largest_shard: int
-    cell: int
+    segment: int
+    largest_segment: int
+    leaf: int
     centre_bytes: int
     memory: int
 
@@ -72,14 +72,16 @@ class Sizes:
 def choose_sizes(algorithm: str, n: int, metric: Metric, row_bytes: int, budget: Budget) -> Sizes:
     """Follow the data and `dimred.block-size`. Only a tight budget changes the outcome."""
     point_bytes = 8 * SKETCH_WIDTH if metric.sparse else row_bytes
-    work = _COPIES_OF_A_SHARD * (row_bytes + metric.sparse * point_bytes) + _WORK_PER_ROW[algorithm]
+    work = (
+        _COPIES_OF_A_SEGMENT * (row_bytes + metric.sparse * point_bytes) + _WORK_PER_ROW[algorithm]
+    )
     fitting = max(1, (budget.task - budget.temporaries) // work)
-    wanted = min(np.clip(n // _LEAST_SHARDS, *_SHARD_ROWS), settings.block_size() // row_bytes)
-    shard = int(max(1, min(wanted, fitting * 2 // 3)))
-    largest = min(n, fitting, 3 * shard)
+    wanted = min(np.clip(n // _LEAST_SEGMENTS, *_SEGMENT_ROWS), settings.block_size() // row_bytes)
+    segment = int(max(1, min(wanted, fitting * 2 // 3)))
+    largest = min(n, fitting, 3 * segment)
     if algorithm == "brute":
-        return Sizes(shard, min(shard, largest), 2 * _CELL_ROWS[1], 0, shard * work)
+        return Sizes(segment, min(segment, largest), 2 * _LEAF_ROWS[1], 0, segment * work)
     # Every searching task holds all the centres.
-    cell = max(np.clip(math.isqrt(n), *_CELL_ROWS), math.ceil(8 * n * point_bytes / budget.task))
-    cell = int(min(cell, shard))
-    return Sizes(shard, largest, cell, math.ceil(n / cell) * point_bytes, largest * work)
+    leaf = max(np.clip(math.isqrt(n), *_LEAF_ROWS), math.ceil(8 * n * point_bytes / budget.task))
+    leaf = int(min(leaf, segment))
+    return Sizes(segment, largest, leaf, math.ceil(n / leaf) * point_bytes, largest * work)

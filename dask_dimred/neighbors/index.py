@@ -1,4 +1,8 @@
-"""The index: the training rows, sorted into cells, and how hard to search them."""
+"""The index: the training rows, sorted into leaves, and how hard to search them.
+
+A leaf is a k-means cluster of nearby rows. A segment is a run of leaves that one task makes and
+stores. Stored arrays call a leaf a "cell", and the recall sample "trial".
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -12,7 +16,7 @@ from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.storage.tables import READ_THROUGH, Table
 
-# A cell is scanned, or holds one row many times, or is reached along its shard's graph.
+# A leaf is scanned, or holds one row many times, or is reached along its segment's graph.
 PLAIN, REPEATED, LINKED = range(3)
 
 
@@ -26,8 +30,8 @@ class Criterion(NamedTuple):
         return f"{self.k} neighbours" if self.radius is None else f"a radius of {self.radius:g}"
 
 
-class Effort(NamedTuple):
-    """The cells that a query probes, and the recall measured for that. 0 cells is exact search."""
+class SearchParameters(NamedTuple):
+    """The leaves that a query probes, and the recall measured for that. 0 is exact search."""
 
     probes: int = 0
     recall: float = 1.0
@@ -45,11 +49,11 @@ class Index:
     result_type : str
         The type of the distances that users get.
     k, probes : int
-        The neighbours for which recall was measured, and the effort that met `target_recall`.
+        The neighbours for which recall was measured, and the probes that met `target_recall`.
     queries : Table or None
-        A trial of new rows, on which the recall must hold too.
-    efforts : dict
-        What was found since for other questions.
+        A sample of new rows, on which the recall must hold too.
+    calibrated : dict
+        The search parameters that were found since, for other criteria.
     """
 
     table: Table
@@ -60,25 +64,25 @@ class Index:
     k: int = 0
     probes: int = 0
     queries: Table | None = None
-    efforts: dict[Criterion, Effort] = field(default_factory=dict, init=False, repr=False)
+    calibrated: dict[Criterion, SearchParameters] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
-        return f"<index of {self.n_rows:,} rows in {self.n_shards:,} shard(s)>"
+        return f"<index of {self.n_rows:,} rows in {self.n_segments:,} segment(s)>"
 
     @property
     def n_rows(self) -> int:
         return self.table.layouts["ids"].shape[0]
 
     @property
-    def shard_edges(self) -> Array:
+    def segment_edges(self) -> Array:
         return self.table.layouts["ids"].edges
 
     @property
-    def n_shards(self) -> int:
-        return len(self.shard_edges) - 1
+    def n_segments(self) -> int:
+        return len(self.segment_edges) - 1
 
     @property
-    def n_cells(self) -> int:
+    def n_leaves(self) -> int:
         return self.table.layouts["cell_kinds"].shape[0]
 
     @property
@@ -108,24 +112,24 @@ class Index:
         rows = self.table.read_rows("rows", self.width, start, stop)
         return rows, self.table.read("ids", start, stop)
 
-    def read_cells(
-        self, cells: Iterable[tuple[int, int, int]], nbytes: int
+    def read_leaves(
+        self, leaves: Iterable[tuple[int, int, int]], nbytes: int
     ) -> Iterator[tuple[int, Block, Array]]:
-        """Yield the rows and row numbers of ascending (cell, start, stop), in few reads.
+        """Yield the rows and row numbers of ascending (leaf, start, stop), in few reads.
 
-        A cell larger than `nbytes` comes in parts.
+        A leaf larger than `nbytes` comes in parts.
         """
         most, gap = max(1, nbytes // self.row_bytes), READ_THROUGH // self.row_bytes
         runs: list[list[tuple[int, int, int]]] = []
-        for cell, first, last in cells:
+        for leaf, first, last in leaves:
             for part in spans(last - first, most):
                 start, stop = first + part.start, first + part.stop
                 if not runs or start - runs[-1][-1][2] > gap or stop - runs[-1][0][1] > most:
                     runs.append([])
-                runs[-1].append((cell, start, stop))
+                runs[-1].append((leaf, start, stop))
         for run in runs:
             first = run[0][1]
             rows, ids = self.read(first, run[-1][2])
-            for cell, start, stop in run:
+            for leaf, start, stop in run:
                 own = slice(start - first, stop - first)
-                yield cell, rows[own], ids[own]
+                yield leaf, rows[own], ids[own]

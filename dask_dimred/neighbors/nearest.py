@@ -7,7 +7,7 @@ import numpy as np
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors import answers
 from dask_dimred.neighbors.base import NeighborsEstimator, check_radius
-from dask_dimred.neighbors.index import Criterion, Effort, Index
+from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
 from dask_dimred.neighbors.queries import Finish, distance_type
 
 # Two small NumPy arrays for each row.
@@ -18,7 +18,7 @@ class NearestNeighbors(NeighborsEstimator):
     """Find the nearest rows in data larger than memory, with a measured recall.
 
     `fit` takes two passes, and writes an index of about the data's uncompressed size to scratch
-    storage. From then on the input is not read. A task holds one shard or one batch of queries.
+    storage. From then on the input is not read. A task holds one segment or one batch of queries.
 
     Parameters
     ----------
@@ -26,8 +26,8 @@ class NearestNeighbors(NeighborsEstimator):
     radius : float, default=1.0
         The default of `radius_neighbors`.
     algorithm : {"auto", "brute", "partition", "nndescent"}, default="auto"
-        Exact search; exact search within the nearest k-means cells; or a walk along the graph
-        that pynndescent builds in each shard. "auto" chooses, and logs why.
+        Exact search; exact search within the nearest k-means leaves; or a walk along the graph
+        that pynndescent builds in each segment. "auto" chooses, and logs why.
     metric : str, default="minkowski"
         "euclidean", "manhattan", "cosine", "correlation", or one of pynndescent's that the manual
         lists, such as "chebyshev", "jaccard" or "hellinger".
@@ -44,7 +44,7 @@ class NearestNeighbors(NeighborsEstimator):
     algorithm_ : str
         The search in use. It is "brute" too if approximating would not have paid.
     n_probes_ : int
-        The cells searched for each row; 0 for exact search.
+        The leaves searched for each row; 0 for exact search.
     effective_metric_ : str
     index_ : object
         Opaque. Its files go when the estimator and its lazy results do; `save_model` keeps them.
@@ -89,8 +89,8 @@ class NearestNeighbors(NeighborsEstimator):
         super()._check(matrix)
         check_radius(self.radius)
 
-    def _conclude(self, index: Index, effort: Effort) -> dict[str, Any]:
-        return self._search_attributes(index, effort)
+    def _conclude(self, index: Index, parameters: SearchParameters) -> dict[str, Any]:
+        return self._search_attributes(index, parameters)
 
     def _within(self, matrix: Matrix | None, radius: float | None) -> Criterion:
         radius = self.radius if radius is None else radius
@@ -111,7 +111,7 @@ class NearestNeighbors(NeighborsEstimator):
         """Find the training rows within a distance, that distance included.
 
         The call itself tries the radius on a sample of the training rows, which reads the index
-        but not X. That refuses a radius with too many neighbours, and sets the effort that meets
+        but not X. That refuses a radius with too many neighbours, and sets the probes that meet
         `target_recall`.
 
         Parameters

@@ -1,7 +1,7 @@
-"""Choosing the cells that a query searches: those with the nearest centres.
+"""Choosing the leaves that a query searches: those with the nearest centres.
 
 Many centres are themselves sorted into groups, and a query looks only in the nearest groups. So
-the cost for one row grows far slower than the number of cells.
+the cost for one row grows far slower than the number of leaves.
 """
 
 import math
@@ -9,15 +9,15 @@ import math
 import numpy as np
 
 from dask_dimred.numerics.blocks import Array, Block
-from dask_dimred.numerics.search import cells, kmeans
-from dask_dimred.numerics.search.pairs import packed
+from dask_dimred.numerics.search import kmeans, leaves
+from dask_dimred.numerics.search.pairs import for_numba
 from dask_dimred.numerics.search.scan import EUCLIDEAN, Nearest, Scanner, in_rounds, nearest
 from dask_dimred.numerics.search.sketch import sketch
 from dask_dimred.storage.tables import Table
 
 _MOST_UNGROUPED = 3000
 _LEAST_GROUPS_PROBED = 6
-# For each cell that a query probes, it compares about this many centres.
+# For each leaf that a query probes, it compares about this many centres.
 _CENTRES_PER_PROBE = 96
 
 
@@ -26,7 +26,7 @@ def group_arrays(centres: Array, rng: np.random.Generator, tile_bytes: int) -> d
     if len(centres) <= _MOST_UNGROUPED:
         return {}
     size = math.isqrt(len(centres))
-    groups = cells.by_kmeans(centres, np.arange(len(centres)), size, rng, tile_bytes)
+    groups = leaves.by_kmeans(centres, np.arange(len(centres)), size, rng, tile_bytes)
     members, sizes = np.concatenate(groups), [group.size for group in groups]
     labels = np.repeat(np.arange(len(groups)), sizes)
     return {
@@ -51,7 +51,7 @@ class Prober:
         self._groups = [table.read(name) for name in names if name in table]
 
     def choose(self, queries: Block, probes: int) -> Array:
-        """Give each query's cells, nearest first. `NO_ROW` pads them."""
+        """Give each query's leaves, nearest first. `NO_ROW` pads them."""
         points = sketch(queries, self._basis)
         if not self._groups:
             return nearest(points, self._centres, probes, self._tile_bytes).ids
@@ -59,7 +59,7 @@ class Prober:
         wanted = math.ceil(_CENTRES_PER_PROBE * probes * len(centres) / len(members))
         count = min(len(centres), max(_LEAST_GROUPS_PROBED, wanted))
         found = Nearest(len(points), probes)
-        scanner = Scanner(EUCLIDEAN, packed(points), found, self._tile_bytes)
+        scanner = Scanner(EUCLIDEAN, for_numba(points), found, self._tile_bytes)
         for groups in in_rounds(nearest(points, centres, count, self._tile_bytes).ids):
             for group, who in groups.items():
                 own = members[edges[group] : edges[group + 1]]

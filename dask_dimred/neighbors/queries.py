@@ -1,4 +1,4 @@
-"""Searches as task graphs: for new rows batch by batch, and for the training rows cell by cell."""
+"""Searches as task graphs: for new rows batch by batch, and for the training rows leaf by leaf."""
 
 import math
 from collections.abc import Callable
@@ -21,14 +21,14 @@ from dask_dimred.engine.compute.stages import (
 )
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import Source
-from dask_dimred.neighbors.index import Criterion, Effort, Index
-from dask_dimred.neighbors.recall import Trial, calibrate, count_within
+from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
+from dask_dimred.neighbors.recall import RecallSample, calibrate, count_within
 from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Block, even, join, ranges, regular, result_dtype, spans
 from dask_dimred.storage.scratch import check_space, new_files
 
 _TALLEST_BATCH = 2**17
-# A batch reads the cells that it probes, which only pays with some rows to share that.
+# A batch reads the leaves that it probes, which only pays with some rows to share that.
 _SHORTEST_BATCH = 256
 _STORED_EDGE_BYTES = 16
 _USUAL_QUERY_BYTES, _USUAL_PROBES = 64, 12
@@ -59,19 +59,19 @@ def _remedy(criterion: Criterion) -> str:
     return "ask for fewer neighbours" if criterion.radius is None else "use a smaller radius"
 
 
-def _effort_for(search: Search) -> Effort:
+def _calibrated(search: Search) -> SearchParameters:
     index = search.index
     measure = partial(
         calibrate, index, search.criterion, index_budget(index), edges_per_row=search.edges_per_row
     )
-    effort = measure()
-    if index.queries is None or not effort.probes:
-        return effort
-    return measure(Trial(index.queries, index.width), least=effort.probes)
+    parameters = measure()
+    if index.queries is None or not parameters.probes:
+        return parameters
+    return measure(RecallSample(index.queries, index.width), least=parameters.probes)
 
 
 def plan_search(index: Index, criterion: Criterion, budget: Budget) -> tuple[Search, float]:
-    """Settle the effort for a criterion, and give the mean number of neighbours with it.
+    """Settle the probes for a criterion, and give the mean number of neighbours with it.
 
     A radius, and more neighbours than were fitted for, are first tried on a sample.
     """
@@ -87,9 +87,9 @@ def plan_search(index: Index, criterion: Criterion, budget: Budget) -> tuple[Sea
             _remedy(criterion),
         )
     if index.probes and (criterion.radius is not None or criterion.k > index.k):
-        if criterion not in index.efforts:
-            index.efforts[criterion] = _effort_for(search)
-        search = replace(search, probes=index.efforts[criterion].probes)
+        if criterion not in index.calibrated:
+            index.calibrated[criterion] = _calibrated(search)
+        search = replace(search, probes=index.calibrated[criterion].probes)
     return search, mean
 
 
@@ -181,7 +181,7 @@ def stage_for_training_rows(name: str, matrix: Matrix, k: int, budget: Budget) -
 
 
 def for_training_rows(index: Index, criterion: Criterion, finish: Finish) -> Batches:
-    """Search in the index's order, where a batch probes few cells, then restore the rows' order.
+    """Search in the index's order, where a batch probes few leaves, then restore the rows' order.
 
     The answers wait in scratch files of their own, which live as long as the result.
     """

@@ -1,4 +1,4 @@
-"""Measuring recall against exact search on some trial rows, and finding the effort that holds."""
+"""Measuring recall against exact search on a sample, and finding how many probes suffice."""
 
 import bisect
 import logging
@@ -14,38 +14,41 @@ from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.stages import check_task_memory
 from dask_dimred.errors import warn
 from dask_dimred.neighbors.choice import exact_seconds
-from dask_dimred.neighbors.index import LINKED, Criterion, Effort, Index
+from dask_dimred.neighbors.index import LINKED, Criterion, Index, SearchParameters
 from dask_dimred.neighbors.probing import Prober
 from dask_dimred.neighbors.search import Run, Search
 from dask_dimred.numerics.blocks import Array, Block, even, ranges, spans
-from dask_dimred.numerics.search.pairs import packed
+from dask_dimred.numerics.search.pairs import for_numba
 from dask_dimred.numerics.search.scan import NO_ROW, Nearest, Ranks, Scanner
 from dask_dimred.storage.tables import Table
 
 logger = logging.getLogger(__name__)
 
-_TRIAL_ROWS = (500, 4000)
+_SAMPLE_ROWS = (500, 4000)
 # Exact search is a fallback up to this many core-seconds for all training rows.
 _AFFORDABLE_SECONDS = 3600
 _MOST_PROBES = 256
 _MOST_PROBES_IN_GRAPHS = 64
 # Two kernels may sum one distance in different orders.
 _SAME_DISTANCE = 1 + 1e-9
-# With fewer true neighbours than this, a trial says too little to lower the effort.
+# With fewer true neighbours than this, a sample says too little to lower the probes.
 _TELLING_PAIRS = 500
 
 
-def trial_size(k: int, target: float, row_bytes: int, budget: Budget) -> int:
+def recall_sample_size(k: int, target: float, row_bytes: int, budget: Budget) -> int:
     """Count the rows that put the standard error near 0.0025, and see enough misses."""
     missed = max(1 - target, 1e-6)
     wanted = max(30_000 * missed, 5 / missed) * (1 + 6 / k) / 1.4
     fitting = budget.task // (8 * (row_bytes + 32 * k))
-    return max(1, min(int(np.clip(wanted, *_TRIAL_ROWS)), fitting))
+    return max(1, min(int(np.clip(wanted, *_SAMPLE_ROWS)), fitting))
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Every `step`-th of a table's prepared rows "trial". Training rows also have "trial_ids"."""
+class RecallSample:
+    """The rows on which recall is measured: every `step`-th of a table's prepared rows.
+
+    They are stored as "trial". Training rows also have their numbers, as "trial_ids".
+    """
 
     table: Table
     width: int
@@ -65,32 +68,35 @@ class Trial:
         return rows, own
 
 
-def _cell_ranges(index: Index, budget: Budget) -> list[tuple[range]]:
-    sizes = even(index.n_cells, math.ceil(index.n_cells / (3 * budget.threads)))
-    return [(range(cells.start, cells.stop),) for cells in ranges(sizes)]
+def _leaf_ranges(index: Index, budget: Budget) -> list[tuple[range]]:
+    sizes = even(index.n_leaves, math.ceil(index.n_leaves / (3 * budget.threads)))
+    return [(range(leaves.start, leaves.stop),) for leaves in ranges(sizes)]
 
 
-def _count_within(index: Index, trial: Trial, radius: float, tile: int, cells: range) -> Array:
-    rows, edges = trial.load()[0], index.table.read("cell_edges")
-    shape = (trial.size, 1)
+def _count_within(
+    index: Index, sample: RecallSample, radius: float, tile: int, leaves: range
+) -> Array:
+    rows, edges = sample.load()[0], index.table.read("cell_edges")
+    shape = (sample.size, 1)
     ranks = Ranks(np.full(shape, index.metric.as_measured(radius)), np.full(shape, NO_ROW))
-    scanner = Scanner(index.metric, packed(rows), ranks, tile)
-    for _, block, ids in index.read_cells(((c, edges[c], edges[c + 1]) for c in cells), tile):
-        scanner.scan(np.arange(trial.size), block, ids)
+    scanner = Scanner(index.metric, for_numba(rows), ranks, tile)
+    for _, block, ids in index.read_leaves(((i, edges[i], edges[i + 1]) for i in leaves), tile):
+        scanner.scan(np.arange(sample.size), block, ids)
     return ranks.counts[:, 0]
 
 
 def count_within(index: Index, radius: float, budget: Budget) -> Array:
-    """Count, exactly, the rows within `radius` of each of the index's trial rows."""
-    count = partial(_count_within, index, Trial(index.table, index.width), radius, budget.tile)
-    tasks = for_each("count-edges", count, _cell_ranges(index, budget))
+    """Count, exactly, the rows within `radius` of each row of the index's recall sample."""
+    sample = RecallSample(index.table, index.width)
+    count = partial(_count_within, index, sample, radius, budget.tile)
+    tasks = for_each("count-edges", count, _leaf_ranges(index, budget))
     return np.sum(tasks.run(lazy=index.table.lazy), axis=0)
 
 
-def _exact_part(search: Search, trial: Trial, cells: range) -> tuple[Array, Array, Array]:
-    rows, own = trial.load()
+def _exact_part(search: Search, sample: RecallSample, leaves: range) -> tuple[Array, Array, Array]:
+    rows, own = sample.load()
     run = Run(search, rows, own is not None)
-    run.scan_all(np.arange(trial.size), cells, tagged=True)
+    run.scan_all(np.arange(sample.size), leaves, tagged=True)
     if not isinstance(run.keeper, Nearest):
         return run.keeper.edges()
     who, place = np.nonzero(run.keeper.ids != NO_ROW)
@@ -98,8 +104,8 @@ def _exact_part(search: Search, trial: Trial, cells: range) -> tuple[Array, Arra
     return who, run.keeper.ids[who, place], distances
 
 
-def _hits(search: Search, trial: Trial, part: slice, farthest: Array) -> Array:
-    rows, own = trial.load()
+def _hits(search: Search, sample: RecallSample, part: slice, farthest: Array) -> Array:
+    rows, own = sample.load()
     found = search.answer(rows[part], None if own is None else own[part])
     if search.criterion.radius is not None:
         return np.diff(found[0].indptr)
@@ -107,63 +113,63 @@ def _hits(search: Search, trial: Trial, part: slice, farthest: Array) -> Array:
 
 
 class _Truth:
-    """The true neighbours of the trial rows, and the cells that they are in."""
+    """The true neighbours of the sample's rows, and the leaves that they are in."""
 
-    def __init__(self, search: Search, trial: Trial, lazy: bool) -> None:
-        self._search, self._trial, self._lazy = search, trial, lazy
-        index, (self._rows, own) = search.index, trial.load()
-        exact = partial(_exact_part, search, trial)
-        parts = for_each("exact-sample", exact, _cell_ranges(index, search.budget)).run(lazy=lazy)
+    def __init__(self, search: Search, sample: RecallSample, lazy: bool) -> None:
+        self._search, self._sample, self._lazy = search, sample, lazy
+        index, (self._rows, own) = search.index, sample.load()
+        exact = partial(_exact_part, search, sample)
+        parts = for_each("exact-sample", exact, _leaf_ranges(index, search.budget)).run(lazy=lazy)
         who, tags, distances = map(np.concatenate, zip(*parts, strict=True))
         order = np.lexsort((tags, distances, who))
         if own is not None:
-            order = order[tags[order] // index.n_cells != own[who[order]]]
+            order = order[tags[order] // index.n_leaves != own[who[order]]]
         if search.criterion.radius is None:
             rank = np.arange(order.size) - np.searchsorted(who[order], who[order])
             order = order[rank < search.criterion.k]
-        self._who, self._cells = who[order], tags[order] % index.n_cells
-        self.totals = np.bincount(self._who, minlength=trial.size)
-        self._farthest = np.zeros(trial.size)
+        self._who, self._leaves = who[order], tags[order] % index.n_leaves
+        self.totals = np.bincount(self._who, minlength=sample.size)
+        self._farthest = np.zeros(sample.size)
         np.maximum.at(self._farthest, self._who, distances[order])
         self._prober = Prober(index.table, search.budget.tile)
 
-    def _effort(self, probes: int, hits: Array) -> Effort:
+    def _parameters(self, probes: int, hits: Array) -> SearchParameters:
         total = max(1, self.totals.sum())
         recall = 1 - (self.totals - hits).sum() / total
         error = np.sqrt(((hits - recall * self.totals) ** 2).sum()) / total
-        return Effort(probes, float(recall), float(error))
+        return SearchParameters(probes, float(recall), float(error))
 
-    def foreseen(self, probes: int) -> Effort:
-        """Give the share of true neighbours in the probed cells, or shards. No rows are read."""
+    def foreseen(self, probes: int) -> SearchParameters:
+        """Give the share of true neighbours in the probed leaves, or segments. No rows are read."""
         index = self._search.index
-        place = np.arange(index.n_cells)
+        place = np.arange(index.n_leaves)
         if replace(self._search, probes=probes).walks:
             edges, kinds = map(index.table.read, ("cell_edges", "cell_kinds"))
-            first_of_shard = edges.searchsorted(
-                index.shard_edges[index.shard_edges.searchsorted(edges[:-1], "right") - 1]
+            first_of_segment = edges.searchsorted(
+                index.segment_edges[index.segment_edges.searchsorted(edges[:-1], "right") - 1]
             )
-            place = np.where(kinds == LINKED, first_of_shard, place)
+            place = np.where(kinds == LINKED, first_of_segment, place)
         chosen = self._prober.choose(self._rows, probes)
         chosen = np.where(chosen == NO_ROW, chosen[:, :1], chosen)
-        probed = np.arange(len(chosen))[:, None] * index.n_cells + place[chosen]
-        found = np.isin(self._who * index.n_cells + place[self._cells], probed)
-        return self._effort(probes, np.bincount(self._who, found, self._trial.size))
+        probed = np.arange(len(chosen))[:, None] * index.n_leaves + place[chosen]
+        found = np.isin(self._who * index.n_leaves + place[self._leaves], probed)
+        return self._parameters(probes, np.bincount(self._who, found, self._sample.size))
 
-    def measured(self, probes: int) -> Effort:
+    def measured(self, probes: int) -> SearchParameters:
         """Run the search that users will get, and compare."""
-        search, size = replace(self._search, probes=probes), self._trial.size
+        search, size = replace(self._search, probes=probes), self._sample.size
         budget = search.budget
         room = budget.task - budget.temporaries - search.fixed_bytes
         height = max(1, min(math.ceil(size / budget.threads), room // (2 * search.bytes_per_query)))
         needed = budget.temporaries + search.fixed_bytes + height * search.bytes_per_query
         check_task_memory("measure-recall", needed, budget, "reduce the features first")
         parts = [(part, self._farthest[part]) for part in spans(size, height)]
-        tasks = for_each("measure-recall", partial(_hits, search, self._trial), parts)
-        return self._effort(probes, np.concatenate(tasks.run(lazy=self._lazy)))
+        tasks = for_each("measure-recall", partial(_hits, search, self._sample), parts)
+        return self._parameters(probes, np.concatenate(tasks.run(lazy=self._lazy)))
 
 
-def _holds(effort: Effort, target: float) -> bool:
-    return effort.recall - effort.standard_error >= target
+def _holds(parameters: SearchParameters, target: float) -> bool:
+    return parameters.recall - parameters.standard_error >= target
 
 
 def _fewest_probes(truth: _Truth, least: int, most: int, target: float) -> int | None:
@@ -181,51 +187,51 @@ def calibrate(
     index: Index,
     criterion: Criterion,
     budget: Budget,
-    trial: Trial | None = None,
+    sample: RecallSample | None = None,
     *,
     least: int = 1,
     edges_per_row: int = 0,
-) -> Effort:
-    """Find the effort, from `least` probes, with which the trial rows reach the target recall.
+) -> SearchParameters:
+    """Find the fewest probes, from `least`, with which a sample reaches the target recall.
 
-    It must hold by one standard error. The trial rows are the index's own unless others are given.
+    It must hold by one standard error. The sample is the index's own unless another is given.
     """
     if "centres" not in index.table or index.n_rows == 1:
-        return Effort()
+        return SearchParameters()
     search = Search(index, criterion, 0, budget, edges_per_row)
-    trial = trial or Trial(index.table, index.width)
+    sample = sample or RecallSample(index.table, index.width)
     fitting = max(1, (budget.task - budget.temporaries) // (2 * search.bytes_per_query))
-    trial = replace(trial, step=math.ceil(trial.size / fitting))
-    truth, target = _Truth(search, trial, index.table.lazy), index.target_recall
+    sample = replace(sample, step=math.ceil(sample.size / fitting))
+    truth, target = _Truth(search, sample, index.table.lazy), index.target_recall
     if truth.totals.sum() < _TELLING_PAIRS:
         least = max(least, index.probes)
 
     cost = exact_seconds(index.n_rows, index.n_rows, index.metric, index.width, index.entries)
     affordable = cost <= _AFFORDABLE_SECONDS
     if replace(search, probes=1).walks:
-        most = min(index.n_cells, _MOST_PROBES_IN_GRAPHS)
-    else:  # probing a third of the cells takes about as long as exact search
-        most = min(index.n_cells // 3, index.n_cells if affordable else _MOST_PROBES)
+        most = min(index.n_leaves, _MOST_PROBES_IN_GRAPHS)
+    else:  # probing a third of the leaves takes about as long as exact search
+        most = min(index.n_leaves // 3, index.n_leaves if affordable else _MOST_PROBES)
     most = max(most, least)
 
-    probes, effort = _fewest_probes(truth, least, most, target), None
-    while probes and not (effort and (_holds(effort, target) or effort.probes == most)):
-        effort = truth.measured(probes)
+    probes, found = _fewest_probes(truth, least, most, target), None
+    while probes and not (found and (_holds(found, target) or found.probes == most)):
+        found = truth.measured(probes)
         probes = min(most, probes + math.ceil(probes / 2))
-    if effort and _holds(effort, target):
+    if found and _holds(found, target):
         logger.info(
-            "Recall %.4f (standard error %.4f) for %s, probing %d of %d cells",
-            *(effort.recall, effort.standard_error, criterion, effort.probes, index.n_cells),
+            "Recall %.4f (standard error %.4f) for %s, probing %d of %d leaves",
+            *(found.recall, found.standard_error, criterion, found.probes, index.n_leaves),
         )
-        return effort
+        return found
     if affordable:
         logger.info("Searching exactly: %d probes do not reach a recall of %g", most, target)
-        return Effort()
-    effort = effort or truth.measured(most)
+        return SearchParameters()
+    found = found or truth.measured(most)
     warn(
-        f"The recall for {criterion} is {effort.recall:.3f} with {most} of {index.n_cells:,} cells "
-        f"probed, which does not assure target_recall={target:g}: the data have little structure "
-        "to use. Exact search of all rows (algorithm='brute') would take roughly "
-        f"{format_time(cost)} on one core. Fewer dimensions, as from PCA, help most."
+        f"The recall for {criterion} is {found.recall:.3f} with {most} of {index.n_leaves:,} "
+        f"leaves (k-means clusters) probed, which does not assure target_recall={target:g}: the "
+        "data have little structure to use. Exact search of all rows (algorithm='brute') would "
+        f"take roughly {format_time(cost)} on one core. Fewer dimensions, as from PCA, help most."
     )
-    return effort
+    return found

@@ -13,7 +13,7 @@ from dask_dimred.neighbors.index import LINKED, REPEATED, Criterion, Index
 from dask_dimred.neighbors.probing import Prober, prober_bytes
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search import nndescent
-from dask_dimred.numerics.search.pairs import frozen, packed
+from dask_dimred.numerics.search.pairs import for_numba, frozen
 from dask_dimred.numerics.search.scan import (
     EDGE_BYTES,
     NO_ROW,
@@ -34,7 +34,7 @@ _LEAST_BEAM = 10
 
 @dataclass(frozen=True)
 class Search:
-    """A criterion, and the effort and the memory for it.
+    """A criterion, and the probes and the memory for it.
 
     Attributes
     ----------
@@ -58,9 +58,9 @@ class Search:
     def fixed_bytes(self) -> int:
         """What a task needs for a batch of any size, beside its tiles."""
         index = self.index
-        nbytes = 32 * index.n_cells + (prober_bytes(index.table) if self.probes else 0)
+        nbytes = 32 * index.n_leaves + (prober_bytes(index.table) if self.probes else 0)
         if self.walks:
-            nbytes += int(np.diff(index.shard_edges).max()) * (index.row_bytes + 4 * DEGREE + 24)
+            nbytes += int(np.diff(index.segment_edges).max()) * (index.row_bytes + 4 * DEGREE + 24)
         return nbytes
 
     @property
@@ -79,7 +79,7 @@ class Search:
         if self.probes:
             run.probe()
         else:
-            run.scan_all(np.arange(queries.shape[0]), range(index.n_cells))
+            run.scan_all(np.arange(queries.shape[0]), range(index.n_leaves))
         if isinstance(run.keeper, Nearest):
             found = index.metric.reported(run.keeper.limits), run.keeper.ids
             return found if own is None else without_own(*found, own)
@@ -91,7 +91,7 @@ class Search:
 
 
 class Run:
-    """One batch on its way through the cells."""
+    """One batch on its way through the leaves."""
 
     def __init__(self, search: Search, queries: Block, one_more: bool) -> None:
         self._search, self._index, self._queries = search, search.index, queries
@@ -104,7 +104,7 @@ class Run:
         else:
             room = search.budget.task - search.budget.temporaries - search.fixed_bytes
             self.keeper = Within(n, metric, radius, room // EDGE_BYTES)
-        self._scanner = Scanner(metric, packed(queries), self.keeper, self._tile_bytes)
+        self._scanner = Scanner(metric, for_numba(queries), self.keeper, self._tile_bytes)
         self._edges, self._kinds = map(self._index.table.read, ("cell_edges", "cell_kinds"))
 
     @cached_property
@@ -115,15 +115,15 @@ class Run:
             return stops
         return np.where(self._kinds == REPEATED, np.minimum(stops, starts + self._k), stops)
 
-    def _read(self, cells: Iterable[int]) -> Iterator[tuple[int, Block, Array]]:
-        at = np.fromiter(cells, np.int64)
+    def _read(self, leaves: Iterable[int]) -> Iterator[tuple[int, Block, Array]]:
+        at = np.fromiter(leaves, np.int64)
         wanted = zip(at.tolist(), self._edges[at].tolist(), self._stops[at].tolist(), strict=True)
-        return self._index.read_cells(wanted, self._tile_bytes)
+        return self._index.read_leaves(wanted, self._tile_bytes)
 
-    def scan_all(self, who: Array, cells: range, *, tagged: bool = False) -> None:
-        """Show every one of `cells` to `who`. A `tagged` label is `row * n_cells + cell`."""
-        for cell, rows, ids in self._read(cells if who.size else ()):
-            self._scanner.scan(who, rows, ids * self._index.n_cells + cell if tagged else ids)
+    def scan_all(self, who: Array, leaves: range, *, tagged: bool = False) -> None:
+        """Show every one of `leaves` to `who`. A `tagged` label is `row * n_leaves + leaf`."""
+        for leaf, rows, ids in self._read(leaves if who.size else ()):
+            self._scanner.scan(who, rows, ids * self._index.n_leaves + leaf if tagged else ids)
 
     def probe(self) -> None:
         chosen = Prober(self._index.table, self._tile_bytes).choose(
@@ -134,34 +134,34 @@ class Run:
             self._walk(np.where(linked, chosen, -1))
             chosen[linked] = NO_ROW
         for groups in in_rounds(chosen):
-            for cell, rows, ids in self._read(groups):
-                self._scanner.scan(groups[cell], rows, ids)
+            for leaf, rows, ids in self._read(groups):
+                self._scanner.scan(groups[leaf], rows, ids)
         if isinstance(self.keeper, Nearest):
-            short = np.flatnonzero(self.keeper.ids[:, -1] == NO_ROW)  # its cells had too few rows
+            short = np.flatnonzero(self.keeper.ids[:, -1] == NO_ROW)  # its leaves had too few rows
             self.keeper.limits[short], self.keeper.ids[short] = np.inf, NO_ROW
-            self.scan_all(short, range(self._index.n_cells))
+            self.scan_all(short, range(self._index.n_leaves))
 
-    def _walk(self, cells: Array) -> None:
-        """Enter the graph of each shard that holds some of a query's `cells`, from those cells."""
+    def _walk(self, leaves: Array) -> None:
+        """Enter the graph of each segment that holds some of a query's `leaves`, from those."""
         index, probes = self._index, self._search.probes
         assert isinstance(self.keeper, Nearest)
-        shard_of = np.searchsorted(index.shard_edges, self._edges[:-1], side="right") - 1
-        shards = np.where(cells < 0, NO_ROW, shard_of[cells])
-        distinct = np.sort(shards, axis=1)
+        segment_of = np.searchsorted(index.segment_edges, self._edges[:-1], side="right") - 1
+        segments = np.where(leaves < 0, NO_ROW, segment_of[leaves])
+        distinct = np.sort(segments, axis=1)
         distinct[:, 1:][distinct[:, 1:] == distinct[:, :-1]] = NO_ROW
         spread = np.linspace(0, 1, 1 + math.ceil(math.log2(1 + probes) / 2), endpoint=False)
-        for shard, who in by_choice(distinct).items():
-            start, stop = index.shard_edges[shard : shard + 2]
+        for segment, who in by_choice(distinct).items():
+            start, stop = index.segment_edges[segment : segment + 2]
             (rows, ids), links = index.read(start, stop), index.table.read("links", start, stop)
-            first, size = self._edges[cells[who]] - start, np.diff(self._edges)[cells[who]]
+            first, size = self._edges[leaves[who]] - start, np.diff(self._edges)[leaves[who]]
             entries = (first[..., None] + size[..., None] * spread).astype(np.int32)
-            entries[shards[who] != shard] = -1
+            entries[segments[who] != segment] = -1
             walk(
                 nndescent.pair_function(index.metric),
                 self._scanner.queries,
                 who,
                 frozen(entries.reshape(who.size, -1)),
-                packed(rows),
+                for_numba(rows),
                 frozen(ids),
                 frozen(links),
                 max(self._k, _LEAST_BEAM) + probes,

@@ -19,7 +19,7 @@ METRICS = ["euclidean", "manhattan", "cosine", "correlation"]
 
 
 @pytest.fixture(autouse=True)
-def _many_shards():
+def _many_segments():
     with dask.config.set({"dimred.block-size": 40_000}):
         yield
 
@@ -58,7 +58,7 @@ def test_training_rows_and_new_rows_reach_the_recall_that_is_reported(algorithm,
     values = sheet()
     search = fitted(stored(values, {}, (700, 5)), algorithm, metric=metric)
     assert search.algorithm_ == algorithm
-    assert search.index_.n_shards >= 7
+    assert search.index_.n_segments >= 7
     assert check(search, values, metric=metric) == pytest.approx(search.recall_, abs=0.01)
     check(search, values, da.from_array(sheet(500, seed=1), 130), metric)
 

@@ -101,19 +101,19 @@ def map_batches(
     check_stages(grid.stages, budget)
     check_task_memory(label, grid.memory, budget)
     read = task_name("read-rows")
-    groups = {(read, band): cells for band, cells in enumerate(grid.bands)}
+    groups = {(read, band): regions for band, regions in enumerate(grid.bands)}
     below = fold(grid, Reduction("read-rows", _unchanged), groups, left_out).graph
 
     arguments: list[tuple[Any, ...]] = []
     heights: list[Any] = []
-    for key, (cell,) in groups.items():
-        if cell.rows is None:
+    for key, (region,) in groups.items():
+        if region.rows is None:
             arguments.append((TaskRef(key), slice(None), None))
             heights.append(np.nan)
             continue
         start = 0
-        for size in even(cell.rows.stop - cell.rows.start, height):
-            arguments.append((TaskRef(key), slice(start, start + size), cell.rows.start + start))
+        for size in even(region.rows.stop - region.rows.start, height):
+            arguments.append((TaskRef(key), slice(start, start + size), region.rows.start + start))
             heights.append(size)
             start += size
     tasks = for_each(label, partial(_on_batch, step), arguments, below)

@@ -24,7 +24,7 @@ from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.manifold import bottom, local
 from dask_dimred.numerics.manifold.scaling import signs_of
-from dask_dimred.numerics.search.pairs import packed
+from dask_dimred.numerics.search.pairs import for_numba
 from dask_dimred.numerics.search.scan import Nearest, Scanner
 from dask_dimred.storage.tables import Layout, Table, end_to_end, row_arrays, write_segment
 
@@ -143,7 +143,7 @@ class _Sharer:
         k = min(m, _landmarks_per_row(self.n_components))
         n = rows.shape[0]
         found, shares = Nearest(n, k), np.empty((n, k))
-        scanner = Scanner(index.metric, packed(rows), found, self.budget.tile)
+        scanner = Scanner(index.metric, for_numba(rows), found, self.budget.tile)
         scanner.scan(np.arange(n), landmarks, np.arange(m))
         for some in spans(n, tile_height(k, self.budget)):
             grams = local.local_grams(rows[some], landmarks, found.ids[some])

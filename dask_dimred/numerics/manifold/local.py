@@ -8,7 +8,7 @@ embedding consists of the bottom eigenvectors of `B.T @ B`.
 import numpy as np
 
 from dask_dimred.numerics.blocks import Array, Block
-from dask_dimred.numerics.search.pairs import SQUARED, measure_pairs, packed
+from dask_dimred.numerics.search.pairs import SQUARED, for_numba, measure_pairs
 
 METHODS = ("standard", "modified", "ltsa")
 # The k x k float64 matrices that are alive for one neighbourhood.
@@ -25,9 +25,11 @@ def local_grams(centres: Block, rows: Block, chosen: Array) -> Array:
 
     They come from distances, so sparse rows stay sparse. A neighbourhood of equal rows gives 0.
     """
-    (n, k), X = chosen.shape, packed(rows)
+    (n, k), X = chosen.shape, for_numba(rows)
     chosen, (i, j) = chosen.astype(np.int64), np.triu_indices(k, 1)
-    spokes = measure_pairs(SQUARED, packed(centres), np.repeat(np.arange(n), k), X, chosen.ravel())
+    spokes = measure_pairs(
+        SQUARED, for_numba(centres), np.repeat(np.arange(n), k), X, chosen.ravel()
+    )
     rims = measure_pairs(SQUARED, X, chosen[:, i].ravel(), X, chosen[:, j].ravel()).reshape(n, -1)
     spokes, grams = spokes.reshape(n, k), np.zeros((n, k, k))
     grams[:, i, j] = grams[:, j, i] = -rims

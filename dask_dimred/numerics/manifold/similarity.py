@@ -14,7 +14,7 @@ from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block, dense
 from dask_dimred.numerics.search import nndescent
 from dask_dimred.numerics.search.metric import Metric
-from dask_dimred.numerics.search.pairs import packed
+from dask_dimred.numerics.search.pairs import for_numba
 
 DISTANCE = "distance"
 # The metric by which rows are prepared for each kernel.
@@ -84,7 +84,7 @@ def distances(metric: Metric, rows: Block, others: Block) -> Array:
     """Measure every pair of prepared rows, one pair at a time and so without cancellation."""
     n, m = rows.shape[0], others.shape[0]
     first, second = np.repeat(np.arange(n), m), np.tile(np.arange(m), n)
-    measured = nndescent.measure(metric, packed(rows), first, packed(others), second)
+    measured = nndescent.measure(metric, for_numba(rows), first, for_numba(others), second)
     return metric.reported(measured).reshape(n, m)
 
 

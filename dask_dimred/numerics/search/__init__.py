@@ -1,1 +1,1 @@
-"""Nearest rows within memory: metrics, exact scans, k-means cells and graph walks."""
+"""Nearest rows within memory: metrics, exact scans, k-means leaves and graph walks."""

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search import nndescent, operands
 from dask_dimred.numerics.search.metric import Metric
-from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, Packed, frozen, packed
+from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, NumbaRows, for_numba, frozen
 
 # Between these squared lengths, float32 neither overflows nor loses digits to underflow.
 _SINGLE_RANGE = (1e-20, 1e30)
@@ -49,7 +49,7 @@ def _rounding(width: int, dtype: Any) -> float:
 
 
 class Tile(Protocol):
-    def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
+    def bounds(self, Q: NumbaRows, who: Array, limits: Array) -> Bounds:
         """Bound the distances. Queries whose `limits[:, -1]` no row can meet may be left out."""
 
     def sharpen(self) -> None:
@@ -85,7 +85,7 @@ class _EuclideanTile:
         if self._operand.dtype == np.float32:
             self._fill(np.float64)
 
-    def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
+    def bounds(self, Q: NumbaRows, who: Array, limits: Array) -> Bounds:
         (height, width), dtype = self._operand.shape, self._operand.dtype
         queries = self._space.array("queries", who.size, width, dtype)
         kept, norms, error = np.empty_like(who), np.empty(who.size), self._error
@@ -110,7 +110,7 @@ class _ManhattanTile(_FixedTile):
     def __init__(self, rows: Array, space: Workspace) -> None:
         self._columns, self._space = frozen(rows.T), space
 
-    def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
+    def bounds(self, Q: NumbaRows, who: Array, limits: Array) -> Bounds:
         width, n = self._columns.shape
         lower = self._space.array(
             "lower", who.size, n, np.promote_types(Q.dtype, self._columns.dtype)
@@ -124,12 +124,12 @@ class _SparseTile(_FixedTile):
     """Costs only the entries that two rows share."""
 
     def __init__(self, rows: Block, kind: int) -> None:
-        self._kind, self._columns = kind, packed(sp.csc_array(rows).T)
+        self._kind, self._columns = kind, for_numba(sp.csc_array(rows).T)
         self._sizes = operands.sparse_sizes(
-            kind == ABSOLUTE, packed(rows), np.arange(rows.shape[0])
+            kind == ABSOLUTE, for_numba(rows), np.arange(rows.shape[0])
         )
 
-    def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
+    def bounds(self, Q: NumbaRows, who: Array, limits: Array) -> Bounds:
         absolute, width = self._kind == ABSOLUTE, Q[3]
         (sizes, sums), (own_sizes, own_sums) = operands.sparse_sizes(absolute, Q, who), self._sizes
         error = 4 * _rounding(width, np.float64)
@@ -144,9 +144,9 @@ class _SparseTile(_FixedTile):
 
 class _MeasuredTile(_FixedTile):
     def __init__(self, rows: Block, metric: Metric) -> None:
-        self._rows, self._n, self._metric = packed(rows), rows.shape[0], metric
+        self._rows, self._n, self._metric = for_numba(rows), rows.shape[0], metric
 
-    def bounds(self, Q: Packed, who: Array, limits: Array) -> Bounds:
+    def bounds(self, Q: NumbaRows, who: Array, limits: Array) -> Bounds:
         first, second = np.repeat(who, self._n), np.tile(np.arange(self._n), who.size)
         distances = nndescent.measure(self._metric, Q, first, self._rows, second)
         return Bounds(who, distances.reshape(who.size, self._n), np.zeros(who.size), 1.0)

@@ -10,14 +10,14 @@ import numba
 import numpy as np
 
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.numerics.search.pairs import Packed
+from dask_dimred.numerics.search.pairs import NumbaRows
 
 
-def _dense_gaps(A: Packed, i: int, B: Packed, j: int) -> tuple[Array, int]:
+def _dense_gaps(A: NumbaRows, i: int, B: NumbaRows, j: int) -> tuple[Array, int]:
     return np.abs(A[i] - B[j]), A.shape[1]
 
 
-def _sparse_gaps(A: Packed, i: int, B: Packed, j: int) -> tuple[Array, int]:
+def _sparse_gaps(A: NumbaRows, i: int, B: NumbaRows, j: int) -> tuple[Array, int]:
     a, a_end, b, b_end, width = A[0][i], A[0][i + 1], B[0][j], B[0][j + 1], A[3]
     gaps = np.zeros(1 + a_end - a + b_end - b)
     for at in range(gaps.size):
@@ -46,6 +46,6 @@ OF_GAPS = {"chebyshev": _chebyshev, "hamming": _hamming, "minkowski": _minkowski
 
 
 def pair_function(name: str, p: float, sparse: bool) -> Any:
-    """Compile `distance(A, i, B, j)` for packed rows."""
+    """Compile `distance(A, i, B, j)` for `NumbaRows`."""
     gaps, total = numba.njit(_sparse_gaps if sparse else _dense_gaps), numba.njit(OF_GAPS[name])
     return numba.njit(lambda A, i, B, j: total(p, *gaps(A, i, B, j)))

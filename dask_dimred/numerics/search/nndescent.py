@@ -1,4 +1,4 @@
-"""What pynndescent supplies: more metrics, and the neighbour graph of one shard.
+"""What pynndescent supplies: more metrics, and the neighbour graph of one segment.
 
 It is slow to import and to compile, so that happens on first use. Kernels that take one of its
 functions as an argument cannot be cached, and compile once in each process.
@@ -17,7 +17,7 @@ from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search import gaps, pairs
 from dask_dimred.numerics.search.metric import Metric
-from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, SQUARED, Packed, pair
+from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, SQUARED, NumbaRows, pair
 
 # Two threads in one of its parallel functions abort the process.
 _LOCK = threading.RLock()
@@ -43,7 +43,7 @@ def _compile(kind: int, name: str, p: float, sparse: bool) -> Any:
     of_entries = _library().sparse.sparse_named_distances[name]
 
     @numba.njit  # type: ignore[untyped-decorator]
-    def entries(A: Packed, i: int) -> tuple[Array, Array]:
+    def entries(A: NumbaRows, i: int) -> tuple[Array, Array]:
         return A[1][A[0][i] : A[0][i + 1]], A[2][A[0][i] : A[0][i + 1]]
 
     if name in _library().sparse.sparse_need_n_features:
@@ -52,20 +52,20 @@ def _compile(kind: int, name: str, p: float, sparse: bool) -> Any:
 
 
 def pair_function(metric: Metric) -> Any:
-    """Give the compiled `distance(A, i, B, j)` of two packed rows."""
+    """Give the compiled `distance(A, i, B, j)` of two `NumbaRows`."""
     with _LOCK:
         return _compile(metric.kind, metric.name, metric.p, metric.sparse)
 
 
 @numba.njit(nogil=True)  # type: ignore[untyped-decorator]
-def _measure(distance: Any, A: Packed, first: Array, B: Packed, second: Array) -> Array:
+def _measure(distance: Any, A: NumbaRows, first: Array, B: NumbaRows, second: Array) -> Array:
     distances = np.empty(first.size)
     for n in range(first.size):
         distances[n] = distance(A, first[n], B, second[n])
     return distances
 
 
-def measure(metric: Metric, A: Packed, first: Array, B: Packed, second: Array) -> Array:
+def measure(metric: Metric, A: NumbaRows, first: Array, B: NumbaRows, second: Array) -> Array:
     """Measure from each of the rows `first` of `A` to its partner among `second` of `B`."""
     if metric.kind != GIVEN:
         return pairs.measure_pairs(metric.kind, A, first, B, second)

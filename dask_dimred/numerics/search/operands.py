@@ -3,7 +3,7 @@
 import numpy as np
 
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.numerics.search.pairs import Packed, compiled
+from dask_dimred.numerics.search.pairs import NumbaRows, compiled
 
 
 @compiled
@@ -71,7 +71,7 @@ def absolute_sums(Q: Array, who: Array, columns: Array, shrink: float, out: Arra
 
 
 @compiled
-def overlaps(absolute: bool, Q: Packed, who: Array, columns: Packed, out: Array) -> None:
+def overlaps(absolute: bool, Q: NumbaRows, who: Array, columns: NumbaRows, out: Array) -> None:
     """Write what the columns that two sparse rows share take off the sum of their sizes."""
     for i in range(who.size):
         sums = out[i]
@@ -84,7 +84,7 @@ def overlaps(absolute: bool, Q: Packed, who: Array, columns: Packed, out: Array)
 
 
 @compiled
-def sparse_sizes(absolute: bool, rows: Packed, who: Array) -> Array:
+def sparse_sizes(absolute: bool, rows: NumbaRows, who: Array) -> Array:
     """Give each row's sum of absolute or squared values, and below that its plain sum."""
     sums = np.zeros((2, who.size))
     for i in range(who.size):

@@ -20,7 +20,7 @@ from dask_dimred.numerics.blocks import Array, Block
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # A 2-D array, or the `indptr`, `indices`, `data` and width of CSR rows.
-Packed: TypeAlias = Any
+NumbaRows: TypeAlias = Any
 
 # Sums of squared differences, of absolute ones, and of squared ones less their mean.
 # With GIVEN, the bounds are the distances.
@@ -42,14 +42,14 @@ def frozen(values: Array, dtype: Any = None) -> Array:
     return view
 
 
-def packed(rows: Block) -> Packed:
+def for_numba(rows: Block) -> NumbaRows:
     if not sp.issparse(rows):
         return frozen(rows)
     parts = frozen(rows.indptr, np.int64), frozen(rows.indices, np.int32), frozen(rows.data)
     return *parts, rows.shape[1]
 
 
-def _dense_pair(kind: int, A: Packed, i: int, B: Packed, j: int) -> float:
+def _dense_pair(kind: int, A: NumbaRows, i: int, B: NumbaRows, j: int) -> float:
     a, b, total = A[i], B[j], 0.0
     if kind == ABSOLUTE:
         for c in range(a.size):
@@ -61,7 +61,7 @@ def _dense_pair(kind: int, A: Packed, i: int, B: Packed, j: int) -> float:
     return total
 
 
-def _sparse_pair(kind: int, A: Packed, i: int, B: Packed, j: int) -> float:
+def _sparse_pair(kind: int, A: NumbaRows, i: int, B: NumbaRows, j: int) -> float:
     a, a_end, b, b_end, width = A[0][i], A[0][i + 1], B[0][j], B[0][j + 1], A[3]
     total = signed = 0.0
     while a < a_end or b < b_end:
@@ -77,7 +77,7 @@ def _sparse_pair(kind: int, A: Packed, i: int, B: Packed, j: int) -> float:
     return max(0.0, total - signed * signed / width) if kind == CENTRED else total
 
 
-def pair(kind: int, A: Packed, i: int, B: Packed, j: int) -> float:
+def pair(kind: int, A: NumbaRows, i: int, B: NumbaRows, j: int) -> float:
     """Measure from row `i` of `A` to row `j` of `B`."""
     return (_sparse_pair if isinstance(A, tuple) else _dense_pair)(kind, A, i, B, j)
 
@@ -88,7 +88,7 @@ def _pair_by_type(kind: Any, A: Any, i: Any, B: Any, j: Any) -> Any:
 
 
 @compiled
-def measure_pairs(kind: int, A: Packed, first: Array, B: Packed, second: Array) -> Array:
+def measure_pairs(kind: int, A: NumbaRows, first: Array, B: NumbaRows, second: Array) -> Array:
     distances = np.empty(first.size)
     for n in range(first.size):
         distances[n] = pair(kind, A, first[n], B, second[n])
@@ -161,9 +161,9 @@ def keep_nearest(
     lower: Array,
     slack: Array,
     growth: float,
-    Q: Packed,
+    Q: NumbaRows,
     who: Array,
-    X: Packed,
+    X: NumbaRows,
     labels: Array,
     distances: Array,
     ids: Array,
@@ -200,9 +200,9 @@ def count_nearer(
     lower: Array,
     slack: Array,
     growth: float,
-    Q: Packed,
+    Q: NumbaRows,
     who: Array,
-    X: Packed,
+    X: NumbaRows,
     labels: Array,
     marks: Array,
     mark_ids: Array,

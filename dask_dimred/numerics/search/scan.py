@@ -13,7 +13,7 @@ from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.search import nndescent, pairs
 from dask_dimred.numerics.search.bounds import Bounds, Workspace, tile_of
 from dask_dimred.numerics.search.metric import Metric
-from dask_dimred.numerics.search.pairs import GIVEN, Packed, frozen, packed
+from dask_dimred.numerics.search.pairs import GIVEN, NumbaRows, for_numba, frozen
 
 EUCLIDEAN = Metric()
 NO_ROW = np.iinfo(np.int64).max
@@ -30,7 +30,9 @@ class Keeper(Protocol):
     def limits(self) -> Array:
         """Its last column is the distance beyond which a query wants no row."""
 
-    def take(self, metric: Metric, bounds: Bounds, Q: Packed, X: Packed, labels: Array) -> int:
+    def take(
+        self, metric: Metric, bounds: Bounds, Q: NumbaRows, X: NumbaRows, labels: Array
+    ) -> int:
         """Take in a tile, and give the number of pairs that were measured in vain."""
 
 
@@ -40,7 +42,9 @@ class Nearest:
     def __init__(self, n: int, k: int) -> None:
         self.limits, self.ids = np.full((n, k), np.inf), np.full((n, k), NO_ROW)
 
-    def take(self, metric: Metric, bounds: Bounds, Q: Packed, X: Packed, labels: Array) -> int:
+    def take(
+        self, metric: Metric, bounds: Bounds, Q: NumbaRows, X: NumbaRows, labels: Array
+    ) -> int:
         who, *rest = bounds
         measured = pairs.keep_nearest(metric.kind, *rest, Q, who, X, labels, self.limits, self.ids)  # type: ignore[call-arg, arg-type]
         return measured - 2 * self.ids.shape[1] * who.size
@@ -54,7 +58,9 @@ class Within:
         self._radius, self._room = radius, most
         self._edges = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
 
-    def take(self, metric: Metric, bounds: Bounds, Q: Packed, X: Packed, labels: Array) -> int:
+    def take(
+        self, metric: Metric, bounds: Bounds, Q: NumbaRows, X: NumbaRows, labels: Array
+    ) -> int:
         at, rows = np.divmod(np.flatnonzero(bounds.lower <= self.limits[0, 0]), labels.size)
         who = bounds.who[at]
         given = metric.kind == GIVEN
@@ -84,7 +90,9 @@ class Ranks:
         self.limits, self._ids = np.array(marks, np.float64), np.array(ids, np.int64)
         self._between = np.zeros(marks.shape, np.int64)
 
-    def take(self, metric: Metric, bounds: Bounds, Q: Packed, X: Packed, labels: Array) -> int:
+    def take(
+        self, metric: Metric, bounds: Bounds, Q: NumbaRows, X: NumbaRows, labels: Array
+    ) -> int:
         who, *rest = bounds
         state = self.limits, self._ids, self._between
         return pairs.count_nearer(metric.kind, *rest, Q, who, X, labels, *state)  # type: ignore[call-arg, arg-type]
@@ -99,7 +107,7 @@ class Scanner:
     """Prepared queries, on their way past tiles of prepared rows."""
 
     metric: Metric
-    queries: Packed
+    queries: NumbaRows
     keeper: Keeper
     tile_bytes: int
     _space: Workspace = field(default_factory=Workspace)
@@ -115,7 +123,7 @@ class Scanner:
         for span in spans(n, height):
             part = rows if height == n else rows[span]
             tile = tile_of(part, self.metric, self._space)
-            X, names = packed(part), frozen(labels[span])
+            X, names = for_numba(part), frozen(labels[span])
             for some in spans(who.size, at_once):
                 bounds = tile.bounds(self.queries, who[some], self.keeper.limits)
                 in_vain = self.keeper.take(self.metric, bounds, self.queries, X, names)
@@ -146,7 +154,7 @@ def in_rounds(choices: Array) -> Iterator[dict[int, Array]]:
 def nearest(queries: Array, rows: Array, k: int, tile_bytes: int) -> Nearest:
     """Find the k nearest `rows` of each query, by squared Euclidean distance."""
     found = Nearest(len(queries), k)
-    scanner = Scanner(EUCLIDEAN, packed(queries), found, tile_bytes)
+    scanner = Scanner(EUCLIDEAN, for_numba(queries), found, tile_bytes)
     scanner.scan(np.arange(len(queries)), rows, np.arange(len(rows)))
     return found
 

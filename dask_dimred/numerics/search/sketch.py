@@ -1,4 +1,4 @@
-"""Sparse rows as a few dense coordinates, by which they are placed in cells."""
+"""Sparse rows as a few dense coordinates, by which they are placed in leaves."""
 
 import numpy as np
 import scipy.sparse as sp

@@ -1,4 +1,4 @@
-"""Searching one shard along its neighbour graph.
+"""Searching one segment along its neighbour graph.
 
 pynndescent's own query draws random numbers from row to row, and lives in an object that only
 pickle can store. This walk needs just the arrays, and gives a row one answer in any company.
@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.numerics.search.pairs import Packed, compiled, insert
+from dask_dimred.numerics.search.pairs import NumbaRows, compiled, insert
 
 DEGREE = 32
 
@@ -38,10 +38,10 @@ def both_ways(neighbours: Array) -> Array:
 @numba.njit(nogil=True)  # type: ignore[untyped-decorator]
 def walk(
     distance: Any,
-    Q: Packed,
+    Q: NumbaRows,
     who: Array,
     entries: Array,
-    X: Packed,
+    X: NumbaRows,
     labels: Array,
     links: Array,
     width: int,

@@ -1,4 +1,4 @@
-"""Cutting the rows of one shard into cells of nearby rows."""
+"""Cutting the rows of one segment into leaves of nearby rows."""
 
 import math
 
@@ -7,9 +7,9 @@ import scipy.sparse as sp
 
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.search import kmeans
-from dask_dimred.numerics.search.pairs import ABSOLUTE, compiled, frozen, measure_pairs, packed
+from dask_dimred.numerics.search.pairs import ABSOLUTE, compiled, for_numba, frozen, measure_pairs
 
-# A cell this many times the wanted size is split again.
+# A leaf this many times the wanted size is split again.
 _OVERSIZE = 3
 
 
@@ -37,7 +37,9 @@ def matches(rows: Block, known: Block) -> Array:
     order = np.argsort(known_keys)
     found = order[np.searchsorted(known_keys, keys, sorter=order) % order.size]
     alike = np.flatnonzero(known_keys[found] == keys)
-    equal = alike[measure_pairs(ABSOLUTE, packed(rows), alike, packed(known), found[alike]) == 0]
+    equal = alike[
+        measure_pairs(ABSOLUTE, for_numba(rows), alike, for_numba(known), found[alike]) == 0
+    ]
     positions = np.full(rows.shape[0], -1)
     positions[equal] = found[equal]
     return positions
@@ -47,7 +49,7 @@ def repeats(rows: Block, least: int) -> list[Array]:
     """List the positions, ascending, of each row that occurs `least` times or more."""
     keys = _keys(rows)
     values, counts = np.unique(keys, return_counts=True)
-    groups, X = [], packed(rows)
+    groups, X = [], for_numba(rows)
     for key in values[counts >= least]:
         alike = np.flatnonzero(keys == key)
         equal = alike[measure_pairs(ABSOLUTE, X, alike, X, np.full_like(alike, alike[0])) == 0]
@@ -63,19 +65,19 @@ def in_order(members: Array, size: int) -> list[Array]:
 def by_kmeans(
     points: Array, members: Array, size: int, rng: np.random.Generator, tile_bytes: int
 ) -> list[Array]:
-    """Cut the `members` of `points` into cells of about `size`."""
-    cells, waiting = [], [members] if members.size else []
+    """Cut the `members` of `points` into leaves of about `size`."""
+    leaves, waiting = [], [members] if members.size else []
     while waiting:
         members = waiting.pop()
         own = points if members.size == len(points) else points[members]
         centres = kmeans.train(own, math.ceil(members.size / size), rng, tile_bytes)
         labels = kmeans.assign(own, centres, tile_bytes)
         ends = np.bincount(labels).cumsum()[:-1]
-        for cell in np.split(members[np.argsort(labels, kind="stable")], ends):
-            if cell.size <= _OVERSIZE * size:
-                cells.append(cell)
-            elif cell.size < 0.99 * members.size:
-                waiting.append(cell)
+        for leaf in np.split(members[np.argsort(labels, kind="stable")], ends):
+            if leaf.size <= _OVERSIZE * size:
+                leaves.append(leaf)
+            elif leaf.size < 0.99 * members.size:
+                waiting.append(leaf)
             else:  # k-means cannot tell these apart
-                cells.extend(in_order(cell, size))
-    return [cell for cell in cells if cell.size]
+                leaves.extend(in_order(leaf, size))
+    return [leaf for leaf in leaves if leaf.size]

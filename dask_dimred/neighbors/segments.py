@@ -1,4 +1,4 @@
-"""What the tasks of a build do: send each row to a bucket, and make shards of the buckets."""
+"""What the tasks of a build do: send each row to a bucket, and make segments of the buckets."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,14 +8,14 @@ import numpy as np
 from dask_dimred.engine.compute.shuffle import Bucket, Receipt, Shuffle
 from dask_dimred.neighbors.index import LINKED, PLAIN, REPEATED
 from dask_dimred.numerics.blocks import Array, Block, spans
-from dask_dimred.numerics.search import cells, kmeans, nndescent
+from dask_dimred.numerics.search import kmeans, leaves, nndescent
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.sketch import sketch
 from dask_dimred.numerics.search.walk import DEGREE, both_ways
 from dask_dimred.storage.scratch import Files
 from dask_dimred.storage.tables import Layout, Table, row_arrays, write_segment
 
-# A row that occurs this often in a shard gets a cell to itself.
+# A row that occurs this often in a segment gets a leaf to itself.
 _LEAST_REPEATS = 64
 _GRAPH_NEIGHBOURS = 20
 _LEAST_LINKED = 4 * _GRAPH_NEIGHBOURS
@@ -52,7 +52,7 @@ class Router:
             buckets = kmeans.assign(points, self.guide.read("centres"), self.tile_bytes)
         if self.n_common:
             known = self.guide.read_rows("common", self.width, 0, self.n_common)
-            common = cells.matches(rows, known)
+            common = leaves.matches(rows, known)
             buckets = np.where(common < 0, buckets, self.n_centres + common)
         return buckets
 
@@ -65,8 +65,8 @@ class Router:
         return receipts
 
 
-class Shard(NamedTuple):
-    """What the client learns of a shard: its arrays, and the rows, kind and centre of each cell."""
+class Segment(NamedTuple):
+    """What the client learns of a segment: its arrays, and each leaf's rows, kind and centre."""
 
     layouts: dict[str, Layout]
     sizes: Array
@@ -75,27 +75,27 @@ class Shard(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ShardMaker:
+class SegmentMaker:
     router: Router
     files: Files
     algorithm: str
-    cell_rows: int
+    leaf_rows: int
     seed: int
 
-    def __call__(self, number: int, bucket: Bucket) -> Shard:
-        """Sort some of a bucket's rows, which come by row number, into cells, and store them."""
+    def __call__(self, number: int, bucket: Bucket) -> Segment:
+        """Sort some of a bucket's rows, which come by row number, into leaves, and store them."""
         (rows, ids), router = self.router.shuffle.read(bucket), self.router
         everything, rng = np.arange(ids.size), np.random.default_rng([self.seed, 2, number])
         all_equal = bucket.number >= router.n_centres
-        repeated = [everything] if all_equal else cells.repeats(rows, _LEAST_REPEATS)
+        repeated = [everything] if all_equal else leaves.repeats(rows, _LEAST_REPEATS)
         others = np.delete(everything, np.concatenate(repeated)) if repeated else everything
 
         centres = None
         if self.algorithm == "brute":
-            groups = cells.in_order(others, self.cell_rows)
+            groups = leaves.in_order(others, self.leaf_rows)
         else:
             points = sketch(rows, router.basis)
-            groups = cells.by_kmeans(points, others, self.cell_rows, rng, router.tile_bytes)
+            groups = leaves.by_kmeans(points, others, self.leaf_rows, rng, router.tile_bytes)
         order = np.concatenate([*groups, *repeated])
         sizes = np.array([group.size for group in (*groups, *repeated)])
         if self.algorithm != "brute":
@@ -113,4 +113,4 @@ class ShardMaker:
             graph = nndescent.descend(rows[: others.size], router.metric, _GRAPH_NEIGHBOURS, seed)
             arrays["links"][: others.size] = both_ways(graph)
         kinds = np.repeat([LINKED if linked else PLAIN, REPEATED], [len(groups), len(repeated)])
-        return Shard(write_segment(self.files, number, arrays), sizes, kinds, centres)
+        return Segment(write_segment(self.files, number, arrays), sizes, kinds, centres)
