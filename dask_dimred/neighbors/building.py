@@ -4,7 +4,6 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from dask_dimred.engine.compute.passes import compute_groups, count_rows
 from dask_dimred.engine.compute.reductions import Reduction
 from dask_dimred.engine.compute.sampling import Sample, sample_indices, take_rows
 from dask_dimred.engine.compute.shuffle import Bucket, Receipt
-from dask_dimred.engine.compute.stages import Cost, Stage, in_order
+from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors.choice import USUAL_ENTRIES, Sizes, choose_sizes
 from dask_dimred.neighbors.index import Index
@@ -31,8 +30,6 @@ from dask_dimred.numerics.search.sketch import learn_basis, sketch
 from dask_dimred.numerics.search.walk import DEGREE
 from dask_dimred.storage.scratch import MemoryFiles, check_space, places_of
 from dask_dimred.storage.tables import Table, end_to_end, row_arrays
-
-BUILT = "build-segments"
 
 _SAMPLE_PER_SEGMENT = 128
 _LEAST_SAMPLE = 2048
@@ -59,7 +56,7 @@ def build_index(matrix: Matrix, budget: Budget, request: Request) -> Stage[Index
     sample = take_rows(grid, np.union1d(guide_ids, recall_ids))
     cost = build.routing_cost(grid, sample.cost)
     routed = Stage("route-rows", _route, build, grid, sample, guide_ids, recall_ids, cost=cost)
-    return Stage(BUILT, _make_segments, build, routed, cost=build.segment_cost())
+    return Stage("build-segments", _make_segments, build, routed, cost=build.segment_cost())
 
 
 @dataclass(frozen=True)
@@ -184,7 +181,8 @@ def _make_segments(build: _Build, routed: _Routed) -> Index:
             row_bytes = router.metric.row_bytes(router.width, bucket.entries)
             runs += bucket.split(build.sizes(row_bytes).largest_segment)
     maker = SegmentMaker(router, matrix.kept, request.algorithm, routed.sizes.leaf, request.seed)
-    segments: list[Segment] = for_each(BUILT, maker, list(enumerate(runs))).run(lazy=matrix.lazy)
+    tasks = for_each("build-segments", maker, list(enumerate(runs)))
+    segments: list[Segment] = tasks.run(lazy=matrix.lazy)
     arrays = _leaf_arrays(segments, [run.number for run in runs], router.n_centres)
     if "centres" in arrays:
         rng = np.random.default_rng([request.seed, 4])
@@ -219,8 +217,3 @@ def _leaf_arrays(
     if centres := [segment.centres for segment in segments if segment.centres is not None]:
         arrays["centres"] = np.concatenate(centres)[new]
     return arrays
-
-
-def build_stages(matrix: Matrix, budget: Budget, request: Request) -> list[Stage[Any]]:
-    """Declare the stages of a build. That named `BUILT` gives the index, not yet calibrated."""
-    return in_order([build_index(matrix, budget, request)])

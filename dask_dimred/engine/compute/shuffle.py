@@ -176,26 +176,3 @@ def _read_range(files: Files, name: str, bucket: int) -> list[Block]:
     while count := file.read(1):
         blocks.append(from_arrays([np.load(file, allow_pickle=False) for _ in range(count[0])]))
     return blocks
-
-
-def write_piece(
-    files: Files, name: str, buckets: Array, n_buckets: int, blocks: Sequence[Block]
-) -> None:
-    """Store the rows of some equally tall blocks by bucket. They keep their order within one."""
-    order = np.argsort(buckets, kind="stable")
-    cuts = np.searchsorted(buckets, np.arange(n_buckets + 1), sorter=order)
-    file = io.BytesIO()
-    offsets = [file.write(bytes((n_buckets + 1) * _OFFSET.itemsize))]
-    for start, stop in itertools.pairwise(cuts):
-        for block in blocks if stop > start else ():
-            arrays = to_arrays(block[order[start:stop]])
-            file.write(bytes([len(arrays)]))
-            for array in arrays:
-                np.save(file, array, allow_pickle=False)
-        offsets.append(file.tell())
-    file.seek(0)
-    file.write(np.array(offsets, _OFFSET).tobytes())
-    files.write(name, file.getbuffer())
-
-
-read_piece = _read_range
