@@ -11,11 +11,11 @@ from dask_dimred.version import __version__
 # would cost each of them seconds and about 100 MB.
 _MODULES = ("metrics", "plot")
 _PATHS = {name: method.path for name, method in _methods.BY_CLASS.items()} | {
-    "load_model": "persistence.load_model",
+    "load_model": "persistence.models.load_model",
     "open_labels": "io.open_labels",
     "open_matrix": "io.open_matrix",
     "plan": "planning.forecast.plan",
-    "save_model": "persistence.save_model",
+    "save_model": "persistence.models.save_model",
     "select_n_components": "selection.choose.select_n_components",
     "to_xarray": "exchange.xarray.to_xarray",
     "write_anndata": "exchange.scanpy.write_anndata",
@@ -44,8 +44,8 @@ if _TYPE_CHECKING:
     from dask_dimred.neighbors.classifier import KNeighborsClassifier as KNeighborsClassifier
     from dask_dimred.neighbors.nearest import NearestNeighbors as NearestNeighbors
     from dask_dimred.neighbors.regressor import KNeighborsRegressor as KNeighborsRegressor
-    from dask_dimred.persistence import load_model as load_model
-    from dask_dimred.persistence import save_model as save_model
+    from dask_dimred.persistence.models import load_model as load_model
+    from dask_dimred.persistence.models import save_model as save_model
     from dask_dimred.planning.forecast import plan as plan
     from dask_dimred.selection.choose import select_n_components as select_n_components
     from dask_dimred.supervised.from_labels import (

@@ -23,7 +23,8 @@ from dask_dimred.io.embedding import NAMES
 from dask_dimred.io.locations import open_input
 from dask_dimred.io.matrix import as_dask, open_stored
 from dask_dimred.numerics.bitmask import BitMask
-from dask_dimred.persistence import load_model, models
+from dask_dimred.persistence import models
+from dask_dimred.persistence.models import load_model
 from dask_dimred.storage import stores
 
 # Never --overwrite: the output may be the last place that has rows which the inputs have lost.

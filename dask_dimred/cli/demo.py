@@ -18,7 +18,7 @@ from dask_dimred.errors import InputError
 from dask_dimred.io import open_matrix
 from dask_dimred.io.publication import Publication
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.persistence import load_model
+from dask_dimred.persistence.models import load_model
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from dask_dimred.io import open_matrix
 from dask_dimred.io.fingerprint import digest, fingerprint
 from dask_dimred.io.locations import check_apart
 from dask_dimred.io.watching import watching
-from dask_dimred.persistence import load_model
+from dask_dimred.persistence.models import load_model
 from dask_dimred.report.page import GENERATOR, page
 from dask_dimred.report.pictures import pictures
 

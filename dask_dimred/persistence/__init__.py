@@ -1,5 +1,4 @@
-"""Saving and loading fitted models."""
+"""Saving and loading fitted models.
 
-from dask_dimred.persistence.models import load_model, save_model
-
-__all__ = ["load_model", "save_model"]
+Nothing is exported here, because workers load `tables.py` and need not load scikit-learn.
+"""

@@ -4,9 +4,12 @@ It is slow to import and to compile, so that happens on first use. Kernels that 
 functions as an argument cannot be cached, and compile once in each process.
 """
 
+import contextlib
 import functools
+import re
 import threading
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numba
@@ -78,6 +81,22 @@ def measure(metric: Metric, A: NumbaRows, first: Array, B: NumbaRows, second: Ar
     return np.maximum(distances, 0)
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Drop its warnings of gaps in a graph, since recall is measured.
+
+    This runs in a worker's thread, where `catch_warnings` would undo other threads' filters.
+    """
+    filters: Any = warnings.filters
+    own = ("ignore", None, Warning, re.compile("pynndescent"), 0)
+    filters.insert(0, own)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # the filters were reset meanwhile
+            filters.remove(own)
+
+
 def descend(rows: Block, metric: Metric, k: int, seed: int) -> Array:
     """Give about the k nearest rows of each row, itself among them. Gaps hold -1."""
     if metric.kind != GIVEN and not sp.issparse(rows):
@@ -88,8 +107,7 @@ def descend(rows: Block, metric: Metric, k: int, seed: int) -> Array:
         parts = rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
         rows = sp.csr_matrix(parts, rows.shape)
     options = {"p": metric.p} if metric.name == "minkowski" else None
-    with _LOCK, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pynndescent")  # of gaps; recall is measured
+    with _LOCK, _quietly():
         ids, distances = (
             _library()
             .NNDescent(
