@@ -47,7 +47,7 @@ def choose_algorithm(asked: str, n: int, width: int, metric: Metric, target_reca
     elif asked != "auto":
         return asked
     else:
-        chosen, why = "partition", "dense rows under this metric are compared fastest in leaves"
+        chosen, why = "partition", "dense rows under this metric are compared fastest in clusters"
         if metric.sparse or metric.kind == GIVEN:
             subject = "the rows are sparse" if metric.sparse else f"the metric is {metric.name}"
             chosen, why = "nndescent", f"{subject}, and a graph needs the fewest comparisons"
