@@ -49,6 +49,8 @@ class Method:
     figures, variances : tuple of str
         Fitted attributes, less the last "_": those that an output's record keeps to say how the fit
         went, and those with a variance or a share of it for each component.
+    derived_figures : function of the fitted attributes
+        Further figures for the record, by name.
     curves : tuple of str
         The functions of `dask_dimred.plot` that a report draws over its components.
     stores : dict
@@ -69,6 +71,7 @@ class Method:
     headline: Callable[[Any], str] = lambda model: f"fitted in {model.n_passes_} pass(es)"
     figures: tuple[str, ...] = ("n_passes",)
     variances: tuple[str, ...] = ()
+    derived_figures: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda _: {}
     curves: tuple[str, ...] = ()
     stores: Mapping[str, str] = field(default_factory=dict)
 
@@ -120,6 +123,12 @@ def _descent(model: Any) -> str:
     return f"{loss}{model.n_iter_:,} steps"
 
 
+def _held_out_losses(fitted: Mapping[str, Any]) -> dict[str, Any]:
+    if not len(losses := fitted.get("validation_history_", ())):
+        return {}
+    return {"first_held_out_loss": losses[0], "best_held_out_loss": losses.min()}
+
+
 # The families: what their members have in common.
 _svd = partial(
     Method,
@@ -144,7 +153,13 @@ _bottom_eigenvectors = partial(
     curves=("spectrum",),
     stores=_GRAPH,
 )
-_metric_learner = partial(Method, linear=True, headline=_descent, figures=("n_passes", "n_iter"))
+_metric_learner = partial(
+    Method,
+    linear=True,
+    headline=_descent,
+    figures=("n_passes", "n_iter"),
+    derived_figures=_held_out_losses,
+)
 _search = partial(
     Method,
     headline=lambda model: f"recall {model.recall_:.3f}" if model.n_probes_ else "exact",

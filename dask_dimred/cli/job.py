@@ -64,9 +64,10 @@ class Input:
             (str, int, list),
         ),
     ] = None
-    level: Annotated[int | None, Option("of an OME-Zarr image (default: 0)", "N", int, (int,))] = (
-        None
-    )
+    level: Annotated[
+        int | None,
+        Option("of an OME-Zarr image (default: 0)", "N", int, (int,)),
+    ] = None
     missing_values: Annotated[
         Sequence[float] | None,
         Option(

@@ -49,8 +49,7 @@ def test_a_pickle_needs_none_of_the_first_models_files(case, scratch):
     for folder in folders:
         shutil.rmtree(folder)
     found = case.apply(pickle.loads(data), da.from_array(decaying(), 70))
-    expected = case.expected(decaying()) if case.reference else case.apply(model, decaying())
-    assert_allclose(found.compute(), expected, atol=1e-8)
+    assert_allclose(found.compute(), case.expected(decaying()), atol=1e-8)
 
 
 def test_a_pipeline_outlives_its_process_and_works_on_a_cluster(client, scratch, tmp_path):

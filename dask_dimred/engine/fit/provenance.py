@@ -42,11 +42,9 @@ def _plain(value: Any) -> Any:
 
 def quality_of(estimator: Any) -> dict[str, Any]:
     """Give the figures that say how a fit went. One that is not fitted has none."""
-    fitted = vars(estimator)
-    figures = method_of(estimator).figures
-    found = {name: fitted[f"{name}_"] for name in figures if f"{name}_" in fitted}
-    if len(losses := fitted.get("validation_history_", ())):
-        found |= {"first_held_out_loss": losses[0], "best_held_out_loss": losses.min()}
+    fitted, method = vars(estimator), method_of(estimator)
+    found = {name: fitted[f"{name}_"] for name in method.figures if f"{name}_" in fitted}
+    found |= method.derived_figures(fitted)
     for name in ("empty_features", "empty_samples"):
         if count := len(fitted.get(f"{name}_", ())):
             found[f"n_{name}"] = count
