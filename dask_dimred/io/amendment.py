@@ -4,28 +4,32 @@ Workers write to a draft in scratch storage. Only when that is whole does this p
 store: it copies what it will replace, writes a journal, and copies the draft in. Metadata goes out
 first and comes in last, so that a kill leaves an element whole or invisible. The next amendment
 then undoes the killed one from its journal.
+
+A publication's way is closed here: the root is not ours to make unreadable, and the chunks must
+have the keys that anndata would give them.
 """
 
 import contextlib
 import json
 import posixpath
 from collections.abc import Mapping, Sequence
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 import zarr
 from zarr.abc.store import Store
 
 from dask_dimred.cluster.workers import Place, check_cluster
-from dask_dimred.errors import InputError, OutputExistsError, RunError, is_full_disk, warn
-from dask_dimred.io.catalog import Node, path_of, read_json, read_node
+from dask_dimred.errors import OutputExistsError, RunError, warn
+from dask_dimred.io.catalog import Node, path_of, read_node
 from dask_dimred.io.chunk_writer import Values, write_chunks
 from dask_dimred.io.consolidation import DEFINING, entries_under, listings_of
 from dask_dimred.storage import stores
-from dask_dimred.storage.locks import Claim
 from dask_dimred.storage.scratch import Scratch
+from dask_dimred.storage.stores import read_json
+from dask_dimred.storage.transaction import Transaction, refusing
 
 _UNDO = ".dimred-undo"
+_REMEDY = "Use a copy that you can write to."
 
 
 def _in_order(store: Store, path: str) -> list[str]:
@@ -61,18 +65,17 @@ def _replace(store: Store, home: str, paths: Sequence[str], origin: Store, prefi
         listing.replace(paths, found)
 
 
-class Amendment:
+class Amendment(Transaction):
     """A context in which the `elements` of a group are drafted. They go in if it succeeds.
 
     An element that is not drafted is removed, as it belongs to the result that is replaced.
     """
 
     def __init__(self, store: Store, group: Node, elements: Sequence[str], overwrite: bool) -> None:
-        self._store, self._group, self.overwrite = store, group, overwrite
-        self._lock = Claim(store, group.path)
+        super().__init__(store, group.path, overwrite)
+        self._group = group
         self._paths = [path_of(group.path, name) for name in elements]
         self._undo = stores.join_keys(group.path, _UNDO)
-        self.address = stores.join_keys(stores.address(store), group.path)
 
     def _check_free(self) -> None:
         taken = [path for path in self._paths if read_node(self._store, path)]
@@ -86,36 +89,24 @@ class Amendment:
     def interrupted(self) -> bool:
         return stores.get(self._store, f"{self._undo}/journal") is not None
 
-    def __enter__(self) -> Self:
-        with contextlib.ExitStack() as undo:
-            self._open(undo)
-            undo.pop_all()
-        return self
-
     def _whole_paths(self) -> list[str]:
         """List what changes. A missing parent comes in with its members."""
         parents = {path: posixpath.dirname(path) for path in self._paths}
         paths = (path if read_node(self._store, up) else up for path, up in parents.items())
         return list(dict.fromkeys(paths))
 
-    def _open(self, undo: contextlib.ExitStack) -> None:
-        where = self.address
-        try:
-            undo.enter_context(self._lock)
+    def _begin(self, ending: contextlib.ExitStack) -> None:
+        with refusing(f"in {self.address}", _REMEDY):
+            ending.enter_context(self._claim)
             for listing in listings_of(self._store, self._group.path, self._whole_paths()):
                 where = stores.join_keys(stores.address(listing.store), listing.group)
-                with listing.claimed():  # which shows that it can be written, before the work
-                    where = self.address
+                with refusing(f"in {where}", _REMEDY), listing.claimed():
+                    pass  # which shows that it can be written, before the work
             if self._roll_back():
                 warn(f"A killed run had begun to change {self.address}. That is undone now.")
             self._check_free()
-        except OutputExistsError:
-            raise
-        except OSError as error:
-            raise (RunError if is_full_disk(error) else InputError)(
-                f"Cannot write in {where}: {error}. Use a copy that you can write to."
-            ) from error
         self._scratch = Scratch()
+        ending.callback(self._scratch.close)
         self._draft = self._scratch.as_store()
         how: Any = {"zarr_format": self._group.zarr_format, "use_consolidated": False}
         self.root = zarr.open_group(self._draft, path=self._group.path, mode="a", **how)
@@ -149,7 +140,7 @@ class Amendment:
         return bool(journal)
 
     def _commit(self) -> None:
-        self._lock.check()
+        self._claim.check()
         self._check_free()
         store, home, paths = self._store, self._group.path, self._whole_paths()
         before = [(listing, listing.read()) for listing in listings_of(store, home, paths)]
@@ -168,23 +159,3 @@ class Amendment:
             raise
         with contextlib.suppress(OSError):
             stores.delete_tree(store, self._undo)
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        try:
-            if error is None:
-                self._commit()
-        except OutputExistsError:
-            raise
-        except OSError as failure:
-            raise RunError(
-                f"Cannot write in {self.address}: {failure}. Check the free space and the "
-                "permissions there, and run again."
-            ) from failure
-        finally:
-            self._lock.__exit__()
-            self._scratch.close()

@@ -10,9 +10,9 @@ from dask_dimred.engine.data.coordinates import Domain
 from dask_dimred.engine.data.features import Features, named_grid
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError
-from dask_dimred.io.publication import is_array_name
 from dask_dimred.methods import SHARES, method_of
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.storage.atomic_group import is_array_name
 
 
 def apart_from(domain: Domain, taken: Collection[str]) -> Domain:

@@ -17,6 +17,7 @@ from zarr.abc.store import Store
 from dask_dimred.errors import InputError, hint
 from dask_dimred.io.watching import note_array
 from dask_dimred.storage import stores
+from dask_dimred.storage.stores import read_json
 
 # A store may lack its upper metadata, but a folder that is no store must not be searched for long.
 _LEVELS_WITHOUT_METADATA = 2
@@ -67,17 +68,6 @@ class Node:
     @property
     def dimensions(self) -> list[str | None]:
         return self.metadata.get("dimension_names") or self.attributes.get("_ARRAY_DIMENSIONS", [])
-
-
-def read_json(store: Store, key: str) -> dict[str, Any] | None:
-    """Read a metadata document; None if it is absent."""
-    text = stores.get(store, key)
-    try:
-        return None if text is None else dict(json.loads(text))
-    except (ValueError, TypeError) as error:
-        raise InputError(
-            f"The metadata {key} in {stores.address(store)} is damaged: {error}. Restore that file."
-        ) from error
 
 
 def read_node(store: Store, path: str) -> Node | None:

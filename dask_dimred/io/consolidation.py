@@ -14,9 +14,9 @@ from typing import Any
 from zarr.abc.store import Store
 
 from dask_dimred.errors import InputError
-from dask_dimred.io.catalog import read_json
 from dask_dimred.storage import stores
 from dask_dimred.storage.locks import Claim
+from dask_dimred.storage.stores import read_json
 
 DEFINING = ("zarr.json", ".zarray", ".zgroup")
 

@@ -13,9 +13,9 @@ from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io.catalog import Node, open_array, read_node
 from dask_dimred.io.columns import Column
-from dask_dimred.io.publication import is_array_name
 from dask_dimred.io.watching import as_context, note_array, note_correction
 from dask_dimred.storage import stores
+from dask_dimred.storage.atomic_group import is_array_name
 
 # The attributes by which a variable names those that only describe it.
 _REFERENCES = ("bounds", "climatology", "coordinates", "grid_mapping", "cell_measures")

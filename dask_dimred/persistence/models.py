@@ -11,14 +11,16 @@ import zarr
 from zarr.abc.store import Store
 
 from dask_dimred.errors import InputError, RunError
-from dask_dimred.io.catalog import open_array, read_json, read_node
+from dask_dimred.io.catalog import open_array, read_node
 from dask_dimred.io.fingerprint import digest
 from dask_dimred.io.locations import Location, StorageOptions, open_input
-from dask_dimred.io.publication import Publication, check_finished, check_version, is_array_name
+from dask_dimred.io.publication import Publication, check_finished, check_version
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.persistence.records import Contents, from_record, to_record
 from dask_dimred.persistence.tables import add_table, checksum, load_table
 from dask_dimred.storage import stores
+from dask_dimred.storage.atomic_group import is_array_name
+from dask_dimred.storage.stores import read_json
 from dask_dimred.storage.tables import Table
 
 KIND = "model"

@@ -13,8 +13,9 @@ from dask_dimred.cluster.shared_tables import as_array
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.data.stored import signature_of
-from dask_dimred.io.publication import Publication, is_array_name
+from dask_dimred.io.publication import Publication
 from dask_dimred.numerics.blocks import Array, ranges
+from dask_dimred.storage.atomic_group import is_array_name
 from dask_dimred.storage.scratch import Files, check_space, new_files, places_of
 from dask_dimred.storage.tables import Layout, Table, write_segment
 

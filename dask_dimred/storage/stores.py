@@ -1,5 +1,6 @@
 """Blocking access to the keys of a Zarr store, and where a store really is."""
 
+import json
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -12,6 +13,7 @@ from zarr.abc.store import RangeByteRequest, Store
 from zarr.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore, ObjectStore, WrapperStore, ZipStore
 
+from dask_dimred.errors import InputError
 from dask_dimred.private_names import on_zarr_loop, wrapped_store
 from dask_dimred.storage import urls
 from dask_dimred.storage.removal import LiteralStore, concurrently, looks_like_pattern
@@ -45,6 +47,17 @@ async def _get(store: Store, key: str) -> bytes | None:
     except FileNotFoundError:
         return None
     return None if value is None else value.to_bytes()
+
+
+def read_json(store: Store, key: str) -> dict[str, Any] | None:
+    """Read a metadata document; None if it is absent."""
+    text = get(store, key)
+    try:
+        return None if text is None else dict(json.loads(text))
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"The metadata {key} in {address(store)} is damaged: {error}. Restore that file."
+        ) from error
 
 
 def get_many(store: Store, keys: Iterable[str]) -> list[bytes | None]:
