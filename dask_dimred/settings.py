@@ -5,6 +5,7 @@ package changes nothing global.
 """
 
 import math
+import sys
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -49,6 +50,11 @@ def _choice(name: str, *options: str) -> str:
 def block_size() -> int:
     """Give the bytes up to which small chunks are merged into one block."""
     return _size("block-size", 64 * 2**20)
+
+
+def largest_block() -> int:
+    """Give the bytes beyond which the size of a matrix never makes its blocks grow."""
+    return _size("block-size", sys.maxsize)
 
 
 def memory_limit(sharing: int = 1) -> int:

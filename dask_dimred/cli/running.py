@@ -192,7 +192,7 @@ class Run:
         own = self._summary.checkpointer
         with contextlib.ExitStack() as stack:
             try:
-                identity = digest(self._id, self._input, versions(), settings.block_size())
+                identity = digest(self._id, self._input, versions(), settings.largest_block())
                 own.store = stack.enter_context(self._checkpoint_store(identity))
             except OSError as error:
                 logger.warning("Cannot keep stages in scratch storage, so as to resume: %s", error)

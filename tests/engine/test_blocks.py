@@ -4,6 +4,7 @@ import gc
 import math
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import dask
 import dask.array as da
@@ -53,6 +54,14 @@ def test_blocks_cover_the_matrix_in_order(chunks, direction, sparse, copied, nby
             run(stage, ROOMY, matrix)
     blocks = run_pass(grid, Reduction("list", lambda block: [dense(block)], list.__add__)).result
     assert_array_equal(np.concatenate(blocks, axis=int(direction == "columns")), values)
+
+
+@pytest.mark.parametrize(("setting", "n_blocks"), [(None, 8192), ("32MiB", 32768)])
+def test_blocks_of_a_terabyte_outgrow_only_the_default_size(setting, n_blocks):
+    array = zarr.create_array({}, shape=(2**29, 512), chunks=(2**13, 512), dtype="f4")
+    with dask.config.set({"dimred.block-size": setting, "dimred.absent-chunks": "ignore"}):
+        grid = cut(as_matrix(array), replace(ROOMY, task=2**32), "rows")
+    assert len(grid.heights) == n_blocks
 
 
 @pytest.mark.parametrize(

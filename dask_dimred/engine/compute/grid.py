@@ -88,9 +88,12 @@ class Grid:
 
 
 def usual_block_bytes(total: float) -> float:
-    """Give the size of a block, of a matrix of `total` bytes, where memory is no concern."""
+    """Give the size of a block, of a matrix of `total` bytes, where memory is no concern.
+
+    It exceeds the default block size for a huge matrix, but never one that the user has set.
+    """
     usual = min(settings.block_size(), max(_SMALLEST_BLOCK, total / _BLOCKS_WANTED))
-    return max(usual, total / _MOST_BLOCKS)
+    return min(max(usual, total / _MOST_BLOCKS), settings.largest_block())
 
 
 def target_bytes(matrix: Matrix, budget: Budget, reserve: int, wish: float) -> float:
