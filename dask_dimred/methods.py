@@ -149,7 +149,14 @@ _bottom_eigenvectors = partial(
         f"reconstruction error {model.reconstruction_error_:.3g}, by the {model.eigen_solver_} "
         "solver"
     ),
-    figures=("eigen_solver", "n_passes", "n_landmarks", "reconstruction_error", "recall"),
+    figures=(
+        "eigen_solver",
+        "n_passes",
+        "n_landmarks",
+        "reconstruction_error",
+        "landmark_error",
+        "recall",
+    ),
     curves=("spectrum",),
     stores=_GRAPH,
 )
@@ -205,6 +212,7 @@ _TABLE = (
         "manifold.lle.estimator.LocallyLinearEmbedding",
         nests=lambda model: (model.method, model.eigen_solver) == ("standard", "exact"),
     ),
+    _bottom_eigenvectors("spectral", "manifold.spectral.SpectralEmbedding"),
     Method(
         "lda",
         "supervised.lda.LinearDiscriminantAnalysis",

@@ -1,6 +1,6 @@
 """A row as a mixture of its neighbours. That gives LLE its weights, and a new row its place."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,9 @@ from dask_dimred.numerics.manifold import local
 from dask_dimred.storage.tables import Table
 
 _IN_CACHE = 2**22
+
+# Gives the weights of some neighbourhoods from their Gram matrices.
+Weigh = Callable[[Array], Array]
 
 
 def tile_height(k: int, budget: Budget) -> int:
@@ -38,17 +41,20 @@ def gram_tiles(
 
 
 def place_by_barycentres(
-    search: GraphSearch, embedding: Table, matrix: Matrix, reg: float = 1e-3
+    search: GraphSearch,
+    embedding: Table,
+    matrix: Matrix,
+    weigh: Weigh = local.interpolating_barycentres,
 ) -> Any:
     """Place each row where the weights that rebuild it put it among its neighbours' scores."""
     k = embedding.layouts[EMBEDDING].shape[1]
-    return transform_rows(search, embedding, partial(_mix, reg), k, matrix)
+    return transform_rows(search, embedding, partial(_mix, weigh), k, matrix)
 
 
-def _mix(reg: float, embedding: Table, search: Search, queries: Block) -> Array:
+def _mix(weigh: Weigh, embedding: Table, search: Search, queries: Block) -> Array:
     index, positions = search.index, search.answer(queries)[1]
     grams = gram_tiles(index, queries, positions, search.budget)
-    weights = np.concatenate([local.barycentres(each, reg) for _, each in grams])
+    weights = np.concatenate([weigh(each) for _, each in grams])
     ids, scores = index.table.take("ids", positions), []
     each = ids.shape[1] * (2 * embedding.layouts[EMBEDDING].row_bytes + 32)
     for rows in spans(len(ids), max(1, room_for_lookups(search.budget) // each)):

@@ -68,6 +68,8 @@ def arrays(path):
         "reduce roll.zarr {} --method mds --param n_landmarks=30",
         "reduce roll.zarr {} --method isomap --param n_neighbors=9 --param short_circuits=prune",
         "reduce roll.zarr {} --method lle --param n_neighbors=12",
+        "reduce roll.zarr {} --method spectral --param eigen_solver=landmark "
+        "--param n_landmarks=200",
         "reduce counts.zarr {} --method lda --labels kind --param shrinkage=auto",
         "reduce counts.zarr {} --method nca --labels kind --param max_iter=20",
         "neighbors roll.zarr {} --param algorithm=partition",

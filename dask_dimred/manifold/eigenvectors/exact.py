@@ -35,9 +35,6 @@ class StoredVectors:
     def read(self, positions: slice) -> Array:
         return self.table.read("solution", positions.start, positions.stop)
 
-    def take(self, positions: Array) -> Array:
-        return self.table.take("solution", positions)
-
 
 class Solution(NamedTuple):
     eigenvalues: Array

@@ -32,9 +32,14 @@ from dask_dimred.storage.tables import Layout, Table, end_to_end, row_arrays, wr
 _BYTES_PER_SUM = 12
 
 
+def _names(count: int) -> tuple[str, str]:
+    """Name P's columns and values by the number of landmarks, since a fit may solve twice."""
+    return f"nearest{count}", f"shares{count}"
+
+
 @dataclass(frozen=True)
 class _Shares:
-    """The matrix P, as the arrays `nearest` and `shares` of a table."""
+    """The matrix P, as two arrays of a table."""
 
     table: Table
     count: int
@@ -45,10 +50,10 @@ class _Shares:
 
     def read(self, positions: slice) -> Block:
         start, stop = positions.start, positions.stop
-        return self._block(*(self.table.read(name, start, stop) for name in ("nearest", "shares")))
+        return self._block(*(self.table.read(name, start, stop) for name in _names(self.count)))
 
     def take(self, positions: Array) -> Block:
-        return self._block(*(self.table.take(name, positions) for name in ("nearest", "shares")))
+        return self._block(*(self.table.take(name, positions) for name in _names(self.count)))
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ def _with_shares(
     shares: _Shares, form: QuadraticForm, budget: Budget, segment: int
 ) -> Iterator[tuple[Block, Block]]:
     """Yield some of a segment's constraints at a time, with the rows of P that they involve."""
-    block, k = form.segment(segment), shares.table.layouts["nearest"].tail[0]
+    block, k = form.segment(segment), shares.table.layouts[_names(shares.count)[0]].tail[0]
     width = max(1, block.nnz // max(1, block.shape[0]))
     # A constraint meets at most `width * k` landmarks, and usually a third as many.
     for rows in spans(block.shape[0], max(1, room_for_lookups(budget) // (48 * width * k))):
@@ -115,7 +120,9 @@ def _weighted_mass(shares: _Shares, form: QuadraticForm, budget: Budget, segment
 
 def _find_shares(graph: KnnGraph, positions: Array, n_components: int, budget: Budget) -> _Shares:
     rows, places = rows_at(graph.index, positions)
-    table = Table(graph.table.files, {}).extended(row_arrays("landmarks", rows[places]))
+    table = Table(graph.table.files, {}).extended(
+        row_arrays(f"landmarks{positions.size}", rows[places])
+    )
     sharer = _Sharer(graph.index, table, positions, n_components, budget)
     tasks = for_each("landmark-weights", sharer, list(enumerate(graph.batches)))
     return _Shares(replace(table, layouts=end_to_end(tasks.run(lazy=table.lazy))), positions.size)
@@ -138,7 +145,7 @@ class _Sharer:
 
     def __call__(self, segment: int, batch: slice) -> dict[str, Layout]:
         index, m = self.index, self.positions.size
-        landmarks = self.table.read_rows("landmarks", index.width, 0, m)
+        landmarks = self.table.read_rows(f"landmarks{m}", index.width, 0, m)
         rows = index.read(batch.start, batch.stop)[0]
         k = min(m, _landmarks_per_row(self.n_components))
         n = rows.shape[0]
@@ -152,7 +159,7 @@ class _Sharer:
         own = np.flatnonzero((batch.start <= self.positions) & (self.positions < batch.stop))
         at = self.positions[own] - batch.start
         found.ids[at], shares[at] = (own[:, None] + np.arange(k)) % m, np.eye(1, k)
-        arrays = {"nearest": found.ids.astype(np.int32), "shares": shares}
+        arrays = dict(zip(_names(m), (found.ids.astype(np.int32), shares), strict=True))
         return write_segment(self.table.files, segment, arrays)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from functools import partial
 from typing import Any
 
 from dask_dimred.engine.compute.stages import Plan
@@ -24,7 +25,7 @@ from dask_dimred.manifold.eigenvectors.solver import (
 )
 from dask_dimred.manifold.landmarks import landmarks_for_graph
 from dask_dimred.manifold.lle.weights import LocalProblem, local_weights
-from dask_dimred.numerics.manifold.local import METHODS
+from dask_dimred.numerics.manifold.local import METHODS, barycentres
 from dask_dimred.parameters import check_choice, check_components
 
 _LEAST_REG = 1e-12
@@ -178,5 +179,5 @@ class LocallyLinearEmbedding(GraphEstimator):
             Lazy if X is.
         """
         matrix = self._new_rows(X)
-        search, reg = self.neighbourhood_, float(self.reg)
-        return place_by_barycentres(search, self.embedding_table_, matrix, reg)
+        weigh = partial(barycentres, reg=float(self.reg))
+        return place_by_barycentres(self.neighbourhood_, self.embedding_table_, matrix, weigh)

@@ -14,8 +14,8 @@ METHODS = ("standard", "modified", "ltsa")
 # The k x k float64 matrices that are alive for one neighbourhood.
 MATRICES_ALIVE = 8
 
-# As in scikit-learn, whose modified method does not use `reg` for this.
-_MODIFIED_REG = 1e-3
+# scikit-learn's default, which its modified method uses whatever `reg` is.
+_USUAL_REG = 1e-3
 _FADING_REG, _FAINTEST = 1e-5, 1e-4
 _ROUNDING = 1e-13
 
@@ -40,11 +40,21 @@ def local_grams(centres: Block, rows: Block, chosen: Array) -> Array:
     return grams
 
 
+def _solve(grams: Array, ridge: Array | float) -> Array:
+    n, k, _ = grams.shape
+    weights = np.linalg.solve(grams + ridge * np.eye(k), np.ones((n, k, 1)))[..., 0]
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
 def barycentres(grams: Array, reg: float) -> Array:
     """Give the weights, which sum to 1, that rebuild each centre from its neighbours."""
-    n, k, _ = grams.shape
-    weights = np.linalg.solve(grams + reg * np.eye(k), np.ones((n, k, 1)))[..., 0]
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+    return _solve(grams, reg)
+
+
+def interpolating_barycentres(grams: Array) -> Array:
+    """Give barycentric weights that favour near neighbours: one at the centre gets them all."""
+    squares = np.diagonal(grams, axis1=1, axis2=2)
+    return _solve(grams, (_USUAL_REG * squares.shape[1] * squares + _ROUNDING)[:, None])
 
 
 def fading_barycentres(grams: Array) -> Array:
@@ -52,12 +62,10 @@ def fading_barycentres(grams: Array) -> Array:
 
     They change smoothly from row to row, also where the set of neighbours changes.
     """
-    n, k, _ = grams.shape
     squares = np.diagonal(grams, axis1=1, axis2=2)
     nearness = 1 + _FAINTEST - squares / np.maximum(squares.max(axis=1, keepdims=True), _ROUNDING)
     ridge = _FADING_REG * np.maximum((squares * nearness).sum(axis=1, keepdims=True), _ROUNDING)
-    weights = np.linalg.solve(grams + (ridge / nearness)[:, None] * np.eye(k), np.ones((n, k, 1)))
-    return np.asarray(weights[..., 0] / weights.sum(axis=1))
+    return _solve(grams, (ridge / nearness)[:, None])
 
 
 def _tail_ratios(ascending: Array) -> Array:
@@ -84,7 +92,7 @@ def _modified(grams: Array, usual_flatness: float) -> tuple[Array, Array]:
     sizes = np.linalg.norm(mirror, axis=1, keepdims=True)
     mirror /= np.where(sizes > 1e-12, sizes, np.inf)
     vectors -= 2 * (vectors @ mirror[:, :, None]) * mirror[:, None, :]
-    vectors += ((1 - alpha) * barycentres(grams, _MODIFIED_REG))[:, :, None]
+    vectors += ((1 - alpha) * barycentres(grams, _USUAL_REG))[:, :, None]
     return np.nonzero(used)[0], _against_centre(vectors.transpose(0, 2, 1)[used])
 
 

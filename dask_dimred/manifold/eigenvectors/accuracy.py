@@ -1,0 +1,43 @@
+"""The error of the landmark solver, estimated by solving again on half of the landmarks.
+
+The residual of the eigenproblem would not do: landmarks that reach across a fold give smooth
+vectors with a small residual, which are not the bottom ones.
+"""
+
+import numpy as np
+from scipy.linalg import subspace_angles
+
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.graph.fit import GraphFit
+from dask_dimred.graph.knn import KnnGraph
+from dask_dimred.graph.quadratic_form import QuadraticForm
+from dask_dimred.manifold.eigenvectors import landmark
+from dask_dimred.manifold.eigenvectors.solver import Eigenvectors
+from dask_dimred.manifold.landmarks import Landmarks
+
+
+def landmark_error(
+    fit: GraphFit,
+    vectors: Stage[Eigenvectors],
+    form: Stage[QuadraticForm],
+    graph: Stage[KnnGraph],
+    landmarks: Stage[Landmarks],
+    n_components: int,
+) -> Stage[float]:
+    """Declare the stage that gives the sine of the angle between the two solutions."""
+    cost = fit.cost(landmark.stored_bytes(fit.n_rows, n_components), room=fit.budget.temporaries)
+    return Stage("landmark-error", _halve, vectors, form, graph, landmarks, fit.budget, cost=cost)
+
+
+def _halve(
+    found: Eigenvectors, form: QuadraticForm, graph: KnnGraph, chosen: Landmarks, budget: Budget
+) -> float:
+    if not isinstance(found.vectors, landmark.MixedVectors) or chosen.numbers.size == form.n_rows:
+        return 0.0
+    half, k = chosen.numbers[::2], found.eigenvalues.size
+    if half.size <= k:
+        return 1.0
+    _, coarser = landmark.solve(form, graph, half, k, budget)
+    trial = graph.positions_of(chosen.trial_numbers)
+    return float(np.sin(subspace_angles(found.vectors.take(trial), coarser.take(trial))[0]))

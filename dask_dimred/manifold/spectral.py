@@ -1,0 +1,158 @@
+"""Laplacian eigenmaps: neighbours, the graph's Laplacian, its bottom eigenvectors."""
+
+from typing import Any
+
+from dask_dimred.engine.compute.stages import Plan
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.graph.components import ConnectedComponents, connected_components
+from dask_dimred.graph.embedding import Embedding, in_row_order
+from dask_dimred.graph.fit import GraphFit, SearchRequest
+from dask_dimred.graph.knn import KnnGraph, knn_graph
+from dask_dimred.graph.laplacian import ROOM_PER_EDGE, normalised_laplacian
+from dask_dimred.graph.request import nearest_with_itself, search_request
+from dask_dimred.graph.search import GraphSearch
+from dask_dimred.manifold.barycentres import place_by_barycentres
+from dask_dimred.manifold.base import GraphEstimator
+from dask_dimred.manifold.eigenvectors.accuracy import landmark_error
+from dask_dimred.manifold.eigenvectors.results import eigenmap_attributes, report_flaws
+from dask_dimred.manifold.eigenvectors.solver import (
+    Eigenvectors,
+    bottom_eigenvectors,
+    check_eigenproblem,
+    plan_eigenproblem,
+)
+from dask_dimred.manifold.landmarks import landmarks_for_graph
+from dask_dimred.parameters import check_choice
+
+
+class SpectralEmbedding(GraphEstimator):
+    """An embedding that keeps each row close to its neighbours: Laplacian eigenmaps.
+
+    The columns solve `L v = λ D v` for the least λ but the first, with the graph's Laplacian L and
+    its degrees D. A fit takes three passes and a neighbour search, and has the solvers of
+    `LocallyLinearEmbedding`.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+    affinity : {"nearest_neighbors"}, default="nearest_neighbors"
+        An edge weighs 1 if each of two rows is the other's neighbour, and 1/2 if only one is.
+    n_neighbors : int, default=15
+        The row itself counts, as in scikit-learn.
+    eigen_solver : {"auto", "exact", "landmark"}, default="auto"
+        "auto" is exact if the factors, which are counted first, fit in a task and are quick.
+    n_landmarks : int, optional
+        For the landmark solver. By default 3,000, or as many as the memory holds.
+    landmarks : {"uniform", "kmeans", "farthest"}, default="uniform"
+    neighbors_algorithm : {"auto", "brute", "partition", "nndescent"}, default="auto"
+    target_recall : float, default=0.99
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n_samples, n_components)
+        Each column has `v @ D @ v = 1`.
+    eigenvalues_ : ndarray of shape (n_components,)
+        Each column's `v @ L @ v` over all rows. The landmark solver's lie above the exact ones.
+    reconstruction_error_ : float
+        Their sum, which is what the method minimises.
+    landmark_error_ : float
+        From 0 to 1: the sine of the angle between the embedding and that from half of the
+        landmarks, on 1,000 rows. Above about 0.1, use more landmarks. 0 after the exact solver.
+    eigen_solver_ : {"exact", "landmark"}
+    recall_ : float
+        The measured share of true neighbours that the search finds.
+    landmark_indices_ : ndarray of shape (n_landmarks_,)
+        Empty after the exact solver.
+    n_landmarks_, n_samples_fit_, n_features_in_, n_passes_, seed_ : int
+    empty_features_, empty_samples_ : ndarray of int
+        The columns that are NaN in every row, and the rows that are in every column.
+    preprocessing_ : record or None
+        The steps of `open_matrix` that new data are given. Its fields are private.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from sklearn.datasets import make_swiss_roll
+    >>> from dask_dimred import SpectralEmbedding
+    >>> X = da.from_array(make_swiss_roll(3000, random_state=0)[0], chunks=1000)
+    >>> model = SpectralEmbedding(random_state=0)
+    >>> model.fit_transform(X).shape
+    (3000, 2)
+    >>> model.eigen_solver_
+    'exact'
+    """
+
+    neighbourhood_: GraphSearch
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        affinity: str = "nearest_neighbors",
+        n_neighbors: int = 15,
+        eigen_solver: str = "auto",
+        n_landmarks: int | None = None,
+        landmarks: str = "uniform",
+        neighbors_algorithm: str = "auto",
+        target_recall: float = 0.99,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.affinity = affinity
+        self.n_neighbors = n_neighbors
+        self.eigen_solver = eigen_solver
+        self.n_landmarks = n_landmarks
+        self.landmarks = landmarks
+        self.neighbors_algorithm = neighbors_algorithm
+        self.target_recall = target_recall
+        self.random_state = random_state
+
+    def _stages(self, fit: GraphFit) -> Plan:
+        problem = plan_eigenproblem(self, fit)
+
+        landmarks = landmarks_for_graph(fit, problem.landmarks)
+        graph = knn_graph(fit, landmarks, room=ROOM_PER_EDGE * fit.k)
+        components = connected_components(fit, graph)
+        laplacian = normalised_laplacian(fit, graph)
+        vectors = bottom_eigenvectors(fit, problem, laplacian, graph, landmarks)
+        embedding = in_row_order(fit, graph, vectors, problem.n_components)
+        error = landmark_error(fit, vectors, laplacian, graph, landmarks, problem.n_components)
+        outputs = graph, components, vectors, embedding, error
+        return Plan(outputs, problem.landmarks.attributes, self.eigen_solver)
+
+    def _search(self, matrix: Matrix) -> SearchRequest:
+        return search_request(self, matrix, nearest_with_itself(self.n_neighbors, matrix))
+
+    def _check(self, matrix: Matrix) -> None:
+        check_choice("affinity", self.affinity, ("nearest_neighbors",))
+        check_eigenproblem(self, matrix)
+        self._search(matrix)
+
+    def _conclude(
+        self,
+        graph: KnnGraph,
+        components: ConnectedComponents,
+        vectors: Eigenvectors,
+        embedding: Embedding,
+        error: float,
+    ) -> dict[str, Any]:
+        report_flaws(graph, components, vectors, embedding)
+        return eigenmap_attributes(graph, vectors, embedding) | {"landmark_error_": error}
+
+    def transform(self, X: Any) -> Any:
+        """Place each new row by the weights that rebuild it from training rows, in one pass.
+
+        A training row lands on its place in `embedding_`, or on the mean of its copies' places.
+
+        Parameters
+        ----------
+        X : array of shape (n_rows, n_features)
+
+        Returns
+        -------
+        array of shape (n_rows, n_components)
+            Lazy if X is.
+        """
+        matrix = self._new_rows(X)
+        return place_by_barycentres(self.neighbourhood_, self.embedding_table_, matrix)
