@@ -1,10 +1,11 @@
 """The active cluster: waiting for its workers, and checking that they can do the work."""
 
+import contextlib
 import json
 import logging
 import pkgutil
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -113,6 +114,21 @@ def check_here(places: Sequence[Place], version: str = __version__) -> None:
         raise _outdated(host.name, __version__, version)
     if unseen := _first_unseen(places):
         raise cannot_see(host.name, unseen)
+
+
+@contextlib.contextmanager
+def reading(places: Sequence[Place], version: str = __version__) -> Iterator[None]:
+    """Check `places` after a read, to catch a store that went away during it.
+
+    A store that is missing also explains a failed read, and is then the error that is raised.
+    """
+    try:
+        yield
+    except Exception:
+        with contextlib.suppress(OSError):  # the check failed as the read did, which says more
+            check_here(places, version)
+        raise
+    check_here(places, version)
 
 
 def _wait_for_a_worker(client: distributed.Client) -> None:

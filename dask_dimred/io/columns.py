@@ -12,7 +12,7 @@ from zarr.abc.store import Store
 
 from dask_dimred import settings
 from dask_dimred.cluster.layers import task_name
-from dask_dimred.cluster.workers import StoreSignature, check_here
+from dask_dimred.cluster.workers import StoreSignature, reading
 from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
 from dask_dimred.engine.data.readers.decoding import Decoder
 from dask_dimred.engine.data.readers.inventory import Inventory, label_of
@@ -84,11 +84,9 @@ class Column:
         return self.decoder.dtype if self.decoder else stored.newbyteorder("=")
 
     def __getitem__(self, key: Any) -> Array:
-        try:
+        with reading([self.signature]):
             values = _read(self.inventory, key, self.field)
             absent = _read(self.mask, key) if self.mask else None
-        finally:  # also after an error, which a missing store would explain
-            check_here([self.signature])
         if self.decoder:
             values = self.decoder(values)
         if self.categories is not None:

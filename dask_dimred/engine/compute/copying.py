@@ -18,7 +18,7 @@ from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.execution import compute
 from dask_dimred.cluster.layers import task_name, with_layer
-from dask_dimred.cluster.workers import Place, check_cluster, check_here
+from dask_dimred.cluster.workers import Place, check_cluster, reading
 from dask_dimred.engine.compute.block_sources import Region, fetch_from
 from dask_dimred.engine.compute.grid import Grid, block_shape, cut, target_bytes
 from dask_dimred.engine.compute.passes import count_rows
@@ -78,10 +78,8 @@ class _Copy:
 def _write_tile(
     copy: _Copy, inputs: Sequence[Place], region: Region, blocks: Iterator[Block]
 ) -> dict[str, Layout]:
-    try:
+    with reading(inputs):
         return copy.write(next(blocks), region)
-    finally:  # also after an error, which a missing store would explain
-        check_here(inputs)
 
 
 def _when_written(copy: _Copy, tiles: Sequence[Mapping[str, Layout]]) -> _Copy:

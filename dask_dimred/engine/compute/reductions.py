@@ -13,7 +13,7 @@ from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 
 from dask_dimred.cluster.execution import LARGEST_INLINE_OPERAND, one_blas_thread
 from dask_dimred.cluster.layers import task_name, with_layer
-from dask_dimred.cluster.workers import Place, active_client, check_here
+from dask_dimred.cluster.workers import Place, active_client, reading
 from dask_dimred.engine.compute import screening
 from dask_dimred.engine.compute.block_sources import Region
 from dask_dimred.engine.compute.grid import Grid
@@ -132,16 +132,11 @@ def _ship(key: str, operands: Mapping[str, Array], matrix: Matrix) -> GraphNode:
 def _fold_blocks(
     job: _Job, operands: Mapping[str, Array], regions: Sequence[Region], blocks: Iterator[Block]
 ) -> Any:
-    with job.running():
-        try:
-            # No name holds a block, so each is freed before the next is read.
-            return reduce(
-                job.combine, (job.apply(next(blocks), region, operands) for region in regions)
-            )
-        finally:
-            # After the read, to catch a store that went away during it; and after an error too,
-            # which a missing store would explain.
-            check_here(job.inputs, job.version)
+    with job.running(), reading(job.inputs, job.version):
+        # No name holds a block, so each is freed before the next is read.
+        return reduce(
+            job.combine, (job.apply(next(blocks), region, operands) for region in regions)
+        )
 
 
 def _merge_partials(job: _Job, partials: Sequence[Any]) -> Any:

@@ -11,7 +11,7 @@ import zarr
 from zarr.storage import ZipStore
 
 from dask_dimred.cluster.layers import task_name
-from dask_dimred.cluster.workers import StoreSignature, check_here
+from dask_dimred.cluster.workers import StoreSignature, reading
 from dask_dimred.engine.data.chunk_edges import ChunkEdges
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Block
@@ -106,8 +106,6 @@ class StoredMatrix(ABC):
                 bounds.append(slice(ends[0], ends[1] + 1))
                 within.append(slice(None, None, picked.step))  # type: ignore[arg-type]
         shape = tuple(span.stop - span.start for span in bounds)
-        try:
+        with reading(self.signatures):
             block = self.read(*bounds) if all(shape) else self._empty(shape)
-        finally:  # also after an error, which a missing store would explain
-            check_here(self.signatures)
         return block[tuple(within)]

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 import scipy.sparse as sp
 
-from dask_dimred.cluster.workers import check_here
+from dask_dimred.cluster.workers import reading
 from dask_dimred.engine.data.chunk_edges import ChunkEdges
 from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.numerics.blocks import Array, Block, join, ranges
@@ -74,10 +74,8 @@ class JoinedMatrix(StoredMatrix):
         for part, place in zip(self._parts, self._places, strict=True):
             start, stop = max(rows.start, place.start), min(rows.stop, place.stop)
             if start < stop:
-                try:
+                with reading(part.signatures):
                     piece = part.read(slice(start - place.start, stop - place.start), columns)
-                finally:
-                    check_here(part.signatures)
                 piece = piece.astype(self.dtype, copy=False)
                 pieces.append(sp.csr_array(piece) if self.sparse else piece)
         return join(pieces, axis=0)
