@@ -167,3 +167,13 @@ def test_pruned_rows_have_no_say_in_the_axes():
     bridge = np.column_stack([np.linspace(6.3, 12.5, 8), np.full(8, 10), np.zeros(8)])
     Z = isomap(short_circuits="prune").fit_transform(np.vstack([X, bridge]))
     assert worst_r2(Z[:1500], truth) > 0.95
+
+
+def test_a_graph_that_proves_too_large_only_in_the_fit(budget):
+    """The plan counts each row's own edges, and the reversed ones then exceed the task."""
+    X, truth = roll(30_000)
+    budget(5_750_000)
+    model, lazy = isomap(n_landmarks=20), da.from_array(X, 5000)
+    assert "symmetrise" in [stage.name for stage in ddr.plan(model, lazy).stages]
+    with pytest.warns(ddr.QualityWarning, match="graph of all 30,000 rows would not fit"):
+        assert worst_r2(values_of(model.fit_transform(lazy)), truth) > 0.99

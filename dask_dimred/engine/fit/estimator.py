@@ -1,7 +1,6 @@
 """The base of every estimator: check, plan, run the stages, keep the results."""
 
 import copy
-import inspect
 import warnings
 from abc import ABC, abstractmethod
 from functools import partial
@@ -137,9 +136,8 @@ class Estimator(BaseEstimator, ABC):
 
     def _run_plan(self, plan: Plan, budget: Budget, matrix: Matrix) -> list[Any]:
         """Give the results of the plan's outputs."""
-        results = run_stages(plan.outputs, budget, matrix)
-        by_name = "results" in inspect.signature(self._conclude).parameters
-        return [results] if by_name else [stage.result for stage in plan.outputs]
+        run_stages(plan.outputs, budget, matrix)
+        return [stage.result for stage in plan.outputs]
 
     def _known_gaps(self, matrix: Matrix) -> Array:
         """List the missing samples, as far as that needs no pass."""
