@@ -84,18 +84,9 @@ class Stage(Generic[_Result]):
     def done(self) -> bool:
         return "result" in vars(self)
 
-    def call(self, earlier: Any = None) -> _Result:
+    def call(self) -> _Result:
         inputs = (each.result if isinstance(each, Stage) else each for each in self._inputs)
-        return self._function(*(earlier if each is EARLIER else each for each in inputs))
-
-
-# Stands for the results of all earlier stages, by name.
-EARLIER = object()
-
-
-def listed_stage(name: str, run: Any, *cost: Any, **named: Any) -> Stage[Any]:
-    """Make a stage of a list, whose function looks up what it needs by name."""
-    return Stage(name, run, EARLIER, cost=Cost(*cost, **named))
+        return self._function(*inputs)
 
 
 def in_order(stages: Iterable[Stage[Any]]) -> list[Stage[Any]]:

@@ -1,7 +1,6 @@
 """Running the stages of a fit, once all of them are known to fit the budget."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 from dask_dimred.cluster.budget import Budget
@@ -12,15 +11,12 @@ from dask_dimred.engine.fit.checkpoints import checkpointed
 _Result = TypeVar("_Result")
 
 
-def run_stages(stages: Sequence[Stage[Any]], budget: Budget, matrix: Matrix) -> dict[str, Any]:
+def run_stages(stages: Sequence[Stage[Any]], budget: Budget, matrix: Matrix) -> None:
     """Check some stages and all that they need against the budget, and run them on a matrix."""
     check_stages(stages, budget)
-    results: dict[str, Any] = {}
     for stage in in_order(stages):
         if not stage.done:
-            stage.result = checkpointed(stage.name, partial(stage.call, results), matrix)
-        results[stage.name] = stage.result
-    return results
+            stage.result = checkpointed(stage.name, stage.call, matrix)
 
 
 def run(stage: Stage[_Result], budget: Budget, matrix: Matrix) -> _Result:
