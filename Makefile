@@ -1,22 +1,26 @@
 PYTHON ?= python3
 VENV ?= .venv
 BENCH_VENV ?= .venv-benchmarks
+DEMO_VENV ?= .venv-demo
 OLDEST_VENV ?= .venv-oldest
 
-.PHONY: demo test test-oldest lint benchmarks
+.PHONY: demo test test-slow test-oldest lint benchmarks
 
-demo: $(VENV)/.ready
-	$(VENV)/bin/dask-dimred demo
+demo: $(DEMO_VENV)/.ready
+	$(DEMO_VENV)/bin/dask-dimred demo
 
+TESTS = test test-slow test-oldest
 # Idle BLAS and OpenMP threads would spin, and take the cores from the other test processes.
-test test-oldest: export OPENBLAS_THREAD_TIMEOUT = 4
-test test-oldest: export OMP_WAIT_POLICY = passive
+$(TESTS): export OPENBLAS_THREAD_TIMEOUT = 4
+$(TESTS): export OMP_WAIT_POLICY = passive
 # The tests start many processes, and each would compile the package's source again.
-test test-oldest: export PYTHONDONTWRITEBYTECODE =
-test: $(VENV)/.ready
+$(TESTS): export PYTHONDONTWRITEBYTECODE =
+test: WHICH = -m "not slow"
+test-slow: WHICH = -m slow
+test test-slow: $(VENV)/.ready
 test-oldest: $(OLDEST_VENV)/.ready
-test test-oldest:
-	$(<D)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
+$(TESTS):
+	$(<D)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(WHICH) $(ARGS)
 
 lint: $(VENV)/.ready
 	$(VENV)/bin/ruff check .
@@ -29,6 +33,7 @@ benchmarks: $(BENCH_VENV)/.ready
 
 # The peers get an environment of their own, because they hold some packages back.
 $(VENV)/.ready: EXTRA = dev
+$(DEMO_VENV)/.ready: EXTRA = dashboard,plot
 $(BENCH_VENV)/.ready: EXTRA = benchmarks
 %/.ready: pyproject.toml
 	$(PYTHON) -m venv $*

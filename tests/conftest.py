@@ -19,10 +19,13 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Run what needs pynndescent in one process, as each would take minutes to compile it."""
+    """Mark as slow what reads real data or needs pynndescent. One process compiles that."""
     for item in items:
         if "nndescent" in item.name or "other_metrics" in item.name:
             item.add_marker(pytest.mark.xdist_group("pynndescent"))
+            item.add_marker(pytest.mark.slow)
+        if "real_data" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

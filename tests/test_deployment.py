@@ -30,6 +30,8 @@ from tests.support.data import decaying, stored
 from tests.support.manifolds import roll
 from tests.support.manual import ROOT, samples
 
+pytestmark = pytest.mark.slow
+
 RECIPES = ROOT / "docs/deployment.md"
 DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()
 

@@ -46,6 +46,7 @@ def _stores(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("_stores")
 @pytest.mark.parametrize("page", [p for p in LOCAL if samples(p, "python")], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_python_samples(page):
     names = {}
     for sample in samples(page, "python"):
@@ -55,6 +56,7 @@ def test_python_samples(page):
 
 @pytest.mark.usefixtures("_stores")
 @pytest.mark.parametrize("page", [p for p in LOCAL if command_lines(p)], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_command_samples(page, client, monkeypatch, capsys):
     monkeypatch.setattr(commands, "connected", lambda _: client.as_current())
     for job in samples(page, "toml"):

@@ -14,6 +14,8 @@ from sklearn.datasets import load_digits
 from tests.support.fields import cells, read_cells, write_cells
 from tests.support.manual import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def run_python(*arguments, folder=ROOT):
     done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)

@@ -51,6 +51,7 @@ def test_the_passes_are_those_of_the_fit(estimator, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read counters of Linux")
+@pytest.mark.slow
 def test_a_worker_stays_within_its_plan(tmp_path):
     run = compared(labelled(Roll(20_000, 1024).store(tmp_path)), "pca")
     assert run["planned"] / 5 <= run["peak"] - idle_worker() <= run["planned"]
@@ -112,6 +113,7 @@ def terabyte(tmp_path, budget):
         yield ddr.open_matrix(tmp_path / "x")
 
 
+@pytest.mark.slow
 def test_each_method_has_a_plan_for_a_terabyte(terabyte):
     y = da.zeros(len(terabyte), dtype=int, chunks=10**5)
     for estimator in METHODS:
@@ -124,6 +126,7 @@ def test_each_method_has_a_plan_for_a_terabyte(terabyte):
 
 
 @pytest.mark.parametrize("model", [ddr.PCA(2), ddr.KernelPCA(2), ddr.Isomap()], ids=repr)
+@pytest.mark.slow
 def test_a_pass_over_a_terabyte_has_under_100_000_tasks(model, terabyte, tmp_path):
     Z = clone(model).fit(decaying(50, 512, dtype=np.float32)).transform(terabyte)
     assert 1000 < tasks_in(lambda: clone(model).fit(terabyte)) < 100_000

@@ -22,6 +22,8 @@ from tests.support.clusters import program, scheduler_program
 from tests.support.data import decaying, snapshot, stored
 from tests.support.manifolds import roll
 
+pytestmark = pytest.mark.slow
+
 LINE = "reduce x.zarr out --n-components 2"
 
 

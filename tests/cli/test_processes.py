@@ -21,6 +21,8 @@ from benchmarks.command import workers_of
 from tests.support.clusters import program
 from tests.support.data import decaying, snapshot, stored
 
+pytestmark = pytest.mark.slow
+
 COMMAND = [sys.executable, "-m", "dask_dimred"]
 LINE = ["reduce", "x.zarr", "out.zarr", "--n-components", "2", "--workers", "1"]
 INTERRUPTED = "dask-dimred: error: Interrupted.\n"

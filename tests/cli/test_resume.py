@@ -76,6 +76,7 @@ def arrays(path):
     ],
     ids=lambda line: line.split("{} ")[1],
 )
+@pytest.mark.slow
 def test_each_stage_is_computed_once_however_often_a_run_stops(
     line, run, stop_after_stages, scratch
 ):

@@ -101,6 +101,7 @@ def test_a_failed_pass_changes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.slow
 def test_a_failure_or_a_kill_while_results_are_replaced(zarr_format, tmp_path):
     store = write_cells(cells(), tmp_path / "store", zarr_format, values_in_chunk=2000)
     write_pca(store)

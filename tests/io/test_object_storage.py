@@ -64,6 +64,7 @@ def test_a_pass_fetches_each_chunk_or_shard_once(s3, layout, solver, tmp_path):
     assert chunk_fetches(s3, url) == [model.n_passes_ + 1] * 8
 
 
+@pytest.mark.slow
 def test_the_command_keeps_all_in_a_bucket_and_no_credentials(s3, url, cluster, capsys, caplog):
     caplog.set_level(logging.INFO)
     words = ["--scheduler", cluster.scheduler_address, "--scratch", f"{url}/scratch"]

@@ -169,6 +169,7 @@ def test_pruned_rows_have_no_say_in_the_axes():
     assert worst_r2(Z[:1500], truth) > 0.95
 
 
+@pytest.mark.slow
 def test_a_graph_that_proves_too_large_only_in_the_fit(budget):
     """The plan counts each row's own edges, and the reversed ones then exceed the task."""
     X, truth = roll(30_000)
