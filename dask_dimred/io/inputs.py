@@ -19,7 +19,6 @@ from dask_dimred.errors import InputError, MissingStoreError
 from dask_dimred.io import anndata, ome, xarray
 from dask_dimred.io.catalog import Node, find_arrays, listing, open_array, path_of, read_node
 from dask_dimred.io.columns import Column, decoder_for, open_column
-from dask_dimred.io.data_frames import open_data_frame
 from dask_dimred.io.locations import Location, StorageOptions, open_input
 from dask_dimred.io.publication import check_finished
 from dask_dimred.storage import stores
@@ -125,7 +124,7 @@ def open_one(
     if node.is_sparse:
         stored = anndata.open_sparse(store, node)
     elif node.columns:
-        stored = open_data_frame(store, node)
+        stored = anndata.open_data_frame(store, node)
         node = replace(node, attributes={**node.attributes, "shape": stored.shape})
     else:
         array = open_array(store, node)

@@ -24,9 +24,8 @@ from dask_dimred.engine.fit.preprocessing import prepare
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io import operands
 from dask_dimred.io.inputs import Input, Opened, open_one, open_roots
-from dask_dimred.io.joining import join_sources
+from dask_dimred.io.joining import join_sources, report_repeats
 from dask_dimred.io.locations import StorageOptions
-from dask_dimred.io.repeats import report_repeats
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import ranges
 

@@ -8,20 +8,83 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+import zarr
 from dask.task_spec import TaskRef
 
 from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.targets import counted
+from dask_dimred.engine.data.data_arrays import is_labelled
+from dask_dimred.engine.data.matrix import as_matrix
+from dask_dimred.engine.data.source import source_of
 from dask_dimred.errors import InputError
+from dask_dimred.io.embedding import COMPONENT
+from dask_dimred.io.matrix import as_dask
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.raster import Raster, Reach
-from dask_dimred.parameters import check_count
+from dask_dimred.parameters import check_count, is_whole
 from dask_dimred.plot.canvas import axes_for, library, plain
-from dask_dimred.plot.points import marks_of, points_of
 
+_BLOCK_ROWS = 2**19
+_YEAR = np.timedelta64(31_556_952, "s")
 _MOST_BINS = 2000
 _OTHERS = (0.7, 0.7, 0.7)
 # Matplotlib's twenty colours, the strong ones first, without the two greys.
 _PALETTE = [at for at in (*range(0, 20, 2), *range(1, 20, 2)) if at not in (14, 15)]
+
+
+def _ordered(Z: Any) -> Any:
+    return Z.transpose(..., COMPONENT) if is_labelled(Z) and COMPONENT in Z.dims else Z
+
+
+def _points_of(Z: Any, chosen: Sequence[int]) -> tuple[da.Array, bool]:
+    """Give two columns, and whether they are lazy."""
+    Z = _ordered(Z)
+    matrix = as_matrix(Z.data.reshape(-1, Z.shape[-1]) if is_labelled(Z) else Z)
+    width, is_pair = matrix.n_features, np.shape(chosen) == (2,)
+    if matrix.sparse or not is_pair or not all(is_whole(c) and 0 <= c < width for c in chosen):
+        raise InputError(
+            f"components is {chosen!r}, and Z has {width} column(s). Give a dense Z, and two of "
+            "its columns, counted from 0."
+        )
+    points = counted(as_dask(matrix))[:, list(chosen)]
+    heights = points.chunks[0] if 2**14 < max(points.chunks[0]) <= 4 * _BLOCK_ROWS else _BLOCK_ROWS
+    return points.rechunk((heights, 2), method="tasks"), matrix.lazy
+
+
+def _sample_sizes(Z: Any) -> dict[str, int]:
+    """Name the axes of the rows, if Z knows them."""
+    if is_labelled(Z):
+        return dict(list(_ordered(Z).sizes.items())[:-1])
+    domain = source_of(Z).samples.domain if isinstance(Z, da.Array) else None
+    return dict(domain.sizes) if domain else {}
+
+
+def _values(color: Any, Z: Any, sizes: dict[str, int]) -> Any:
+    if is_labelled(color):
+        for name in color.indexes.keys() & (Z.indexes.keys() if is_labelled(Z) else set()):
+            if not color.indexes[name].equals(Z.indexes[name]):
+                raise InputError(f"color and Z differ along {name!r}. Bring them to one grid.")
+        color = (color.transpose(*sizes) if set(color.dims) == set(sizes) else color).data
+    if isinstance(color, zarr.Array):
+        color = da.from_zarr(color)
+    color = counted(color) if isinstance(color, da.Array) else np.asanyarray(color)
+    return 1970 + (color - np.datetime64(0, "s")) / _YEAR if color.dtype.kind == "M" else color
+
+
+def _marks_of(color: Any, Z: Any, points: da.Array) -> da.Array:
+    sizes = _sample_sizes(Z)
+    color, grid = _values(color, Z, sizes), [size for size in sizes.values() if size > 1]
+    spread = [size for size in color.shape if size > 1]
+    misfit = color.size != len(points) or (len(spread) > 1 and len(grid) > 1 and spread != grid)
+    if misfit or color.dtype.kind not in "biufOSTU":
+        raise InputError(
+            f"color holds {color.dtype} in the shape {color.shape}, and Z has "
+            f"{' x '.join(f'{size:,}' for size in grid or [len(points)])} rows. Give one label or "
+            "number for each."
+        )
+    if isinstance(color, da.Array):
+        return color.ravel().rechunk(points.chunks[:1], method="tasks")
+    return da.from_array(color.ravel(), points.chunks[:1], name=False, asarray=False)
 
 
 def _merged(
@@ -121,8 +184,8 @@ def embedding(
         check_count("bins", bins)
         if bins > _MOST_BINS:
             raise InputError(f"bins is {bins:,}. Give at most {_MOST_BINS:,}.")
-    points, lazy = points_of(Z, components)
-    arrays = [points] if color is None else [points, marks_of(color, Z, points)]
+    points, lazy = _points_of(Z, components)
+    arrays = [points] if color is None else [points, _marks_of(color, Z, points)]
     lazy |= dask.is_dask_collection(color)
     reach: Reach = _merged("plot-bounds", Reach.of, Reach.merge, arrays, lazy)
     if not reach.count:
