@@ -9,9 +9,13 @@ import numpy as np
 from dask_dimred.errors import InputError
 
 
-def _require(holds: bool, name: str, value: object, expected: str) -> None:
+def require(holds: bool, name: str, value: object, expected: str) -> None:
     if not holds:
         raise InputError(f"{name} is {value!r}. It must be {expected}.")
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def is_whole(value: object) -> bool:
@@ -23,16 +27,16 @@ def is_fraction(value: object) -> bool:
 
 
 def check_flag(name: str, value: object) -> None:
-    _require(isinstance(value, bool | np.bool_), name, value, "True or False")
+    require(isinstance(value, bool | np.bool_), name, value, "True or False")
 
 
 def check_choice(name: str, value: object, options: Sequence[str]) -> None:
     known = isinstance(value, str) and value in options
-    _require(known, name, value, f"one of {', '.join(map(repr, options))}")
+    require(known, name, value, f"one of {', '.join(map(repr, options))}")
 
 
 def check_count(name: str, value: int) -> None:
-    _require(is_whole(value) and value >= 1, name, value, "a whole number from 1")
+    require(is_whole(value) and value >= 1, name, value, "a whole number from 1")
 
 
 def check_components(value: int | None, n_features: int) -> None:
@@ -47,10 +51,10 @@ def check_components(value: int | None, n_features: int) -> None:
 
 
 def check_fraction(name: str, value: object) -> None:
-    _require(is_fraction(value), name, value, "a number above 0 and below 1")
+    require(is_fraction(value), name, value, "a number above 0 and below 1")
 
 
 def check_seed(value: Any) -> None:
     generator = value is None or isinstance(value, np.random.RandomState | np.random.Generator)
     holds = generator or (is_whole(value) and value >= 0)
-    _require(holds, "random_state", value, "None, a whole number from 0, or a NumPy generator")
+    require(holds, "random_state", value, "None, a whole number from 0, or a NumPy generator")

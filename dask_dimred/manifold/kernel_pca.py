@@ -1,7 +1,6 @@
 """Kernel PCA by Nyström's method: landmarks, their kernel, principal axes. See `_plan`."""
 
 import math
-import numbers
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -35,7 +34,7 @@ from dask_dimred.numerics.manifold.similarity import (
     for_blocks,
 )
 from dask_dimred.numerics.search.metric import resolve_metric
-from dask_dimred.parameters import check_choice, check_count
+from dask_dimred.parameters import check_choice, check_count, is_number, require
 
 _USUAL_LANDMARKS = 1000
 _ROWS_FOR_GAMMA = 300
@@ -49,9 +48,7 @@ _NEARLY_CONSTANT, _NEARLY_IDENTITY = 1e-3, 0.1
 
 
 def _check_number(name: str, value: Any, expected: str, above: float = -math.inf) -> None:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_number and above < value < math.inf):
-        raise InputError(f"{name} is {value!r}. It must be {expected}.")
+    require(is_number(value) and above < value < math.inf, name, value, expected)
 
 
 def _some(rows: Block, most: int) -> Block:

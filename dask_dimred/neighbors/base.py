@@ -29,7 +29,7 @@ from dask_dimred.neighbors.queries import Finish, distance_type
 from dask_dimred.neighbors.recall import RecallSample, calibrate, recall_sample_size
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
-from dask_dimred.parameters import check_choice, check_count, check_seed
+from dask_dimred.parameters import check_choice, check_count, check_seed, is_number, require
 from dask_dimred.storage.scratch import new_files
 from dask_dimred.storage.tables import Table, row_arrays
 
@@ -45,14 +45,12 @@ def check_neighbour_count(k: Any, n_rows: int | None, *, own_left_out: bool = Fa
 
 
 def check_radius(radius: Any) -> None:
-    if not isinstance(radius, numbers.Real) or not 0 <= float(radius) < math.inf:
-        raise InputError(f"radius is {radius!r}. It must be a finite number from 0.")
+    holds = isinstance(radius, numbers.Real) and 0 <= float(radius) < math.inf
+    require(holds, "radius", radius, "a finite number from 0")
 
 
 def check_target_recall(target: Any) -> None:
-    is_number = isinstance(target, numbers.Real) and not isinstance(target, bool)
-    if not (is_number and 0 < target <= 1):
-        raise InputError(f"target_recall is {target!r}. It must be above 0 and at most 1.")
+    require(is_number(target) and 0 < target <= 1, "target_recall", target, "above 0 and at most 1")
 
 
 def _attributes_of(index: Index, parameters: SearchParameters) -> dict[str, Any]:

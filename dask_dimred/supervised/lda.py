@@ -1,6 +1,5 @@
 """Linear discriminant analysis."""
 
-import numbers
 from functools import partial
 from typing import Any
 
@@ -22,7 +21,7 @@ from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.supervised import decisions
 from dask_dimred.numerics.supervised.classes import ClassScatter
 from dask_dimred.numerics.supervised.discriminant import discriminant, feature_scale
-from dask_dimred.parameters import check_components
+from dask_dimred.parameters import check_components, is_number, require
 from dask_dimred.supervised.class_passes import grid_and_cost, scatter_pass, shrinkage_pass
 from dask_dimred.supervised.label_input import store_labels, with_labels
 from dask_dimred.supervised.labels import Labels, classes_in_a_sample
@@ -122,9 +121,8 @@ class LinearDiscriminantAnalysis(
     def _check(self, matrix: Matrix) -> None:
         check_length(matrix.targets, matrix.n_rows)
         shrinkage: Any = self.shrinkage
-        is_number = isinstance(shrinkage, numbers.Real) and not isinstance(shrinkage, bool)
-        if not (0 <= shrinkage <= 1 if is_number else shrinkage in (None, "auto")):
-            raise InputError(f"shrinkage is {shrinkage!r}. It must be from 0 to 1, 'auto' or None.")
+        holds = 0 <= shrinkage <= 1 if is_number(shrinkage) else shrinkage in (None, "auto")
+        require(holds, "shrinkage", shrinkage, "from 0 to 1, 'auto' or None")
         if self.priors is not None:
             self._given_priors()
         check_components(self.n_components, matrix.n_features)
