@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred import parameters
 from dask_dimred.cluster.budget import Budget
@@ -18,8 +19,9 @@ from dask_dimred.engine.compute.stages import Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.estimator import Estimator, NotConvergedWarning
 from dask_dimred.errors import InputError, warn
+from dask_dimred.methods import method_of
 from dask_dimred.numerics.blocks import Array, result_dtype
-from dask_dimred.numerics.spectrum import orient, storage_error
+from dask_dimred.numerics.spectrum import signs_of, storage_error
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def _tidy(problem: Problem, found: Spectrum) -> Spectrum:
     vectors = found.vectors[order]
     vectors[real.sum() :] = 0
     vectors[:, found.left_out] = 0
-    orient(vectors)
+    vectors *= signs_of(vectors)[:, None]
     return replace(
         found,
         values=(found.values * real)[order],
@@ -61,6 +63,14 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
     @property
     @abstractmethod
     def _variant(self) -> Variant: ...
+
+    @abstractmethod
+    def _to_scores(self) -> dict[str, Array]:
+        """Give the operands of `project_rows` for `transform`."""
+
+    @abstractmethod
+    def _to_features(self) -> dict[str, Array]:
+        """Give those for `inverse_transform`."""
 
     def _check(self, matrix: Matrix) -> None:
         count = self.n_components
@@ -129,8 +139,34 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
     def _n_features_out(self) -> int:
         return int(self.components_.shape[0])
 
-    def _from_scores(self, X: Any, **operands: Array) -> Any:
-        matrix = as_matrix(X)
+    def transform(self, X: Any) -> Any:
+        """Project rows on the components, in one pass.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            A lazy dask array for dask or Zarr input, and otherwise NumPy.
+        """
+        matrix, name = self._new_rows(X), f"{method_of(self).name}-transform"
+        return project_rows(matrix, name, self.empty_features_, **self._to_scores())
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Map scores back to the features. Those that were left out come back as NaN.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_components)
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            A lazy dask array for dask or Zarr input, and otherwise NumPy.
+        """
+        check_is_fitted(self)
+        matrix, name = as_matrix(X), f"{method_of(self).name}-inverse"
         self._check_width(matrix, self.n_components_)
-        name = f"{type(self).__name__.lower()}-inverse"
-        return project_rows(matrix, name, np.empty(0, int), **operands)
+        return project_rows(matrix, name, np.empty(0, int), **self._to_features())

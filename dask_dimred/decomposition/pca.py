@@ -3,11 +3,9 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.decomposition.linear import LinearReduction, Variant
 from dask_dimred.decomposition.solvers.problem import Spectrum
-from dask_dimred.engine.compute.maps import project_rows
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.parameters import check_flag
@@ -139,39 +137,12 @@ class PCA(LinearReduction):
         scores = np.sqrt(np.where((variance > 0) & self.whiten, variance, 1))
         return scores[:, None], np.ones(self.n_features_in_) if self.scale_ is None else self.scale_
 
-    def transform(self, X: Any) -> Any:
-        """Project rows on the components, in one pass.
-
-        Parameters
-        ----------
-        X : array of shape (n_samples, n_features)
-
-        Returns
-        -------
-        array of shape (n_samples, n_components)
-            A lazy dask array for dask or Zarr input, and otherwise NumPy.
-        """
-        matrix = self._new_rows(X)
+    def _to_scores(self) -> dict[str, Array]:
         score_units, feature_units = self._units()
         weights = np.ascontiguousarray((self.components_ / score_units / feature_units).T)
-        centre = np.nan_to_num(self.mean_)
-        return project_rows(
-            matrix, "pca-transform", self.empty_features_, weights=weights, centre=centre
-        )
+        return {"weights": weights, "centre": np.nan_to_num(self.mean_)}
 
-    def inverse_transform(self, X: Any) -> Any:
-        """Map scores back to the features. Those that were left out come back as NaN.
-
-        Parameters
-        ----------
-        X : array of shape (n_samples, n_components)
-
-        Returns
-        -------
-        array of shape (n_samples, n_features)
-            A lazy dask array for dask or Zarr input, and otherwise NumPy.
-        """
-        check_is_fitted(self)
+    def _to_features(self) -> dict[str, Array]:
         score_units, feature_units = self._units()
         weights = self.components_ * score_units * feature_units
-        return self._from_scores(X, weights=weights, offset=self.mean_.copy())
+        return {"weights": weights, "offset": self.mean_.copy()}

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.decomposition.linear import LinearReduction, Variant
 from dask_dimred.decomposition.solvers.problem import Spectrum
-from dask_dimred.engine.compute.maps import project_rows
+from dask_dimred.numerics.blocks import Array
 
 
 class TruncatedSVD(LinearReduction):
@@ -67,35 +66,10 @@ class TruncatedSVD(LinearReduction):
         variance = found.spreads / found.moments.count
         return super()._conclude(found) | {"explained_variance_": variance}
 
-    def transform(self, X: Any) -> Any:
-        """Project rows on the components, in one pass.
+    def _to_scores(self) -> dict[str, Array]:
+        return {"weights": np.array(self.components_.T, np.float64, order="C")}
 
-        Parameters
-        ----------
-        X : array of shape (n_samples, n_features)
-
-        Returns
-        -------
-        array of shape (n_samples, n_components)
-            A lazy dask array for dask or Zarr input, and otherwise NumPy.
-        """
-        matrix = self._new_rows(X)
-        weights = np.array(self.components_.T, np.float64, order="C")
-        return project_rows(matrix, "svd-transform", self.empty_features_, weights=weights)
-
-    def inverse_transform(self, X: Any) -> Any:
-        """Map scores back to the features. Those that were left out come back as NaN.
-
-        Parameters
-        ----------
-        X : array of shape (n_samples, n_components)
-
-        Returns
-        -------
-        array of shape (n_samples, n_features)
-            A lazy dask array for dask or Zarr input, and otherwise NumPy.
-        """
-        check_is_fitted(self)
+    def _to_features(self) -> dict[str, Array]:
         offset = np.zeros(self.n_features_in_)
         offset[self.empty_features_] = np.nan
-        return self._from_scores(X, weights=self.components_.astype(np.float64), offset=offset)
+        return {"weights": self.components_.astype(np.float64), "offset": offset}

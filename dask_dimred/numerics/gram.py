@@ -13,56 +13,49 @@ from dask_dimred.numerics.symmetric import add_inner_products, mirrored
 
 
 def _centred_tiles(
-    block: Block, tiling: Tiling, weights: Array | None
+    block: Block, tiling: Tiling, columns: Columns, weights: Array | None
 ) -> Iterator[tuple[Array, Moments]]:
     """Yield runs of columns, centred, with their raw moments.
 
-    With `weights`, each column is scaled so that its standard deviation is its weight.
+    With `weights` for all of X, each column is scaled so that its standard deviation is its weight.
     """
     n_rows, width = block.shape
     block = block.tocsc() if sp.issparse(block) else block
-    for columns in spans(width, tiling.rows(n_rows)):
-        values = dense(block[:, columns])
+    weights = None if weights is None else weights[numbers(columns)]
+    for run in spans(width, tiling.rows(n_rows)):
+        values = dense(block[:, run])
         tile = np.empty(values.shape, tiling.dtype)
         mean = centre(values, tile)
         moments = Moments(n_rows, mean, column_squares(tile).astype(np.float64))
         if weights is not None:
-            tile /= moments.scale(weights[columns]).astype(tiling.dtype)
+            tile /= moments.scale(weights[run]).astype(tiling.dtype)
         yield tile, moments
 
 
 @dataclass(frozen=True)
 class Gram:
-    """`Xc @ Xc.T` and `Xc @ mean` for the centred columns `Xc`."""
+    """`Xc @ Xc.T` and `Xc @ mean` for the centred columns `Xc`, and those columns' moments."""
 
     matrix: Array
     along_mean: Array
+    moments: Moments
 
     def merge(self, other: "Gram") -> "Gram":
-        return Gram(self.matrix + other.matrix, self.along_mean + other.along_mean)
+        """Take in the neighbouring block of columns."""
+        moments = side_by_side([self.moments, other.moments])
+        return Gram(self.matrix + other.matrix, self.along_mean + other.along_mean, moments)
 
 
-def _own(weights: Array | None, columns: Columns) -> Array | None:
-    return None if weights is None else weights[numbers(columns)]
-
-
-def gram(
-    block: Block, tiling: Tiling, columns: Columns, weights: Array | None = None
-) -> tuple[Gram, Moments]:
+def gram(block: Block, tiling: Tiling, columns: Columns, weights: Array | None = None) -> Gram:
     """Form a block's share of the Gram matrix, and measure its columns."""
     n_rows = block.shape[0]
     matrix, along_mean = np.zeros((n_rows, n_rows)), np.zeros(n_rows)
     parts = []
-    for tile, moments in _centred_tiles(block, tiling, _own(weights, columns)):
+    for tile, moments in _centred_tiles(block, tiling, columns, weights):
         add_inner_products(matrix, tile)
         along_mean += tile @ moments.mean.astype(tiling.dtype)
         parts.append(moments)
-    return Gram(mirrored(matrix), along_mean), side_by_side(parts)
-
-
-def merge_grams(first: tuple[Gram, Moments], second: tuple[Gram, Moments]) -> tuple[Gram, Moments]:
-    """Merge the results of `gram` for two neighbouring blocks."""
-    return first[0].merge(second[0]), side_by_side([first[1], second[1]])
+    return Gram(mirrored(matrix), along_mean, side_by_side(parts))
 
 
 def loadings(
@@ -70,5 +63,5 @@ def loadings(
 ) -> Array:
     """Give `left.T @ Xc` for a block of columns and n x k left singular vectors."""
     left = left.astype(tiling.dtype)
-    tiles = _centred_tiles(block, tiling, _own(weights, columns))
+    tiles = _centred_tiles(block, tiling, columns, weights)
     return np.hstack([left.T @ tile for tile, _ in tiles])

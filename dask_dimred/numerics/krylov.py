@@ -1,7 +1,5 @@
 """Leading eigenpairs of a positive semi-definite matrix that is costly to apply."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from dask_dimred.numerics.blocks import Array
@@ -9,14 +7,6 @@ from dask_dimred.numerics.blocks import Array
 # The basis grows to this many blocks, and then shrinks to its best `_KEPT_BLOCKS`.
 MAX_BLOCKS = 8
 _KEPT_BLOCKS = 4
-
-
-@dataclass(frozen=True)
-class Ritz:
-    """The eigenpairs within the basis, largest first, as coordinates in it."""
-
-    values: Array
-    coordinates: Array
 
 
 class BlockKrylov:
@@ -30,6 +20,11 @@ class BlockKrylov:
         The relative precision of the products that are handed to `accept`.
     rng : numpy.random.Generator
         Supplies the first block, and replaces directions that the iteration has used up.
+
+    Attributes
+    ----------
+    values, coordinates : ndarray
+        The Ritz pairs: the eigenpairs within the `basis`, largest first, as coordinates in it.
     """
 
     def __init__(self, size: int, eps: float, rng: np.random.Generator) -> None:
@@ -38,7 +33,7 @@ class BlockKrylov:
         self._image = np.empty((size, 0))
         self._projected = np.empty((0, 0))
         self._frontier = np.empty((size, 0))
-        self.ritz = Ritz(np.empty(0), np.empty((0, 0)))
+        self.values, self.coordinates = np.empty(0), np.empty((0, 0))
 
     @property
     def complete(self) -> bool:
@@ -67,21 +62,21 @@ class BlockKrylov:
         corner = (border[old:] + border[old:].T) / 2
         self._projected = np.block([[self._projected, border[:old]], [border[:old].T, corner]])
         values, coordinates = np.linalg.eigh(self._projected)
-        self.ritz = Ritz(values[::-1].clip(0), coordinates[:, ::-1])
+        self.values, self.coordinates = values[::-1].clip(0), coordinates[:, ::-1]
 
         # Directions at the level of rounding would make the result depend on the chunking.
         outside, strengths, _ = np.linalg.svd(image - self.basis @ border, full_matrices=False)
         self._frontier = outside[:, strengths > self._eps * strengths[0]]
 
     def _restart(self, keep: int) -> None:
-        best, values = self.ritz.coordinates[:, :keep], self.ritz.values[:keep]
+        best, values = self.coordinates[:, :keep], self.values[:keep]
         self.basis, self._image = self.basis @ best, self._image @ best
         self._projected = np.diag(values)
 
     @property
     def noise(self) -> float:
         """The size below which rounding hides an eigenvalue or a residual."""
-        return float(8 * self._eps * self.ritz.values[0])
+        return float(8 * self._eps * self.values[0])
 
     def judge(self, k: int, tol: float) -> tuple[Array, bool]:
         """Give `|A v - value * v| / value` for k Ritz pairs, and whether to stop.
@@ -90,13 +85,12 @@ class BlockKrylov:
         held against the height of a value above the lowest: in a nearly flat spectrum any vector
         has a small misfit, while a larger eigenvalue may still be unseen.
         """
-        leading, values = self.ritz.coordinates[:, :k], self.ritz.values[:k]
+        leading, values = self.coordinates[:, :k], self.values[:k]
         misfit = np.linalg.norm(self._image @ leading - self.basis @ leading * values, axis=0)
-        allowed = np.maximum(tol * (values - self.ritz.values[-1]), self.noise)
+        allowed = np.maximum(tol * (values - self.values[-1]), self.noise)
         finished = self.complete or bool(np.all(misfit <= allowed))
-        return np.divide(
-            misfit, values, out=np.zeros_like(values), where=values > self.noise
-        ), finished
+        residuals = np.divide(misfit, values, out=np.zeros_like(values), where=values > self.noise)
+        return residuals, finished
 
     def estimate(self, k: int) -> tuple[Array, Array]:
         """Give k eigenvalues, and their vectors as rows, from the Nystrom approximation.
@@ -105,7 +99,7 @@ class BlockKrylov:
         gains half an iteration for no further product. Ritz values that are lost in rounding
         cannot be divided by; those pairs enter as they are.
         """
-        values, coordinates = self.ritz.values, self.ritz.coordinates
+        values, coordinates = self.values, self.coordinates
         sound = values > 10 * self.noise
         root = np.hstack(
             [

@@ -22,7 +22,7 @@ def _by_iteration(matrix: Array, k: int) -> tuple[Array, Array] | None:
         block = krylov.propose(width)
         krylov.accept(block, matrix @ block)
         if krylov.judge(k, 0)[1]:
-            return krylov.ritz.values[:k], (krylov.basis @ krylov.ritz.coordinates[:, :k]).T
+            return krylov.values[:k], (krylov.basis @ krylov.coordinates[:, :k]).T
     return None
 
 
@@ -48,15 +48,17 @@ def count_reaching(spreads: Array, total: float, fraction: float) -> int | None:
     return int(reached[0]) + 1 if reached.size else None
 
 
-def orient(vectors: Array) -> None:
-    """Make the largest entry of each row positive, in place.
+def signs_of(vectors: Array) -> Array:
+    """Give the factors that make the largest entry of each row positive.
 
     Of entries that are equal in size to rounding the first decides, or the chunking would.
     """
-    for vector in vectors:
+    signs = np.ones(len(vectors))
+    for at, vector in enumerate(vectors):
         size = np.abs(vector)
         if vector[np.argmax(size >= (1 - 1e-5) * size.max())] < 0:
-            vector *= -1
+            signs[at] = -1
+    return signs
 
 
 def product_error(vectors: Array, squares: Array, eps: float) -> Array:

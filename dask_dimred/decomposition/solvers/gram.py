@@ -13,7 +13,7 @@ from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.stages import Cost, Stage, check_client_memory
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.boxes import in_order
-from dask_dimred.numerics.gram import gram, loadings, merge_grams
+from dask_dimred.numerics.gram import Gram, gram, loadings
 from dask_dimred.numerics.moments import in_column_order
 from dask_dimred.numerics.spectrum import EIGH_ERROR, leading_eigenpairs
 from dask_dimred.parameters import is_fraction
@@ -38,7 +38,7 @@ def propose(problem: Problem) -> Proposal:
     reserve = (PARTIALS_ALIVE + 1) * size
     grid = oriented(problem.matrix, problem.budget, "columns", reserve, wish=size)
     step = partial(gram, tiling=problem.tiling)
-    reduction = Reduction("gram", step, merge_grams, size, _scaling(problem), "columns")
+    reduction = Reduction("gram", step, Gram.merge, size, _scaling(problem), "columns")
     k = 1 if is_fraction(problem.n_components) else problem.count or problem.rank_bound(n)
     cost = Cost(passes=(1, 1), task_memory=grid.memory, remedy=_REMEDY)
     summed = Stage(reduction.name, run_pass, grid, reduction, cost=cost)
@@ -48,7 +48,7 @@ def propose(problem: Problem) -> Proposal:
 
 
 def _solve(problem: Problem, grid: Grid, found: Pass) -> Spectrum:
-    products, moments = found.result[0], in_column_order(found.result[1], grid.columns)
+    products, moments = found.result, in_column_order(found.result.moments, grid.columns)
     divisor = problem.accept(moments)
     matrix = products.matrix.copy()
     if not problem.centre:

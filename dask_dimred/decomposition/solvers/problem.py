@@ -21,11 +21,6 @@ class Overflow(ArithmeticError):
     """A sum of squares is beyond the working precision."""
 
 
-def check_finite(moments: Moments) -> None:
-    if not np.isfinite(moments.squares.sum()):
-        raise Overflow
-
-
 def check_size(n_components: Any, n_rows: int | None, n_features: int) -> None:
     """Refuse too few rows, or more components than the shape allows."""
     if n_rows == 1:
@@ -87,7 +82,8 @@ class Problem:
     def accept(self, moments: Moments) -> Array:
         """Check what the first pass found, and give the number that divides each column."""
         check_size(self.n_components, moments.count, self.matrix.n_features)
-        check_finite(moments)
+        if not np.isfinite(moments.squares.sum()):
+            raise Overflow
         return moments.scale(self.matrix.weights) if self.scale else np.ones_like(moments.mean)
 
     def kept(self, spreads: Array, moments: Moments, divisor: Array) -> int | None:

@@ -97,8 +97,7 @@ def _solve(problem: Problem, to_scale_by: Pass | None) -> Spectrum:
         mean = (not problem.centre) * np.sqrt(columns.count) * columns.mean
         krylov.accept(block, found.result.image / divisor[:, None] + np.outer(mean, mean @ block))
 
-        ritz = krylov.ritz
-        spreads = ritz.values - (mean @ krylov.basis @ ritz.coordinates) ** 2
+        spreads = krylov.values - (mean @ krylov.basis @ krylov.coordinates) ** 2
         k = problem.kept(spreads, columns, divisor)
         unreached = np.full(len(spreads), np.inf)
         residuals, finished = (unreached, False) if k is None else krylov.judge(k, problem.tol)

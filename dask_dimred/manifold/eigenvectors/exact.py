@@ -13,7 +13,7 @@ from dask_dimred.cluster.tasks import for_each
 from dask_dimred.graph.quadratic_form import QuadraticForm
 from dask_dimred.numerics.blocks import Array, Block, join
 from dask_dimred.numerics.manifold import bottom, fill
-from dask_dimred.numerics.manifold.scaling import signs_of
+from dask_dimred.numerics.spectrum import signs_of
 from dask_dimred.storage.tables import Table
 
 _DENSE_ROWS = 500
@@ -84,7 +84,7 @@ def _factorise(
         found = bottom.against_diagonal(matrix, order, k, rng)
     else:
         found = bottom.of_square(matrix, order, k, rng)
-    vectors = found.vectors * signs_of(found.vectors)
+    vectors = found.vectors * signs_of(found.vectors.T)
     table = Table(form.table.files, {}).extended({"solution": vectors})
     return Solution(found.values, StoredVectors(table), groups, found.error)
 

@@ -23,9 +23,9 @@ from dask_dimred.manifold.barycentres import tile_height
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.manifold import bottom, local
-from dask_dimred.numerics.manifold.scaling import signs_of
 from dask_dimred.numerics.search.pairs import for_numba
 from dask_dimred.numerics.search.scan import Nearest, Scanner
+from dask_dimred.numerics.spectrum import signs_of
 from dask_dimred.storage.tables import Layout, Table, end_to_end, row_arrays, write_segment
 
 # A sum is sparse, at 12 bytes an entry, and at worst full.
@@ -83,7 +83,7 @@ def solve(
         mass = for_each("landmark-mass", partial(_mass, shares), list(zip(graph.batches)))
     sums = (each.merged(operator.add).run(lazy=form.table.lazy)[0] for each in (cost, mass))
     found = bottom.of_dense(next(sums).toarray(), next(sums).toarray(), k)
-    return found.values, MixedVectors(shares, found.vectors * signs_of(found.vectors))
+    return found.values, MixedVectors(shares, found.vectors * signs_of(found.vectors.T))
 
 
 def _with_shares(

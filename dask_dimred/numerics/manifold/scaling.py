@@ -12,7 +12,7 @@ import scipy.linalg
 from dask_dimred.numerics.blocks import Array, Tiling
 from dask_dimred.numerics.manifold.similarity import check_finite
 from dask_dimred.numerics.moments import Scatter, scatter
-from dask_dimred.numerics.spectrum import leading_eigenpairs, orient
+from dask_dimred.numerics.spectrum import leading_eigenpairs, signs_of
 
 # The m x m float64 matrices that the client holds at its peak.
 MATRICES_ALIVE = 6
@@ -123,15 +123,8 @@ class Basis:
             eigenvalues[:found], turn = leading_eigenpairs(matrix, found)
         weights[:, :found], offset = whitening @ turn.T, np.pad(turn @ mean, (0, k - found))
         scores = self.kernel @ weights - offset
-        signs = signs_of(scores)
+        signs = signs_of(scores.T)
         return Axes(weights * signs, offset * signs, eigenvalues)
-
-
-def signs_of(scores: Array) -> Array:
-    """Give the factors that make the largest entry of each column positive."""
-    oriented = scores.T.copy()
-    orient(oriented)
-    return np.where((oriented == scores.T).all(axis=1), 1.0, -1.0)
 
 
 def summary(values: Array, projection: Array | None, tile_bytes: int) -> Scatter:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.numerics.spectrum import orient
+from dask_dimred.numerics.spectrum import signs_of
 from dask_dimred.numerics.supervised.classes import ClassScatter
 
 # A spread counts as none below this, against that within the classes and that of the first
@@ -76,7 +76,7 @@ def discriminant(
     least = max(_TOLERANCE * min(first, 1), _ROUNDING * first)
     rank = min(len(priors) - 1, np.count_nonzero(sizes > least))
     directions = (turn[:rank] * whitening) @ axes[:, varies].T / scale
-    orient(directions)
+    directions *= signs_of(directions)[:, None]
     unused = between[~varies].sum() / (between.sum() or 1)
     baseline = axes[:, varies] @ ((centre / scale) @ axes[:, varies] * whitening**2) / scale
     return Discriminant(centre, directions, sizes[:rank] ** 2, float(unused), baseline)
