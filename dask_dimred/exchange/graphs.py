@@ -13,7 +13,8 @@ from dask_dimred.cluster.budget import current_budget
 from dask_dimred.cluster.shared_tables import as_array
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import check_cluster
-from dask_dimred.engine.compute.shuffle import Bucket, Receipt, Shuffle
+from dask_dimred.engine.compute.pieces import Receipt
+from dask_dimred.engine.compute.shuffle import Bucket, Shuffle
 from dask_dimred.graph import fuzzy
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, ranges, regular, spans
@@ -24,7 +25,7 @@ GRAPHS = ("distances", "connectivities")
 
 # An edge in both directions, with the copies that sorting and adding make.
 _WORKING_BYTES = 160
-_STORED_BYTES = 64
+_STORED_BYTES = 80
 _ROWS_AT_ONCE = 2**13
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from dask_dimred import settings
 from dask_dimred.cluster.tasks import Tasks, for_each
-from dask_dimred.engine.compute.shuffle import Receipt, Shuffle
+from dask_dimred.engine.compute.pieces import Receipt
+from dask_dimred.engine.compute.shuffle import Shuffle
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import KnnGraph

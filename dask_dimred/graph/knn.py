@@ -65,8 +65,8 @@ class KnnGraph:
 def edges_of(table: Table, segment: int) -> Edges:
     """Read the edges that leave one batch of a `KnnGraph`."""
     first, last = table.layouts["degrees"].edges[segment : segment + 2]
-    sources = np.repeat(np.arange(first, last, dtype=np.int32), table.segment("degrees", segment))
-    return Edges(sources, table.segment("targets", segment), table.segment("lengths", segment))
+    degrees, targets, lengths = table.segments(("degrees", "targets", "lengths"), segment)
+    return Edges(np.repeat(np.arange(first, last, dtype=np.int32), degrees), targets, lengths)
 
 
 def knn_graph(

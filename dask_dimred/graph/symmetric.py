@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from dask_dimred.cluster.tasks import for_each
-from dask_dimred.engine.compute.shuffle import Bucket, Receipt, Shuffle
+from dask_dimred.engine.compute.pieces import Receipt
+from dask_dimred.engine.compute.shuffle import Bucket, Shuffle
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.graph.capacity import SORTING_BYTES_PER_EDGE, Capacity, GraphTooLarge
 from dask_dimred.graph.fit import GraphFit

@@ -15,7 +15,7 @@ from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import compute_groups, count_rows
 from dask_dimred.engine.compute.reductions import Reduction
 from dask_dimred.engine.compute.sampling import Sample, sample_indices, take_rows
-from dask_dimred.engine.compute.shuffle import Bucket, Receipt
+from dask_dimred.engine.compute.shuffle import Bucket, receipt_bytes
 from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors.choice import USUAL_ENTRIES, Sizes, choose_sizes
@@ -96,7 +96,7 @@ class _Build:
     def routing_cost(self, grid: Grid, sampling: Cost) -> Cost:
         row_bytes = self.expected_row_bytes
         n_pieces = len(grid.heights) + self.n * row_bytes // self.budget.tile
-        receipts = 8 * n_pieces * math.ceil(self.n / self.sizes(row_bytes).segment)
+        receipts = receipt_bytes(n_pieces, math.ceil(self.n / self.sizes(row_bytes).segment))
         return Cost(
             passes=(1, 1),
             task_memory=grid.memory,
@@ -118,7 +118,7 @@ class _Build:
 @dataclass(frozen=True)
 class _Routed:
     router: Router
-    receipts: list[Receipt]
+    buckets: list[Bucket]
     sizes: Sizes
     recall_sample: dict[str, Array]
 
@@ -169,14 +169,14 @@ def _route(
     reduction = Reduction("route-rows", router, operator.add, position="rows")
     (receipts,) = compute_groups(grid, reduction, [grid.regions], sample.left_out)
     recall_sample = {**row_arrays("trial", for_recall), "trial_ids": recall_ids}
-    return _Routed(router, receipts, sizes, recall_sample)
+    return _Routed(router, router.shuffle.buckets(receipts), sizes, recall_sample)
 
 
 def _make_segments(build: _Build, routed: _Routed) -> Index:
     """Make a segment of each bucket, or several of a large one."""
     matrix, request, router = build.matrix, build.request, routed.router
     runs: list[Bucket] = []
-    for bucket in router.shuffle.buckets(routed.receipts):
+    for bucket in routed.buckets:
         if bucket.n_rows:
             row_bytes = router.metric.row_bytes(router.width, bucket.entries)
             runs += bucket.split(build.sizes(row_bytes).largest_segment)

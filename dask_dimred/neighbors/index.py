@@ -6,6 +6,7 @@ stores. Stored arrays call a leaf a "cell", and the recall sample "trial".
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -109,8 +110,10 @@ class Index:
 
     def read(self, start: int, stop: int) -> tuple[Block, Array]:
         """Give the rows at some positions, and their row numbers in the training data."""
-        rows = self.table.read_rows("rows", self.width, start, stop)
-        return rows, self.table.read("ids", start, stop)
+        read_rows = partial(self.table.read_rows, "rows", self.width, start, stop)
+        read_ids = partial(self.table.read, "ids", start, stop)
+        rows, ids = self.table.each([(read_rows, 0), (read_ids, 0)])
+        return rows, ids
 
     def read_leaves(
         self, leaves: Iterable[tuple[int, int, int]], nbytes: int
@@ -127,9 +130,10 @@ class Index:
                 if not runs or start - runs[-1][-1][2] > gap or stop - runs[-1][0][1] > most:
                     runs.append([])
                 runs[-1].append((leaf, start, stop))
-        for run in runs:
+        bounds = [(run[0][1], run[-1][2]) for run in runs]
+        reads = ((partial(self.read, first, last), last - first) for first, last in bounds)
+        for run, (rows, ids) in zip(runs, self.table.each(reads, self.row_bytes), strict=True):
             first = run[0][1]
-            rows, ids = self.read(first, run[-1][2])
             for leaf, start, stop in run:
                 own = slice(start - first, stop - first)
                 yield leaf, rows[own], ids[own]

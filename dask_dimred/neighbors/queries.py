@@ -12,7 +12,8 @@ from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.batches import Batches, map_batches
-from dask_dimred.engine.compute.shuffle import Bucket, Receipt, Shuffle
+from dask_dimred.engine.compute.pieces import Receipt
+from dask_dimred.engine.compute.shuffle import Bucket, Shuffle, levels_for
 from dask_dimred.engine.compute.stages import (
     Cost,
     Stage,
@@ -155,8 +156,8 @@ def for_new_rows(index: Index, criterion: Criterion, finish: Finish, matrix: Mat
 
 
 def _answer_own(search: Search, shuffle: Shuffle, chunk: int, positions: slice) -> Receipt:
-    if receipt := shuffle.sent(positions.start):  # when another array of this result was computed
-        return receipt
+    if (receipt := shuffle.sent(positions.start)) is not None:
+        return receipt  # another array of this result was computed before
     rows, ids = search.index.read(positions.start, positions.stop)
     answer = _narrowed(search.answer(rows, ids), np.dtype(search.index.result_type))
     return shuffle.send(positions.start, ids // chunk, [ids, *answer])
@@ -189,15 +190,16 @@ def for_training_rows(index: Index, criterion: Criterion, finish: Finish) -> Bat
     search, mean = plan_search(index, criterion, budget)
     room = budget.task - budget.temporaries
     batches = ranges(even(n, batch_height(search, n, 0, room * 3 // 4)))
-    if lazy:
-        remedy = f"Choose another place with dimred.scratch, or {_remedy(criterion)}."
-        check_space(int(n * (8 + _STORED_EDGE_BYTES * mean)), remedy)
-    else:
-        _check_gathered(search, n * (_STORED_EDGE_BYTES * mean + finish.row_bytes))
     row_bytes = 8 + _STORED_EDGE_BYTES * (criterion.k + search.edges_per_row) + finish.row_bytes
     chunk = max(1, min(settings.block_size(), room // 8) // row_bytes)
 
     heights = regular(n, chunk)
+    if lazy:
+        remedy = f"Choose another place with dimred.scratch, or {_remedy(criterion)}."
+        check_space(levels_for(len(heights)) * int(n * (8 + _STORED_EDGE_BYTES * mean)), remedy)
+    else:
+        _check_gathered(search, n * (_STORED_EDGE_BYTES * mean + finish.row_bytes))
+
     shuffle = Shuffle(new_files(lazy=lazy), "answers", len(heights))
     answer = partial(_answer_own, search, shuffle, chunk)
     found = for_each("find-neighbours", answer, list(zip(batches)))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_dimred.engine.compute.shuffle import Bucket, Receipt, Shuffle
+from dask_dimred.engine.compute.pieces import Receipt
+from dask_dimred.engine.compute.shuffle import Bucket, Shuffle
 from dask_dimred.neighbors.index import LINKED, PLAIN, REPEATED
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.search import kmeans, leaves, nndescent

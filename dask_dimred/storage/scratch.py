@@ -1,13 +1,15 @@
 """Temporary files that the client and all workers share."""
 
+import contextlib
 import os
 import shutil
 import uuid
 import weakref
-from collections.abc import ItemsView
+from collections.abc import ItemsView, Iterable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 from fsspec.core import url_to_fs
@@ -21,6 +23,7 @@ from dask_dimred.storage import urls
 from dask_dimred.storage.cleanup import NOTE, PREFIX, OwnedFolder, remove_abandoned, remove_released
 from dask_dimred.storage.files import reaching, write_whole
 from dask_dimred.storage.host import cannot_see, host
+from dask_dimred.storage.overlap import overlapped
 from dask_dimred.storage.removal import LiteralStore
 
 _REMEDY = "Choose another place with the setting dimred.scratch, or --scratch."
@@ -117,6 +120,11 @@ class Scratch:
     def label(self) -> str:
         return f"the scratch folder {self.path} (set by dimred.scratch, or --scratch)"
 
+    @property
+    def remote(self) -> bool:
+        """Whether requests go over a network, and may be made from several threads at once."""
+        return bool(self._filesystem.async_impl)
+
     def is_visible(self) -> bool:
         return self.has(NOTE)
 
@@ -152,9 +160,20 @@ class Scratch:
             )
         return data
 
+    def remove(self, names: Iterable[str]) -> None:
+        """Remove some files, as far as they are there."""
+
+        def remove(name: str) -> None:
+            with contextlib.suppress(FileNotFoundError), self._reaching():
+                self._filesystem.rm_file(f"{self.path}/{name}")
+
+        list(overlapped(((partial(remove, name), 0) for name in names), remote=self.remote))
+
 
 class MemoryFiles:
     """What stands in for scratch storage when the data are in memory anyway."""
+
+    remote = False
 
     def __init__(self) -> None:
         self._files: dict[str, bytes] = {}

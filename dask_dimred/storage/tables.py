@@ -2,15 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.numerics.blocks import Array, Block, join, ranges
+from dask_dimred.storage.overlap import Request, overlapped
 from dask_dimred.storage.scratch import Files, Scratch
+
+_Result = TypeVar("_Result")
 
 # Skipping fewer bytes than this costs more than reading them.
 READ_THROUGH = 2**17
@@ -56,8 +60,13 @@ class Layout:
 
 def write_segment(files: Files, segment: int, arrays: Mapping[str, Array]) -> dict[str, Layout]:
     """Write one segment of some arrays, and give the layouts that it would have alone."""
-    for name, values in arrays.items():
-        files.write(f"{name}.{segment}", np.ascontiguousarray(values).reshape(-1).view("u1").data)
+
+    def write(name: str) -> None:
+        values = np.ascontiguousarray(arrays[name])
+        files.write(f"{name}.{segment}", values.reshape(-1).view("u1").data)
+
+    writes = ((partial(write, name), values.nbytes) for name, values in arrays.items())
+    list(overlapped(writes, remote=files.remote))
     return {name: Layout.of(values) for name, values in arrays.items()}
 
 
@@ -98,6 +107,15 @@ class Table:
         """Add small arrays, each as one segment."""
         return Table(self.files, {**self.layouts, **write_segment(self.files, 0, arrays)})
 
+    def each(self, reads: Iterable[Request[_Result]], row_bytes: int = 1) -> Iterator[_Result]:
+        """Yield what some reads of this table give. Each comes with the rows that it brings."""
+        requests = ((read, rows * row_bytes) for read, rows in reads)
+        return overlapped(requests, remote=self.files.remote)
+
+    def segments(self, names: Iterable[str], number: int) -> list[Array]:
+        """Read one segment of several arrays."""
+        return list(self.each((partial(self.segment, name, number), 0) for name in names))
+
     def _part(self, name: str, segment: int, start: int, stop: int) -> Array:
         layout = self.layouts[name]
         size = layout.row_bytes
@@ -112,8 +130,11 @@ class Table:
         if len(parts) == 1:
             return self._part(name, *parts[0])
         values = np.empty((stop - start, *layout.tail), layout.dtype)
-        for part, rows in zip(parts, ranges([b - a for _, a, b in parts]), strict=True):
-            values[rows] = self._part(name, *part)
+        heights = [last - first for _, first, last in parts]
+        reads = zip((partial(self._part, name, *part) for part in parts), heights, strict=True)
+        found = self.each(reads, layout.row_bytes)
+        for rows, part in zip(ranges(heights), found, strict=True):
+            values[rows] = part
         return values
 
     def read_rows(self, name: str, width: int, start: int, stop: int) -> Block:
@@ -139,17 +160,25 @@ class Table:
             return self.read(name)[positions]
         order = np.argsort(flat)
         ascending, found = flat[order], np.empty((flat.size, *layout.tail), layout.dtype)
-        for run, start, stop in _runs(ascending, layout.row_bytes):
-            found[order[run]] = self.read(name, start, stop)[ascending[run] - start]
+        for run, rows in self._picked(partial(self.read, name), ascending, layout.row_bytes):
+            found[order[run]] = rows
         return found.reshape(*positions.shape, *layout.tail)
 
     def take_rows(self, name: str, width: int, ascending: Array, row_bytes: int) -> Block:
         """Look up some positions, at least one, in what `row_arrays` stored."""
-        parts = [
-            self.read_rows(name, width, start, stop)[ascending[run] - start]
-            for run, start, stop in _runs(ascending, row_bytes)
-        ]
-        return join(parts, axis=0)
+        picked = self._picked(partial(self.read_rows, name, width), ascending, row_bytes)
+        return join([rows for _, rows in picked], axis=0)
+
+    def _picked(
+        self, read: Callable[[int, int], Block], ascending: Array, row_bytes: int
+    ) -> Iterator[tuple[slice, Block]]:
+        """Yield runs of some positions, each with the rows there."""
+
+        def pick(run: slice, start: int, stop: int) -> tuple[slice, Block]:
+            return run, read(start, stop)[ascending[run] - start]
+
+        runs = _runs(ascending, row_bytes)
+        return self.each(((partial(pick, run, a, b), b - a) for run, a, b in runs), row_bytes)
 
 
 def _runs(ascending: Array, row_bytes: int) -> Iterator[tuple[slice, int, int]]:

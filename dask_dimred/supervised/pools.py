@@ -14,8 +14,9 @@ import numpy as np
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import run_pass
+from dask_dimred.engine.compute.pieces import Receipt
 from dask_dimred.engine.compute.reductions import Reduction
-from dask_dimred.engine.compute.shuffle import Bucket, Receipt, Shuffle
+from dask_dimred.engine.compute.shuffle import Bucket, Shuffle
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import (
     Array,
