@@ -39,6 +39,11 @@ def wrapped_store(wrapper: Any) -> Any:
     return wrapper._store
 
 
+def coroutine_name(method: str) -> str:
+    """Name the coroutine behind a blocking method of fsspec, which Zarr calls."""
+    return f"_{method}"
+
+
 def coroutine_of(filesystem: Any, method: str) -> Any:
     """Give a method of fsspec as a coroutine. The blocking one refuses to run on Zarr's loop."""
-    return getattr(filesystem, f"_{method}")
+    return getattr(filesystem, coroutine_name(method))

@@ -90,6 +90,11 @@ def scheduler_timeout() -> float:
     return _seconds("scheduler-timeout", "2 minutes")
 
 
+def storage_timeout() -> float:
+    """Give the seconds for which a request is tried again while a bucket is away."""
+    return _seconds("storage-timeout", "5 minutes")
+
+
 def progress() -> str:
     """Say how progress is shown."""
     return _choice("progress", "auto", "bar", "log", "off")

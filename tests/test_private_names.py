@@ -16,6 +16,7 @@ from dask.task_spec import Task
 from zarr.storage import MemoryStore, WrapperStore
 
 from dask_dimred import private_names
+from dask_dimred.storage import outages
 
 
 def test_a_task_can_be_marked_as_a_producer_of_data():
@@ -66,7 +67,7 @@ def test_a_wrapper_gives_its_store():
     assert private_names.wrapped_store(WrapperStore(store)) is store
 
 
-@pytest.mark.parametrize("method", ["find", "rm_file"])
+@pytest.mark.parametrize("method", [*outages.READS, *outages.WRITES])
 def test_fsspec_has_its_methods_as_coroutines(method):
     filesystem = fsspec.asyn.AsyncFileSystem(asynchronous=True)
     assert asyncio.iscoroutinefunction(private_names.coroutine_of(filesystem, method))

@@ -1,5 +1,6 @@
 """The active cluster: waiting for its workers, and checking that they can do the work."""
 
+import asyncio
 import contextlib
 import json
 import logging
@@ -105,6 +106,11 @@ def _first_unseen(places: Sequence[Place]) -> str | None:
     return next((place.label for place in places if not place.is_visible()), None)
 
 
+async def _look_for(place: Place) -> str | None:
+    """Look from a thread: a worker whose loop waits for a bucket would be taken for dead."""
+    return await asyncio.to_thread(_first_unseen, [place])
+
+
 def check_here(places: Sequence[Place], version: str = __version__) -> None:
     """Stop unless this process has `version` and sees `places`.
 
@@ -168,7 +174,7 @@ def check_cluster(places: Sequence[Place]) -> None:
         if answer != __version__:
             raise _outdated(names[at], answer, __version__)
     for place in places:
-        for at, answer in _answers(client, names, _first_unseen, [place]).items():
+        for at, answer in _answers(client, names, _look_for, place).items():
             if answer is not None:
                 cause = f" ({answer})" if isinstance(answer, Exception) else ""
                 raise cannot_see(names[at], place.label + cause)

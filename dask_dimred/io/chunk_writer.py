@@ -92,7 +92,8 @@ def _write_task(
             f"{expected}. Correct the chunks of the dask array."
         )
     check_here(places, version)
-    _store_rows(target, box, values)
+    with stores.fence(target.store, target.path, lambda: check_here(places, version)):
+        _store_rows(target, box, values)
 
 
 def _write_tasks(

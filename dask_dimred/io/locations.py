@@ -22,7 +22,7 @@ def _resolve(location: Location, options: StorageOptions, *, read_only: bool) ->
     if isinstance(location, Store):
         if read_only and type(location) is ZipStore and location.read_only:
             return location.path.resolve()
-        return stores.folder_of(location) or location
+        return stores.folder_of(location) or stores.patient(location)
     if not isinstance(location, str | os.PathLike) or not os.fspath(location):
         raise InputError(f"{location!r:.60} is no store. Give a path, a URL or a Zarr store.")
     text = os.fspath(location).removeprefix("file://")
@@ -30,10 +30,11 @@ def _resolve(location: Location, options: StorageOptions, *, read_only: bool) ->
         return Path(text).expanduser().resolve()
     options = urls.options_for(text, options)
     try:
-        return FsspecStore.from_url(text, storage_options=options, read_only=read_only)
+        store = FsspecStore.from_url(text, storage_options=options, read_only=read_only)
     except (ImportError, TypeError, ValueError) as error:
         protocol = text.partition("://")[0]
         raise InputError(f"Cannot open a {protocol}:// URL: {urls.public(error)}") from None
+    return stores.patient(store)
 
 
 def open_input(location: Location, options: StorageOptions = None) -> tuple[Store, str]:

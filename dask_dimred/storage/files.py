@@ -1,8 +1,11 @@
 """Plain files in scratch storage, which is a folder on a disk or a URL."""
 
 import contextlib
+import tempfile
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, Any
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -14,6 +17,23 @@ def reaching(filesystem: AbstractFileSystem, path: str) -> contextlib.AbstractCo
     """Explain the failures of a path at a URL."""
     local = isinstance(filesystem, LocalFileSystem)
     return urls.reaching("" if local else filesystem.unstrip_protocol(path))
+
+
+@contextlib.contextmanager
+def opened(filesystem: AbstractFileSystem, path: str, mode: str) -> Iterator[IO[Any]]:
+    """Open a file, at a URL by way of a local copy: only a whole transfer waits out an outage."""
+    if isinstance(filesystem, LocalFileSystem):
+        with filesystem.open(path, mode) as file:
+            yield file
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "copy")
+        if mode == "rb":
+            filesystem.get_file(path, str(copy))
+        with copy.open(mode) as file:
+            yield file
+        if mode == "wb":
+            filesystem.put_file(str(copy), path)
 
 
 def write_whole(filesystem: AbstractFileSystem, path: str, data: bytes | memoryview) -> None:

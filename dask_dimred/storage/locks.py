@@ -83,7 +83,7 @@ class Lease:
 
         def renew() -> None:
             while not lasting.acquire(timeout=seconds) and (lease := reference()):
-                with lease._writing, contextlib.suppress(OSError):
+                with lease._writing, contextlib.suppress(OSError, RunError):
                     if lease._name in _held and lease._is_there():
                         lease.renew()
                 del lease
@@ -135,6 +135,7 @@ class Claim:
         self._store, self._path, self._name = store, path, PREFIX + uuid.uuid4().hex
         self._key = stores.join_keys(path, self._name)
         self._address = stores.join_keys(stores.address(store), path)
+        self._fence = stores.fence(store, path, self.check)
 
     def check(self) -> None:
         """Stop if this process was silent for so long that another took it for dead."""
@@ -149,10 +150,12 @@ class Claim:
             return False
         # Watching for a renewal needs no agreement between clocks.
         logger.info("Watching whether the run on %s is still alive", note["machine"][0])
-        deadline = time.monotonic() + _SILENT_SECONDS
-        while (now := stores.get(self._store, key)) == text and time.monotonic() < deadline:
+        # Looks are counted, and not seconds: while the storage is away, no run can renew.
+        for _ in range(round(5 * _SILENT_SECONDS / _RENEW_SECONDS)):
             time.sleep(_RENEW_SECONDS / 5)
-        return now not in (text, None)
+            if (now := stores.get(self._store, key)) != text:
+                return now is not None
+        return False
 
     def _rival(self) -> str | None:
         """Clear the notes of dead runs, and describe a live one."""
@@ -190,10 +193,12 @@ class Claim:
         except BaseException:
             self.__exit__()
             raise
+        self._fence.__enter__()
         self._lease.keep_renewing(_RENEW_SECONDS)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._lease.end()
+        self._fence.__exit__(None, None, None)
         with contextlib.suppress(OSError):  # a note that stays is seen to be dead
             stores.delete(self._store, self._key)

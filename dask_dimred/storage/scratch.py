@@ -19,7 +19,7 @@ from zarr.storage import LocalStore
 
 from dask_dimred import settings
 from dask_dimred.errors import RunError, ScratchError, is_full_disk
-from dask_dimred.storage import urls
+from dask_dimred.storage import outages, stores, urls
 from dask_dimred.storage.cleanup import NOTE, PREFIX, OwnedFolder, remove_abandoned, remove_released
 from dask_dimred.storage.files import reaching, write_whole
 from dask_dimred.storage.host import cannot_see, host
@@ -33,13 +33,14 @@ def open_place() -> tuple[Any, str]:
     place = settings.scratch()
     if "://" not in place:  # fsspec would take "::" in a folder's name for a chain of URLs
         return LocalFileSystem(), make_path_posix(place).rstrip("/") or "/"
-    return url_to_fs(place, **urls.options_for(place, settings.scratch_options()))
+    filesystem, root = url_to_fs(place, **urls.options_for(place, settings.scratch_options()))
+    return outages.patient(filesystem), root
 
 
 def store_at(filesystem: Any, path: str) -> Store:
     if isinstance(filesystem, LocalFileSystem):
         return LocalStore(path)
-    return LiteralStore.from_mapper(filesystem.get_mapper(path))
+    return stores.patient(LiteralStore.from_mapper(filesystem.get_mapper(path)))
 
 
 @dataclass

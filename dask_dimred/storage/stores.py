@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from zarr.storage import FsspecStore, LocalStore, ObjectStore, WrapperStore, Zip
 
 from dask_dimred.errors import InputError
 from dask_dimred.private_names import on_zarr_loop, wrapped_store
-from dask_dimred.storage import urls
+from dask_dimred.storage import outages, urls
 from dask_dimred.storage.removal import LiteralStore, concurrently, looks_like_pattern
 
 _Result = TypeVar("_Result")
@@ -150,6 +150,23 @@ def is_zip(store: Store) -> bool:
     return isinstance(unwrap(store), ZipStore)
 
 
+def patient(store: Store) -> Store:
+    """Give a store in a bucket as one that waits out an outage. Any other stays."""
+    if type(store) not in (FsspecStore, LiteralStore):
+        return store
+    assert isinstance(store, FsspecStore)
+    if (filesystem := outages.patient(store.fs)) is store.fs:
+        return store
+    return type(store)(filesystem, store.read_only, store.path, store.allowed_exceptions)
+
+
+def fence(store: Store, path: str, check: Callable[[], None]) -> AbstractContextManager[None]:
+    """After an outage, let nothing be written below `path` unless `check` passes."""
+    if isinstance(store := unwrap(store), FsspecStore):
+        return outages.Fence(join_keys(store.path.rstrip("/"), path), check)
+    return nullcontext()
+
+
 def anchored(store: Store) -> Store:
     """Reopen a local input by its absolute path, since workers have other working folders."""
     if folder := folder_of(store):
@@ -157,7 +174,7 @@ def anchored(store: Store) -> Store:
     if type(store) is ZipStore and store.read_only:
         # Listing, unlike reading, does not open a zip by itself.
         return on_zarr_loop(ZipStore.open(store.path.resolve(), mode="r"))
-    return store
+    return patient(store)
 
 
 def unwrap(store: Store) -> Store:

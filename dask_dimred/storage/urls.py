@@ -43,6 +43,12 @@ def as_recorded(address: str) -> str:
     return _QUERY.sub(r"\1", address)
 
 
+def is_bucket(protocols: str | tuple[str, ...]) -> bool:
+    return not _LIBRARIES.keys().isdisjoint(
+        [protocols] if isinstance(protocols, str) else protocols
+    )
+
+
 def options_for(url: str, options: Mapping[str, Any] | None) -> dict[str, Any]:
     """Check that a URL's library is there, and give the options for it."""
     protocol = url.partition("://")[0]

@@ -113,7 +113,8 @@ def test_a_passing_fault_costs_only_time(s3, url, fault):
 @pytest.fixture
 def impatient(s3, monkeypatch):
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
-    return s3.options | {"config_kwargs": {"retries": {"max_attempts": 0}}}
+    with dask.config.set({"dimred.storage-timeout": "10ms"}):
+        yield s3.options | {"config_kwargs": {"retries": {"max_attempts": 0}}}
 
 
 @pytest.mark.parametrize("fault", ["InternalError", "AccessDenied", "drop", "cut"])

@@ -10,7 +10,7 @@ from typing import Any, Self
 from fsspec.implementations.local import LocalFileSystem
 
 from dask_dimred.engine.fit import checkpoint_files
-from dask_dimred.storage.files import reaching, write_whole
+from dask_dimred.storage.files import opened, reaching, write_whole
 from dask_dimred.storage.locks import PREFIX as CLAIM
 from dask_dimred.storage.locks import Claim
 from dask_dimred.storage.removal import remove_tree
@@ -122,7 +122,7 @@ class CheckpointStore:
         return self
 
     def load(self, key: str) -> dict[str, Any]:
-        with self._reaching(), self._filesystem.open(self._file(key), "rb") as file:
+        with self._reaching(), opened(self._filesystem, self._file(key), "rb") as file:
             return checkpoint_files.load(file)
 
     def save(self, key: str, value: Any, notes: dict[str, Any]) -> None:
@@ -131,7 +131,7 @@ class CheckpointStore:
         with self._reaching():
             files = {at: size for each in packed.folders for at, size in self._sizes(each).items()}
             try:
-                with self._filesystem.open(draft, "wb") as file:
+                with opened(self._filesystem, draft, "wb") as file:
                     packed.save(file, {**notes, "folders": sorted(packed.folders), "files": files})
             except BaseException:
                 self._remove(draft)
