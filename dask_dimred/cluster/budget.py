@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
 from dask_dimred import settings
-from dask_dimred.cluster.workers import active_client, workers_of
+from dask_dimred.cluster.workers import active_client, wait_for_a_worker, workers_of
 
 # Dask pauses a worker at 80% of its limit, and an idle one holds this much of it.
 _USABLE_FRACTION = 0.75
@@ -50,7 +50,9 @@ _assumed: ContextVar[Budget | None] = ContextVar("budget", default=None)
 _last_seen: weakref.WeakKeyDictionary[object, Budget] = weakref.WeakKeyDictionary()
 
 
-def budget_of_workers(workers: Iterable[tuple[int | None, int]]) -> Budget:
+def budget_of_workers(
+    workers: Iterable[tuple[int | None, int]], names: Sequence[str] = ()
+) -> Budget:
     """Take the budget from the smallest of some workers, each a memory limit and its threads."""
     workers, shares = list(workers), []
     for limit, threads in workers:
@@ -62,6 +64,9 @@ def budget_of_workers(workers: Iterable[tuple[int | None, int]]) -> Budget:
             origin = f"the setting dimred.memory-limit, {format_bytes(usable)}"
         shares.append((usable // threads, f"{origin}, over {threads} thread(s)"))
     (task, origin), counts = min(shares), [threads for _, threads in workers]
+    if names and task < (most := max(shares)[0]):
+        smallest = names[shares.index((task, origin))]
+        origin += f", on {smallest}, which sets it for all; the largest has {format_bytes(most)}"
     return Budget(task, settings.memory_limit(), sum(counts), origin, max(counts))
 
 
@@ -76,7 +81,9 @@ def assuming(budget: Budget) -> Iterator[None]:
 
 
 def current_budget(*, lazy: bool, threaded: bool = False) -> Budget:
-    """Take the budget from the smallest worker, or from the settings where there is none.
+    """Take the budget from the smallest worker, or from the settings if there is no cluster.
+
+    A cluster that has had no worker yet is waited for, since nothing else tells their memory.
 
     Data that are not `lazy` are processed in the calling process: by one thread, whose BLAS has
     every core, or by Dask's threads if the work is `threaded`.
@@ -84,11 +91,13 @@ def current_budget(*, lazy: bool, threaded: bool = False) -> Budget:
     if lazy and (assumed := _assumed.get()):
         return assumed
     if client := active_client() if lazy else None:
-        if workers := workers_of(client).values():
-            found = ((worker["memory_limit"], worker["nthreads"]) for worker in workers)
-            _last_seen[client] = budget_of_workers(found)
-        if client in _last_seen:
-            return _last_seen[client]
+        while not (workers := workers_of(client)) and client not in _last_seen:
+            wait_for_a_worker(client)
+        if workers:
+            found = ((own["memory_limit"], own["nthreads"]) for own in workers.values())
+            names = [f"worker {own['name']} at {at}" for at, own in workers.items()]
+            _last_seen[client] = budget_of_workers(found, names)
+        return _last_seen[client]
     own = settings.memory_limit()
     threads = (dask.config.get("num_workers", None) or CPU_COUNT) if lazy or threaded else 1
     origin = f"the setting dimred.memory-limit, {format_bytes(own)}, over {threads} thread(s)"

@@ -137,7 +137,7 @@ def reading(places: Sequence[Place], version: str = __version__) -> Iterator[Non
     check_here(places, version)
 
 
-def _wait_for_a_worker(client: distributed.Client) -> None:
+def wait_for_a_worker(client: distributed.Client) -> None:
     seconds = settings.worker_timeout()
     logger.warning("The cluster has no workers yet. Waiting up to %g s for the first.", seconds)
     # A task, and not `wait_for_workers`: an adaptive cluster starts none until it has work.
@@ -159,7 +159,7 @@ def check_cluster(places: Sequence[Place]) -> None:
     if client is None:
         return
     if not workers_of(client):
-        _wait_for_a_worker(client)
+        wait_for_a_worker(client)
     names = {at: f"Worker {info['name']} at {at}" for at, info in workers_of(client).items()}
 
     # A function of the standard library, which also runs where this package is missing.

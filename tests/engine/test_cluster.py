@@ -127,6 +127,24 @@ def test_queued_workers_are_awaited_for_the_stated_time(X, caplog):
             assert current_budget(lazy=True).task == 123_000_000
 
 
+def test_the_budget_is_that_of_workers_that_join_later_and_names_the_smallest():
+    values = np.random.default_rng(0).normal(size=(20, 3))
+    model, huge = ddr.PCA(2).fit(values), da.zeros((10**7, 3), chunks=-1)  # one chunk of 240 MB
+    with local_cluster(0, memory_limit="500MB") as cluster, Client(cluster) as client:
+        late = threading.Timer(0.2, cluster.scale, [1])
+        late.start()
+        with pytest.raises(ddr.InputError, match=r"worker's memory limit, 476.84 MiB.*thread.s.\)"):
+            model.transform(huge)
+        late.join()
+        ((address, small),) = client.scheduler_info()["workers"].items()
+        cluster.new_spec = {**cluster.new_spec, "options": cluster.new_spec["options"].copy()}
+        cluster.new_spec["options"]["memory_limit"] = "2GB"
+        cluster.scale(2)
+        client.wait_for_workers(2)
+        with pytest.raises(ddr.InputError, match=f"on worker {small['name']} at {address}, which"):
+            model.transform(huge)
+
+
 def test_workers_that_keep_dying_end_the_run_with_advice():
     fatal = da.ones((4, 2)).map_blocks(faults.die, meta=np.empty((0, 0)))
     with (
