@@ -11,7 +11,8 @@ import json
 import re
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 from zarr.abc.store import Store
@@ -67,6 +68,7 @@ class AtomicGroup:
     def __init__(self, store: Store) -> None:
         self._store, self._token = store, uuid.uuid4().hex
         self.published = self.has_writers = False
+        self._put_back: Callable[[], None] | None = None
 
     def _present(self) -> list[str]:
         return listed_arrays(stores.read_json(self._store, METADATA))
@@ -155,8 +157,14 @@ class AtomicGroup:
         new = {name: _encode(metadata) for name, metadata in arrays.items()}
         old = {name: stores.get(self._store, f"{name}/{METADATA}") for name in self._present()}
         old_root = self._old_root if old and self._old_root else _encode(UNFINISHED)
-        undo.callback(self._install, old, old_root, out=list(new))
+        self._put_back = partial(self._install, old, old_root, out=list(new))
+        undo.callback(self._undo_swap)
         self._install(new, _encode(root), out=list(old))
+
+    def _undo_swap(self) -> None:
+        if self._put_back:
+            self._put_back()
+            self._put_back = None
 
     def _restore_root(self) -> None:
         with contextlib.suppress(OSError):  # an unfinished root is safe to leave
@@ -171,6 +179,9 @@ class AtomicGroup:
             if not self.published:
                 if not self._is_ours():
                     return
+                # If the undo failed too, no root points to the old chunks, and a sweep would take
+                # them. So it is tried again, and failing that all stays as after a kill.
+                self._undo_swap()
                 self._mark("abandoned")  # from here on, tasks that still run refuse to write
                 time.sleep(_STRAGGLER_SECONDS * self.has_writers)
             self._sweep()

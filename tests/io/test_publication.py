@@ -1,5 +1,7 @@
 """A kill, or an error, between any two changes to a store that has no rename."""
 
+import contextlib
+import errno
 import itertools
 import shutil
 
@@ -151,3 +153,29 @@ def test_groups_published_together_go_back_together(tmp_path, earlier):
     with pytest.raises(Interrupt):
         write_both()
     assert {path: data for path, data in snapshot(tmp_path).items() if data} == before
+
+
+@pytest.mark.parametrize("in_a_row", [2, 3, 1000])
+def test_writes_that_fail_while_the_old_result_is_put_back_lose_no_chunk(
+    tmp_path, monkeypatch, in_a_row
+):
+    write, seen = LocalStore.set, set()
+    for first in itertools.count():
+        path, count = tmp_path / str(first), itertools.count()
+        publish(LocalStore(path), 1, 6)
+        chunks = {name for name in snapshot(path) if "/c" in str(name)}
+
+        async def failing(store, key, value, first=first, count=count):
+            if key.endswith("zarr.json") and first <= next(count) < first + in_a_row:
+                raise OSError(errno.EIO, "Input/output error")
+            await write(store, key, value)
+
+        with monkeypatch.context() as patched, contextlib.suppress(ddr.RunError):
+            patched.setattr(LocalStore, "set", failing)
+            publish(LocalStore(path), 2, 6)
+            break
+        assert chunks
+        assert chunks <= set(snapshot(path))
+        seen |= {outcome(reader, path) for reader in READERS}
+    assert "1" in seen
+    assert seen <= ({"1"} if in_a_row == 2 else {"1", "2", "error"})
