@@ -13,7 +13,7 @@ from dask_dimred.graph.request import nearest_with_itself, search_request
 from dask_dimred.graph.search import GraphSearch
 from dask_dimred.manifold.barycentres import place_by_barycentres
 from dask_dimred.manifold.base import GraphEstimator
-from dask_dimred.manifold.eigenvectors.accuracy import landmark_error
+from dask_dimred.manifold.eigenvectors.accuracy import landmark_error, report_landmark_error
 from dask_dimred.manifold.eigenvectors.results import eigenmap_attributes, report_flaws
 from dask_dimred.manifold.eigenvectors.solver import (
     Eigenvectors,
@@ -58,7 +58,8 @@ class SpectralEmbedding(GraphEstimator):
         Their sum, which is what the method minimises.
     landmark_error_ : float
         From 0 to 1: the sine of the angle between the embedding and that from half of the
-        landmarks, on 1,000 rows. Above about 0.1, use more landmarks. 0 after the exact solver.
+        landmarks, on 1,000 rows. A warning comes above 0.1. It is an estimate, which can be too
+        low if the landmarks are very few. 0 after the exact solver.
     eigen_solver_ : {"exact", "landmark"}
     recall_ : float
         The measured share of true neighbours that the search finds.
@@ -138,6 +139,7 @@ class SpectralEmbedding(GraphEstimator):
         error: float,
     ) -> dict[str, Any]:
         report_flaws(graph, components, vectors, embedding)
+        report_landmark_error(error, vectors)
         return eigenmap_attributes(graph, vectors, embedding) | {"landmark_error_": error}
 
     def transform(self, X: Any) -> Any:

@@ -1,3 +1,4 @@
+import contextlib
 import inspect
 import json
 import textwrap
@@ -86,7 +87,9 @@ def test_the_landmark_error_tells_too_few_landmarks_from_enough():
     X = roll(4000)[0]
     expected = theirs(X)
     for count, least, most in [(60, 0.1, 1), (800, 0, 0.05)]:
-        model = spectral(eigen_solver="landmark", n_landmarks=count).fit(X)
+        warns = pytest.warns(ddr.QualityWarning, match="landmark error")
+        with warns if least else contextlib.nullcontext():
+            model = spectral(eigen_solver="landmark", n_landmarks=count).fit(X)
         assert least <= np.sin(subspace_angles(model.embedding_, expected)[0]) <= most
         assert least <= model.landmark_error_ <= most
 

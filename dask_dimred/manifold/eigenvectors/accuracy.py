@@ -9,12 +9,15 @@ from scipy.linalg import subspace_angles
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.errors import warn
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import KnnGraph
 from dask_dimred.graph.quadratic_form import QuadraticForm
 from dask_dimred.manifold.eigenvectors import landmark
 from dask_dimred.manifold.eigenvectors.solver import Eigenvectors
 from dask_dimred.manifold.landmarks import Landmarks
+
+_HIGH_ERROR = 0.1
 
 
 def landmark_error(
@@ -28,6 +31,16 @@ def landmark_error(
     """Declare the stage that gives the sine of the angle between the two solutions."""
     cost = fit.cost(landmark.stored_bytes(fit.n_rows, n_components), room=fit.budget.temporaries)
     return Stage("landmark-error", _halve, vectors, form, graph, landmarks, fit.budget, cost=cost)
+
+
+def report_landmark_error(error: float, found: Eigenvectors) -> None:
+    if error > _HIGH_ERROR:
+        warn(
+            f"The landmark error is {error:.2f}: the embedding on {found.landmarks.size:,} "
+            "landmarks differs from that on half of them, so it may be far from the exact one. Use "
+            "more landmarks, or eigen_solver='exact'. If the last eigenvalue ties with the next, "
+            "no solver gives one answer, so ask for one more component."
+        )
 
 
 def _halve(

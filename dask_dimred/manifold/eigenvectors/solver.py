@@ -74,10 +74,16 @@ def check_eigenproblem(model: EigenParameters, matrix: Matrix) -> None:
     check_choice("eigen_solver", model.eigen_solver, ("auto", "exact", "landmark"))
     check_count("n_components", model.n_components)
     check_landmarks(model, matrix)
-    if (n := matrix.n_rows) is not None and not model.n_components < n <= MOST_ROWS:
+    n, name = matrix.n_rows, type(model).__name__
+    if n is not None and n <= model.n_components:
         raise InputError(
-            f"X has {n:,} sample(s). {type(model).__name__} needs more than n_components, and "
-            f"takes at most {MOST_ROWS:,}. Fit on another selection of rows."
+            f"X has {n:,} sample(s), and {name} needs more than n_components, which is "
+            f"{model.n_components}. Ask for fewer components."
+        )
+    if n is not None and n > MOST_ROWS:
+        raise InputError(
+            f"X has {n:,} rows, and {name} takes at most {MOST_ROWS:,}. Fit on a selection of "
+            "them, and transform the others."
         )
 
 
