@@ -192,13 +192,32 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _warn_of_idle_flags(given: dict[str, Any]) -> None:
+    """Name the flags of `plan` that a job file leaves with no effect."""
+    used = {"command", "stores", "json", "storage_option", *OPTIONS["cluster"]}
+    idle = [
+        f"--{name.replace('_', '-')}"
+        for name, value in given.items()
+        if name not in used and value is not False and (name, value) != ("method", "pca")
+    ]
+    if idle:
+        print(
+            f"dask-dimred: warning: The plan is of the job file, and ignores "
+            f"{listed(idle, 'and')}. Change the file instead.",
+            file=sys.stderr,
+        )
+
+
 def _places(parser: argparse.ArgumentParser, given: dict[str, Any]) -> dict[str, Any]:
     """Tell the inputs from the output, or from a job file."""
     *inputs, last = given["stores"]
     if given.get("append") and (given["in_place"] or given["overwrite"]):
         parser.error("--append adds to OUTPUT, and goes with neither --in-place nor --overwrite")
     if given["command"] == "plan":
-        return {"job": last} if not inputs and last.lower().endswith(".toml") else {}
+        if inputs or not last.lower().endswith(".toml"):
+            return {}
+        _warn_of_idle_flags(given)
+        return {"job": last}
     if not given["in_place"]:
         if not inputs:
             parser.error("OUTPUT is required, unless --in-place writes into an AnnData INPUT")

@@ -94,7 +94,8 @@ class RunPlan:
             for name, *figures in rows
         ]
         reasons = [f"- {reason}" for reason in self.reasons]
-        return "\n".join([f"Solver: {self.solver}", *reasons, "", *table])
+        solver = [f"Solver: {self.solver}"] if self.solver else []
+        return "\n".join([*solver, *reasons, "", *table])
 
     def _repr_html_(self) -> str:
         def each(tag: str, texts: Any) -> str:

@@ -149,6 +149,15 @@ def test_plan_starts_nothing_and_reads_no_chunk(job, run, tmp_path, monkeypatch)
     assert (found["passes"], found["bytes_read"]) == ([2, 2], [2 * 120 * 12 * 8] * 2)
 
 
+def test_a_plan_of_a_job_file_names_the_flags_that_it_ignores(job, run):
+    job.write_text(JOB, "utf-8")
+    line = f"plan {job} --memory-limit 1GB"
+    assert "ignores" not in run(line, joined=False)[2]
+    status, _, err = run(f"{line} --method isomap --key other", joined=False)
+    assert status == 0
+    assert "ignores --key and --method" in err
+
+
 def test_a_plan_counts_the_write_of_all_times(run):
     write_field(ocean(60, land=False), "sst.zarr")
     line = "sst.zarr --method mds --n-components 2 --time-range 2000/2003 --json"

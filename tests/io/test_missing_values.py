@@ -151,7 +151,7 @@ def test_what_may_be_a_marker_is_reported_only_if_it_occurs(marker, dtype, optio
     assert_array_equal(ddr.open_matrix(variable(tmp_path / "clean", values, {}, **options)), values)
     values[-1, -1] = marker
     path = variable(tmp_path / "in", values, {}, **options)
-    with pytest.warns(ddr.QualityWarning, match=r"in/v holds .* missing_values=\(\)") as heard:
+    with pytest.warns(ddr.QualityWarning, match=r"in/v holds .* missing_values=\[\]") as heard:
         ddr.StandardScaler().fit(ddr.open_matrix(path))
     assert len(heard) == 1
     assert_array_equal(ddr.open_matrix(path, missing_values=marker), between(NUMBERS + 61, 1, 119))

@@ -96,7 +96,7 @@ def as_missing_values(given: Any) -> list[float] | None:
         return None
     values = np.ravel(np.array(given, object)).tolist()
     if not all(isinstance(each, numbers.Real) and not isinstance(each, bool) for each in values):
-        raise InputError(f"missing_values is {given!r}. Give a number, a list of them, or ().")
+        raise InputError(f"missing_values is {given!r}. Give a number, a list of them, or [].")
     plain = (each.item() if isinstance(each, np.generic) else each for each in values)
     return sorted({each for each in plain if not math.isnan(each)})
 
@@ -169,7 +169,7 @@ def doubts(variable: Variable) -> Iterator[tuple[Markers, Notice]]:
     def doubt(found: Markers, what: str, why: str, remedy: str) -> tuple[Markers, Notice]:
         return found, Notice(
             f"{variable.label} holds {what}, read as data. {why}. If it marks what is missing, "
-            f"{remedy}. If not, give missing_values=() (--missing-values none)."
+            f"{remedy}. If not, give missing_values=[] (--missing-values none)."
         )
 
     if (fill := variable.fill) and math.isfinite(fill):
