@@ -20,7 +20,8 @@ from dask_dimred.storage.scratch import Files
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
 GEODESICS = "geodesics"
-NONE_CLOSED = np.empty(0, np.int64)
+# The rows through which no path may lead, if none are pruned.
+NO_BRIDGES = np.empty(0, np.int64)
 
 # A task reads the graph once, which costs about as much as a search.
 _SEARCHES_PER_TASK, _ROWS_PER_TASK = 12, 2_000_000

@@ -1,4 +1,7 @@
-"""Isomap by landmarks: neighbours, graph, shortest paths, scaling. `_isomap` lists the steps."""
+"""Isomap: landmarks, neighbours, graph, shortest paths, scaling.
+
+`_stages` picks the landmarks and `_isomap` lists the other steps. `GeodesicMap` places new rows.
+"""
 
 from typing import Any
 
@@ -15,7 +18,7 @@ from dask_dimred.graph.fit import GraphFit, SearchRequest
 from dask_dimred.graph.joining import join_components
 from dask_dimred.graph.knn import knn_graph
 from dask_dimred.graph.request import nearest_others, search_request
-from dask_dimred.graph.shortest_paths import NONE_CLOSED, shortest_paths, stored_bytes
+from dask_dimred.graph.shortest_paths import NO_BRIDGES, shortest_paths, stored_bytes
 from dask_dimred.graph.symmetric import symmetrise
 from dask_dimred.manifold.base import GraphEstimator
 from dask_dimred.manifold.classical_scaling import fits, report_null_components
@@ -23,7 +26,12 @@ from dask_dimred.manifold.isomap.geodesic_map import GeodesicMap
 from dask_dimred.manifold.isomap.scaling import IsomapResult, classical_scaling, summarise
 from dask_dimred.manifold.isomap.short_circuits import find_bridges
 from dask_dimred.manifold.isomap.sizing import IsomapPlan, Sizing
-from dask_dimred.manifold.landmarks import Landmarks, check_landmarks, plan_landmarks
+from dask_dimred.manifold.landmarks import (
+    Landmarks,
+    check_landmarks,
+    landmarks_for_graph,
+    plan_landmarks,
+)
 from dask_dimred.neighbors.base import check_radius
 from dask_dimred.neighbors.index import Criterion
 from dask_dimred.parameters import check_choice, check_count
@@ -95,7 +103,7 @@ class Isomap(GraphEstimator):
     True
     """
 
-    atlas_: GeodesicMap
+    atlas_: GeodesicMap  # saved models fix this name
 
     def __init__(
         self,
@@ -128,21 +136,21 @@ class Isomap(GraphEstimator):
         self, fit: GraphFit, landmarks: Stage[Landmarks], m: int, capacity: Capacity
     ) -> Stage[IsomapResult]:
         """Declare the method, for m landmarks and a graph that a task has the capacity for."""
-        k, connect = int(self.n_components), self.disconnected == "connect"
+        dims, connect = int(self.n_components), self.disconnected == "connect"
         prune = self.short_circuits == "prune"
 
-        neighbours = knn_graph(fit, landmarks, capacity=capacity)
+        neighbours = knn_graph(fit, marked=landmarks, capacity=capacity)
         components = connected_components(fit, neighbours)
         links = join_components(fit, neighbours, components, allowed=connect)
         graph = symmetrise(fit, neighbours, links, capacity)
-        bridges = find_bridges(fit, graph, landmarks, k, capacity) if prune else NONE_CLOSED
+        bridges = find_bridges(fit, graph, landmarks, dims, capacity) if prune else NO_BRIDGES
         geodesics = shortest_paths(fit, graph, landmarks, m, bridges, capacity)
-        scaling = classical_scaling(fit, geodesics, m, k)
-        embedding = in_row_order(fit, neighbours, scaling, k)
+        scaling = classical_scaling(fit, geodesics, m, dims)
+        embedding = in_row_order(fit, neighbours, scaling, dims)
         return Stage("summarise", summarise, neighbours, components, geodesics, scaling, embedding)
 
     def _stages(self, fit: GraphFit) -> Plan:
-        """Choose the number of landmarks, and of the rows in the graph, by the memory."""
+        """Pick as many landmarks as the memory allows, and then declare the method."""
         n, budget = fit.n_rows, fit.budget
 
         def affordable(m: int) -> bool:
@@ -152,7 +160,9 @@ class Isomap(GraphEstimator):
 
         choice = plan_landmarks(self, fit.matrix, fit.seed, _USUAL_LANDMARKS, affordable)
         capacity = Capacity(budget, betweenness=self.short_circuits == "prune")
-        return Sizing(self._isomap, int(self.n_components), capacity).plan(fit, choice)
+        landmarks = landmarks_for_graph(fit, choice)
+        # This calls `_isomap` for all rows or, if their graph outgrows a task, for a subset.
+        return Sizing(self._isomap, int(self.n_components), capacity).plan(fit, choice, landmarks)
 
     def _run_plan(self, plan: Plan, budget: Budget, matrix: Matrix) -> list[Any]:
         assert isinstance(plan, IsomapPlan)

@@ -9,7 +9,7 @@ from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.graph.betweenness import most_between
 from dask_dimred.graph.capacity import Capacity
 from dask_dimred.graph.fit import GraphFit
-from dask_dimred.graph.shortest_paths import NONE_CLOSED
+from dask_dimred.graph.shortest_paths import NO_BRIDGES
 from dask_dimred.graph.symmetric import SymmetricGraph
 from dask_dimred.manifold.classical_scaling import basis_of
 from dask_dimred.manifold.isomap.scaling import residual_variances
@@ -40,7 +40,7 @@ def find_bridges(
 def _close_busiest(graph: SymmetricGraph, chosen: Landmarks, k: int, budget: Budget) -> Array:
     """Close the rows of highest betweenness in rounds, if that lowers the residual variance far."""
     landmarks, trial = map(graph.directed.positions_of, (chosen.numbers, chosen.trial_numbers))
-    closed, tried, wanted = NONE_CLOSED, [], max(_SOURCES, 2 * k)
+    closed, tried, wanted = NO_BRIDGES, [], max(_SOURCES, 2 * k)
     rounds = min(_ROUNDS, min(graph.n_rows // 10, landmarks.size - k - 1) // _ROWS_PER_ROUND)
     for _ in range(rounds + 1 if rounds > 0 else 0):
         sources = landmarks[~np.isin(landmarks, closed)]
@@ -55,5 +55,5 @@ def _close_busiest(graph: SymmetricGraph, chosen: Landmarks, k: int, budget: Bud
         closed = np.union1d(closed, busiest)
     least = min((residual for residual, _ in tried), default=0)
     if not tried or tried[0][0] <= _LEAST_FALL * least:
-        return NONE_CLOSED
+        return NO_BRIDGES
     return next(closed for residual, closed in tried if residual <= 2 * least)

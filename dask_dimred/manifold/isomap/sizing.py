@@ -45,8 +45,10 @@ class Sizing:
     n_components: int
     capacity: Capacity
 
-    def plan(self, fit: GraphFit, choice: LandmarkChoice) -> IsomapPlan:
-        landmarks, each = landmarks_for_graph(fit, choice), usual_length_bytes(fit.n_rows)
+    def plan(
+        self, fit: GraphFit, choice: LandmarkChoice, landmarks: Stage[Landmarks]
+    ) -> IsomapPlan:
+        each = usual_length_bytes(fit.n_rows)
         on_fewer_rows = partial(self._on_fewer_rows, replace(fit), choice, landmarks)
         if fit.n_rows <= max(_LEAST_SUBSET, self.capacity.rows(fit.k, each)):
             last = self.stages(fit, landmarks, choice.count, self.capacity)
@@ -86,7 +88,7 @@ class Sizing:
         with as_matrix(subset.of(matrix, budget, left_out)) as fewer:
             own = replace(fit, matrix=fewer, request=replace(fit.request, reused=None))
             choice = replace(choice, count=min(choice.count, own.n_rows), n_rows=own.n_rows)
-            found = self.plan(own, choice).run(budget, fewer)
+            found = self.plan(own, choice, landmarks_for_graph(own, choice)).run(budget, fewer)
         fitted = found.geodesic_map.leaving_out(left_out)
         tasks, files = fitted.place(matrix).tasks, new_files(lazy=matrix.lazy)
         embedding = keep_embedding(tasks, files, lazy=matrix.lazy)

@@ -119,6 +119,7 @@ class LocallyLinearEmbedding(GraphEstimator):
         problem = plan_eigenproblem(self, fit)
         local = LocalProblem(self.method, fit.k, problem.n_components, float(self.reg))
 
+        # Even the exact solver takes this pass, as it screens the rows.
         landmarks = landmarks_for_graph(fit, problem.landmarks)
         graph = knn_graph(fit, landmarks, room=local.room_per_row)
         components = connected_components(fit, graph)
