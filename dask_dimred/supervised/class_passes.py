@@ -18,9 +18,8 @@ from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.supervised import classes
 from dask_dimred.numerics.supervised.classes import ClassScatter
 from dask_dimred.numerics.supervised.discriminant import feature_scale, ledoit_wolf
-from dask_dimred.numerics.supervised.faint import separates
 from dask_dimred.storage.tables import Table
-from dask_dimred.supervised.faint import report_faint
+from dask_dimred.supervised.faint import report_faint, separates
 from dask_dimred.supervised.labels import Labels
 
 

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dask_dimred.cluster.budget import Budget
@@ -18,9 +19,13 @@ from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError, warn
 from dask_dimred.neighbors import scoring
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.numerics.supervised import decisions
 from dask_dimred.numerics.supervised.classes import ClassScatter
-from dask_dimred.numerics.supervised.discriminant import discriminant, feature_scale
+from dask_dimred.numerics.supervised.discriminant import (
+    best_class,
+    decision_values,
+    discriminant,
+    feature_scale,
+)
 from dask_dimred.parameters import check_components, is_number, require
 from dask_dimred.supervised.class_passes import grid_and_cost, scatter_pass, shrinkage_pass
 from dask_dimred.supervised.label_input import store_labels, with_labels
@@ -257,28 +262,28 @@ class LinearDiscriminantAnalysis(
             `classes_[1]`. Lazy if X is, and NaN for a missing sample.
         """
         scores = self._scores(X, getattr(self, "baseline_", 0.0))  # format 2 lacks it
-        return map_results(partial(decisions.decision_values, self.priors_ > 0), scores)
+        return map_results(partial(decision_values, self.priors_ > 0), scores)
 
     def predict(self, X: Any) -> Any:
         """Give each row's most probable class, in one pass. The result is lazy if X is.
 
         A missing sample gets a missing label, as from `KNeighborsClassifier.predict`.
         """
-        codes = map_results(decisions.best, self._scores(X))
+        codes = map_results(best_class, self._scores(X))
         return map_results(partial(labels_of, [self.classes_]), codes)
 
     def predict_proba(self, X: Any) -> Any:
         """Give each class's probability, with a column for each of `classes_`. Lazy if X is."""
-        return map_results(decisions.probabilities, self._scores(X))
+        return map_results(partial(softmax, axis=1), self._scores(X))
 
     def predict_log_proba(self, X: Any) -> Any:
         """Give the logarithm of `predict_proba`, which keeps the least probabilities apart."""
-        return map_results(decisions.log_probabilities, self._scores(X))
+        return map_results(partial(log_softmax, axis=1), self._scores(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Compute the share of rows whose label is predicted, in one pass.
 
         Missing samples are left out. Every other row needs a label.
         """
-        codes = map_results(decisions.best, self._scores(scoring.with_lengths(X)))
+        codes = map_results(best_class, self._scores(scoring.with_lengths(X)))
         return scoring.accuracy([self.classes_], codes, y, sample_weight)

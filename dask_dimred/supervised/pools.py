@@ -30,10 +30,9 @@ from dask_dimred.numerics.blocks import (
 )
 from dask_dimred.numerics.moments import moments
 from dask_dimred.numerics.supervised.descent import Pool
-from dask_dimred.numerics.supervised.faint import separates_rows
 from dask_dimred.storage.scratch import Files
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
-from dask_dimred.supervised.faint import report_faint
+from dask_dimred.supervised.faint import report_faint, separates_rows
 
 # None of these may depend on the memory or the workers, or the result would.
 _POOL_VALUES, _POOL_ROWS = 2**22, (4096, 16_384)

@@ -1,4 +1,4 @@
-"""From the class statistics to the directions that separate the classes."""
+"""From the class statistics to the directions that separate the classes, and on to decisions."""
 
 from dataclasses import dataclass
 
@@ -80,3 +80,14 @@ def discriminant(
     unused = between[~varies].sum() / (between.sum() or 1)
     baseline = axes[:, varies] @ ((centre / scale) @ axes[:, varies] * whitening**2) / scale
     return Discriminant(centre, directions, sizes[:rank] ** 2, float(unused), baseline)
+
+
+def best_class(scores: Array) -> Array:
+    """Give the column of each row's highest score, or -1 for the NaN of a missing sample."""
+    return np.where(np.isnan(scores[:, 0]), -1, scores.argmax(axis=1))
+
+
+def decision_values(possible: Array, scores: Array) -> Array:
+    """Give minus infinity to the classes that are not `possible`, and of two the log odds."""
+    scores = scores + np.where(possible, 0, -np.inf).astype(scores.dtype)
+    return scores[:, 1] - scores[:, 0] if possible.size == 2 else scores
