@@ -4,11 +4,11 @@ Each measure is exact on up to `sample_size` rows. On more, it is estimated from
 compared with all rows, and `Score.standard_error` says how well.
 """
 
-from dask_dimred.metrics.distances import stress
-from dask_dimred.metrics.neighborhoods import (
+from dask_dimred.metrics.measures import (
     continuity,
     knn_accuracy,
     neighborhood_preservation,
+    stress,
     trustworthiness,
 )
 from dask_dimred.metrics.score import Score

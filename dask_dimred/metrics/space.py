@@ -83,7 +83,7 @@ class Space:
     """A matrix under a metric, and its prepared rows `sample` with the row numbers `chosen`."""
 
     def __init__(self, matrix: Matrix, metric: Metric, chosen: Array, k: int) -> None:
-        self.n_rows, self.chosen = count_rows(matrix), chosen
+        self.n_rows, self.chosen, self.k = count_rows(matrix), chosen, k
         budget = current_budget(lazy=matrix.lazy, threaded=True)
         row_bytes = metric.row_bytes(matrix.n_features, min(matrix.n_features, USUAL_ENTRIES))
         self._partial_bytes = 16 * chosen.size * (k + 1)
@@ -101,9 +101,9 @@ class Space:
         reduction = Reduction(name, step, merge, self._partial_bytes, operands, "rows")
         return compute_groups(self._grid, reduction, [self._grid.regions], self.metric.left_out)[0]
 
-    def nearest(self, k: int) -> Array:
+    def nearest(self) -> Array:
         """Give the row numbers of each sample row's k nearest others."""
-        step = partial(_nearest, (self.chosen.size, k + 1))
+        step = partial(_nearest, (self.chosen.size, self.k + 1))
         distances, ids = self._pass("sample-neighbours", step, _nearer_half)
         return without_own(distances, ids, self.chosen)[1]
 

@@ -8,6 +8,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import zarr
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 
 from dask_dimred import parameters
 from dask_dimred.cluster.workers import check_cluster
@@ -15,13 +17,13 @@ from dask_dimred.engine.compute.passes import screen_rows
 from dask_dimred.engine.compute.sampling import resolve_seed
 from dask_dimred.engine.compute.targets import check_length, counted
 from dask_dimred.engine.data.matrix import as_matrix
+from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io import open_matrix
 from dask_dimred.methods import SHARES, method_of
 from dask_dimred.metrics.present import on_present_rows
 from dask_dimred.neighbors.scoring import with_lengths
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.selection import reducers
 from dask_dimred.selection.accuracy import fold_accuracy
 from dask_dimred.selection.folds import Folds
 from dask_dimred.storage.scratch import new_files, places_of
@@ -63,6 +65,34 @@ class Selection:
         return np.asarray(self.scores.std(axis=0, ddof=min(1, len(self.scores) - 1)))
 
 
+def _steps(reducer: Any) -> list[Any]:
+    return list(reducer) if isinstance(reducer, Pipeline) else [reducer]
+
+
+def _check_reducer(reducer: Any) -> None:
+    for step in _steps(reducer):
+        if not isinstance(step, Estimator):
+            raise InputError(
+                f"{type(step).__module__}.{type(step).__name__} would gather the rows. Give one of "
+                "dask_dimred's estimators, or a Pipeline of them."
+            )
+        if method_of(step).needs == "pairs" or step.get_params().get("metric") == "precomputed":
+            raise InputError(
+                f"This {type(step).__name__} takes pairs or distances of rows, which folds would "
+                "cut. Give a reducer that takes features and labels."
+            )
+    last = _steps(reducer)[-1]
+    if "n_components" not in last.get_params():
+        raise InputError(f"{type(last).__name__} has no n_components. Give a reducer.")
+
+
+def _sized(reducer: Any, n_components: float | None) -> Any:
+    """Give an unfitted copy."""
+    copy = clone(reducer)
+    _steps(copy)[-1].set_params(n_components=n_components)
+    return copy
+
+
 def _counts(name: str, given: Any) -> Array:
     values = list(given) if isinstance(given, Iterable) else [given]
     if not values:
@@ -74,7 +104,7 @@ def _counts(name: str, given: Any) -> Array:
 
 def _by_variance(reducer: Any, X: Any, y: Any, candidates: Any, variance: float) -> Selection:
     parameters.check_fraction("variance", variance)
-    last = reducers.last_step(reducer)
+    last = _steps(reducer)[-1]
     method = method_of(last)
     if SHARES not in method.variances:
         raise InputError(
@@ -84,7 +114,7 @@ def _by_variance(reducer: Any, X: Any, y: Any, candidates: Any, variance: float)
     size = variance if method.takes_share else None
     if candidates is not None:
         size = int(candidates[-1])
-    fitted = reducers.last_step(reducers.sized(reducer, size).fit(X, y))
+    fitted = _steps(_sized(reducer, size).fit(X, y))[-1]
     shares = fitted.explained_variance_ratio_.cumsum()
     candidates = np.arange(1, shares.size + 1) if candidates is None else candidates
     shares = shares[candidates - 1]
@@ -98,7 +128,7 @@ def _by_variance(reducer: Any, X: Any, y: Any, candidates: Any, variance: float)
 
 
 def _usual_candidates(reducer: Any, width: int, labels: Labels, n_training: int) -> Array:
-    steps = list(reducer) if reducer is not reducers.last_step(reducer) else [reducer]
+    steps = _steps(reducer)
     limits = [width, n_training - 1, _USUAL_DIMENSIONS[-1]]
     sizes = [getattr(step, "n_components", None) for step in steps]
     if any(size and not parameters.is_whole(size) for size in sizes[:-1]):
@@ -135,14 +165,14 @@ def _by_accuracy(
         X if isinstance(X, da.Array) else matrix.data, labels, cv, _MOST_TESTED, seed
     )
 
-    last = reducers.last_step(reducer)
+    last = _steps(reducer)[-1]
     groups = [candidates] if method_of(last).nests(last) else candidates[:, None]
     scores = np.empty((cv, candidates.size, ks.size))
     for fold in range(cv):
         rows = folds.training(fold), folds.test(fold)
         # The largest comes first, as it is the one that a reducer may refuse.
         parts = [
-            fold_accuracy(reducers.sized(reducer, int(group[-1])), *rows, group, ks.tolist(), seed)
+            fold_accuracy(_sized(reducer, int(group[-1])), *rows, group, ks.tolist(), seed)
             for group in groups[::-1]
         ]
         scores[fold] = np.vstack(parts[::-1])
@@ -204,12 +234,11 @@ def select_n_components(
     >>> found.n_components, found.mean_scores.shape
     (20, (3, 1))
     """
-    reducers.check_reducer(reducer)
+    _check_reducer(reducer)
     dimensions = None if candidates is None else _counts("candidates", candidates)
     if variance is not None:
         return _by_variance(reducer, X, y, dimensions, variance)
-    if not parameters.is_whole(cv) or cv < 2:
-        raise InputError(f"cv is {cv!r}. It must be a number of folds, from 2.")
+    parameters.require(parameters.is_whole(cv) and cv >= 2, "cv", cv, "a number of folds, from 2")
     parameters.check_seed(random_state)
     ks, seed = _counts("n_neighbors", n_neighbors), resolve_seed(random_state)
     X = with_lengths(open_matrix(X) if isinstance(X, zarr.Array) else X)

@@ -1,4 +1,4 @@
-"""Measures of whether near rows stay near."""
+"""The measures: whether near rows stay near, and whether distances are kept."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +18,8 @@ from dask_dimred.metrics.present import on_present_rows
 from dask_dimred.metrics.score import Score, mean_score
 from dask_dimred.metrics.space import Space, choose_rows, opened
 from dask_dimred.neighbors.answers import winners
+from dask_dimred.numerics.search import nndescent
+from dask_dimred.numerics.search.pairs import for_numba
 from dask_dimred.parameters import check_count
 from dask_dimred.storage.scratch import new_files
 
@@ -29,40 +31,65 @@ def _check_neighbours(k: int, most: int, n_rows: int) -> None:
 
 
 def _compare(
-    score: Callable[[Space, Space, int], Score],
+    score: Callable[[Space, Space], Score],
     both: tuple[Any, Any],
     metric: str,
     k: int,
     sample_size: int,
     random_state: Any,
     *,
-    part: int,
+    part: int | None,
 ) -> Score:
-    """Sample the data and the embedding, and score them. `k` is below a `part`-th of the rows."""
+    """Sample the data and the embedding, and score them.
+
+    `k` is below a `part`-th of the rows. A measure that asks for no neighbours has no `part`.
+    """
 
     def measure(X: Any, X_embedded: Any) -> Score:
         with opened((X, metric), (X_embedded, "euclidean")) as matrices:
             n = count_rows(matrices[0][0])
-            _check_neighbours(k, (n - 1) // part, n)
+            if part:
+                _check_neighbours(k, (n - 1) // part, n)
             chosen = choose_rows(n, sample_size, random_state)
-            data, embedded = (Space(*each, chosen, k) for each in matrices)
-            return score(data, embedded, k)
+            return score(*(Space(*each, chosen, k) for each in matrices))
 
     return on_present_rows(measure, both)
 
 
-def _rank_score(near_in: Space, ranked_in: Space, k: int) -> Score:
-    excess = np.maximum(ranked_in.ranks(near_in.nearest(k)) - k, 0).sum(axis=1)
-    return mean_score(1 - 2 * excess / (k * (2 * near_in.n_rows - 3 * k - 1)), near_in.n_rows)
+def _rank_score(near_in: Space, ranked_in: Space) -> Score:
+    n, k = near_in.n_rows, near_in.k
+    excess = np.maximum(ranked_in.ranks(near_in.nearest()) - k, 0).sum(axis=1)
+    return mean_score(1 - 2 * excess / (k * (2 * n - 3 * k - 1)), n)
 
 
-def _trust(data: Space, embedded: Space, k: int) -> Score:
-    return _rank_score(embedded, data, k)
+def _trust(data: Space, embedded: Space) -> Score:
+    return _rank_score(embedded, data)
 
 
-def _overlap(data: Space, embedded: Space, k: int) -> Score:
-    both = np.sort(np.hstack([data.nearest(k), embedded.nearest(k)]), axis=1)
-    return mean_score((np.diff(both) == 0).sum(axis=1) / k, data.n_rows)
+def _overlap(data: Space, embedded: Space) -> Score:
+    both = np.sort(np.hstack([data.nearest(), embedded.nearest()]), axis=1)
+    return mean_score((np.diff(both) == 0).sum(axis=1) / data.k, data.n_rows)
+
+
+def _stress(data: Space, embedded: Space) -> Score:
+    n, size = data.n_rows, data.chosen.size
+    rows = [(space.metric, for_numba(space.sample)) for space in (data, embedded)]
+    by_row = np.zeros((2, size))  # squared errors and squared distances; each pair is in two rows
+    for row in range(1, size):
+        pairs = np.full(row, row), np.arange(row)
+        true, kept = (
+            by.reported(nndescent.measure(by, A, pairs[0], A, pairs[1])) for by, A in rows
+        )
+        squares = np.array([true - kept, true]) ** 2
+        by_row[:, :row] += squares
+        by_row[:, row] += squares.sum(axis=1)
+    totals = by_row.sum(axis=1) / 2
+    if not totals[1]:
+        raise InputError("The sampled rows of X are all equal, so they have no distances to keep.")
+    without = np.maximum(totals[:, None] - by_row, 0)
+    with np.errstate(divide="ignore", invalid="ignore"):  # one row may make all the distances
+        error = np.sqrt((size - 1) * (1 - size / n) * np.sqrt(without[0] / without[1]).var())
+    return Score(np.sqrt(totals[0] / totals[1]), error if size < n else 0, size)
 
 
 def trustworthiness(
@@ -154,6 +181,38 @@ def neighborhood_preservation(
     )
 
 
+def stress(
+    X: Any,
+    X_embedded: Any,
+    *,
+    metric: str = "euclidean",
+    sample_size: int = 2000,
+    random_state: Any = 0,
+) -> Score:
+    """Measure the error of the embedding's distances, relative to those of the data.
+
+    It is the root of the summed squared errors over the summed squared distances in X, for all
+    pairs of sample rows. 0 is the best. The embedding is not rescaled first. It takes one pass over
+    each matrix, and the standard error is the jackknife's.
+
+    Parameters
+    ----------
+    X, X_embedded, metric, sample_size, random_state
+        As for `trustworthiness`.
+
+    Returns
+    -------
+    Score
+
+    Examples
+    --------
+    >>> X = np.arange(20.0)[:, None]
+    >>> stress(X, X / 2)
+    Score(0.5, standard_error=0, n_samples=20)
+    """
+    return _compare(_stress, (X, X_embedded), metric, 0, sample_size, random_state, part=None)
+
+
 def knn_accuracy(
     X_embedded: Any,
     y: Any,
@@ -196,7 +255,7 @@ def knn_accuracy(
             chosen = choose_rows(n, sample_size, random_state)
             files = matrix.scratch if matrix.lazy else new_files(lazy=False)
             targets = store_targets(y, files, classes=True)
-            ids = Space(matrix, resolved, chosen, n_neighbors).nearest(n_neighbors)
+            ids = Space(matrix, resolved, chosen, n_neighbors).nearest()
             codes = targets.table.take(TARGETS, np.column_stack([chosen, ids]))
         voted = winners(codes[:, 1:], np.ones(ids.shape))
         return mean_score((voted == codes[:, 0]).all(axis=1), n)
