@@ -166,26 +166,20 @@ class NeighborsEstimator(Estimator):
     def _ask(
         self, matrix: Matrix | None, criterion: Criterion, finish: Finish, empties: Sequence[Block]
     ) -> list[Any]:
-        if matrix is None:
-            return queries.for_training_rows(self.index_, criterion, finish).arrays(empties)
-        return queries.for_new_rows(self.index_, criterion, finish, matrix).arrays(empties)
+        """Answer for new rows, or for the training rows with blanks for the missing samples."""
+        if matrix is not None:
+            return queries.for_new_rows(self.index_, criterion, finish, matrix).arrays(empties)
+        found = queries.for_training_rows(self.index_, criterion, finish).arrays(empties)
+        present = self._present_samples(self.n_samples_fit_)
+        return [restore_rows(each, present) for each in found] if present else found
 
     def _find(
         self, matrix: Matrix | None, criterion: Criterion, finish: Finish, empties: Sequence[Block]
     ) -> list[Any]:
         """Ask for neighbours, with the rows numbered as if the fit had left none out."""
-        present = self._present_samples(self.n_samples_fit_)
-        if present is None:
-            return self._ask(matrix, criterion, finish, empties)
-        step = partial(answers.renumbered, present, finish.step)
-        return self._restored(
-            matrix, self._ask(matrix, criterion, replace(finish, step=step), empties)
-        )
-
-    def _restored(self, matrix: Matrix | None, found: list[Any]) -> list[Any]:
-        """Among the answers for the training rows, make blank ones for the missing samples."""
-        present = None if matrix else self._present_samples(self.n_samples_fit_)
-        return [restore_rows(each, present) for each in found] if present else found
+        if present := self._present_samples(self.n_samples_fit_):
+            finish = replace(finish, step=partial(answers.renumbered, present, finish.step))
+        return self._ask(matrix, criterion, finish, empties)
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True

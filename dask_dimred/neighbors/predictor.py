@@ -119,7 +119,7 @@ class Predictor(NeighborsEstimator):
         row_bytes = _BYTES_PER_VOTE * criterion.k * targets.layouts[TARGETS].tail[0]
         row_bytes += sum(2 * each.itemsize * math.prod(each.shape[1:]) for each in empties)
         finish = Finish(partial(form, targets, detail, self.weights), row_bytes + later_bytes)
-        return self._restored(matrix, self._ask(matrix, criterion, finish, empties))
+        return self._ask(matrix, criterion, finish, empties)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
