@@ -6,7 +6,7 @@ the bottom eigenvectors of `P.T @ M @ P` against `P.T @ P`, or for a normalised 
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,8 +23,7 @@ from dask_dimred.manifold.barycentres import tile_height
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.manifold import bottom, local
-from dask_dimred.numerics.search.pairs import for_numba
-from dask_dimred.numerics.search.scan import Nearest, Scanner
+from dask_dimred.numerics.search.scan import nearest
 from dask_dimred.numerics.spectrum import signs_of
 from dask_dimred.storage.tables import Layout, Table, end_to_end, row_arrays, write_segment
 
@@ -44,9 +43,9 @@ class _Shares:
     table: Table
     count: int
 
-    def _block(self, nearest: Array, shares: Array) -> Block:
-        starts = np.arange(0, nearest.size + 1, nearest.shape[1], dtype=np.int32)
-        return sp.csr_array((shares.ravel(), nearest.ravel(), starts), (len(nearest), self.count))
+    def _block(self, columns: Array, shares: Array) -> Block:
+        starts = np.arange(0, columns.size + 1, columns.shape[1], dtype=np.int32)
+        return sp.csr_array((shares.ravel(), columns.ravel(), starts), (len(columns), self.count))
 
     def read(self, positions: slice) -> Block:
         start, stop = positions.start, positions.stop
@@ -76,9 +75,10 @@ def solve(
     """Give k eigenvalues and their vectors, with the rows `numbers` as landmarks."""
     shares = _find_shares(graph, graph.positions_of(numbers), k, budget)
     segments = list(zip(range(form.n_segments)))
-    cost = for_each("landmark-cost", partial(_cost, shares, form, budget), segments)
+    summed = partial(_sum_over_constraints, shares, form, budget)
+    cost = for_each("landmark-cost", partial(summed, _cost), segments)
     if form.normalised:
-        mass = for_each("landmark-mass", partial(_weighted_mass, shares, form, budget), segments)
+        mass = for_each("landmark-mass", partial(summed, _weighted_mass), segments)
     else:
         mass = for_each("landmark-mass", partial(_mass, shares), list(zip(graph.batches)))
     sums = (each.merged(operator.add).run(lazy=form.table.lazy)[0] for each in (cost, mass))
@@ -86,24 +86,27 @@ def solve(
     return found.values, MixedVectors(shares, found.vectors * signs_of(found.vectors.T))
 
 
-def _with_shares(
-    shares: _Shares, form: QuadraticForm, budget: Budget, segment: int
-) -> Iterator[tuple[Block, Block]]:
-    """Yield some of a segment's constraints at a time, with the rows of P that they involve."""
+def _sum_over_constraints(
+    shares: _Shares, form: QuadraticForm, budget: Budget, term: Callable[..., Block], segment: int
+) -> Block:
+    """Sum a `term` of some constraints at a time, and of the rows of P that they involve."""
     block, k = form.segment(segment), shares.table.layouts[_names(shares.count)[0]].tail[0]
     width = max(1, block.nnz // max(1, block.shape[0]))
+    total = sp.csr_array((shares.count, shares.count))
     # A constraint meets at most `width * k` landmarks, and usually a third as many.
     for rows in spans(block.shape[0], max(1, room_for_lookups(budget) // (48 * width * k))):
         constraints, positions = compacted(block[rows])
-        yield constraints, shares.take(positions)
-
-
-def _cost(shares: _Shares, form: QuadraticForm, budget: Budget, segment: int) -> Block:
-    total = sp.csr_array((shares.count, shares.count))
-    for constraints, own in _with_shares(shares, form, budget, segment):
-        errors = constraints @ own
-        total = total + errors.T.tocsr() @ errors
+        total = total + term(constraints, shares.take(positions))
     return total
+
+
+def _cost(constraints: Block, own: Block) -> Block:
+    errors = constraints @ own
+    return errors.T.tocsr() @ errors
+
+
+def _weighted_mass(constraints: Block, own: Block) -> Block:
+    return own.T.tocsr() @ (sp.diags_array(diagonal_of(constraints)) @ own)
 
 
 def _mass(shares: _Shares, batch: slice) -> Block:
@@ -111,20 +114,14 @@ def _mass(shares: _Shares, batch: slice) -> Block:
     return own.T.tocsr() @ own
 
 
-def _weighted_mass(shares: _Shares, form: QuadraticForm, budget: Budget, segment: int) -> Block:
-    total = sp.csr_array((shares.count, shares.count))
-    for constraints, own in _with_shares(shares, form, budget, segment):
-        total = total + own.T.tocsr() @ (sp.diags_array(diagonal_of(constraints)) @ own)
-    return total
-
-
 def _find_shares(graph: KnnGraph, positions: Array, n_components: int, budget: Budget) -> _Shares:
     rows, places = rows_at(graph.index, positions)
     table = Table(graph.table.files, {}).extended(
         row_arrays(f"landmarks{positions.size}", rows[places])
     )
-    sharer = _Sharer(graph.index, table, positions, n_components, budget)
-    tasks = for_each("landmark-weights", sharer, list(enumerate(graph.batches)))
+    k = min(positions.size, _landmarks_per_row(n_components))
+    step = partial(_write_shares, graph.index, table, positions, k, budget)
+    tasks = for_each("landmark-weights", step, list(enumerate(graph.batches)))
     return _Shares(replace(table, layouts=end_to_end(tasks.run(lazy=table.lazy))), positions.size)
 
 
@@ -133,34 +130,22 @@ def _landmarks_per_row(n_components: int) -> int:
     return 1 + max(6, n_components + 2, min(3 * n_components, 20))
 
 
-@dataclass(frozen=True)
-class _Sharer:
-    """Writes a batch's rows of P."""
-
-    index: Index
-    table: Table
-    positions: Array
-    n_components: int
-    budget: Budget
-
-    def __call__(self, segment: int, batch: slice) -> dict[str, Layout]:
-        index, m = self.index, self.positions.size
-        landmarks = self.table.read_rows(f"landmarks{m}", index.width, 0, m)
-        rows = index.read(batch.start, batch.stop)[0]
-        k = min(m, _landmarks_per_row(self.n_components))
-        n = rows.shape[0]
-        found, shares = Nearest(n, k), np.empty((n, k))
-        scanner = Scanner(index.metric, for_numba(rows), found, self.budget.tile)
-        scanner.scan(np.arange(n), landmarks, np.arange(m))
-        for some in spans(n, tile_height(k, self.budget)):
-            grams = local.local_grams(rows[some], landmarks, found.ids[some])
-            shares[some] = local.fading_barycentres(grams)
-        # A landmark stands for itself alone, so that P has full rank, also where rows repeat.
-        own = np.flatnonzero((batch.start <= self.positions) & (self.positions < batch.stop))
-        at = self.positions[own] - batch.start
-        found.ids[at], shares[at] = (own[:, None] + np.arange(k)) % m, np.eye(1, k)
-        arrays = dict(zip(_names(m), (found.ids.astype(np.int32), shares), strict=True))
-        return write_segment(self.table.files, segment, arrays)
+def _write_shares(
+    index: Index, table: Table, positions: Array, k: int, budget: Budget, segment: int, batch: slice
+) -> dict[str, Layout]:
+    """Write a batch's rows of P, each on k of the landmarks at `positions`."""
+    m, rows = positions.size, index.read(batch.start, batch.stop)[0]
+    landmarks = table.read_rows(f"landmarks{m}", index.width, 0, m)
+    ids = nearest(rows, landmarks, k, budget.tile, index.metric).ids
+    shares: Array = np.empty(ids.shape)
+    for some in spans(len(ids), tile_height(k, budget)):
+        shares[some] = local.fading_barycentres(local.local_grams(rows[some], landmarks, ids[some]))
+    # A landmark stands for itself alone, so that P has full rank, also where rows repeat.
+    own = np.flatnonzero((batch.start <= positions) & (positions < batch.stop))
+    at = positions[own] - batch.start
+    ids[at], shares[at] = (own[:, None] + np.arange(k)) % m, np.eye(1, k)
+    arrays = dict(zip(_names(m), (ids.astype(np.int32), shares), strict=True))
+    return write_segment(table.files, segment, arrays)
 
 
 # What the solver costs, for m landmarks among n rows.

@@ -8,6 +8,7 @@ embedding consists of the bottom eigenvectors of `B.T @ B`.
 import numpy as np
 
 from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.numerics.manifold.scaling import double_centred
 from dask_dimred.numerics.search.pairs import SQUARED, for_numba, measure_pairs
 
 METHODS = ("standard", "modified", "ltsa")
@@ -40,21 +41,17 @@ def local_grams(centres: Block, rows: Block, chosen: Array) -> Array:
     return grams
 
 
-def _solve(grams: Array, ridge: Array | float) -> Array:
-    n, k, _ = grams.shape
-    weights = np.linalg.solve(grams + ridge * np.eye(k), np.ones((n, k, 1)))[..., 0]
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
-
-
-def barycentres(grams: Array, reg: float) -> Array:
+def barycentres(grams: Array, reg: Array | float) -> Array:
     """Give the weights, which sum to 1, that rebuild each centre from its neighbours."""
-    return _solve(grams, reg)
+    n, k, _ = grams.shape
+    weights = np.linalg.solve(grams + reg * np.eye(k), np.ones((n, k, 1)))[..., 0]
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
 def interpolating_barycentres(grams: Array) -> Array:
     """Give barycentric weights that favour near neighbours: one at the centre gets them all."""
     squares = np.diagonal(grams, axis1=1, axis2=2)
-    return _solve(grams, (_USUAL_REG * squares.shape[1] * squares + _ROUNDING)[:, None])
+    return barycentres(grams, (_USUAL_REG * squares.shape[1] * squares + _ROUNDING)[:, None])
 
 
 def fading_barycentres(grams: Array) -> Array:
@@ -65,7 +62,7 @@ def fading_barycentres(grams: Array) -> Array:
     squares = np.diagonal(grams, axis1=1, axis2=2)
     nearness = 1 + _FAINTEST - squares / np.maximum(squares.max(axis=1, keepdims=True), _ROUNDING)
     ridge = _FADING_REG * np.maximum((squares * nearness).sum(axis=1, keepdims=True), _ROUNDING)
-    return _solve(grams, (ridge / nearness)[:, None])
+    return barycentres(grams, (ridge / nearness)[:, None])
 
 
 def _tail_ratios(ascending: Array) -> Array:
@@ -99,8 +96,7 @@ def _modified(grams: Array, usual_flatness: float) -> tuple[Array, Array]:
 def _ltsa(grams: Array, n_components: int) -> tuple[Array, Array]:
     """The directions that are orthogonal to a constant and to the local tangent coordinates."""
     n, k, _ = grams.shape
-    centred = grams - grams.mean(axis=1, keepdims=True)
-    centred -= centred.mean(axis=2, keepdims=True)
+    centred = double_centred(grams)
     centred += 2 / k  # makes the constant the top eigenvector, also where the rank is low
     count = k - 1 - n_components
     normals = np.linalg.eigh(centred)[1][:, :, :count].transpose(0, 2, 1).reshape(-1, k)

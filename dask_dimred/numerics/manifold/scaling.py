@@ -25,8 +25,8 @@ _FEW_DIRECTIONS = 0.41
 
 
 def double_centred(kernel: Array) -> Array:
-    centred = kernel - kernel.mean(axis=0)
-    centred -= centred.mean(axis=1, keepdims=True)
+    centred = kernel - kernel.mean(axis=-2, keepdims=True)
+    centred -= centred.mean(axis=-1, keepdims=True)
     return centred
 
 

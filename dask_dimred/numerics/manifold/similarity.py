@@ -5,6 +5,7 @@ Scaling centres them, so values may be off by a constant for each row and for ea
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,16 +59,11 @@ class Similarity:
         return self.kernel in ("linear", DISTANCE) and self.metric.name == "euclidean"
 
 
-@dataclass(frozen=True)
-class EachPair:
-    """Makes a function of two blocks from a function of two rows."""
-
-    function: Callable[..., Any]
-
-    def __call__(self, rows: Block, others: Block) -> Array:
-        others = dense(others)
-        values = [[self.function(row, other) for other in others] for row in dense(rows)]
-        return np.array(values, np.float64).reshape(rows.shape[0], len(others))
+def _each_pair(function: Callable[..., Any], rows: Block, others: Block) -> Array:
+    """Apply a function of two rows to two blocks."""
+    others = dense(others)
+    values = [[function(row, other) for other in others] for row in dense(rows)]
+    return np.array(values, np.float64).reshape(rows.shape[0], len(others))
 
 
 def for_blocks(function: Callable[..., Any], rows: Block) -> Callable[..., Any]:
@@ -77,7 +73,7 @@ def for_blocks(function: Callable[..., Any], rows: Block) -> Callable[..., Any]:
         takes_blocks = np.shape(function(few, others)) == (2, 3)
     except (ValueError, TypeError, IndexError):
         takes_blocks = False
-    return function if takes_blocks else EachPair(function)
+    return function if takes_blocks else partial(_each_pair, function)
 
 
 def distances(metric: Metric, rows: Block, others: Block) -> Array:

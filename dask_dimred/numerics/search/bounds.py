@@ -54,9 +54,10 @@ class Tile(Protocol):
 
     def sharpen(self) -> None:
         """Spend more on the bounds from now on, if that can make them tighter."""
+        return  # most are as tight as they get
 
 
-class _EuclideanTile:
+class _EuclideanTile(Tile):
     """One float32 product gives `|q|² + |x|² - 2 q.x`, less its worst error.
 
     That error grows with the lengths, so both sides are first centred on the tile.
@@ -101,12 +102,7 @@ class _EuclideanTile:
         return Bounds(kept[:n], lower, slack, 1 + 5 * error)
 
 
-class _FixedTile:
-    def sharpen(self) -> None:
-        """These bounds are as tight as they get."""
-
-
-class _ManhattanTile(_FixedTile):
+class _ManhattanTile(Tile):
     def __init__(self, rows: Array, space: Workspace) -> None:
         self._columns, self._space = frozen(rows.T), space
 
@@ -120,7 +116,7 @@ class _ManhattanTile(_FixedTile):
         return Bounds(who, lower, np.zeros(who.size), 1 + 3 * error)
 
 
-class _SparseTile(_FixedTile):
+class _SparseTile(Tile):
     """Costs only the entries that two rows share."""
 
     def __init__(self, rows: Block, kind: int) -> None:
@@ -142,7 +138,7 @@ class _SparseTile(_FixedTile):
         return Bounds(who, lower, 2 * error * (sizes + own_sizes.max()), 1.0)
 
 
-class _MeasuredTile(_FixedTile):
+class _MeasuredTile(Tile):
     def __init__(self, rows: Block, metric: Metric) -> None:
         self._rows, self._n, self._metric = for_numba(rows), rows.shape[0], metric
 

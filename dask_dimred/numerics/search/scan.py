@@ -151,11 +151,13 @@ def in_rounds(choices: Array) -> Iterator[dict[int, Array]]:
         yield by_choice(choices[:, 1:])
 
 
-def nearest(queries: Array, rows: Array, k: int, tile_bytes: int) -> Nearest:
-    """Find the k nearest `rows` of each query, by squared Euclidean distance."""
-    found = Nearest(len(queries), k)
-    scanner = Scanner(EUCLIDEAN, for_numba(queries), found, tile_bytes)
-    scanner.scan(np.arange(len(queries)), rows, np.arange(len(rows)))
+def nearest(
+    queries: Block, rows: Block, k: int, tile_bytes: int, metric: Metric = EUCLIDEAN
+) -> Nearest:
+    """Find the k nearest `rows` of each query, by default by squared Euclidean distance."""
+    found = Nearest(queries.shape[0], k)
+    scanner = Scanner(metric, for_numba(queries), found, tile_bytes)
+    scanner.scan(np.arange(queries.shape[0]), rows, np.arange(rows.shape[0]))
     return found
 
 
