@@ -14,8 +14,6 @@ from dask_dimred.numerics.moments import Moments
 from dask_dimred.numerics.spectrum import count_reaching
 from dask_dimred.parameters import is_fraction, is_whole
 
-EPS = float(np.finfo(np.float64).eps)
-
 
 class Overflow(ArithmeticError):
     """A sum of squares is beyond the working precision."""

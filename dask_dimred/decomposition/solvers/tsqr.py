@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 
-from dask_dimred.decomposition.solvers.problem import EPS, Problem, Proposal, Spectrum
+from dask_dimred.decomposition.solvers.problem import Problem, Proposal, Spectrum
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import Pass, run_pass
 from dask_dimred.engine.compute.reductions import Reduction
@@ -44,6 +44,6 @@ def _solve(problem: Problem, found: Pass) -> Spectrum:
     values = singular**2
     spreads = values if problem.centre else column_squares(centred @ vectors.T)
     k = problem.kept(spreads, moments, divisor)
-    drift = 8 * EPS * singular[0]
+    drift = 8 * problem.eps * singular[0]
     error = drift * (2 * singular[:k] + drift)
     return Spectrum(values[:k], vectors[:k], spreads[:k], error, moments, divisor, found.left_out)

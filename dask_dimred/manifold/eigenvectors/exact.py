@@ -51,11 +51,9 @@ class Refusal:
 
 
 def solve(
-    form: QuadraticForm, k: int, n_neighbors: int, budget: Budget, seed: int, *, if_quick: bool
+    form: QuadraticForm, k: int, budget: Budget, seed: int, *, if_quick: bool
 ) -> Solution | Refusal:
     """Find k vectors, unless the factors would not fit or, with `if_quick`, would take long."""
-    if (least := needed_bytes(form.n_rows, k, form.n_rows * (n_neighbors + 1))) > budget.task:
-        return too_large(least, budget)
     task = partial(_factorise, form, k, budget, seed, if_quick)
     (found,) = for_each("factorise", task, [()]).run(lazy=form.table.lazy)
     if isinstance(found, Refusal):

@@ -36,12 +36,16 @@ class EigenParameters(LandmarkParameters, Protocol):
 
 @dataclass(frozen=True)
 class Eigenproblem:
-    """How many eigenvectors are wanted, from which solver, and on which landmarks if on any."""
+    """How many eigenvectors are wanted, from which solver, and on which landmarks if on any.
+
+    `refusal` rules out the exact solver before the graph is known.
+    """
 
     n_components: int
     solver: str
     landmarks: LandmarkChoice
     count_was_given: bool
+    refusal: exact.Refusal | None
 
 
 @dataclass(frozen=True)
@@ -91,15 +95,18 @@ def plan_eigenproblem(model: EigenParameters, fit: GraphFit) -> Eigenproblem:
     """Count the landmarks, and refuse an exact solver that could not fit."""
     k, budget = int(model.n_components), fit.budget
     least = exact.needed_bytes(fit.n_rows, k, fit.n_rows * (fit.k + 1))
-    if model.eigen_solver == "exact" and least > budget.task:
-        raise _refuse(exact.too_large(least, budget))
+    refusal = exact.too_large(least, budget) if least > budget.task else None
+    if model.eigen_solver == "landmark":
+        refusal = exact.Refusal("the landmark solver was asked for")
+    elif model.eigen_solver == "exact" and refusal:
+        raise _refuse(refusal)
 
     def fits(m: int) -> bool:
         return _landmark_bytes(fit, m) <= budget.task and landmark.client_bytes(m) <= budget.client
 
     choice = plan_landmarks(model, fit.matrix, fit.seed, _USUAL_LANDMARKS, fits)
     given = model.n_landmarks is not None
-    return Eigenproblem(k, model.eigen_solver, replace(choice, spare=True), given)
+    return Eigenproblem(k, model.eigen_solver, replace(choice, spare=True), given, refusal)
 
 
 def _landmark_bytes(fit: GraphFit, m: int) -> int:
@@ -117,16 +124,13 @@ def bottom_eigenvectors(
     """Declare the stage that minimises a form, over orthonormal vectors that are not constant."""
     n, k, entries = fit.n_rows, problem.n_components, fit.n_rows * (fit.k + 1)
     m = 0 if problem.solver == "exact" else problem.landmarks.count
-    factorises = (
-        problem.solver != "landmark" and exact.needed_bytes(n, k, entries) <= fit.budget.task
-    )
     cost = fit.cost(
         landmark.stored_bytes(n, k) if m else 8 * n * k,
         task_memory=_landmark_bytes(fit, m),
         client_memory=landmark.client_bytes(m),
         remedy=FEWER,
         # How far the factors fill in shows only in the graph.
-        room=exact.needed_bytes(n, k, entries, filled=n * n // 2) * factorises,
+        room=0 if problem.refusal else exact.needed_bytes(n, k, entries, filled=n * n // 2),
     )
     return Stage("eigenvectors", _solve, fit, problem, form, graph, landmarks, cost=cost)
 
@@ -135,9 +139,8 @@ def _solve(
     fit: GraphFit, problem: Eigenproblem, form: QuadraticForm, graph: KnnGraph, landmarks: Landmarks
 ) -> Eigenvectors:
     k, budget, numbers = problem.n_components, fit.budget, landmarks.numbers
-    found: exact.Solution | exact.Refusal = exact.Refusal("the landmark solver was asked for")
-    if problem.solver != "landmark":
-        found = exact.solve(form, k, fit.k, budget, fit.seed, if_quick=problem.solver == "auto")
+    if_quick = problem.solver == "auto"
+    found = problem.refusal or exact.solve(form, k, budget, fit.seed, if_quick=if_quick)
     if isinstance(found, exact.Solution):
         values, stored, groups, error = found
         return Eigenvectors("exact", values, stored, graph.batches, numbers[:0], groups, error)
