@@ -63,7 +63,7 @@ def _union_find(table: Table) -> ConnectedComponents:
     edges = table.layouts["degrees"].edges
     labels, listed = np.arange(edges[-1], dtype=np.int32), np.zeros(edges[-1], np.uint8)
     for segment, first in enumerate(edges[:-1].tolist()):
-        degrees, targets = (frozen(table.segment(name, segment)) for name in ("degrees", "targets"))
+        degrees, targets = map(frozen, table.segments(("degrees", "targets"), segment))
         unite(labels, first, degrees, targets)
         listed[targets] = 1
     count = number_trees(labels)

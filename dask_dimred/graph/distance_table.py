@@ -27,4 +27,4 @@ class DistanceTable:
         return ranges(even(n, max(1, 3 * budget.tile // (16 * m))))
 
     def read(self, rows: slice) -> Array:
-        return np.hstack([self.table.read(name, rows.start, rows.stop) for name in self.names])
+        return np.hstack(self.table.read_all(self.names, rows.start, rows.stop))

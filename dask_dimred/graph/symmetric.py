@@ -36,7 +36,7 @@ def adjacency(table: Table) -> Adjacency:
     """Read all of a `SymmetricGraph`."""
     starts = np.zeros(table.layouts["both_degrees"].shape[0] + 1, np.uint32)
     np.cumsum(table.read("both_degrees"), dtype=np.uint32, out=starts[1:])
-    return Adjacency(*map(frozen, (starts, table.read("both_targets"), table.read("both_lengths"))))
+    return Adjacency(*map(frozen, (starts, *table.read_all(("both_targets", "both_lengths")))))
 
 
 def symmetrise(

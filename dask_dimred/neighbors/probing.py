@@ -48,7 +48,7 @@ class Prober:
         self._centres, self._tile_bytes = table.read("centres"), tile_bytes
         self._basis = table.read("basis") if "basis" in table else None
         names = ("group_centres", "group_members", "group_edges")
-        self._groups = [table.read(name) for name in names if name in table]
+        self._groups = table.read_all(name for name in names if name in table)
 
     def choose(self, queries: Block, probes: int) -> Array:
         """Give each query's leaves, nearest first. `NO_ROW` pads them."""

@@ -105,7 +105,7 @@ class Run:
             room = search.budget.task - search.budget.temporaries - search.fixed_bytes
             self.keeper = Within(n, metric, radius, room // EDGE_BYTES)
         self._scanner = Scanner(metric, for_numba(queries), self.keeper, self._tile_bytes)
-        self._edges, self._kinds = map(self._index.table.read, ("cell_edges", "cell_kinds"))
+        self._edges, self._kinds = self._index.table.read_all(("cell_edges", "cell_kinds"))
 
     @cached_property
     def _stops(self) -> Array:

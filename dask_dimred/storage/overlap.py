@@ -8,7 +8,7 @@ from typing import TypeVar
 _Result = TypeVar("_Result")
 
 _MOST_AT_ONCE = 32
-_MOST_BYTES_AHEAD = 2**23
+_MOST_BYTES_AHEAD = 2**24
 
 # A call, and about the bytes that it brings.
 Request = tuple[Callable[[], _Result], int]

@@ -112,6 +112,12 @@ class Table:
         requests = ((read, rows * row_bytes) for read, rows in reads)
         return overlapped(requests, remote=self.files.remote)
 
+    def read_all(
+        self, names: Iterable[str], start: int = 0, stop: int | None = None
+    ) -> list[Array]:
+        """Read the same range of several arrays."""
+        return list(self.each((partial(self.read, name, start, stop), 0) for name in names))
+
     def segments(self, names: Iterable[str], number: int) -> list[Array]:
         """Read one segment of several arrays."""
         return list(self.each((partial(self.segment, name, number), 0) for name in names))
