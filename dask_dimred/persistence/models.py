@@ -3,7 +3,6 @@
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from dask_dimred.persistence.tables import add_table, checksum, load_table
 from dask_dimred.storage import stores
 from dask_dimred.storage.atomic_group import is_array_name
 from dask_dimred.storage.stores import read_json
-from dask_dimred.storage.tables import Table
 
 KIND = "model"
 
@@ -86,28 +84,28 @@ def save_model(
         add_model(output, model)
 
 
-@dataclass(frozen=True)
-class _Loader:
-    store: Store
-    root: str
+def _leaves(store: Store, root: str) -> dict[str, Any]:
+    """Give the functions that load what a record points to, by its tag."""
 
-    def _open(self, name: str) -> zarr.Array[Any]:
-        path = stores.join_keys(self.root, name)
-        node = read_node(self.store, path) if is_array_name(name) else None
+    def open_named(name: str) -> zarr.Array[Any]:
+        node = read_node(store, stores.join_keys(root, name)) if is_array_name(name) else None
         if node is None:
             raise ValueError(f"the array {name!r} is missing")
-        return open_array(self.store, node)
+        return open_array(store, node)
 
-    def array(self, name: str) -> Array:
-        stored = self._open(name)
+    def load_array(name: str) -> Array:
+        stored = open_named(name)
         values = np.asarray(stored[...])
         values = values.astype(object) if values.dtype.kind in "TU" else values
         if _checksum(values) != stored.attrs["crc32"]:
             raise ValueError(f"the array {name!r} does not match its checksum")
         return values
 
-    def table(self, record: dict[str, Any]) -> Table:
-        return load_table(record, self._open)
+    return {
+        "array": load_array,
+        "text": lambda name: load_array(name).astype(str),
+        "table": lambda record: load_table(record, open_named),
+    }
 
 
 def load_model(store: Location, *, storage_options: StorageOptions = None) -> Any:
@@ -136,7 +134,7 @@ def load_model(store: Location, *, storage_options: StorageOptions = None) -> An
         )
     check_version(node.attributes, where)
     try:
-        return from_record(node.attributes["dimred_model"], _Loader(opened, root))
+        return from_record(node.attributes["dimred_model"], _leaves(opened, root))
     except (InputError, RunError):
         raise
     except (KeyError, TypeError, ValueError, RuntimeError) as error:

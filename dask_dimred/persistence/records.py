@@ -4,7 +4,8 @@ A record names a class only through the table in `methods.py`, so loading runs n
 """
 
 import dataclasses
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -24,12 +25,6 @@ _FIELD_NAMES = {stored: field for field, stored in _STORED_NAMES.items()}
 
 class UnfittedError(InputError, NotFittedError):
     """There is nothing to save yet."""
-
-
-class Loader(Protocol):
-    def array(self, name: str) -> Array: ...
-
-    def table(self, record: dict[str, Any]) -> Table: ...
 
 
 @dataclasses.dataclass
@@ -92,16 +87,14 @@ def to_record(model: Any, contents: Contents, prefix: str = "") -> dict[str, Any
     return {"class": name, "parameters": convert(model.get_params()), "fitted": convert(fitted)}
 
 
-def from_record(record: dict[str, Any], load: Loader) -> Any:
+def from_record(record: dict[str, Any], leaves: Mapping[str, Any]) -> Any:
     """Rebuild a model. A malformed record raises KeyError, TypeError or ValueError."""
     if record["class"] == "Pipeline":
-        return Pipeline([(name, from_record(step, load)) for name, step in record["steps"]])
+        return Pipeline([(name, from_record(step, leaves)) for name, step in record["steps"]])
     if record["class"] not in methods.BY_CLASS:
         raise InputError(
             f"The model is a {record['class']!r}, which this release lacks. Upgrade dask_dimred."
         )
-    leaves: dict[str, Any] = {"array": load.array, "table": load.table}
-    leaves["text"] = lambda name: load.array(name).astype(str)
 
     def convert(values: Any) -> dict[str, Any]:
         return {key: decode(value, leaves, _build) for key, value in dict(values).items()}
