@@ -27,14 +27,10 @@ def _configured(job: Job) -> Iterator[ClusterOptions]:
         yield options
 
 
-def fit(job: Job, summary: Summary) -> None:
+def run(job: Job, summary: Summary) -> None:
+    """Apply the job's saved model, or else fit its steps."""
     with _configured(job) as options:
-        Run(job, summary, Fitting).carry_out(options, connected)
-
-
-def transform(job: Job, summary: Summary) -> None:
-    with _configured(job) as options:
-        Run(job, summary, Applying).carry_out(options, connected)
+        Run(job, summary, Fitting if job.model is None else Applying).carry_out(options, connected)
 
 
 def plan(job: Job, summary: Summary) -> None:

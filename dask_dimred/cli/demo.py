@@ -62,7 +62,7 @@ def demo(job: Job, summary: Summary) -> None:
     line = ["reduce", images, embedding, "--n-components", "10", "--model", model]
     line += ["--workers", "2", "--overwrite"]
     logger.info("Running: dask-dimred %s", shlex.join(line))
-    commands.fit(parse(line), summary)
+    commands.run(parse(line), summary)
 
     picture = folder / "digits.png"
     _draw(open_matrix(embedding).compute(), digits.target, load_model(model), picture)

@@ -45,11 +45,11 @@ def _outcome(job: Job, summary: "Summary") -> tuple[int, object]:
         if job.file is not None:
             job = job_file.read_job(job)
             summary.secrets = secrets_in(job.storage_options)
-        others = {"demo": demo.demo, "plan": commands.plan, "transform": commands.transform}
+        others = {"demo": demo.demo, "plan": commands.plan}
         with warnings.catch_warnings():
             warnings.simplefilter("always", QualityWarning)  # the output's record must have them
             warnings.showwarning = summary.hear
-            others.get(job.command, commands.fit)(job, summary)
+            others.get(job.command, commands.run)(job, summary)
     except (InputError, RunError) as error:
         return 2 if isinstance(error, InputError) and not is_full_disk(error) else 1, error
     except KeyboardInterrupt:
