@@ -8,6 +8,7 @@ import dask.array as da
 
 from dask_dimred.cli.inputs import Data
 from dask_dimred.cli.job import Job
+from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.data.source import Source, source_of
 from dask_dimred.engine.data.subsets import select_rows
 from dask_dimred.engine.fit.provenance import RECORD, steps_of
@@ -60,7 +61,8 @@ class NewGroup:
         """Check the workers, and copy the coordinates."""
         (output,) = self.publications
         taken = graph.NAMES if output.kind == graph.KIND else embedding.NAMES
-        self._rows = embedding.Rows.start(output, self._source, taken)
+        check_cluster([*self._source.inputs, output.signature])
+        self._rows = embedding.Rows(output, self._source.samples, taken)
 
     def add_embedding(self, Z: Any, model: Any) -> None:
         # The components of a bare array would have no coordinates to go with, and are in the model.
@@ -89,7 +91,7 @@ class SameStore:
                 f"{data.rows.data.label} is none of those. Give an "
                 f"{'output.store' if job.file else 'OUTPUT'} instead."
             )
-        self._target = self.context = target = InPlace(
+        self._target = target = InPlace(
             job.input.stores[0],
             model,
             data.rows.source,
@@ -98,6 +100,7 @@ class SameStore:
             storage_options=job.storage_options_for("input"),
             path=home.path,
         )
+        self.context = target.drafting()
         self._kept = data.rows.source.samples.kept
         self.key = stores.join_keys(home.path, target.keys[0])
         self.address = f"{target.keys[0]} in {target.address}"

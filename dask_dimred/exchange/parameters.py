@@ -42,7 +42,7 @@ def _column_with(store: Store, table: str, mask: Any) -> str | None:
     return None
 
 
-def _matrix(key: str | None) -> dict[str, Any]:
+def matrix_named(key: str | None) -> dict[str, Any]:
     """Name the matrix that was read, unless that is X."""
     parent, name = ["", "", *(key or "").strip("/").split("/")][-2:]
     named = {"layers": {"layer": name}, "obsm": {"obsm": name}}
@@ -55,7 +55,7 @@ def embedding_parameters(model: Any, source: Source, store: Store, home: str) ->
     recipe = getattr(steps[0], "preprocessing_", None)
     opened = source.recipe or recipe
     recipe = recipe if recipe and recipe.steps else opened
-    params = _settings(steps[-1]) | _matrix(opened.key if opened else None)
+    params = _settings(steps[-1]) | matrix_named(opened.key if opened else None)
     before = [each["class"] for each in source.history] + [type(at).__name__ for at in steps[:-1]]
     if before:
         params["preceded_by"] = before

@@ -2,9 +2,9 @@
 
 import contextlib
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -16,7 +16,7 @@ from dask_dimred.engine.fit.estimator import check_before_transform
 from dask_dimred.engine.fit.provenance import RECORD, described, steps_of, versions
 from dask_dimred.errors import InputError, optional, warn
 from dask_dimred.exchange.graphs import GRAPHS, sparse_graphs
-from dask_dimred.exchange.parameters import embedding_parameters, graphs_built_on
+from dask_dimred.exchange.parameters import embedding_parameters, graphs_built_on, matrix_named
 from dask_dimred.io.amendment import Amendment
 from dask_dimred.io.anndata import index_of, is_anndata
 from dask_dimred.io.axes import maps_of
@@ -42,7 +42,7 @@ def _last_method(model: Any) -> Method:
 
 
 class InPlace:
-    """A context in which the results of `model` for the rows of `source` go into their store."""
+    """Puts the results of `model` for the rows of `source` into their store."""
 
     def __init__(
         self,
@@ -122,12 +122,14 @@ class InPlace:
                     "from that store."
                 )
 
-    def __enter__(self) -> Self:
-        with contextlib.ExitStack() as undo:
-            undo.enter_context(self._amendment)
+    @contextlib.contextmanager
+    def drafting(self) -> Iterator[None]:
+        """Give a context in which results are added. They go in if it succeeds."""
+        with self._amendment:
             self._report_graphs()
-            undo.pop_all()
-        return self
+            yield
+            root = self._amendment.root
+            root[self.keys[2]].attrs[RECORD] = self.record | {"files_id": self._files(root.store)}
 
     def _report_graphs(self) -> None:
         """Tell of the graphs that will no longer be those of the stored scores."""
@@ -141,20 +143,6 @@ class InPlace:
                 f"made from it. Build it again, by `dask-dimred neighbors --in-place --key "
                 f"{self.keys[0]} --overwrite`, write_anndata or scanpy's pp.neighbors."
             )
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        with contextlib.ExitStack() as stack:
-            if error is not None:
-                return self._amendment.__exit__(kind, error, traceback)
-            stack.push(self._amendment)
-            root = self._amendment.root
-            root[self.keys[2]].attrs[RECORD] = self.record | {"files_id": self._files(root.store)}
-        return None
 
     def _put(self, key: str, value: Any) -> None:
         """Draft a small element, in the encoding that anndata gives it."""
@@ -174,8 +162,8 @@ class InPlace:
         """Give a linear model's components by gene, if its features are the store's genes."""
         maps = maps_of(model)
         names = maps and maps.domain.along(maps.domain.dims[0])
-        key = getattr(self._source.recipe, "key", None) or ""
-        if maps is None or names is None or "obsm" in key.split("/")[-2:-1]:
+        key = getattr(self._source.recipe, "key", None)
+        if maps is None or names is None or "obsm" in matrix_named(key):
             return None
         genes = index_of(self._store, stores.join_keys(self._path, "var"))
         if genes is None or not np.array_equal(genes.load().astype(str), names.values):
@@ -202,15 +190,14 @@ class InPlace:
     def add_neighbors(self, search: Any) -> None:
         """Draft the graph among the training rows of a fitted search."""
         distances, ids = (self._all_cells(da.asarray(each)) for each in search.kneighbors())
-        key = getattr(getattr(search, "preprocessing_", None), "key", None) or ""
         params = {
             "n_neighbors": ids.shape[1] + 1,  # scanpy counts the cell itself
             "method": "umap",
             "metric": search.effective_metric_,
             "random_state": search.seed_,
         }
-        if key:
-            params["use_rep"] = key.rpartition("/")[2] if "obsm" in key.split("/")[-2:-1] else "X"
+        if key := getattr(getattr(search, "preprocessing_", None), "key", None):
+            params["use_rep"] = matrix_named(key).get("obsm", "X")
         names = {f"{graph}_key": graph for graph in GRAPHS}
         self._put(self.keys[2], {**names, "params": params, "recall": search.recall_})
         self._put("obsp", {})
@@ -272,7 +259,8 @@ def write_anndata(
     # X as it was opened, and what came before `model`.
     opened = source_of(X).recipe if isinstance(X, da.Array) else None
     source = replace(matrix.source, recipe=opened, history=matrix.source.history[:-1])
-    with InPlace(store, model, source, matrix.n_rows, **how) as output:
+    output = InPlace(store, model, source, matrix.n_rows, **how)
+    with output.drafting():
         steps = [*source.history, *map(described, steps_of(model))]
         output.record |= {"inputs": input_labels(matrix.source), "steps": steps}
         if searching:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import dask
@@ -97,23 +96,13 @@ def add_coordinates(output: Publication, domain: Domain) -> dict[str, Any]:
     return grid_mapping(domain) | ({"coordinates": " ".join(others)} if others else {})
 
 
-@dataclass(frozen=True)
 class Rows:
-    """The rows of an open publication, on the axes that they have in their source."""
+    """The rows of an open publication, on their own axes. Making one copies their coordinates."""
 
-    output: Publication
-    domain: Domain | None
-    attributes: dict[str, Any]
-    samples: Samples = field(default_factory=Samples)
-
-    @classmethod
-    def start(cls, output: Publication, source: Source, taken: Collection[str] = NAMES) -> "Rows":
-        """Check the workers, and copy the rows' coordinates. This comes before the work."""
-        check_cluster([*source.inputs, output.signature])
-        domain = source.samples.domain and apart_from(source.samples.domain, taken)
-        return cls(
-            output, domain, add_coordinates(output, domain) if domain else {}, source.samples
-        )
+    def __init__(self, output: Publication, samples: Samples, taken: Collection[str]) -> None:
+        self.output, self.samples = output, samples
+        self.domain = samples.domain and apart_from(samples.domain, taken)
+        self.attributes = add_coordinates(output, self.domain) if self.domain else {}
 
     def add(self, arrays: Mapping[str, Any], last_dim: str, inputs: Sequence[Place]) -> None:
         """Write 2-D arrays that have these rows."""
@@ -197,7 +186,9 @@ def write_embedding(
         storage_options=storage_options,
         apart_from=input_addresses(source),
     ) as output:
-        rows = Rows.start(output, source) if isinstance(Z, da.Array) else Rows(output, None, {})
+        if isinstance(Z, da.Array):
+            check_cluster([*source.inputs, output.signature])
+        rows = Rows(output, source.samples, NAMES)
         steps = list(source.history) or list(map(described, steps_of(model)))
         output.attributes[RECORD] |= {"inputs": input_labels(source), "steps": steps}
         add_embedding(rows, Z, source, None if model is None else maps_of(model))
