@@ -105,9 +105,8 @@ def open_sparse(store: Store, node: Node) -> SparseMatrix:
     data, indices, indptr = (
         require_array(store, posixpath.join(node.path, at)) for at in ("data", "indices", "indptr")
     )
-    layout = str(node.attributes.get("h5sparse_format") or node.attributes["encoding-type"])
     shape = int(node.shape[0]), int(node.shape[1])
-    return SparseMatrix(label, shape, (data, indices, indptr), by_columns=layout.startswith("csc"))
+    return SparseMatrix(label, shape, (data, indices, indptr), by_columns=node.by_columns)
 
 
 class DataFrameMatrix(StoredMatrix):

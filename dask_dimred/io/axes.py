@@ -15,9 +15,13 @@ from dask_dimred.numerics.blocks import Array
 from dask_dimred.storage.atomic_group import is_array_name
 
 
+def names_in(domain: Domain) -> list[str]:
+    return [*domain.dims, *(each.name for each in domain.coordinates)]
+
+
 def apart_from(domain: Domain, taken: Collection[str]) -> Domain:
     """Rename what an output has another use for, or cannot store under its name."""
-    own = [*domain.dims, *(each.name for each in domain.coordinates)]
+    own = names_in(domain)
     names = {name: name for name in own}
     for place, name in enumerate(names):
         if name in taken or not is_array_name(name):
@@ -31,10 +35,6 @@ def apart_from(domain: Domain, taken: Collection[str]) -> Domain:
         for each in domain.coordinates
     ]
     return Domain([names[dim] for dim in domain.dims], domain.shape, coordinates)
-
-
-def names_in(domain: Domain) -> list[str]:
-    return [*domain.dims, *(each.name for each in domain.coordinates)]
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,9 @@ def maps_of(model: Any) -> Maps | None:
     recipe = getattr(steps[0], "preprocessing_", None)
     names = getattr(steps[0], "feature_names_in_", None)
     if recipe and recipe.var_mask is not None:
-        values, selected = (
-            np.full((len(values), recipe.var_mask.size), np.nan, values.dtype),
-            values,
-        )
-        values[:, recipe.var_mask] = selected
+        whole = np.full((len(values), recipe.var_mask.size), np.nan, values.dtype)
+        whole[:, recipe.var_mask] = values
+        values = whole
     domain = named_grid(recipe.features if recipe else Features(values.shape[1], names))
     ratio = last.explained_variance_ratio_ if SHARES in method.variances else None
     return Maps(values.reshape(len(values), *domain.shape), domain, ratio)

@@ -44,6 +44,12 @@ class Node:
         return encoding in ("csr_matrix", "csc_matrix") or "h5sparse_format" in self.attributes
 
     @property
+    def by_columns(self) -> bool:
+        """Whether it is a sparse matrix in CSC form."""
+        layout = self.attributes.get("h5sparse_format") or self.attributes.get("encoding-type")
+        return str(layout).startswith("csc")
+
+    @property
     def shape(self) -> tuple[int, ...]:
         stated = self.attributes.get("shape") or self.attributes.get("h5sparse_shape", ())
         return tuple(self.metadata["shape"] if self.is_array else stated)
@@ -104,9 +110,7 @@ def listing(nodes: list[Node], root: str, wanted: str | None, *others: str) -> s
     """Name the first of some arrays for an error, and what is most like the `wanted` name."""
     paths = [node.path.removeprefix(root).strip("/") for node in nodes]
     guess = hint(wanted or "", [*paths, *"/".join(paths).split("/"), *others])
-    entries = [
-        f"{node.path.removeprefix(root).strip('/') or '(the root)'} {node.shape}" for node in nodes
-    ]
+    entries = [f"{at or '(the root)'} {node.shape}" for at, node in zip(paths, nodes, strict=True)]
     more = f", and {len(entries) - _MOST_LISTED} more" if len(entries) > _MOST_LISTED else ""
     return f"{guess}Arrays found: {', '.join(entries[:_MOST_LISTED]) or 'none'}{more}."
 

@@ -39,16 +39,11 @@ def _paths(part: Opened) -> list[str]:
     return [stores.join_keys(part.node.path, name) for name in names]
 
 
-def _by_columns(part: Opened) -> bool:
-    known = part.node.attributes
-    return str(known.get("h5sparse_format") or known.get("encoding-type")).startswith("csc")
-
-
 def _settled(part: Opened, path: str) -> int:
     """Give the length of an array's full chunks, along the axis on which it grows."""
     array, axis = require_array(part.store, path), part.axes[0]
     unit = (array.shards or array.chunks)[axis]
-    return 0 if _by_columns(part) else array.shape[axis] // unit * unit
+    return 0 if part.node.by_columns else array.shape[axis] // unit * unit
 
 
 def _state(part: Opened, path: str, length: int) -> str:
@@ -64,7 +59,7 @@ def _state(part: Opened, path: str, length: int) -> str:
     layout = [array.dtype, array.fill_value, np.delete(array.shape, axis).tolist(), part.axes]
     packing = [node.attributes.get(name) for name in _MEANING]
     marking = [{at: node.attributes[at]} for at in _MARKING if at in node.attributes]
-    return digest(layout, _by_columns(part), packing, held, *marking)
+    return digest(layout, part.node.by_columns, packing, held, *marking)
 
 
 def _states(part: Opened, lengths: Sequence[int]) -> list[str]:

@@ -109,7 +109,7 @@ class Publication(Transaction):
         if not (node := read_node(self._store, name)):
             return False
         found = sizes(self._store, name)
-        absent, _ = count_absent_chunks(open_array(self._store, node), found)
+        absent = count_absent_chunks(open_array(self._store, node), found)
         # A loss of power leaves empty files.
         return not (absent and node.shape) and all(found.values())
 
@@ -155,10 +155,9 @@ class Publication(Transaction):
         values: Any,
         dimensions: Sequence[str],
         attributes: Mapping[str, Any] | None = None,
-        inputs: Sequence[Place] = (),
     ) -> None:
         """Write an array's chunks. Add the main array last: its metadata then appears last."""
-        self.add_together({name: Values.of(values)}, dimensions, attributes, inputs)
+        self.add_together({name: Values.of(values)}, dimensions, attributes)
 
     def add_together(
         self,

@@ -95,10 +95,8 @@ def _learnt(recipe: Preprocessing, census: Census, periods: Array | None) -> Pre
         done = "left out" if recipe.missing == "drop" else "filled with their means"
         logger.info("%s cells are missing in some samples, and are %s", f"{unsteady.size:,}", done)
     if periods is not None and recipe.climatology:
-        word, recipe = (
-            CLIMATOLOGIES[recipe.climatology][2],
-            replace(recipe, periods=np.unique(periods)),
-        )
+        word = CLIMATOLOGIES[recipe.climatology][2]
+        recipe = replace(recipe, periods=np.unique(periods))
         sizes = np.bincount(periods[census.present])
         if 2 * (alone := np.count_nonzero(sizes == 1)) > np.count_nonzero(sizes):
             warn(

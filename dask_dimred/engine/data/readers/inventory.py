@@ -65,10 +65,10 @@ def _listed(array: zarr.Array[Any], keys: Collection[str] | None = None) -> Arra
     return np.unique(np.fromiter((each for each in numbers if each is not None), np.int64))
 
 
-def count_absent_chunks(array: zarr.Array[Any], keys: Collection[str]) -> tuple[int, int]:
-    """Give the number of chunks that some keys lack, and the number of all."""
-    present, expected = _listed(array, keys), math.prod(_counts(array))
-    return 0 if present is None else expected - present.size, expected
+def count_absent_chunks(array: zarr.Array[Any], keys: Collection[str]) -> int:
+    """Give the number of chunks that some keys lack."""
+    present = _listed(array, keys)
+    return 0 if present is None else math.prod(_counts(array)) - present.size
 
 
 class _Noting(WrapperStore[Store]):

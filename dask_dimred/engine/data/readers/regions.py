@@ -29,13 +29,9 @@ class RegionReader:
         """The shapes in which the array can be read with nothing decoded twice, best first."""
         return list(filter(None, [self.array.shards, self.array.chunks]))
 
-    @property
-    def chunk_bytes(self) -> int:
-        return math.prod(self.array.chunks) * self.dtype.itemsize
-
     def footprint(self, nbytes: float) -> float:
         """Give the peak bytes of reading a region: itself, and chunks encoded and decoded."""
-        chunk = self.chunk_bytes
+        chunk = math.prod(self.array.chunks) * self.dtype.itemsize
         if self._direct:
             return nbytes + 2 * chunk
         if self.array.shards:
