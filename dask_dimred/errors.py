@@ -1,11 +1,13 @@
 """The errors and warnings that the library raises on purpose."""
 
+import contextlib
 import difflib
 import errno
 import importlib
 import inspect
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -72,8 +74,25 @@ def optional(module: str, extra: str, purpose: str) -> Any:
         ) from error
 
 
+_listener: ContextVar[Callable[[str, type[Warning]], None] | None] = ContextVar(
+    "listener", default=None
+)
+
+
+@contextlib.contextmanager
+def heard(listener: Callable[[str, type[Warning]], None]) -> Iterator[None]:
+    """Tell a function of each warning that this thread gives, whatever the filters make of it."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
 def warn(message: str, category: type[Warning] = QualityWarning) -> None:
     """Issue a warning that points at the user's own line, however deep the call is."""
+    if listener := _listener.get():
+        listener(message, category)
     frame: FrameType | None = inspect.currentframe()
     level = 1
     inside = ("dask_dimred", "sklearn", "contextlib")

@@ -95,6 +95,18 @@ def storage_timeout() -> float:
     return _seconds("storage-timeout", "5 minutes")
 
 
+def resume() -> str | None:
+    """Give the name under which fits keep their stages, if they do."""
+    name = dask.config.get("dimred.resume", None)
+    if name is None or name is False or name == "":
+        return None
+    if name is True or not isinstance(
+        name, str | int
+    ):  # Dask reads a variable of digits as a number
+        raise InputError(f"The setting dimred.resume is {name!r}. Give a name such as 'atlas'.")
+    return str(name)
+
+
 def progress() -> str:
     """Say how progress is shown."""
     return _choice("progress", "auto", "bar", "log", "off")

@@ -1,7 +1,6 @@
 """Carrying out a command's work once: skipping what is done, resuming, and publishing."""
 
 import contextlib
-import getpass
 import logging
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,9 +15,9 @@ from dask_dimred.cli.reporting import Report
 from dask_dimred.cli.summary import StrictError, Summary
 from dask_dimred.cluster.budget import assuming
 from dask_dimred.engine.fit import checkpoints
-from dask_dimred.engine.fit.checkpoint_store import CheckpointStore
+from dask_dimred.engine.fit.checkpoint_store import CheckpointStore, user
 from dask_dimred.engine.fit.provenance import RECORD, described, steps_of, versions
-from dask_dimred.errors import InputError, RunError, ScratchError, causes, is_full_disk, warn
+from dask_dimred.errors import InputError, RunError, warn
 from dask_dimred.io import embedding, graph, growth
 from dask_dimred.io.fingerprint import UNLISTED, digest, fingerprint, stamps
 from dask_dimred.io.publication import publish_together
@@ -34,17 +33,6 @@ _RECORDED = (
     *(*SELECTION, "normalize_total", "log1p", "var_mask", "weights", "climatology", "missing"),
     *("labels", "query_key"),
 )
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container may run as a bare number
-        return ""
-
-
-def _is_of_storage(error: BaseException) -> bool:
-    return is_full_disk(error) or any(isinstance(each, ScratchError) for each in causes(error))
 
 
 class Run:
@@ -184,28 +172,20 @@ class Run:
         return "Choose another path, or pass --overwrite to replace it."
 
     def _checkpoint_store(self, identity: str) -> CheckpointStore:
-        return CheckpointStore(digest(_user(), self._output.address), identity)
+        return CheckpointStore(digest(user(), self._output.address), identity)
 
     @contextlib.contextmanager
     def _keeping_stages(self) -> Iterator[None]:
         """Keep them after a fault or an interruption, which a second try may get past."""
         own = self._summary.checkpointer
-        with contextlib.ExitStack() as stack:
-            try:
-                identity = digest(self._id, self._input, versions(), settings.largest_block())
-                own.store = stack.enter_context(self._checkpoint_store(identity))
-            except OSError as error:
-                logger.warning("Cannot keep stages in scratch storage, so as to resume: %s", error)
-            stack.callback(checkpoints.active.reset, checkpoints.active.set(own))
+        identity = digest(self._id, self._input, versions(), settings.largest_block())
+        with own.keeping(self._checkpoint_store(identity), StrictError, _InputChanged):
             try:
                 yield
-            except (InputError, StrictError, _InputChanged) as error:
-                if not _is_of_storage(error):
-                    own.forget()
-                elif own.begun:
+            except InputError as error:
+                if own.begun and checkpoints.is_of_storage(error):
                     raise RunError(str(error)) from error
                 raise
-            own.forget()
 
     def _conclude(self) -> None:
         """Complete the record, and draft the model."""

@@ -97,6 +97,11 @@ class Scratch:
         found._filesystem, found.path = open_place()[0], path
         return found
 
+    def become(self, other: "Scratch") -> None:
+        """Stand for another folder from now on, and keep it alive."""
+        vars(self).update(vars(other))
+        weakref.finalize(self, lambda _: None, other).atexit = False
+
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_folder": None, "_kept": None}
 

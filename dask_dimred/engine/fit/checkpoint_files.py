@@ -27,12 +27,13 @@ def _check_is_record(kind: Any) -> None:
 
 
 class Packed:
-    """A value taken apart. `folders` are the scratch folders that it refers to."""
+    """A value taken apart. `handles` are those on scratch folders that it holds."""
 
     def __init__(self, value: Any) -> None:
-        self.folders: set[str] = set()
+        self.handles: list[Scratch] = []
         self._arrays: dict[str, Array] = {}
         self._tree = encode(value, self._take_apart)
+        self.folders = {each.path for each in self.handles}
 
     def _take_apart(self, value: Any, _: str) -> Leaf | Record:
         kind = type(value)
@@ -50,7 +51,7 @@ class Packed:
         if isinstance(value, np.dtype):
             return Leaf("dtype", value.str)
         if isinstance(value, Scratch):
-            self.folders.add(value.path)
+            self.handles.append(value)
             return Leaf("scratch", value.path)
         if isinstance(value, MemoryFiles):
             return Record("files", {at: np.frombuffer(data, "u1") for at, data in value.items()})

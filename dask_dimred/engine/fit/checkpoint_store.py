@@ -1,20 +1,25 @@
-"""The folder in scratch storage in which a command's finished stages outlast its process."""
+"""The folder in scratch storage in which a run's finished stages outlast its process."""
 
 import contextlib
+import getpass
 import json
 import logging
+import os
 import re
 import time
+from functools import partial
 from typing import Any, Self
 
 from fsspec.implementations.local import LocalFileSystem
 
 from dask_dimred.engine.fit import checkpoint_files
+from dask_dimred.storage.cleanup import NOTE
 from dask_dimred.storage.files import opened, reaching, write_whole
 from dask_dimred.storage.locks import PREFIX as CLAIM
 from dask_dimred.storage.locks import Claim
+from dask_dimred.storage.overlap import overlapped
 from dask_dimred.storage.removal import remove_tree
-from dask_dimred.storage.scratch import KeptFolders, open_place, store_at
+from dask_dimred.storage.scratch import KeptFolders, Scratch, open_place, store_at
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +27,13 @@ _PREFIX = "dask-dimred-stages-"
 _NOTE, _SUFFIX = "run.json", ".npz"
 _KEPT_SECONDS = 7 * 24 * 3600
 _DRAFT = re.compile(r"\.[0-9a-f]{32}(\.partial)?$")
+
+
+def user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run as a bare number
+        return ""
 
 
 class CheckpointStore:
@@ -147,6 +159,21 @@ class CheckpointStore:
             with self._reaching():
                 self._remove(self._file(key))
             del self.records[key]
+
+    def hand_over(self, value: Any) -> None:
+        """Make the scratch folders of a result its own, so that they outlast the checkpoints."""
+        handles = checkpoint_files.Packed(value).handles
+        for path in {each.path for each in handles if each.path.startswith(self._path)}:
+            heir = Scratch()
+            with self._reaching():
+                old = [at for at in self._sizes(path) if at != f"{path}/{NOTE}"]
+                new = [heir.path + at.removeprefix(path) for at in old]
+                move = os.replace if self._local else self._filesystem.cp_file
+                calls = ((partial(move, *pair), 0) for pair in zip(old, new, strict=True))
+                list(overlapped(calls, remote=heir.remote))
+            for each in handles:
+                if each.path == path:
+                    each.become(heir)
 
     def tidy(self) -> None:
         """Remove the scratch folders that were closed, and that no record needs."""

@@ -1,8 +1,8 @@
-"""Checkpoints: keeping the result of each stage of a command, so that a second try resumes.
+"""Checkpoints: keeping the result of each stage of a run, so that a second try resumes.
 
 Resuming is running again: the same code asks for the same stages in the same order, and gets the
 kept result of each that has one. So a stage is known by its name, the stage around it, and how many
-of that name came before. Without an active checkpointer, as in Python, a stage is simply called.
+of that name came before. Without an active checkpointer, a stage is simply called.
 """
 
 import contextlib
@@ -17,7 +17,15 @@ from typing import Any, TypeVar
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.fit.checkpoint_store import CheckpointStore
-from dask_dimred.errors import LeftOutWarning, QualityWarning, warn
+from dask_dimred.errors import (
+    InputError,
+    LeftOutWarning,
+    QualityWarning,
+    ScratchError,
+    causes,
+    is_full_disk,
+    warn,
+)
 from dask_dimred.storage import scratch
 
 logger = logging.getLogger(__name__)
@@ -26,6 +34,10 @@ _Result = TypeVar("_Result")
 
 # The kinds of warning, narrowest first.
 KINDS = {"missing": LeftOutWarning, "quality": QualityWarning, "other": Warning}
+
+
+def is_of_storage(error: BaseException) -> bool:
+    return is_full_disk(error) or any(isinstance(each, ScratchError) for each in causes(error))
 
 
 @dataclass
@@ -46,6 +58,27 @@ class Checkpointer:
     @property
     def _prefix(self) -> str:
         return "".join(f"{name}.{count}_" for name, count in self._around)
+
+    @contextlib.contextmanager
+    def keeping(self, store: CheckpointStore, *refusals: type[Exception]) -> Iterator[None]:
+        """Be the active one. Stages outlast a fault or an interruption, and no other outcome."""
+        with contextlib.ExitStack() as stack:
+            try:
+                self.store = stack.enter_context(store)
+            except OSError as error:
+                logger.warning("Cannot keep stages in scratch storage, so as to resume: %s", error)
+            stack.callback(active.reset, active.set(self))
+            try:
+                yield
+            except Exception as error:
+                if isinstance(error, (InputError, *refusals)) and not is_of_storage(error):
+                    self.forget()
+                raise
+            self.forget()
+
+    def note(self, message: str, category: type[Warning]) -> None:
+        kind = next(name for name, own in KINDS.items() if issubclass(category, own))
+        self.warnings.append((kind, message))
 
     @contextlib.contextmanager
     def timed(self, name: str) -> Iterator[dict[str, Any]]:

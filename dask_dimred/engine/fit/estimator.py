@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.compute.grid import Grid
@@ -27,6 +28,7 @@ from dask_dimred.engine.fit.census import take_census
 from dask_dimred.engine.fit.pickling import with_contents
 from dask_dimred.engine.fit.preprocessing import like_training, record_of
 from dask_dimred.engine.fit.provenance import as_html, handled_by, quality_of, steps_of
+from dask_dimred.engine.fit.resuming import resumed
 from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.errors import InputError, LeftOutWarning, QualityWarning, warn
 from dask_dimred.numerics.bitmask import BitMask
@@ -96,8 +98,13 @@ class Estimator(BaseEstimator, ABC):
     def _fit(self, matrix: Matrix, **given: Any) -> Self:
         """Fit. Any further arguments of a method's `fit` go to its `_known_gaps` and `_plan`."""
         self._check(matrix)
-        work = partial(self._fit_present_rows, matrix, given)
-        fitted = checkpoints.checkpointed(type(self).__name__, work)
+
+        def fit(model: Self) -> dict[str, Any]:
+            work = partial(model._fit_present_rows, matrix, given)
+            return checkpoints.checkpointed(type(self).__name__, work)
+
+        resumes = not checkpoints.active.get() and settings.resume()
+        fitted = resumed(self, matrix, given, fit) if resumes else fit(self)
         fitted |= {"n_features_in_": matrix.n_features, "preprocessing_": record_of(matrix)}
         if matrix.source.names is not None:
             fitted["feature_names_in_"] = matrix.source.names
