@@ -17,6 +17,7 @@ from zarr.storage import LocalStore
 
 import dask_dimred as ddr
 from benchmarks.trials import CHAINS, Undisturbed
+from dask_dimred.cluster.budget import assuming, budget_of_workers
 from dask_dimred.storage import locks, stores
 from tests.support.clusters import program, scheduler_program
 from tests.support.data import decaying, snapshot, stored
@@ -64,7 +65,7 @@ def test_a_cluster_that_stops_working_ends_the_run(fault, message, run, tmp_path
     }
     with scheduler_program() as (process, address), dask.config.set(patience):
         # With no worker the fit's tasks wait for ever, as they do once all workers have left.
-        monkeypatch.setattr("dask_dimred.cluster.workers._wait_for_a_worker", lambda _: None)
+        monkeypatch.setattr("dask_dimred.cluster.workers.wait_for_a_worker", lambda _: None)
         fit = ddr.PCA.fit
 
         def disturbed(*given):
@@ -72,7 +73,8 @@ def test_a_cluster_that_stops_working_ends_the_run(fault, message, run, tmp_path
             return fit(*given)
 
         monkeypatch.setattr(ddr.PCA, "fit", disturbed)
-        status, _, err = run(f"{LINE} --scheduler {address}", joined=False)
+        with assuming(budget_of_workers([(10**9, 1)])):
+            status, _, err = run(f"{LINE} --scheduler {address}", joined=False)
     assert (status, message in err.splitlines()[-1]) == (1, True), err
     assert not (tmp_path / "out").exists()
 

@@ -1,8 +1,10 @@
 """A bucket that is away for longer than s3fs and botocore try by themselves."""
 
+import itertools
 import json
 import re
 import threading
+import time
 from collections import Counter
 
 import dask
@@ -155,6 +157,31 @@ def test_a_renewal_does_not_bring_back_a_claim_that_was_lost(s3, url, monkeypatc
         assert lost.wait(60)
         with claim._lease._writing, pytest.raises(ddr.RunError, match="taken over"):
             claim.check()
+
+
+def test_a_run_is_not_taken_for_dead_because_the_bucket_was_away(s3, url, monkeypatch):
+    monkeypatch.setattr(locks, "_RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(locks, "_SILENT_SECONDS", 0.05)
+    files, looks = fsspec.filesystem("s3", **s3.options), itertools.count()
+
+    def renew():
+        note = {"machine": ["elsewhere"], "process": [1, 0], "time": time.time()}
+        files.pipe_file(f"{url}/out/.dimred-run-other", json.dumps(note).encode())
+
+    def away(method, path):
+        """The other run renews only after the first look that follows the outage."""
+        look = next(looks) if method == "GET" and path.endswith("other") else 0
+        if look == 10:
+            renew()
+        return "InternalError" if 1 <= look <= 8 else None
+
+    renew()
+    s3.fault = away
+    with (
+        pytest.raises(locks.BusyError, match="on elsewhere"),
+        locks.Claim(open_output(f"{url}/out", s3.once), tries=1),
+    ):
+        pass
 
 
 @pytest.mark.parametrize("status", [400, 403, 404, 408, 429, 500, 502, 503])
