@@ -1,5 +1,6 @@
 """The kNN graph: each training row's neighbours, stored by the rows' positions in the index."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.stages import Stage, check_client_memory
+from dask_dimred.engine.fit.checkpoints import is_keeping
 from dask_dimred.graph.capacity import SORTING_BYTES_PER_EDGE, Capacity, length_type
 from dask_dimred.graph.fit import GraphFit, MarkedRows
 from dask_dimred.graph.search import GraphSearch, MeasuredSearch, neighbour_search
@@ -16,7 +18,7 @@ from dask_dimred.neighbors.queries import batch_height, expected_room
 from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Array, even, ranges
 from dask_dimred.storage.scratch import Files
-from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
+from dask_dimred.storage.tables import Layout, Table, write_segment
 
 # Positions are int32.
 MOST_ROWS = 2**31 - 1
@@ -78,14 +80,25 @@ def knn_graph(
     shortest paths, and `GraphTooLarge` is raised if a task could not hold it.
     """
     search = neighbour_search(fit)
+    batches = Stage("cut-batches", _cut, fit, search, room, capacity)
     stored = fit.n_rows * (4 + 12 * fit.k)
     cost = fit.cost(stored, room=expected_room(fit.matrix, fit.k, fit.budget))
-    return Stage("find-neighbours", _find, fit, marked, search, room, capacity, cost=cost)
+    return Stage("find-neighbours", _find, fit, marked, search, batches, cost=cost)
 
 
-def _find(
-    fit: GraphFit, marked: MarkedRows, tuned: MeasuredSearch, room: int, capacity: Capacity | None
-) -> KnnGraph:
+@dataclass(frozen=True)
+class _Batches:
+    """How the search is cut, where it leaves its edges, and the type of their lengths.
+
+    This is a stage's result, so a resumed run cuts alike and finds the batches that were searched.
+    """
+
+    heights: Array
+    files: Files
+    real: np.dtype[Any]
+
+
+def _cut(fit: GraphFit, tuned: MeasuredSearch, room: int, capacity: Capacity | None) -> _Batches:
     budget, n, search = fit.budget, fit.n_rows, tuned.search.within(fit.budget)
     real = length_type(search.index) if capacity else np.dtype(np.float64)
     if capacity:
@@ -95,21 +108,42 @@ def _find(
             needed = int(40 * n * tuned.mean_degree)
             check_client_memory("find-neighbours", needed, budget, "open X from a store")
     height = batch_height(search, n, room, (budget.task - budget.temporaries) * 3 // 4)
+    return _Batches(np.array(even(n, height)), fit.matrix.working, real)
 
-    files, numbers = fit.matrix.working, np.union1d(marked.numbers, marked.trial_numbers)
-    step = partial(_search_batch, search, files, real, numbers)
-    tasks = for_each("find-neighbours", step, list(enumerate(ranges(even(n, height)))))
-    segments, ids, positions, buried = zip(*tasks.run(lazy=fit.matrix.lazy), strict=True)
+
+def _find(fit: GraphFit, marked: MarkedRows, tuned: MeasuredSearch, cut: _Batches) -> KnnGraph:
+    search, numbers = (
+        tuned.search.within(fit.budget),
+        np.union1d(marked.numbers, marked.trial_numbers),
+    )
+    store = _store_edges_once if is_keeping() else _store_edges
+    step = partial(_search_batch, partial(store, search, cut), search.index, numbers)
+    tasks = for_each("find-neighbours", step, list(enumerate(ranges(cut.heights.tolist()))))
+    counts, ids, positions = zip(*tasks.run(lazy=fit.matrix.lazy), strict=True)
     located = np.concatenate(positions)[np.argsort(np.concatenate(ids))]
-    table = Table(files, end_to_end(segments))
-    return KnnGraph(tuned.search, tuned.recall, table, numbers, located, sum(buried))
+    n_edges, buried = np.transpose(counts)
+    by_row, by_edge = (np.cumsum([0, *sizes]) for sizes in (cut.heights, n_edges))
+    layouts = {
+        "degrees": Layout("int32", (), by_row),
+        "targets": Layout("int32", (), by_edge),
+        "lengths": Layout(cut.real.name, (), by_edge),
+    }
+    table = Table(cut.files, layouts)
+    return KnnGraph(tuned.search, tuned.recall, table, numbers, located, int(buried.sum()))
 
 
 def _search_batch(
-    search: Search, files: Files, real: Any, numbers: Array, segment: int, batch: slice
-) -> tuple[dict[str, Layout], Array, Array, int]:
-    index, buried = search.index, 0
-    answer = search.answer(*index.read(batch.start, batch.stop))
+    store: Callable[[int, slice], Array], index: Index, numbers: Array, segment: int, batch: slice
+) -> tuple[Array, Array, Array]:
+    """Store a batch's edges, and locate those of some row numbers that are in it."""
+    ids = index.table.read("ids", batch.start, batch.stop)
+    asked = np.flatnonzero(np.isin(ids, numbers))
+    return store(segment, batch), ids[asked], asked + batch.start
+
+
+def _store_edges(search: Search, cut: _Batches, segment: int, batch: slice) -> Array:
+    """Search for a batch. Give the number of its edges, and of its buried rows."""
+    answer, buried = search.answer(*search.index.read(batch.start, batch.stop)), 0
     if search.criterion.radius is None:
         lengths, targets = answer
         degrees = np.full(len(targets), search.criterion.k)
@@ -119,8 +153,17 @@ def _search_batch(
     arrays = {
         "degrees": degrees.astype(np.int32),
         "targets": targets.astype(np.int32).ravel(),
-        "lengths": lengths.astype(real).ravel(),
+        "lengths": lengths.astype(cut.real).ravel(),
     }
-    ids = index.table.read("ids", batch.start, batch.stop)
-    asked = np.flatnonzero(np.isin(ids, numbers))
-    return write_segment(files, segment, arrays), ids[asked], asked + batch.start, buried
+    write_segment(cut.files, segment, arrays)
+    return np.array([targets.size, buried], np.int64)
+
+
+def _store_edges_once(search: Search, cut: _Batches, segment: int, batch: slice) -> Array:
+    """Skip a batch that an earlier try has finished, as its counts are written last."""
+    name = f"counts.{segment}"
+    if cut.files.has(name):
+        return np.frombuffer(cut.files.read(name, 0, 16), np.int64)
+    counts = _store_edges(search, cut, segment, batch)
+    cut.files.write(name, counts.tobytes())
+    return counts

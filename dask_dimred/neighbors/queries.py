@@ -22,11 +22,12 @@ from dask_dimred.engine.compute.stages import (
 )
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import Source
+from dask_dimred.engine.fit.checkpoints import checkpointed
 from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
 from dask_dimred.neighbors.recall import RecallSample, calibrate, count_within
 from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Block, even, join, ranges, regular, result_dtype, spans
-from dask_dimred.storage.scratch import check_space, new_files
+from dask_dimred.storage.scratch import Files, check_space, new_files
 
 _TALLEST_BATCH = 2**17
 # A batch reads the leaves that it probes, which only pays with some rows to share that.
@@ -157,7 +158,7 @@ def for_new_rows(index: Index, criterion: Criterion, finish: Finish, matrix: Mat
 
 def _answer_own(search: Search, shuffle: Shuffle, chunk: int, positions: slice) -> Receipt:
     if (receipt := shuffle.sent(positions.start)) is not None:
-        return receipt  # another array of this result was computed before
+        return receipt  # from an earlier try, or for another array of this result
     rows, ids = search.index.read(positions.start, positions.stop)
     answer = _narrowed(search.answer(rows, ids), np.dtype(search.index.result_type))
     return shuffle.send(positions.start, ids // chunk, [ids, *answer])
@@ -189,18 +190,24 @@ def for_training_rows(index: Index, criterion: Criterion, finish: Finish) -> Bat
     budget, n, lazy = index_budget(index), index.n_rows, index.table.lazy
     search, mean = plan_search(index, criterion, budget)
     room = budget.task - budget.temporaries
-    batches = ranges(even(n, batch_height(search, n, 0, room * 3 // 4)))
+    height = batch_height(search, n, 0, room * 3 // 4)
     row_bytes = 8 + _STORED_EDGE_BYTES * (criterion.k + search.edges_per_row) + finish.row_bytes
     chunk = max(1, min(settings.block_size(), room // 8) // row_bytes)
 
-    heights = regular(n, chunk)
     if lazy:
         remedy = f"Choose another place with dimred.scratch, or {_remedy(criterion)}."
-        check_space(levels_for(len(heights)) * int(n * (8 + _STORED_EDGE_BYTES * mean)), remedy)
+        check_space(levels_for(-(-n // chunk)) * int(n * (8 + _STORED_EDGE_BYTES * mean)), remedy)
     else:
         _check_gathered(search, n * (_STORED_EDGE_BYTES * mean + finish.row_bytes))
 
-    shuffle = Shuffle(new_files(lazy=lazy), "answers", len(heights))
+    def cut() -> tuple[int, int, int, Files]:
+        return budget.task, height, chunk, new_files(lazy=lazy)
+
+    # A resumed command cuts as its earlier try did, memory allowing, and finds those answers.
+    earlier = checkpointed("cut-batches", cut)
+    _, height, chunk, files = earlier if earlier[0] <= budget.task else cut()
+    batches, heights = ranges(even(n, height)), regular(n, chunk)
+    shuffle = Shuffle(files, "answers", len(heights))
     answer = partial(_answer_own, search, shuffle, chunk)
     found = for_each("find-neighbours", answer, list(zip(batches)))
     ordered = shuffle.for_each_bucket("restore-order", partial(_collect, shuffle, finish), found)

@@ -18,6 +18,8 @@ import dask_dimred as ddr
 from dask_dimred.cli import commands
 from dask_dimred.engine.fit import checkpoint_files
 from dask_dimred.engine.fit.checkpoint_store import CheckpointStore
+from dask_dimred.neighbors import queries
+from dask_dimred.neighbors.search import Search
 from dask_dimred.storage import stores
 from tests.support.data import decaying, snapshot, stored
 from tests.support.fields import cells, ocean, write_cells, write_field
@@ -99,6 +101,41 @@ def test_each_stage_is_computed_once_however_often_a_run_stops(
     armed.clear()
     found, whole = json.loads(printed), json.loads(run(line.format("whole"))[1])
     assert (found["steps"], found["warnings"]) == (whole["steps"], whole["warnings"])
+    np.testing.assert_equal(arrays("out"), arrays("whole"))
+
+
+@pytest.mark.usefixtures("_threads")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "reduce roll.zarr {} --method isomap --n-components 2 --param n_neighbors=9",
+        "neighbors roll.zarr {}",
+    ],
+    ids=["isomap", "neighbors"],
+)
+def test_a_search_resumes_at_its_first_unfinished_batch(line, run, monkeypatch, scratch):
+    stored(roll(3000)[0], "roll.zarr", (500, 3))
+    answer, answered, allowed = Search.answer, [], [6]
+
+    def counting(search, queries, own=None):
+        if len(answered) == allowed[0]:
+            raise OSError("the disk has gone")
+        answered.append(len(queries))
+        return answer(search, queries, own)
+
+    monkeypatch.setattr(Search, "answer", counting)
+    monkeypatch.setattr(queries, "_TALLEST_BATCH", 300)
+    with dask.config.set(num_workers=1):
+        assert run(line.format("out"))[0] == 1
+    assert sum(answered) == 1800
+    allowed[0] = None
+    with dask.config.set(
+        {"num_workers": 12, "dimred.memory-limit": "1TB"}
+    ):  # it would cut otherwise
+        assert run(line.format("out"))[0] == 0
+    assert sum(answered) == 3000
+    assert not list(scratch.glob("*stages*"))
+    assert run(line.format("whole"))[0] == 0
     np.testing.assert_equal(arrays("out"), arrays("whole"))
 
 

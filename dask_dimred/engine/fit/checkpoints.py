@@ -165,6 +165,12 @@ def checkpointed(name: str, work: Callable[[], _Result], matrix: Matrix | None =
     return value
 
 
+def is_keeping() -> bool:
+    """Tell whether a second try could find what a stage leaves in scratch storage."""
+    checkpointer = active.get()
+    return bool(checkpointer and checkpointer.store)
+
+
 def timed(name: str) -> contextlib.AbstractContextManager[object]:
     checkpointer = active.get()
     return checkpointer.timed(name) if checkpointer else contextlib.nullcontext()
