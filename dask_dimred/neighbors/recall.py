@@ -33,6 +33,10 @@ _MOST_PROBES_IN_GRAPHS = 64
 _SAME_DISTANCE = 1 + 1e-9
 # With fewer true neighbours than this, a sample says too little to lower the probes.
 _TELLING_PAIRS = 500
+_SECONDS_PER_TASK, _MOST_TASKS = 0.2, 1024
+
+# Pairs of a sample's row and a neighbour: the row, the neighbour's tag, and their distance.
+_Pairs = tuple[Array, Array, Array]
 
 
 def recall_sample_size(k: int, target: float, row_bytes: int, budget: Budget) -> int:
@@ -68,8 +72,11 @@ class RecallSample:
         return rows, own
 
 
-def _leaf_ranges(index: Index, budget: Budget) -> list[tuple[range]]:
-    sizes = even(index.n_leaves, math.ceil(index.n_leaves / (3 * budget.threads)))
+def _leaf_ranges(index: Index, sample: RecallSample) -> list[tuple[range]]:
+    """Cut the exact search for a sample by its work, so that workers who join later have some."""
+    seconds = exact_seconds(sample.size, index.n_rows, index.metric, index.width, index.entries)
+    count = min(_MOST_TASKS, math.ceil(seconds / _SECONDS_PER_TASK))
+    sizes = even(index.n_leaves, math.ceil(index.n_leaves / count))
     return [(range(leaves.start, leaves.stop),) for leaves in ranges(sizes)]
 
 
@@ -89,11 +96,11 @@ def count_within(index: Index, radius: float, budget: Budget) -> Array:
     """Count, exactly, the rows within `radius` of each row of the index's recall sample."""
     sample = RecallSample(index.table, index.width)
     count = partial(_count_within, index, sample, radius, budget.tile)
-    tasks = for_each("count-edges", count, _leaf_ranges(index, budget))
-    return np.sum(tasks.run(lazy=index.table.lazy), axis=0)
+    tasks = for_each("count-edges", count, _leaf_ranges(index, sample))
+    return tasks.merged(np.add).run(lazy=index.table.lazy)[0]
 
 
-def _exact_part(search: Search, sample: RecallSample, leaves: range) -> tuple[Array, Array, Array]:
+def _exact_part(search: Search, sample: RecallSample, leaves: range) -> _Pairs:
     rows, own = sample.load()
     run = Run(search, rows, own is not None)
     run.scan_all(np.arange(sample.size), leaves, tagged=True)
@@ -102,6 +109,15 @@ def _exact_part(search: Search, sample: RecallSample, leaves: range) -> tuple[Ar
     who, place = np.nonzero(run.keeper.ids != NO_ROW)
     distances = search.index.metric.reported(run.keeper.limits[who, place])
     return who, run.keeper.ids[who, place], distances
+
+
+def _nearest(k: int | None, *parts: _Pairs) -> _Pairs:
+    """Join some pairs, and keep the k nearest of each row, or all."""
+    who, tags, distances = map(np.concatenate, zip(*parts, strict=True))
+    order = np.lexsort((tags, distances, who))
+    if k is not None:
+        order = order[np.arange(order.size) - np.searchsorted(who[order], who[order]) < k]
+    return who[order], tags[order], distances[order]
 
 
 def _hits(search: Search, sample: RecallSample, part: slice, farthest: Array) -> Array:
@@ -118,19 +134,17 @@ class _Truth:
     def __init__(self, search: Search, sample: RecallSample, lazy: bool) -> None:
         self._search, self._sample, self._lazy = search, sample, lazy
         index, (self._rows, own) = search.index, sample.load()
+        k = search.criterion.k if search.criterion.radius is None else None
         exact = partial(_exact_part, search, sample)
-        parts = for_each("exact-sample", exact, _leaf_ranges(index, search.budget)).run(lazy=lazy)
-        who, tags, distances = map(np.concatenate, zip(*parts, strict=True))
-        order = np.lexsort((tags, distances, who))
-        if own is not None:
-            order = order[tags[order] // index.n_leaves != own[who[order]]]
-        if search.criterion.radius is None:
-            rank = np.arange(order.size) - np.searchsorted(who[order], who[order])
-            order = order[rank < search.criterion.k]
-        self._who, self._leaves = who[order], tags[order] % index.n_leaves
+        tasks = for_each("exact-sample", exact, _leaf_ranges(index, sample))
+        # One more is kept, as a training row finds itself.
+        ((who, tags, distances),) = tasks.merged(partial(_nearest, k and k + 1)).run(lazy=lazy)
+        others = slice(None) if own is None else tags // index.n_leaves != own[who]
+        self._who, tags, distances = _nearest(k, (who[others], tags[others], distances[others]))
+        self._leaves = tags % index.n_leaves
         self.totals = np.bincount(self._who, minlength=sample.size)
         self._farthest = np.zeros(sample.size)
-        np.maximum.at(self._farthest, self._who, distances[order])
+        np.maximum.at(self._farthest, self._who, distances)
         self._prober = Prober(index.table, search.budget.tile)
 
     def _parameters(self, probes: int, hits: Array) -> SearchParameters:

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dask_dimred as ddr
+from dask_dimred.neighbors import recall as calibration
 from tests.support import exact
 from tests.support.data import masked, sheet, sparse_blocks, stored, topics
 
@@ -158,6 +159,16 @@ def test_a_radius(algorithm, queries):
     distances, indices = dask.compute(*search.radius_neighbors(queries))
     assert_array_equal(np.concatenate(indices), edges.col)
     assert all((np.diff(row) >= 0).all() for row in distances)
+
+
+def test_the_measured_recall_does_not_depend_on_how_the_exact_search_is_cut(monkeypatch):
+    values = sheet()
+    values[:40] = values[0]  # so that some rows have more ties than neighbours
+    whole = fitted(values, "partition")
+    monkeypatch.setattr(calibration, "_SECONDS_PER_TASK", 1e-9)
+    cut = fitted(values, "partition")
+    assert (cut.n_probes_, cut.recall_) == (whole.n_probes_, whole.recall_)
+    assert check(cut, values) == pytest.approx(cut.recall_, abs=0.015)
 
 
 def test_on_worker_processes(algorithm, client, tmp_path):
