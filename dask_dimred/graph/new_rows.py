@@ -9,12 +9,14 @@ import numpy as np
 
 from dask_dimred.cluster.budget import current_budget
 from dask_dimred.cluster.shared_tables import for_workers
-from dask_dimred.engine.compute.batches import Batches, map_batches
+from dask_dimred.engine.compute.batches import Batches
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.graph.search import GraphSearch, room_for_lookups
+from dask_dimred.graph.shortest_paths import GEODESICS
 from dask_dimred.neighbors.queries import batch_height
+from dask_dimred.neighbors.routing import Question, ask
 from dask_dimred.neighbors.search import Search
-from dask_dimred.numerics.blocks import Array, Block, result_dtype, spans
+from dask_dimred.numerics.blocks import Array, Block, result_dtype
 from dask_dimred.storage.tables import Table
 
 # Gives the scores of some prepared rows, from the model's table and its search.
@@ -28,12 +30,13 @@ def place_rows(fitted: GraphSearch, table: Table, rule: Rule, k: int, matrix: Ma
     budget = current_budget(lazy=matrix.lazy, threaded=True)
     search = fitted.within(budget)
     extra = 24 * k + 16 * search.index.width * (matrix.sparse != search.index.metric.sparse)
-    height = batch_height(search, matrix.n_rows, extra, (budget.task - budget.temporaries) // 3)
-    reserve = room_for_lookups(budget) + search.fixed_bytes
-    reserve += height * (search.bytes_per_query + extra)
-    work = partial(_place, partial(rule, table), search, _no_scores(matrix, k), height)
-    left_out = search.index.metric.left_out
-    return map_batches(matrix, budget, "place-rows", work, left_out, height=height, reserve=reserve)
+    room, none = (budget.task - budget.temporaries) // 3, _no_scores(matrix, k)
+    height, tallest = (batch_height(search, n, extra, room) for n in (matrix.n_rows, None))
+    place = partial(_place, partial(rule, table, search), none)
+    paths = table.layouts.get(GEODESICS)
+    looked_up = paths.shape[0] * paths.row_bytes if paths else 0
+    question = Question(search, place, _as_they_are, height, tallest, k * none.itemsize, looked_up)
+    return ask(question, matrix, "place-rows", extra, room_for_lookups(budget))
 
 
 def transform_rows(fitted: GraphSearch, table: Table, rule: Rule, k: int, matrix: Matrix) -> Any:
@@ -45,17 +48,9 @@ def _no_scores(matrix: Matrix, k: int) -> Array:
     return np.empty((0, k), result_dtype(matrix.dtype))
 
 
-def _place(
-    scores: Callable[[Search, Block], Array],
-    search: Search,
-    none: Array,
-    height: int,
-    batch: Block,
-    numbers: range | None,
-) -> tuple[Array]:
-    prepare = search.index.metric.prepare
-    parts = [
-        scores(search, prepare(batch[rows], numbers and numbers[rows])).astype(none.dtype)
-        for rows in spans(batch.shape[0], height)
-    ]
-    return (np.concatenate([none, *parts]),)
+def _place(scores: Callable[[Block], Array], none: Array, queries: Block) -> tuple[Array]:
+    return (scores(queries).astype(none.dtype) if queries.shape[0] else none,)
+
+
+def _as_they_are(scores: Array) -> tuple[Array]:
+    return (scores,)

@@ -196,7 +196,7 @@ def _place(
     return (np.concatenate([none, *(axes.place(values).astype(dtype) for values in tiles)]),)
 
 
-def _batching(matrix: Matrix, budget: Budget, count: int, k: int) -> dict[str, int]:
+def _batching(matrix: Matrix, budget: Budget, count: int, k: int) -> dict[str, Any]:
     height = max(1, 2 * budget.tile // (8 * k))
     if not matrix.sparse:
         usual = usual_block_bytes(4.0 * (matrix.n_rows or 0) * matrix.n_features)

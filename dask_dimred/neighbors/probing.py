@@ -45,7 +45,7 @@ class Prober:
     """The centres of an index, in memory."""
 
     def __init__(self, table: Table, tile_bytes: int) -> None:
-        self._centres, self._tile_bytes = table.read("centres"), tile_bytes
+        self.centres, self._tile_bytes = table.read("centres"), tile_bytes
         self._basis = table.read("basis") if "basis" in table else None
         names = ("group_centres", "group_members", "group_edges")
         self._groups = table.read_all(name for name in names if name in table)
@@ -54,7 +54,7 @@ class Prober:
         """Give each query's leaves, nearest first. `NO_ROW` pads them."""
         points = sketch(queries, self._basis)
         if not self._groups:
-            return nearest(points, self._centres, probes, self._tile_bytes).ids
+            return nearest(points, self.centres, probes, self._tile_bytes).ids
         centres, members, edges = self._groups
         wanted = math.ceil(_CENTRES_PER_PROBE * probes * len(centres) / len(members))
         count = min(len(centres), max(_LEAST_GROUPS_PROBED, wanted))
@@ -63,5 +63,5 @@ class Prober:
         for groups in in_rounds(nearest(points, centres, count, self._tile_bytes).ids):
             for group, who in groups.items():
                 own = members[edges[group] : edges[group + 1]]
-                scanner.scan(who, self._centres[own], own)
+                scanner.scan(who, self.centres[own], own)
         return found.ids

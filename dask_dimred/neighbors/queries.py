@@ -1,4 +1,4 @@
-"""Searches as task graphs: for new rows batch by batch, and for the training rows leaf by leaf."""
+"""Searches as task graphs: for new rows, and for the training rows leaf by leaf."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import numpy as np
 from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.cluster.tasks import for_each
-from dask_dimred.engine.compute.batches import Batches, map_batches
+from dask_dimred.engine.compute.batches import Batches
 from dask_dimred.engine.compute.pieces import Receipt
 from dask_dimred.engine.compute.shuffle import Bucket, Shuffle, levels_for
 from dask_dimred.engine.compute.stages import (
@@ -25,8 +25,9 @@ from dask_dimred.engine.data.source import Source
 from dask_dimred.engine.fit.checkpoints import checkpointed
 from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
 from dask_dimred.neighbors.recall import RecallSample, calibrate, count_within
+from dask_dimred.neighbors.routing import Question, ask
 from dask_dimred.neighbors.search import Search
-from dask_dimred.numerics.blocks import Block, even, join, ranges, regular, result_dtype, spans
+from dask_dimred.numerics.blocks import Block, even, ranges, regular, result_dtype
 from dask_dimred.storage.scratch import Files, check_space, new_files
 
 _TALLEST_BATCH = 2**17
@@ -122,18 +123,12 @@ def _narrowed(answer: tuple[Block, ...], dtype: np.dtype[Any]) -> list[Block]:
     return [distances]
 
 
-def _answer_new(
-    search: Search, finish: Finish, dtype: Any, height: int, batch: Block, numbers: range | None
-) -> tuple[Block, ...]:
-    parts = []
-    for rows in list(spans(batch.shape[0], height)) or [slice(0, 0)]:
-        queries = search.index.metric.prepare(batch[rows], numbers and numbers[rows])
-        parts.append(finish.step(*_narrowed(search.answer(queries), dtype)))
-    return tuple(join(blocks, axis=0) for blocks in zip(*parts, strict=True))
+def _answer_new(search: Search, dtype: Any, queries: Block) -> list[Block]:
+    return _narrowed(search.answer(queries), dtype)
 
 
 def for_new_rows(index: Index, criterion: Criterion, finish: Finish, matrix: Matrix) -> Batches:
-    """Search for each batch of `matrix` as it is read. Nothing is written."""
+    """Search for the rows of `matrix`."""
     budget = current_budget(lazy=matrix.lazy, threaded=True)
     search, mean = plan_search(index, criterion, budget)
     if matrix.lazy:
@@ -144,16 +139,11 @@ def for_new_rows(index: Index, criterion: Criterion, finish: Finish, matrix: Mat
         )
     # Sparse queries of a dense index are made dense, and dense ones of a sparse index sparse.
     extra = finish.row_bytes + 16 * index.width * (matrix.sparse != index.metric.sparse)
-    height = batch_height(search, matrix.n_rows, extra, (budget.task - budget.temporaries) // 2)
-    return map_batches(
-        matrix,
-        budget,
-        "find-neighbours",
-        partial(_answer_new, search, finish, distance_type(index, matrix), height),
-        index.metric.left_out,
-        height=height,
-        reserve=search.fixed_bytes + height * (search.bytes_per_query + extra),
-    )
+    room = (budget.task - budget.temporaries) // 2
+    answer = partial(_answer_new, search, distance_type(index, matrix))
+    height, tallest = (batch_height(search, n, extra, room) for n in (matrix.n_rows, None))
+    question = Question(search, answer, finish.step, height, tallest, _STORED_EDGE_BYTES * mean)
+    return ask(question, matrix, "find-neighbours", extra)
 
 
 def _answer_own(search: Search, shuffle: Shuffle, chunk: int, positions: slice) -> Receipt:

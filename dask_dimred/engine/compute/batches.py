@@ -61,7 +61,9 @@ def _unchanged(block: Block) -> Block:
     return block
 
 
-def _on_batch(step: Callable[..., Any], block: Block, rows: slice, first: int | None) -> Any:
+def _on_batch(
+    step: Callable[..., Any], blanks: bool, block: Block, rows: slice, first: int | None
+) -> Any:
     batch = block if rows == slice(None) else block[rows]
     numbers = None if first is None else range(first, first + batch.shape[0])
     # Screening lets NaN through only in the rows of missing samples.
@@ -69,7 +71,7 @@ def _on_batch(step: Callable[..., Any], block: Block, rows: slice, first: int | 
         return step(batch, numbers)
     present = ~np.isnan(batch[:, 0])
     results = step(batch[present], numbers and np.array(numbers)[present].tolist())
-    return tuple(spread(result, present) for result in results)
+    return tuple(spread(result, present) for result in results) if blanks else results
 
 
 def whole_rows(matrix: Matrix, budget: Budget, reserve: int, height: int) -> Grid:
@@ -86,16 +88,18 @@ def map_batches(
     matrix: Matrix,
     budget: Budget,
     label: str,
-    step: Callable[[Block, range | None], tuple[Block, ...]],
+    step: Callable[..., Any],
     left_out: Array,
     *,
     height: int,
     reserve: int,
+    blanks: bool = True,
 ) -> Batches:
     """Call `step(batch, row_numbers)` on screened batches of up to `height` rows.
 
     `reserve` is what it needs beside the batch. Chunks of unknown length are not cut, and have no
-    row numbers. Missing samples are kept from `step`, and are blank in its results.
+    row numbers. Missing samples are kept from `step`, and are blank in its results. Without
+    `blanks`, its result may be anything, and is left as it is.
     """
     grid = whole_rows(matrix, budget, reserve, height)
     check_stages(grid.stages, budget)
@@ -116,5 +120,5 @@ def map_batches(
             arguments.append((TaskRef(key), slice(start, start + size), region.rows.start + start))
             heights.append(size)
             start += size
-    tasks = for_each(label, partial(_on_batch, step), arguments, below)
+    tasks = for_each(label, partial(_on_batch, step, blanks), arguments, below)
     return Batches(tasks, tuple(heights), matrix.source.of_results(), matrix.lazy)

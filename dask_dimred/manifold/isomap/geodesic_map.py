@@ -1,5 +1,6 @@
 """What Isomap keeps, and how it places a new row: through its neighbours to each landmark."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -47,15 +48,31 @@ class GeodesicMap:
 
 def _scores(axes: Axes, closed: Array, table: Table, search: Search, queries: Block) -> Array:
     edges, layout, scores = _edges(search, queries), table.layouts[GEODESICS], []
-    lengths, starts = _avoiding(closed, edges), edges.starts
-    each = int(np.diff(starts).max()) * (layout.row_bytes + 40) + 24 * layout.tail[0]
-    for rows in spans(queries.shape[0], max(1, room_for_lookups(search.budget) // each)):
-        own = slice(starts[rows.start], starts[rows.stop])
-        distinct, places = np.unique(edges.targets[own], return_inverse=True)
-        near = Adjacency(starts[rows.start : rows.stop + 1] - own.start, places, lengths[own])
-        geodesics = through_neighbours(near, table.take(GEODESICS, distinct))
-        scores.append(axes.place(as_kernel(geodesics)))
+    edges = edges._replace(lengths=_avoiding(closed, edges))
+    most = room_for_lookups(search.budget) // (layout.row_bytes + 40)
+    for distinct, near in _sharing(edges, most):
+        known = table.take(GEODESICS, distinct)
+        for rows in spans(near.starts.size - 1, max(1, search.budget.tile // (8 * known.shape[1]))):
+            some = near._replace(starts=near.starts[rows.start : rows.stop + 1])
+            scores.append(axes.place(as_kernel(through_neighbours(some, known))))
+        del known
     return np.concatenate(scores)
+
+
+def _sharing(edges: Adjacency, most: int) -> Iterator[tuple[Array, Adjacency]]:
+    """Yield runs of queries with up to `most` distinct neighbours: those, and the edges to them."""
+    starts, targets, lengths = edges
+    ascending = np.sort(targets)
+    distinct = ascending[np.diff(ascending, prepend=-1) > 0]
+    count = min(starts.size - 1, -(-distinct.size // max(1, most)))
+    if count == 1:
+        yield distinct, Adjacency(starts, distinct.searchsorted(targets), lengths)
+        return
+    del ascending, distinct
+    for rows in spans(starts.size - 1, -(-(starts.size - 1) // count)):
+        own = slice(starts[rows.start], starts[rows.stop])
+        part = starts[rows.start : rows.stop + 1] - own.start
+        yield from _sharing(Adjacency(part, targets[own], lengths[own]), most)
 
 
 def _edges(search: Search, queries: Block) -> Adjacency:

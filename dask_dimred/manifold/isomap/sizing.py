@@ -16,7 +16,9 @@ from dask_dimred.manifold import classical_scaling
 from dask_dimred.manifold.isomap.scaling import IsomapResult
 from dask_dimred.manifold.isomap.subset import Subset
 from dask_dimred.manifold.landmarks import FEWER, LandmarkChoice, Landmarks, landmarks_for_graph
+from dask_dimred.neighbors.choice import USUAL_ENTRIES
 from dask_dimred.neighbors.queries import expected_room
+from dask_dimred.neighbors.routing import routed_bytes
 from dask_dimred.storage.scratch import new_files
 
 _MARGIN = 0.95
@@ -64,8 +66,11 @@ class Sizing:
         """Declare one stage for it all: its matrix is known only once X has been screened."""
         n, m, budget = fit.n_rows, choice.count, fit.budget
         in_graph = self.capacity.expected_bytes(rows, fit.k)
+        width = fit.matrix.n_features
+        row_bytes = fit.request.metric.row_bytes(width, min(width, USUAL_ENTRIES))
+        routed = routed_bytes(n, row_bytes, 8 * self.n_components) * fit.matrix.lazy
         cost = fit.cost(
-            stored_bytes(rows, m) + 40 * rows * fit.k + 16 * n * self.n_components,
+            stored_bytes(rows, m) + 40 * rows * fit.k + 16 * n * self.n_components + routed,
             passes=(4, 4),
             task_memory=classical_scaling.task_bytes(m, n, budget),
             client_memory=classical_scaling.client_bytes(m),
