@@ -1,5 +1,7 @@
 """The undirected graph: made from the kNN graph by a shuffle, and read whole by a task."""
 
+import threading
+import weakref
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,12 +14,18 @@ from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.graph.capacity import SORTING_BYTES_PER_EDGE, Capacity, GraphTooLarge
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import Edges, KnnGraph, edges_of
+from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.graph import Adjacency
 from dask_dimred.numerics.search.pairs import frozen
+from dask_dimred.storage.scratch import Scratch
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
 # An edge of the kNN graph on its way through the shuffle, and then in both directions.
 _STORED_BYTES_PER_EDGE = 28
+
+# The arrays of the graphs that some task of this process holds now.
+_in_use: weakref.WeakValueDictionary[tuple[object, str], Array] = weakref.WeakValueDictionary()
+_reading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -33,10 +41,19 @@ class SymmetricGraph:
 
 
 def adjacency(table: Table) -> Adjacency:
-    """Read all of a `SymmetricGraph`."""
-    starts = np.zeros(table.layouts["both_degrees"].shape[0] + 1, np.uint32)
-    np.cumsum(table.read("both_degrees"), dtype=np.uint32, out=starts[1:])
-    return Adjacency(*map(frozen, (starts, *table.read_all(("both_targets", "both_lengths")))))
+    """Give all of a `SymmetricGraph`. Tasks that run together in one process share a copy."""
+    files = table.files
+    keys = [
+        (files.path if isinstance(files, Scratch) else files, name) for name in Adjacency._fields
+    ]
+    with _reading:
+        arrays = [array for key in keys if (array := _in_use.get(key)) is not None]
+        if len(arrays) < len(keys):
+            starts = np.zeros(table.layouts["both_degrees"].shape[0] + 1, np.uint32)
+            np.cumsum(table.read("both_degrees"), dtype=np.uint32, out=starts[1:])
+            arrays = list(map(frozen, (starts, *table.read_all(("both_targets", "both_lengths")))))
+            _in_use.update(zip(keys, arrays, strict=True))
+    return Adjacency(*arrays)
 
 
 def symmetrise(
