@@ -22,6 +22,7 @@ from dask_dimred.cluster import notices
 from dask_dimred.cluster.progress import progress
 from dask_dimred.cluster.workers import active_client
 from dask_dimred.errors import RunError
+from dask_dimred.storage.urls import interruptible
 
 # Dask warns of a graph over 10 MB.
 LARGEST_INLINE_OPERAND = 8_000_000
@@ -86,7 +87,7 @@ def compute(
     get = get_scheduler(cls=da.Array)
     notices.listen()
     try:
-        with notices.gathered(), progress(title, watched, total, active_client()):
+        with notices.gathered(), progress(title, watched, total, active_client()), interruptible():
             return list(get(da.optimize(graph, list(keys)), list(keys)))
     except (FutureCancelledError, CommClosedError) as error:
         raise RunError(

@@ -15,6 +15,7 @@ import random
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,8 +40,9 @@ _BROKEN_CONNECTIONS = {
     *("ResponseParserError", "ClientConnectionError", "ClientPayloadError", "TransportError"),
 }
 
-_answered: set[str] = set()
 _fences: set["Fence"] = set()
+# The paths of the write under way. It may begin with a read, as `rm` does with a listing.
+_writing: ContextVar[tuple[str, ...]] = ContextVar("writing", default=())
 
 
 @dataclass(eq=False)
@@ -61,7 +63,7 @@ class Fence:
         _fences.discard(self)
 
 
-async def _pass_fences(path: object) -> None:
+async def _pass_fences(path: str) -> None:
     for fence in list(_fences):
         if fence.in_doubt and f"{path}/".startswith(f"{fence.path}/"):
             # The check blocks, and may need the loop's own threads.
@@ -103,38 +105,53 @@ class _Patient:
 
     def __reduce__(self) -> tuple[Any, ...]:
         how = self.base, self.storage_args, self.storage_options
-        return _rebuilt, (*how, self.patience, self.service in _answered)
+        return _rebuilt, (*how, self.patience, self.service in urls.answered)
+
+
+def _hear(service: str, token: object = None) -> None:
+    """Note an answer. That to a request with a `token` is no news, and undoes no giving up."""
+    if not token:
+        urls.answered.setdefault(service, object())
 
 
 def _insisting(request: Callable[..., Any], *, writes: bool) -> Callable[..., Any]:
     @functools.wraps(request)
     async def insist(self: _Patient, *given: Any, **options: Any) -> Any:
-        pause, deadline = _FIRST_PAUSE, math.inf
+        pause, deadline, outer = _FIRST_PAUSE, math.inf, _writing.get()
+        token = urls.answered.get(self.service)
+        paths = tuple(at for at in given[:2] if isinstance(at, str)) if writes else outer
         while True:
-            for path in given[:2] if writes else ():
+            for path in paths:
                 await _pass_fences(path)
+            _writing.set(paths)
             try:
                 result = await request(self, *given, **options)
             except FileNotFoundError:
-                _answered.add(self.service)
+                _hear(self.service, token)
                 raise
             except Exception as error:
                 if not may_pass(error):
                     raise
                 for fence in list(_fences):
                     fence.in_doubt = True
-                if self.service not in _answered or time.monotonic() >= deadline:
-                    _answered.discard(self.service)
+                token = token or urls.answered.get(self.service)
+                if time.monotonic() >= deadline:
+                    urls.answered.pop(self.service, None)
+                if not token or urls.answered.get(self.service) is not token:
                     raise
                 if deadline == math.inf:
                     deadline = time.monotonic() + self.patience
                     _report(self.patience, int(time.monotonic() // 60))
                     logger.debug("The cause: %s", urls.public(error))
+                spread = random.SystemRandom().uniform(pause / 2, pause)  # workers come back apart
+                await asyncio.sleep(min(spread, deadline - time.monotonic()))
+                if urls.answered.get(self.service) is not token:
+                    raise  # its run has ended, and the next may be writing there
             else:
-                _answered.add(self.service)
+                _hear(self.service, token)
                 return result
-            spread = random.SystemRandom().uniform(pause / 2, pause)  # workers come back apart
-            await asyncio.sleep(min(spread, deadline - time.monotonic()))
+            finally:
+                _writing.set(outer)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     return insist
@@ -160,7 +177,7 @@ def _subclass(base: type, seconds: float | None) -> Any:
 def _rebuilt(base: type, given: Any, options: Any, seconds: float | None, answered: bool) -> Any:
     filesystem = _subclass(base, seconds)(*given, **options)
     if answered:
-        _answered.add(filesystem.service)
+        _hear(filesystem.service)
     return filesystem
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from dask_dimred.storage.urls import interruptible
+
 _Result = TypeVar("_Result")
 
 _MOST_AT_ONCE = 32
@@ -20,7 +22,7 @@ def overlapped(requests: Iterable[Request[_Result]], *, remote: bool) -> Iterato
         yield from (call() for call, _ in requests)
         return
     pending: deque[tuple[Future[_Result], int]] = deque()
-    with ThreadPoolExecutor(_MOST_AT_ONCE, "dimred-request") as pool:
+    with ThreadPoolExecutor(_MOST_AT_ONCE, "dimred-request") as pool, interruptible():
         for call, nbytes in requests:
             while len(pending) == _MOST_AT_ONCE or (
                 pending and nbytes + sum(size for _, size in pending) > _MOST_BYTES_AHEAD

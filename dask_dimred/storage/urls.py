@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -16,6 +17,9 @@ _LIBRARIES = {
 _USER = re.compile(r"(?<=://)(?:[^/\s@:]+:[^\s@]*|[^/\s@]+)@(?=[^/\s@]*(?:[/\s]|$))")
 _DENIED = re.compile("Credential|PermissionDenied|Unauthenticated")
 _QUERY = re.compile(r"(\w*://[^\s?]*)\?([^\s'\"]+)")
+
+# The services that `outages` waits for. Each gets a new token when it answers after being given up.
+answered: dict[str, object] = {}
 
 
 class AccessError(InputError, PermissionError):
@@ -60,10 +64,23 @@ def options_for(url: str, options: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """Wait out no outage after Ctrl-C: neither in the requests left behind, nor to clear up."""
+    if isinstance(sys.exception(), KeyboardInterrupt):
+        answered.clear()
+    try:
+        yield
+    except KeyboardInterrupt:
+        answered.clear()
+        raise
+
+
+@contextlib.contextmanager
 def reaching(address: str) -> Iterator[None]:
     """Explain a failure at a URL. The libraries share no type of error, and may quote secrets."""
     try:
-        yield
+        with interruptible():
+            yield
     except (FileNotFoundError, InputError, RunError):
         raise
     except Exception as error:

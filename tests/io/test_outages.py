@@ -1,11 +1,14 @@
 """A bucket that is away for longer than s3fs and botocore try by themselves."""
 
+import asyncio
 import itertools
 import json
 import re
+import signal
 import threading
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import dask
 import fsspec
@@ -19,7 +22,9 @@ from sklearn.decomposition import PCA
 import dask_dimred as ddr
 from dask_dimred.cli import main
 from dask_dimred.io.locations import open_output
-from dask_dimred.storage import locks, outages
+from dask_dimred.storage import locks, outages, stores, urls
+from dask_dimred.storage.scratch import Scratch
+from dask_dimred.storage.tables import write_segment
 from tests.support.data import decaying, stored
 from tests.support.s3 import s3_server
 
@@ -39,7 +44,7 @@ def running():
 def s3(running, monkeypatch):
     """The libraries try once, and no test has met this server before."""
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
-    monkeypatch.setattr(outages, "_answered", set())
+    monkeypatch.setattr(urls, "answered", {})
     monkeypatch.setattr(outages, "_FIRST_PAUSE", 0.001)
     running.fault = None
     running.once = running.options | {"config_kwargs": {"retries": {"max_attempts": 0}}}
@@ -197,3 +202,56 @@ def test_a_wrong_timeout_is_refused_on_opening(s3, url):
         pytest.raises(ddr.InputError, match=r"dimred\.storage-timeout is 'long'"),
     ):
         ddr.open_matrix(f"{url}/in", storage_options=s3.options)
+
+
+def test_a_removal_that_waited_spares_the_files_of_a_run_that_took_over(s3, url):
+    files, away = fsspec.filesystem("s3", **s3.options), failing(1)
+
+    def take_over(method, path):
+        if fault := away(method, path):
+            files.rm_file(f"{url}/out/{claim._name}")
+            files.pipe_file(f"{url}/out/embedding/c", b"theirs")
+        return fault
+
+    with locks.Claim(store := open_output(f"{url}/out", s3.once)) as claim:
+        s3.fault = take_over
+        with pytest.raises(ddr.RunError, match="taken over"):
+            stores.delete_tree(store, "embedding")
+    assert list(s3.objects(f"{url}/out").values()) == [b"theirs"]
+
+
+@pytest.mark.parametrize("waiting", ["a write", "a task", "overlapped writes"])
+def test_an_interruption_ends_the_waiting(s3, url, waiting, monkeypatch):
+    """Neither clearing up nor a request that was left behind goes on trying."""
+    main_thread, tries, sleep = threading.main_thread().ident, Counter(), asyncio.sleep
+    began, pauses = threading.Event(), []
+
+    async def pause(seconds):
+        if not began.is_set():
+            began.set()
+            signal.pthread_kill(main_thread, signal.SIGINT)
+        await sleep(0.3)
+        pauses.append(seconds)
+
+    def away(method, path):
+        tries[method, path] += began.is_set() and method not in ("GET", "HEAD")
+        return "InternalError" if method == "PUT" or began.is_set() or "c/1/0" in path else None
+
+    how = {"scratch": f"{url}/tmp", "scratch-options": s3.once, "storage-timeout": "2s"}
+    with dask.config.set({f"dimred.{name}": value for name, value in how.items()}):
+        X, folder = ddr.open_matrix(f"{url}/in", storage_options=s3.once), Scratch()
+        work = {
+            "a write": lambda: ddr.write_embedding(SCORES, f"{url}/out", storage_options=s3.once),
+            "a task": lambda: ddr.PCA(2).fit(X),
+            "overlapped writes": lambda: write_segment(folder, 0, {"a": ROWS, "b": ROWS}),
+        }[waiting]
+        monkeypatch.setattr(outages, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": pause}))
+        s3.fault = away
+        with pytest.raises(KeyboardInterrupt):
+            work()
+        time.sleep(0.5)
+        pauses.clear()
+        time.sleep(0.5)
+    s3.fault = None
+    assert not pauses
+    assert max(tries.values(), default=0) <= 1  # one may have been on its way
