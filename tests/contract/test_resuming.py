@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -203,3 +204,25 @@ def test_a_killed_script_carries_on(tmp_path, scratch):
     assert "paths: kept from the earlier run" in script("live").stderr
     assert_allclose(np.load(tmp_path / "scores.npy"), manifolds.isomap(ROWS, 9), atol=1e-6)
     assert not list(scratch.iterdir())
+
+
+def test_the_room_that_kept_stages_take_counts_as_free(kept, scratch, monkeypatch):
+    model, X = ddr.NearestNeighbors(3, random_state=0), lazy(decaying(2000))
+    needed, usage = ddr.plan(model, X).scratch, shutil.disk_usage(scratch)
+
+    def on_a_small_disk(_):
+        used = sum(file.stat().st_size for file in scratch.glob("*/dask-dimred-*/*"))
+        return usage._replace(free=needed + 100 - used)
+
+    monkeypatch.setattr(shutil, "disk_usage", on_a_small_disk)
+    insist(model.fit, X)
+    assert set(kept.values()) == {1}
+
+
+def test_the_setting_changes_no_draw_from_the_global_seed():
+    found = []
+    for name in ("trial", None):
+        np.random.seed(0)  # noqa: NPY002
+        with dask.config.set({"dimred.resume": name}):
+            found.append(ddr.ClassicalMDS(n_landmarks=20).fit(lazy(ROWS)).landmark_indices_)
+    assert_array_equal(*found)

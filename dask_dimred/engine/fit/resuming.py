@@ -4,6 +4,7 @@ A command knows its input by the files that it opened. An array may come from an
 is known by its values.
 """
 
+import contextlib
 import copy
 import warnings
 from collections.abc import Callable
@@ -20,7 +21,7 @@ from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.engine.fit import checkpoints
 from dask_dimred.engine.fit.checkpoint_store import CheckpointStore, user
 from dask_dimred.engine.fit.provenance import versions
-from dask_dimred.errors import QualityWarning, heard, warn
+from dask_dimred.errors import QualityWarning, ScratchError, heard, warn
 
 # A block is in memory several times while it is read.
 _BLOCKS_IN_A_TASK = 8
@@ -43,6 +44,7 @@ def _check_fits(estimator: Any, matrix: Matrix, budget: Budget) -> None:
     with (
         warnings.catch_warnings(action="ignore", category=QualityWarning),  # the fit warns
         matrix.with_data(matrix.data) as untouched,
+        contextlib.suppress(ScratchError),  # only the fit knows what room its kept stages take
     ):
         stages.check_stages(estimator._foresee(untouched, budget).stages, budget)
 
@@ -63,6 +65,8 @@ def resumed(
             UserWarning,
         )
         return fit(twin)
+    if draws := state is None and hasattr(twin, "random_state"):
+        twin.random_state = resolve_seed(None)  # the first draw, as in a fit that keeps no stages
     if matrix.lazy:
         check_cluster(matrix.source.inputs)
     budget = current_budget(lazy=matrix.lazy, threaded=twin._threaded)
@@ -73,8 +77,8 @@ def resumed(
     store = CheckpointStore(place, digest_of([parameters, _identify(matrix, budget)]))
     own = checkpoints.Checkpointer()
     with own.keeping(store), heard(own.note):
-        if state is None and hasattr(twin, "random_state"):
-            twin.random_state = own.agreed("seed", resolve_seed(None), lambda _: True)
+        if draws:
+            twin.random_state = own.agreed("seed", twin.random_state, lambda _: True)
         fitted = fit(twin)
         if own.store:
             store.hand_over(fitted)
