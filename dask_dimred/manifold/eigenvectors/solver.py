@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Stage, explain
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import BudgetError, InputError, warn
 from dask_dimred.graph.fit import GraphFit
@@ -28,6 +28,9 @@ from dask_dimred.parameters import check_choice, check_count
 logger = logging.getLogger(__name__)
 
 _USUAL_LANDMARKS = 3000
+# The exact solver takes seconds from so many rows, and as long as the other stages take on one
+# thread for about so many features.
+_SLOW_ROWS, _EVEN_FEATURES = 100_000, 48
 
 
 class EigenParameters(LandmarkParameters, Protocol):
@@ -100,6 +103,13 @@ def plan_eigenproblem(model: EigenParameters, fit: GraphFit) -> Eigenproblem:
         refusal = exact.Refusal("the landmark solver was asked for")
     elif model.eigen_solver == "exact" and refusal:
         raise _refuse(refusal)
+    dominates = budget.threads > max(1, fit.matrix.n_features / _EVEN_FEATURES)
+    if not refusal and fit.n_rows >= _SLOW_ROWS and dominates:
+        chosen = ", if 'auto' takes it," * (model.eigen_solver == "auto")
+        explain(
+            f"The exact eigensolver{chosen} is one task, and on {budget.threads:,} threads is "
+            "likely to take most of the time. eigen_solver='landmark' uses them all"
+        )
 
     def fits(m: int) -> bool:
         return _landmark_bytes(fit, m) <= budget.task and landmark.client_bytes(m) <= budget.client
