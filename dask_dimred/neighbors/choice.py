@@ -84,4 +84,5 @@ def choose_sizes(algorithm: str, n: int, metric: Metric, row_bytes: int, budget:
     # Every searching task holds all the centres.
     leaf = max(np.clip(math.isqrt(n), *_LEAF_ROWS), math.ceil(8 * n * point_bytes / budget.task))
     leaf = int(min(leaf, segment))
-    return Sizes(segment, largest, leaf, math.ceil(n / leaf) * point_bytes, largest * work)
+    n_leaves = math.ceil(n / leaf + n / segment / 2)  # each segment rounds its own count up
+    return Sizes(segment, largest, leaf, n_leaves * point_bytes, largest * work)

@@ -5,9 +5,12 @@ the cost for one row grows far slower than the number of leaves.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from dask_dimred.cluster.tasks import for_each
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search import kmeans, leaves
 from dask_dimred.numerics.search.pairs import for_numba
@@ -15,6 +18,8 @@ from dask_dimred.numerics.search.scan import EUCLIDEAN, Nearest, Scanner, in_rou
 from dask_dimred.numerics.search.sketch import sketch
 from dask_dimred.storage.tables import Table
 
+# The client leaves a `Prober` of more bytes than this to a task.
+MOST_PROBED_IN_CLIENT = 2**26
 _MOST_UNGROUPED = 3000
 _LEAST_GROUPS_PROBED = 6
 # For each leaf that a query probes, it compares about this many centres.
@@ -65,3 +70,15 @@ class Prober:
                 own = members[edges[group] : edges[group + 1]]
                 scanner.scan(who, self.centres[own], own)
         return found.ids
+
+
+def _choose(table: Table, tile_bytes: int, queries: Block, probes: int) -> Array:
+    return Prober(table, tile_bytes).choose(queries, probes)
+
+
+def chooser_for_client(table: Table, tile_bytes: int) -> Callable[[Block, int], Array]:
+    """Give `Prober.choose`, which is called in a task if the centres are many."""
+    if prober_bytes(table) <= MOST_PROBED_IN_CLIENT:
+        return Prober(table, tile_bytes).choose
+    choose = partial(_choose, table, tile_bytes)
+    return lambda *asked: for_each("choose-leaves", choose, [asked]).run(lazy=table.lazy)[0]

@@ -15,7 +15,7 @@ from dask_dimred.engine.compute.stages import check_task_memory
 from dask_dimred.errors import warn
 from dask_dimred.neighbors.choice import exact_seconds
 from dask_dimred.neighbors.index import LINKED, Criterion, Index, SearchParameters
-from dask_dimred.neighbors.probing import Prober
+from dask_dimred.neighbors.probing import chooser_for_client
 from dask_dimred.neighbors.search import Run, Search
 from dask_dimred.numerics.blocks import Array, Block, even, ranges, spans
 from dask_dimred.numerics.search.pairs import for_numba
@@ -145,7 +145,7 @@ class _Truth:
         self.totals = np.bincount(self._who, minlength=sample.size)
         self._farthest = np.zeros(sample.size)
         np.maximum.at(self._farthest, self._who, distances)
-        self._prober = Prober(index.table, search.budget.tile)
+        self._choose = chooser_for_client(index.table, search.budget.tile)
 
     def _parameters(self, probes: int, hits: Array) -> SearchParameters:
         total = max(1, self.totals.sum())
@@ -163,7 +163,7 @@ class _Truth:
                 index.segment_edges[index.segment_edges.searchsorted(edges[:-1], "right") - 1]
             )
             place = np.where(kinds == LINKED, first_of_segment, place)
-        chosen = self._prober.choose(self._rows, probes)
+        chosen = self._choose(self._rows, probes)
         chosen = np.where(chosen == NO_ROW, chosen[:, :1], chosen)
         probed = np.arange(len(chosen))[:, None] * index.n_leaves + place[chosen]
         found = np.isin(self._who * index.n_leaves + place[self._leaves], probed)

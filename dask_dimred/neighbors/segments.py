@@ -1,14 +1,16 @@
 """What the tasks of a build do: send each row to a bucket, and make segments of the buckets."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dask_dimred.engine.compute.pieces import Receipt
-from dask_dimred.engine.compute.shuffle import Bucket, Shuffle
+from dask_dimred.engine.compute.sampling import sample_indices
+from dask_dimred.engine.compute.shuffle import FAN_OUT, Bucket, Shuffle
 from dask_dimred.neighbors.index import LINKED, PLAIN, REPEATED
-from dask_dimred.numerics.blocks import Array, Block, spans
+from dask_dimred.numerics.blocks import Array, Block, join, spans
 from dask_dimred.numerics.search import kmeans, leaves, nndescent
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.sketch import sketch
@@ -28,6 +30,8 @@ class Router:
 
     No centre can divide the copies of one row, so those have buckets of their own, after the
     others. `guide` holds the arrays "centres", "basis" and "common", as far as they are needed.
+    Where the centres are too few to tell all segments apart, their buckets are divided further,
+    `divisions` times.
     """
 
     metric: Metric
@@ -37,10 +41,17 @@ class Router:
     n_common: int
     piece_rows: int
     tile_bytes: int
+    divisions: int
 
     @property
     def shuffle(self) -> Shuffle:
         return Shuffle(self.guide.files, "routed", self.n_centres + self.n_common)
+
+    def shuffle_of(self, bucket: Bucket, divisions: int) -> Shuffle:
+        """Give the shuffle that holds a bucket after so many divisions."""
+        if not divisions or bucket.number >= self.n_centres:
+            return self.shuffle
+        return Shuffle(self.guide.files, f"divided-{divisions}", FAN_OUT)
 
     @property
     def basis(self) -> Array | None:
@@ -66,8 +77,44 @@ class Router:
         return receipts
 
 
+@dataclass(frozen=True)
+class Divider:
+    """Divides a bucket among centres of its own, since a cut by row number would part near rows.
+
+    It reads the bucket twice, and holds up to `most_rows`. The parts keep the bucket's number.
+    """
+
+    router: Router
+    done: int
+    segment_rows: int
+    seed: int
+
+    def __call__(self, position: int, bucket: Bucket, most_rows: int) -> list[Bucket]:
+        router, seed = self.router, [self.seed, 6, self.done, position]
+        if bucket.number >= router.n_centres:
+            return [bucket]
+        source, target = (router.shuffle_of(bucket, self.done + step) for step in (0, 1))
+        chosen, basis = sample_indices(bucket.n_rows, most_rows, seed), router.basis
+        points, seen = [], 0
+        for rows, ids in source.parts(bucket):
+            own = chosen[slice(*np.searchsorted(chosen, [seen, seen + ids.size]))]
+            points.append(sketch(rows[own - seen], basis))
+            seen += ids.size
+        count = min(FAN_OUT, math.ceil(bucket.n_rows / self.segment_rows))
+        rng = np.random.default_rng([*seed, 1])
+        centres = kmeans.train(join(points, axis=0), count, rng, router.tile_bytes)
+        del points
+        receipts = []
+        for rows, ids in map(source.read, bucket.split(most_rows)):
+            nearest = kmeans.assign(sketch(rows, basis), centres, router.tile_bytes)
+            receipts.append(target.send(ids[0], nearest, [rows, ids]))
+            del rows
+        parts = target.buckets(receipts)
+        return [replace(part, number=bucket.number) for part in parts if part.n_rows]
+
+
 class Segment(NamedTuple):
-    """What the client learns of a segment: its arrays, and each leaf's rows, kind and centre."""
+    """A stored segment: its arrays, and each leaf's rows, kind and centre."""
 
     layouts: dict[str, Layout]
     sizes: Array
@@ -85,7 +132,8 @@ class SegmentMaker:
 
     def __call__(self, number: int, bucket: Bucket) -> Segment:
         """Sort some of a bucket's rows, which come by row number, into leaves, and store them."""
-        (rows, ids), router = self.router.shuffle.read(bucket), self.router
+        router = self.router
+        rows, ids = router.shuffle_of(bucket, router.divisions).read(bucket)
         everything, rng = np.arange(ids.size), np.random.default_rng([self.seed, 2, number])
         all_equal = bucket.number >= router.n_centres
         repeated = [everything] if all_equal else leaves.repeats(rows, _LEAST_REPEATS)

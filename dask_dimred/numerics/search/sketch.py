@@ -21,6 +21,10 @@ def _folded(rows: Block) -> Block:
     return sp.csr_array(parts, (rows.shape[0], _BUCKETS))
 
 
+def basis_bytes(width: int) -> int:
+    return 8 * min(width, _BUCKETS) * SKETCH_WIDTH
+
+
 def learn_basis(sample: Block, rng: np.random.Generator) -> Array:
     """Give orthonormal directions that span about the sample's leading singular vectors."""
     rows = _folded(sample)
