@@ -1,11 +1,14 @@
 """`plan` against the fit, and on a store of a terabyte."""
 
 import sys
+import tracemalloc
 
+import anndata
 import dask
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import zarr
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
@@ -14,7 +17,10 @@ from zarr.storage import LocalStore
 import dask_dimred as ddr
 from benchmarks.plans import WORK, compared, idle_worker, labelled
 from benchmarks.rolls import Roll
-from tests.support.data import decaying, stored
+from dask_dimred.cluster.budget import assuming, budget_of_workers
+from dask_dimred.storage.scratch import Scratch
+from tests.support.data import decaying, sheet, sparse_blocks, stored
+from tests.support.fields import write_cells
 from tests.support.stores import WatchedStore
 
 METHODS = [
@@ -31,7 +37,6 @@ METHODS = [
     ddr.NeighborhoodComponentsAnalysis(2, max_iter=3),
     ddr.LargeMarginNearestNeighbor(2, max_iter=3),
 ]
-INDEXING = (ddr.LocallyLinearEmbedding, ddr.NearestNeighbors, ddr.KNeighborsClassifier)
 pytestmark = pytest.mark.filterwarnings("ignore::dask_dimred.QualityWarning")
 
 
@@ -69,6 +74,93 @@ def test_a_second_worker_gets_work(name, client):
     before = executed()
     WORK[name](client, da.from_array(decaying(600, 60, ratio=0.9), (20, 60)))
     assert min(executed() - before) > 1
+
+
+@pytest.fixture
+def peak_scratch(scratch, monkeypatch):
+    """Call this for the most bytes that the scratch folder has held."""
+    sizes, close = [], Scratch.close
+
+    def measure():
+        sizes.append(sum(path.stat().st_size for path in scratch.rglob("*") if path.is_file()))
+        return max(sizes)
+
+    monkeypatch.setattr(Scratch, "close", lambda self: (measure(), close(self)))
+    return measure
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "partition"])
+@pytest.mark.parametrize("entries", [20, 2000])
+def test_the_scratch_of_an_index_of_wide_sparse_rows(entries, algorithm, tmp_path, peak_scratch):
+    rows = sp.random(300, 20_000, entries / 20_000, "csr", np.float32, np.random.default_rng(0))
+    write_cells(anndata.AnnData(rows), tmp_path / "x", values_in_chunk=10**5)
+    X, search = ddr.open_matrix(tmp_path / "x", "X"), ddr.NearestNeighbors(algorithm=algorithm)
+    planned = ddr.plan(search, X).scratch
+    search.fit(X)
+    assert planned / 1.5 < peak_scratch() <= planned
+
+
+def test_a_plan_says_that_it_cannot_count_sparse_chunks():
+    found = ddr.plan(ddr.NearestNeighbors(), sparse_blocks(decaying(), (50, 12)))
+    assert "scratch space of their index is left out" in repr(found)
+
+
+@pytest.mark.parametrize("centres", [1024, 8])
+def test_the_scratch_and_the_client_of_an_index(
+    centres, client, tmp_path, peak_scratch, monkeypatch
+):
+    monkeypatch.setattr("dask_dimred.neighbors.building._MOST_CENTRES", (centres, centres))
+    monkeypatch.setattr("dask_dimred.planning.forecast._CODE_BYTES", 0)
+    X = stored(sheet(20_000, 256, dtype=np.float32), tmp_path, (2000, 256))
+    search = ddr.NearestNeighbors(algorithm="partition", random_state=0)
+    with dask.config.set({"dimred.block-size": "300kB"}):
+        clone(search).fit(X[:1500])  # this loads the kernels
+        found = ddr.plan(search, X)
+        tracemalloc.start()
+        try:
+            search.fit(X)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert found.scratch / 1.5 < peak_scratch() <= found.scratch
+    assert found.client_memory / 3 < peak <= found.client_memory
+
+
+@pytest.mark.parametrize("task", [2_000_000, 3_000_000], ids=["surely", "perhaps"])
+def test_isomap_on_a_sample(task, tmp_path, budget, peak_scratch):
+    stored(sheet(16_000, 64), tmp_path, (200, 64))
+    store = WatchedStore(LocalStore(tmp_path, read_only=True))
+    X, model = ddr.open_matrix(store), ddr.Isomap(n_neighbors=10, n_landmarks=10, random_state=0)
+    budget(task)
+    found = ddr.plan(model, X)
+    assert model.fit(X).n_samples_in_graph_ < 16_000
+    assert found.passes[1] == store.reads["c/0/0"]
+    assert found.scratch / 2 < peak_scratch() <= found.scratch
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_billion_wide_rows_need_little_in_the_client(threads, tmp_path):
+    X = zarr.create_array(tmp_path, shape=(10**9, 768), chunks=(20_000, 768), dtype="f4")
+    settings = {"dimred.scratch": "memory://plans", "dimred.absent-chunks": "ignore"}
+    with dask.config.set(settings), assuming(budget_of_workers([(16 * 10**9, threads)] * 100)):
+        found = ddr.plan(ddr.NearestNeighbors(), X)
+    assert found.client_memory < 2 * 10**9
+    assert found.worker_memory < 12 * 10**9
+    assert found.scratch > 3 * X.nbytes
+
+
+@pytest.mark.parametrize("method", [ddr.LocallyLinearEmbedding, ddr.SpectralEmbedding])
+def test_a_plan_says_when_the_exact_eigensolver_would_dominate(method):
+    def said(n, workers, solver):
+        with assuming(budget_of_workers([(16 * 10**9, 1)] * workers)):
+            found = ddr.plan(method(eigen_solver=solver), da.ones((n, 32), chunks=(10**4, 32)))
+        return "eigen_solver='landmark' uses them all" in repr(found)
+
+    assert said(200_000, 16, "auto")
+    assert said(200_000, 16, "exact")
+    assert not said(200_000, 16, "landmark")
+    assert not said(200_000, 1, "auto")
+    assert not said(5000, 16, "auto")
 
 
 def test_a_plan_shows_as_text_and_as_html():
@@ -117,10 +209,6 @@ def terabyte(tmp_path, budget):
 def test_each_method_has_a_plan_for_a_terabyte(terabyte):
     y = da.zeros(len(terabyte), dtype=int, chunks=10**5)
     for estimator in METHODS:
-        if isinstance(estimator, INDEXING):
-            with pytest.raises(ddr.InputError, match=r"GiB .* GiB.* with PCA"):
-                ddr.plan(estimator, terabyte, y)
-            estimator = make_pipeline(ddr.PCA(50), estimator)
         if getattr(estimator, "svd_solver", "") != "gram":
             assert ddr.plan(estimator, terabyte, y).bytes_read[0] > 10**12
 

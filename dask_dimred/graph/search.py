@@ -50,14 +50,19 @@ class MeasuredSearch:
     mean_degree: float
 
 
+def index_request(fit: GraphFit, n: int) -> Request:
+    """Give what a fit asks of an index of n of its rows."""
+    request, width = fit.request, fit.matrix.n_features
+    name = choose_algorithm(request.algorithm, n, width, request.metric, request.target_recall)
+    return Request(name, request.metric, fit.k or _K_FOR_A_RADIUS, request.target_recall, fit.seed)
+
+
 def neighbour_search(fit: GraphFit) -> Stage[MeasuredSearch]:
     """Declare the stages that build an index, unless one is reused, and tune its search."""
     request, matrix, budget = fit.request, fit.matrix, fit.budget
     index: Index | Stage[Index] | None = request.reused
     if index is None:
-        metric, target, k = request.metric, request.target_recall, fit.k or _K_FOR_A_RADIUS
-        name = choose_algorithm(request.algorithm, fit.n_rows, matrix.n_features, metric, target)
-        index = build_index(matrix, budget, Request(name, metric, k, target, fit.seed))
+        index = build_index(matrix, budget, index_request(fit, fit.n_rows))
     cost = Cost(room=budget.temporaries)
     return Stage("measure-recall", _tune, index, request.criterion, budget, cost=cost)
 

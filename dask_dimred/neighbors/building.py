@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import dask.array as da
 import numpy as np
 from dask.task_spec import List, TaskRef
 
@@ -22,7 +21,13 @@ from dask_dimred.engine.compute.sampling import Sample, sample_indices, take_row
 from dask_dimred.engine.compute.shuffle import FAN_OUT, Bucket, levels_for, receipt_bytes
 from dask_dimred.engine.compute.stages import Cost, Stage, explain
 from dask_dimred.engine.data.matrix import Matrix
-from dask_dimred.neighbors.choice import USUAL_ENTRIES, Sizes, choose_sizes
+from dask_dimred.neighbors.choice import (
+    USUAL_ENTRIES,
+    Sizes,
+    choose_sizes,
+    expected_row_bytes,
+    is_counted,
+)
 from dask_dimred.neighbors.index import Index
 from dask_dimred.neighbors.probing import MOST_PROBED_IN_CLIENT, group_arrays
 from dask_dimred.neighbors.recall import recall_sample_size
@@ -87,23 +92,8 @@ class _Build:
     n: int
 
     @property
-    def _counted(self) -> bool:
-        """Whether the values in a row are known beforehand, as those of sparse chunks are not."""
-        return not (self.matrix.sparse and isinstance(self.matrix.data, da.Array))
-
-    def _row_bytes(self, entries: float) -> int:
-        width = self.matrix.n_features
-        return self.request.metric.row_bytes(width, min(width, entries))
-
-    @property
     def expected_row_bytes(self) -> int:
-        matrix = self.matrix
-        if not self._counted:
-            return self._row_bytes(USUAL_ENTRIES)
-        if matrix.sparse and not matrix.lazy:
-            return self._row_bytes(matrix.data.nnz / matrix.data.shape[0])
-        each = matrix.dtype.itemsize + 4 * matrix.sparse
-        return self._row_bytes(matrix.n_features * matrix.value_bytes / each)
+        return expected_row_bytes(self.matrix, self.request.metric)
 
     def sizes(self, row_bytes: int) -> Sizes:
         request = self.request
@@ -124,8 +114,9 @@ class _Build:
 
     def sample_sizes(self) -> tuple[int, int]:
         """Count the rows from which routes are learnt, and those on which recall is measured."""
-        request = self.request
-        row_bytes = max(self.expected_row_bytes, self._row_bytes(USUAL_ENTRIES))
+        request, width = self.request, self.matrix.n_features
+        usual = request.metric.row_bytes(width, min(width, USUAL_ENTRIES))
+        row_bytes = max(self.expected_row_bytes, usual)
         recall = recall_sample_size(request.k, request.target_recall, row_bytes, self.budget)
         wanted = _SAMPLE_PER_CENTRE * self.n // self.sizes(row_bytes).segment
         guide = max(_LEAST_SAMPLE, min(wanted, _SAMPLE_PER_CENTRE * self.routes(row_bytes)[0]))
@@ -156,7 +147,7 @@ class _Build:
         sketched = 8 * SKETCH_WIDTH * bool(self._basis_bytes)
         sample = sum(self.sample_sizes()) * (max(row_bytes, as_read) + sketched + 16)
         learning = _COPIES_OF_THE_SAMPLE * (sample + self._basis_bytes)
-        if not self._counted:
+        if not is_counted(self.matrix):
             explain(
                 f"Sparse chunks are planned at {USUAL_ENTRIES} values a row. The scratch space of "
                 "their index is left out, and is checked after the first pass"
@@ -166,7 +157,7 @@ class _Build:
             task_memory=memory,
             client_memory=learning + receipts + _TASK_BYTES * n_pieces,
             scratch=(self.scratch(row_bytes) + _HEADERS * receipts * self.matrix.lazy)
-            * self._counted,
+            * is_counted(self.matrix),
             remedy="reduce the features first, with PCA",
             room=2 * sample,
         )

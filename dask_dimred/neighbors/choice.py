@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 
+import dask.array as da
 import numpy as np
 
 from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.stages import explain
+from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.pairs import ABSOLUTE, GIVEN
 from dask_dimred.numerics.search.sketch import SKETCH_WIDTH
@@ -56,6 +58,20 @@ def choose_algorithm(asked: str, n: int, width: int, metric: Metric, target_reca
             chosen, why = "brute", f"exact search of {n:,} rows is quick"
     explain(f"Neighbours by {chosen}: {why}")
     return chosen
+
+
+def is_counted(matrix: Matrix) -> bool:
+    """Tell whether the number of stored values is known, as that of sparse chunks is not."""
+    return not (matrix.sparse and isinstance(matrix.data, da.Array))
+
+
+def expected_row_bytes(matrix: Matrix, metric: Metric) -> int:
+    """Give the mean size of a prepared row, before any has been read."""
+    width = matrix.n_features
+    entries = width * matrix.value_bytes / (matrix.dtype.itemsize + 4 * matrix.sparse)
+    if matrix.sparse and not matrix.lazy:
+        entries = matrix.data.nnz / matrix.data.shape[0]
+    return metric.row_bytes(width, entries if is_counted(matrix) else min(width, USUAL_ENTRIES))
 
 
 @dataclass(frozen=True)

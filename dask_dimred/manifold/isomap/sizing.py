@@ -5,24 +5,31 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.shuffle import levels_for
 from dask_dimred.engine.compute.stages import Plan, Stage, check_task_memory, explain
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.running import run
 from dask_dimred.graph.capacity import USUAL_GROWTH, Capacity, GraphTooLarge, usual_length_bytes
 from dask_dimred.graph.embedding import keep_embedding
 from dask_dimred.graph.fit import GraphFit
+from dask_dimred.graph.search import index_request
 from dask_dimred.graph.shortest_paths import stored_bytes
 from dask_dimred.manifold import classical_scaling
 from dask_dimred.manifold.isomap.scaling import IsomapResult
 from dask_dimred.manifold.isomap.subset import Subset
 from dask_dimred.manifold.landmarks import FEWER, LandmarkChoice, Landmarks, landmarks_for_graph
-from dask_dimred.neighbors.choice import USUAL_ENTRIES
+from dask_dimred.neighbors.building import index_costs
+from dask_dimred.neighbors.choice import expected_row_bytes
 from dask_dimred.neighbors.queries import expected_room
 from dask_dimred.neighbors.routing import routed_bytes
 from dask_dimred.storage.scratch import new_files
 
 _MARGIN = 0.95
 _LEAST_SUBSET = 500
+# The subset is read three times, and then all rows are placed.
+_PASSES = 4
+# The most rows that are placed in one batch, and about what its task has for each, beside copies.
+_BATCH_ROWS, _PLACING_BYTES = 2**17, 6000
 
 
 @dataclass(frozen=True)
@@ -51,14 +58,19 @@ class Sizing:
         self, fit: GraphFit, choice: LandmarkChoice, landmarks: Stage[Landmarks]
     ) -> IsomapPlan:
         each = usual_length_bytes(fit.n_rows)
-        on_fewer_rows = partial(self._on_fewer_rows, replace(fit), choice, landmarks)
-        if fit.n_rows <= max(_LEAST_SUBSET, self.capacity.rows(fit.k, each)):
-            last = self.stages(fit, landmarks, choice.count, self.capacity)
+        on_fewer_rows = partial(self._on_fewer_rows, fit, choice, landmarks)
+        most = self.capacity.rows(fit.k, each)
+        rows = max(1, self.capacity.rows(USUAL_GROWTH * fit.k, each))
+        if fit.n_rows <= max(_LEAST_SUBSET, most):
+            outputs = [self.stages(fit, landmarks, choice.count, self.capacity)]
+            if fit.n_rows > max(_LEAST_SUBSET, rows):
+                explain("The graph may not fit in one task. If so, it is made again of fewer rows")
+                outputs.append(on_fewer_rows(fit.n_rows))  # only for its cost
+                outputs[1].cost = replace(outputs[1].cost, passes=(0, _PASSES))
         else:
-            rows = max(1, self.capacity.rows(USUAL_GROWTH * fit.k, each))
             explain(f"The graph has about {rows:,} rows: that of all would not fit in one task")
-            last = on_fewer_rows(rows)
-        return IsomapPlan([last], choice.attributes, "landmark", on_fewer_rows=on_fewer_rows)
+            outputs = [on_fewer_rows(rows)]
+        return IsomapPlan(outputs, choice.attributes, "landmark", on_fewer_rows=on_fewer_rows)
 
     def _on_fewer_rows(
         self, fit: GraphFit, choice: LandmarkChoice, landmarks: Stage[Landmarks], rows: int
@@ -66,16 +78,21 @@ class Sizing:
         """Declare one stage for it all: its matrix is known only once X has been screened."""
         n, m, budget = fit.n_rows, choice.count, fit.budget
         in_graph = self.capacity.expected_bytes(rows, fit.k)
-        width = fit.matrix.n_features
-        row_bytes = fit.request.metric.row_bytes(width, min(width, USUAL_ENTRIES))
-        routed = routed_bytes(n, row_bytes, 8 * self.n_components) * fit.matrix.lazy
-        cost = fit.cost(
-            stored_bytes(rows, m) + 40 * rows * fit.k + 16 * n * self.n_components + routed,
-            passes=(4, 4),
+        index = index_costs(fit.matrix, budget, index_request(fit, rows), rows)
+        row_bytes = expected_row_bytes(fit.matrix, fit.request.metric)
+        batches = max(n // _BATCH_ROWS, n * (8 * row_bytes + _PLACING_BYTES) // budget.task)
+        routed = levels_for(batches) * routed_bytes(n, row_bytes, 8 * self.n_components)
+        copied = routed if fit.matrix.lazy else 2 * rows * row_bytes
+        tables = stored_bytes(rows, m) + rows * (12 + 40 * fit.k) + 16 * n * self.n_components
+        cost = replace(fit).cost(  # a copy, which has counted no tables of other stages
+            tables + copied + sum(each.scratch for each in index),
+            passes=(_PASSES, _PASSES),
             task_memory=classical_scaling.task_bytes(m, n, budget),
-            client_memory=classical_scaling.client_bytes(m),
+            client_memory=max(
+                classical_scaling.client_bytes(m), *(each.client_memory for each in index)
+            ),
             remedy=FEWER,
-            room=max(in_graph, expected_room(fit.matrix, fit.k, budget)),
+            room=max(in_graph, expected_room(fit.matrix, fit.k, budget), index[-1].task_memory),
         )
         return Stage("fit-subset", self._fit_subset, fit, choice, landmarks, rows, cost=cost)
 
