@@ -4,7 +4,6 @@ A batch of scattered rows reads most of an index. So many batches are sent throu
 places of their nearest leaves, answered there, and sent back through another.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -68,7 +67,7 @@ def _moved_bytes(question: Question, matrix: Matrix) -> int:
     return routed_bytes(matrix.data.shape[0], row_bytes, question.answer_bytes)
 
 
-def _routing_pays(question: Question, matrix: Matrix) -> bool:
+def _routing_pays(question: Question, matrix: Matrix, n_batches: int) -> bool:
     """Tell whether scattered rows would read far more than it takes to sort them.
 
     Exact search reads all leaves in any order. Rows that are not counted might not fit in scratch.
@@ -77,7 +76,7 @@ def _routing_pays(question: Question, matrix: Matrix) -> bool:
     if not (matrix.lazy and index.table.lazy and probes and n):
         return False
     model = index.n_rows * (index.row_bytes + 8) + question.looked_up
-    direct = model * min(math.ceil(n / question.height), n * probes / index.n_leaves)
+    direct = model * min(n_batches, n * probes / index.n_leaves)
     return direct > max(settings.block_size(), 2 * model + _moved_bytes(question, matrix))
 
 
@@ -86,8 +85,9 @@ def ask(question: Question, matrix: Matrix, label: str, extra: int, held: int = 
     search, height, n = question.search, question.height, matrix.n_rows
     index, reserve = search.index, search.fixed_bytes + height * (search.bytes_per_query + extra)
     batches = partial(map_batches, matrix, search.budget, height=height, reserve=reserve + held)
-    if not _routing_pays(question, matrix):
-        return batches(label, partial(_answer_batch, question), index.metric.left_out)
+    direct = batches(label, partial(_answer_batch, question), index.metric.left_out)
+    if not _routing_pays(question, matrix, len(direct.heights)):
+        return direct
 
     assert n is not None
     cuts, files = _cuts(index, n, question.tallest), Scratch()
