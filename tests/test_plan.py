@@ -109,7 +109,7 @@ def test_a_plan_says_that_it_cannot_count_sparse_chunks():
 def test_the_scratch_and_the_client_of_an_index(
     centres, client, tmp_path, peak_scratch, monkeypatch
 ):
-    monkeypatch.setattr("dask_dimred.neighbors.building._MOST_CENTRES", (centres, centres))
+    monkeypatch.setattr("dask_dimred.neighbors.build_costs._MOST_CENTRES", (centres, centres))
     monkeypatch.setattr("dask_dimred.planning.forecast._CODE_BYTES", 0)
     X = stored(sheet(20_000, 256, dtype=np.float32), tmp_path, (2000, 256))
     search = ddr.NearestNeighbors(algorithm="partition", random_state=0)

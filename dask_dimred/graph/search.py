@@ -10,7 +10,8 @@ import numpy as np
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.graph.fit import GraphFit
-from dask_dimred.neighbors.building import Request, build_index
+from dask_dimred.neighbors.build_costs import Request
+from dask_dimred.neighbors.building import build_index
 from dask_dimred.neighbors.choice import choose_algorithm
 from dask_dimred.neighbors.index import Criterion, Index
 from dask_dimred.neighbors.queries import plan_search

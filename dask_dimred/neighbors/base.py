@@ -22,7 +22,8 @@ from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers, queries
-from dask_dimred.neighbors.building import Request, build_index
+from dask_dimred.neighbors.build_costs import Request
+from dask_dimred.neighbors.building import build_index
 from dask_dimred.neighbors.choice import ALGORITHMS, choose_algorithm
 from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
 from dask_dimred.neighbors.queries import Finish, distance_type

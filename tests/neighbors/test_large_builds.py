@@ -14,7 +14,7 @@ from tests.support.data import sheet, sparse_blocks, topics
 
 @pytest.fixture(autouse=True)
 def _few_centres(monkeypatch):
-    monkeypatch.setattr("dask_dimred.neighbors.building._MOST_CENTRES", (3, 3))
+    monkeypatch.setattr("dask_dimred.neighbors.build_costs._MOST_CENTRES", (3, 3))
     monkeypatch.setattr("dask_dimred.neighbors.probing.MOST_PROBED_IN_CLIENT", 0)
     with dask.config.set({"dimred.block-size": 20_000}):
         yield
@@ -31,7 +31,7 @@ def recall(search, values):
 
 @pytest.mark.parametrize("divisions", [1, 2])
 def test_segments_hold_near_rows(divisions, monkeypatch):
-    monkeypatch.setattr("dask_dimred.neighbors.building.levels_for", lambda _: divisions)
+    monkeypatch.setattr("dask_dimred.neighbors.build_costs.levels_for", lambda _: divisions)
     values = sheet(6000)
     search = fitted(da.from_array(values, (700, -1)))
     index = search.index_

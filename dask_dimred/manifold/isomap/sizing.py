@@ -18,7 +18,7 @@ from dask_dimred.manifold import classical_scaling
 from dask_dimred.manifold.isomap.scaling import IsomapResult
 from dask_dimred.manifold.isomap.subset import Subset
 from dask_dimred.manifold.landmarks import FEWER, LandmarkChoice, Landmarks, landmarks_for_graph
-from dask_dimred.neighbors.building import index_costs
+from dask_dimred.neighbors.build_costs import index_costs
 from dask_dimred.neighbors.choice import expected_row_bytes
 from dask_dimred.neighbors.queries import expected_room
 from dask_dimred.neighbors.routing import routed_bytes
