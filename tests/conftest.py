@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -31,6 +32,14 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Spare each later collection of garbage the libraries and the tests, which stay anyway."""
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c():
+    """A suite that was started in the background inherits an order to ignore Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(autouse=True)
