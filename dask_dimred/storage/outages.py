@@ -96,7 +96,9 @@ class _Patient:
     @functools.cached_property
     def service(self) -> str:
         """The same for the blocking file system and the one that Zarr uses."""
-        options = sorted(at for at in self.storage_options.items() if at[0] != "asynchronous")
+        # botocore rewrites `config_kwargs` in place, and they name no other service.
+        ignored = ("asynchronous", "config_kwargs")
+        options = sorted(at for at in self.storage_options.items() if at[0] not in ignored)
         return repr((self.base, self.storage_args, options))
 
     @property
