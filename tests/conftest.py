@@ -20,12 +20,12 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark as slow what reads real data or needs pynndescent. One process compiles that."""
+    """Mark as slow what needs pynndescent, the S3 server, a client of workers, or real data."""
     for item in items:
         if "nndescent" in item.name or "other_metrics" in item.name:
-            item.add_marker(pytest.mark.xdist_group("pynndescent"))
-            item.add_marker(pytest.mark.slow)
-        if "real_data" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.xdist_group("pynndescent"))  # one process compiles it
+        needs = getattr(item, "fixturenames", ())
+        if item.get_closest_marker("xdist_group") or {"client", "real_data"}.intersection(needs):
             item.add_marker(pytest.mark.slow)
 
 

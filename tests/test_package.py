@@ -51,6 +51,7 @@ def test_importing_changes_no_global_setting():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_tasks_need_no_scikit_learn_and_leave_the_warning_filters_alone(tmp_path, monkeypatch):
     """Take the graphs of every method as a worker gets them, and load them in a new process."""
     (graphs := tmp_path / "graphs").mkdir()

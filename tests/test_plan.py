@@ -106,6 +106,7 @@ def test_a_plan_says_that_it_cannot_count_sparse_chunks():
 
 
 @pytest.mark.parametrize("centres", [1024, 8])
+@pytest.mark.slow
 def test_the_scratch_and_the_client_of_an_index(
     centres, client, tmp_path, peak_scratch, monkeypatch
 ):
@@ -127,6 +128,7 @@ def test_the_scratch_and_the_client_of_an_index(
 
 
 @pytest.mark.parametrize("task", [2_000_000, 3_000_000], ids=["surely", "perhaps"])
+@pytest.mark.slow
 def test_isomap_on_a_sample(task, tmp_path, budget, peak_scratch):
     stored(sheet(16_000, 64), tmp_path, (200, 64))
     store = WatchedStore(LocalStore(tmp_path, read_only=True))

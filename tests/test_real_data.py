@@ -29,6 +29,7 @@ def command(cluster, *words):
     assert main([*map(str, words), "--scheduler", cluster.scheduler_address]) == 0
 
 
+@pytest.mark.slow
 def test_fashion_mnist_through_the_command(cluster, tmp_path):
     train, new = fashion("train"), fashion("t10k")
     x, y, out, model = (tmp_path / name for name in ("x", "y", "out", "model"))

@@ -72,6 +72,7 @@ def stages_in(scratch):
 @pytest.mark.parametrize(
     "name", [name for name, case in CASES.items() if not case.variant and "nndescent" not in name]
 )
+@pytest.mark.slow
 def test_each_stage_is_computed_once_and_the_model_outlasts_them(name, kept, scratch):
     case = CASES[name]
     model = insist(case.fit, lazy(ROWS))
