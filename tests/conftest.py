@@ -3,9 +3,11 @@ import os
 import signal
 import tempfile
 from pathlib import Path
+from threading import main_thread
 
 import dask
 import dask.array as da
+import dask.threaded
 import pytest
 from distributed import Client
 from hypothesis import settings
@@ -48,6 +50,19 @@ def scratch(tmp_path_factory):
     folder = Path(tempfile.mkdtemp(prefix="scratch", dir=tmp_path_factory.getbasetemp()))
     with dask.config.set({"dimred.scratch": str(folder)}):
         yield folder
+
+
+@pytest.fixture(autouse=True)
+def _no_task_outlives_its_test():
+    """After a lazy result fails, Dask leaves its other tasks running.
+
+    One that makes Numba compile would swap the warning filters of the next test.
+    """
+    yield
+    pools = [dask.threaded.default_pool, *dask.threaded.pools.pop(main_thread(), {}).values()]
+    dask.threaded.default_pool = None
+    for pool in filter(None, pools):
+        pool.shutdown()
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import dask.threaded
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the thread pools are listed)
 from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph
+from dask.system import CPU_COUNT
 from distributed import KilledWorker
 from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
@@ -65,6 +66,26 @@ class _BlasLimit:
 one_blas_thread = _BlasLimit()
 
 
+def _on_threads(graph: Any, keys: Sequence[Any]) -> Any:
+    """Do as Dask's threaded scheduler does, except that an error waits for the tasks under way.
+
+    Left running, they would write to scratch files that are being removed. And while one of them
+    compiles, Numba takes over the warnings of every thread.
+    """
+    if dask.config.get("pool", None):  # the user's own threads
+        return dask.threaded.get(graph, keys)
+    pool = dask.threaded.ContextAwareThreadPoolExecutor(
+        dask.config.get("num_workers", 0) or CPU_COUNT
+    )
+    try:
+        return dask.threaded.get(graph, keys, pool=pool)
+    except Exception:
+        pool.shutdown()
+        raise
+    finally:
+        pool.shutdown(wait=False)  # Ctrl-C does not wait
+
+
 def compute(
     graph: HighLevelGraph,
     keys: Sequence[Any],
@@ -81,10 +102,11 @@ def compute(
     or by several if the work is `threaded`.
     """
     if not lazy:
-        here: Any = dask.threaded.get if threaded and total > 1 else dask.local.get_sync
+        here: Any = _on_threads if threaded and total > 1 else dask.local.get_sync
         with notices.gathered():
             return list(here(graph, list(keys)))
     get = get_scheduler(cls=da.Array)
+    get = _on_threads if get is dask.threaded.get else get
     notices.listen()
     try:
         with notices.gathered(), progress(title, watched, total, active_client()), interruptible():
