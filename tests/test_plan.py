@@ -19,6 +19,7 @@ from benchmarks.plans import WORK, compared, idle_worker, labelled
 from benchmarks.rolls import Roll
 from dask_dimred.cluster.budget import assuming, budget_of_workers
 from dask_dimred.storage.scratch import Scratch
+from tests.support.counting import assert_counts_as_planned
 from tests.support.data import decaying, sheet, sparse_blocks, stored
 from tests.support.fields import write_cells
 from tests.support.stores import WatchedStore
@@ -53,6 +54,12 @@ def test_the_passes_are_those_of_the_fit(estimator, tmp_path):
     assert least <= store.reads["c/0/0"] <= most
     assert least == most or found.solver == "randomized"
     assert found.bytes_read[0] == least * X.nbytes
+
+
+@pytest.mark.parametrize("estimator", [*METHODS[:2], METHODS[4]], ids=repr)
+@pytest.mark.usefixtures("small_blocks")
+def test_the_tasks_and_requests_of_passes(estimator, tmp_path):
+    assert_counts_as_planned(estimator, stored(decaying(600), tmp_path, (10, 12)), factor=1.1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read counters of Linux")

@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.stages import SMALLER_CHUNKS, Cost
+from dask_dimred.engine.compute.stages import SMALLER_CHUNKS, Cost, Counts, task_counts
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors.index import Criterion, Index
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.search.metric import Metric
+
+_GRAPH_ARRAYS = 3
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,16 @@ class MarkedRows(Protocol):
 
 @dataclass
 class GraphFit:
-    """One fit of a graph method, on rows that have been counted."""
+    """One fit of a graph method, on rows that have been counted.
+
+    `n_batches` is the expected number of the graph's batches, once `knn_graph` is declared.
+    """
 
     matrix: Matrix
     budget: Budget
     request: SearchRequest
     seed: int
+    n_batches: int = field(default=0, init=False)
     _held: int = field(default=0, init=False)
 
     @property
@@ -52,13 +58,23 @@ class GraphFit:
         """The neighbours of a row, itself aside; 0 under a radius."""
         return self.request.criterion.k
 
+    def per_batch(self, *, reads: float = _GRAPH_ARRAYS, writes: float = 0) -> Counts:
+        """Count a task for each batch, which by default reads its edges and writes nothing."""
+        return task_counts(self.n_batches, reads=reads, writes=writes)
+
     def cost(
         self, stored: int = 0, *, client_memory: int = 0, remedy: str = SMALLER_CHUNKS, **rest: Any
     ) -> Cost:
         """Give the cost of the next stage, which leaves `stored` bytes in tables.
 
         For data in memory the tables are in memory too, beside those of all earlier stages.
+
+        Unless it has passes or its own `tasks`, each batch is taken to read its edges in a task,
+        and to write as many arrays if any are stored. `Cost.counting` says otherwise.
         """
+        if "passes" not in rest and "tasks" not in rest:
+            usual = self.per_batch(writes=_GRAPH_ARRAYS * bool(stored))
+            rest = {"tasks": int(usual.tasks), "requests": int(usual.requests), **rest}
         if self.matrix.lazy:
             return Cost(client_memory=client_memory, scratch=stored, remedy=remedy, **rest)
         self._held += stored

@@ -14,7 +14,7 @@ from dask_dimred.graph.capacity import SORTING_BYTES_PER_EDGE, Capacity, length_
 from dask_dimred.graph.fit import GraphFit, MarkedRows
 from dask_dimred.graph.search import GraphSearch, MeasuredSearch, neighbour_search
 from dask_dimred.neighbors.index import Index
-from dask_dimred.neighbors.queries import batch_height, expected_room
+from dask_dimred.neighbors.queries import batch_height, expected_height, expected_room
 from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Array, even, ranges
 from dask_dimred.storage.scratch import Files
@@ -81,6 +81,8 @@ def knn_graph(
     """
     search = neighbour_search(fit)
     batches = Stage("cut-batches", _cut, fit, search, room, capacity)
+    sorting = 3 * SORTING_BYTES_PER_EDGE * fit.k * bool(capacity)
+    fit.n_batches = -(-fit.n_rows // expected_height(fit.matrix, fit.k, fit.budget, room + sorting))
     stored = fit.n_rows * (4 + 12 * fit.k)
     cost = fit.cost(stored, room=expected_room(fit.matrix, fit.k, fit.budget))
     return Stage("find-neighbours", _find, fit, marked, search, batches, cost=cost)

@@ -33,6 +33,10 @@ from dask_dimred.storage.scratch import Files, check_space, new_files
 _TALLEST_BATCH = 2**17
 # A batch reads the leaves that it probes, which only pays with some rows to share that.
 _SHORTEST_BATCH = 256
+# A batch of this many rows works far longer than it waits for a bucket.
+_USUAL_BATCH, _USUAL_EXACT_BATCH = 45_000, 4096
+# Beyond the most, batches grow to the tallest: each adds requests to every later shuffle.
+_FEWEST_BATCHES, _ROUND_OF_BATCHES, _MOST_BATCHES = 4, 16, 256
 _STORED_EDGE_BYTES = 16
 _USUAL_QUERY_BYTES, _USUAL_PROBES = 64, 12
 # Denser places than a sample saw are allowed for by this factor.
@@ -96,16 +100,24 @@ def plan_search(index: Index, criterion: Criterion, budget: Budget) -> tuple[Sea
     return search, mean
 
 
+def _height_for_work(n: int, *, exact: bool) -> int:
+    """Cut n queries by their number, and never by the workers, of which more may join.
+
+    The count is a power of two or a multiple of 16, so that usual numbers of threads end together.
+    """
+    wanted = max(_FEWEST_BATCHES, n / (_USUAL_EXACT_BATCH if exact else _USUAL_BATCH))
+    step = min(_ROUND_OF_BATCHES, 2 ** math.ceil(math.log2(wanted)))
+    count = min(_MOST_BATCHES, step * round(wanted / step))
+    return max(_SHORTEST_BATCH, math.ceil(n / count))
+
+
 def batch_height(search: Search, n: int | None, extra: int, room: int) -> int:
-    """Give the tallest batch that fits in `room`, and keeps all threads busy to the end."""
+    """Give the height of a batch of n queries, or with None the tallest that fits in `room`."""
     budget, each = search.budget, search.bytes_per_query + extra
     needed = budget.temporaries + search.fixed_bytes + each
     check_task_memory("find-neighbours", needed, budget, _remedy(search.criterion))
     height = int(np.clip((room - search.fixed_bytes) // each, 1, _TALLEST_BATCH))
-    if n is None:
-        return height
-    count = budget.threads * math.ceil(n / (height * budget.threads))
-    return min(height, max(_SHORTEST_BATCH, math.ceil(n / count)))
+    return height if n is None else min(height, _height_for_work(n, exact=not search.probes))
 
 
 def _check_gathered(search: Search, nbytes: float) -> None:
@@ -158,12 +170,21 @@ def _collect(shuffle: Shuffle, finish: Finish, bucket: Bucket) -> tuple[Block, .
     return finish.step(*shuffle.read_sorted(bucket))
 
 
+def _expected_query_bytes(matrix: Matrix, k: int) -> float:
+    return 2 * matrix.n_features * matrix.value_bytes + _USUAL_QUERY_BYTES * (k + _USUAL_PROBES)
+
+
+def expected_height(matrix: Matrix, k: int, budget: Budget, extra: int = 0) -> int:
+    """Estimate, before there is an index, the training rows in a batch of the search."""
+    room = (budget.task - budget.temporaries) * 3 // 4
+    fitting = np.clip(room // (_expected_query_bytes(matrix, k) + extra), 1, _TALLEST_BATCH)
+    return min(int(fitting), _height_for_work(matrix.data.shape[0], exact=False))
+
+
 def expected_room(matrix: Matrix, k: int, budget: Budget) -> int:
-    """Estimate, before there is an index, what a task takes that searches for the training rows."""
-    row_bytes = matrix.n_features * matrix.value_bytes
-    height = min(_TALLEST_BATCH, math.ceil(matrix.data.shape[0] / budget.threads))
-    batch = height * (2 * row_bytes + _USUAL_QUERY_BYTES * (k + _USUAL_PROBES))
-    return budget.temporaries + int(min(batch, (budget.task - budget.temporaries) * 3 // 4))
+    """Estimate what a task takes for such a batch."""
+    batch = expected_height(matrix, k, budget) * _expected_query_bytes(matrix, k)
+    return budget.temporaries + int(batch)
 
 
 def stage_for_training_rows(name: str, matrix: Matrix, k: int, budget: Budget) -> Stage[Any]:

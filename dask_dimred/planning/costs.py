@@ -1,12 +1,12 @@
 """A plan as users get it, and how it is shown."""
 
 import html
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from dask.utils import format_bytes
 
-_COLUMNS = ("Stage", "Passes", "Reads", "Worker", "Client", "Scratch")
+_COLUMNS = ("Stage", "Passes", "Reads", "Worker", "Client", "Scratch", "Tasks", "Requests")
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class StageCost:
     worker_memory: int
     client_memory: int
     scratch: int
+    tasks: int
+    requests: int
 
 
 def _size(nbytes: int) -> str:
@@ -28,7 +30,9 @@ def _size(nbytes: int) -> str:
 def _cells(name: str, cost: "StageCost | RunPlan") -> list[str]:
     passes = " to ".join(map(str, dict.fromkeys(cost.passes))) if cost.passes[1] else "-"
     read = " to ".join(map(_size, dict.fromkeys(cost.bytes_read)))
-    return [name, passes, read, *map(_size, (cost.worker_memory, cost.client_memory, cost.scratch))]
+    sizes = map(_size, (cost.worker_memory, cost.client_memory, cost.scratch))
+    counts = (f"{count:,}" if count else "-" for count in (cost.tasks, cost.requests))
+    return [name, passes, read, *sizes, *counts]
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,6 +52,8 @@ class RunPlan:
         The peak bytes above those of the idle process.
     scratch : int
         The peak bytes in scratch storage.
+    tasks, requests : int
+        Estimates of the tasks, and of the requests to scratch storage, with the most passes.
     """
 
     solver: str
@@ -78,9 +84,17 @@ class RunPlan:
     def scratch(self) -> int:
         return sum(stage.scratch for stage in self.stages)
 
+    @property
+    def tasks(self) -> int:
+        return sum(stage.tasks for stage in self.stages)
+
+    @property
+    def requests(self) -> int:
+        return sum(stage.requests for stage in self.stages)
+
     def to_dict(self) -> dict[str, Any]:
         """Give all attributes, in types that JSON takes."""
-        totals = ("passes", "bytes_read", "worker_memory", "client_memory", "scratch")
+        totals = [each.name for each in fields(StageCost) if each.name != "name"]
         return {**{name: getattr(self, name) for name in totals}, **asdict(self)}
 
     def _rows(self) -> list[list[str]]:

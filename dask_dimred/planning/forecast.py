@@ -9,7 +9,9 @@ from dask.utils import format_bytes
 
 from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.engine.compute import stages
-from dask_dimred.engine.compute.stages import Cost, Stage
+from dask_dimred.engine.compute.grid import Grid, cut
+from dask_dimred.engine.compute.reductions import Reduction, pass_counts
+from dask_dimred.engine.compute.stages import Cost, Counts, Stage
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.engine.fit.estimator import Estimator
@@ -34,8 +36,19 @@ def _bytes_of(matrix: Matrix) -> int:
     return int(values.data.nbytes + values.indices.nbytes)
 
 
-def _cost(stage: Stage[Any], prefix: str, read: int, budget: Budget) -> StageCost:
+def _counts(stage: Stage[Any], matrix: Matrix, budget: Budget) -> Counts:
+    """Give what a stage declares, or else count its passes."""
     cost = stage.cost
+    declared = Counts(cost.tasks or 0, cost.requests)
+    if cost.tasks is not None or not cost.passes[1]:
+        return declared
+    given: dict[type, Any] = {type(each): each for each in stage.inputs}
+    grid = given.get(Grid) or cut(matrix, budget, "any")
+    return declared + pass_counts(grid, given.get(Reduction)) * cost.passes[1]
+
+
+def _cost(stage: Stage[Any], prefix: str, read: int, matrix: Matrix, budget: Budget) -> StageCost:
+    cost, counts = stage.cost, _counts(stage, matrix, budget)
     least, most = cost.passes
     in_task = max(cost.task_memory, min(cost.room, budget.task))
     return StageCost(
@@ -45,6 +58,8 @@ def _cost(stage: Stage[Any], prefix: str, read: int, budget: Budget) -> StageCos
         int(budget.together * in_task + _CODE_BYTES * bool(in_task)),
         int(cost.client_memory + _CODE_BYTES),
         int(cost.scratch),
+        int(counts.tasks),
+        int(counts.requests) * matrix.lazy,
     )
 
 
@@ -101,7 +116,7 @@ def _costs(
             own[-1] = foreseen(KEEP_ROWS, replace(own[-1].cost, scratch=kept))
         stages.check_stages(own, budget)
         prefix = f"{type(step).__name__}/" if len(steps) > 1 else ""
-        costs += [_cost(stage, prefix, read, budget) for stage in stages.in_order(own)]
+        costs += [_cost(stage, prefix, read, matrix, budget) for stage in stages.in_order(own)]
         solvers.append(found.solver)
         if not is_last:
             results = stand_in(step, matrix, stored=stored)
@@ -125,8 +140,8 @@ def plan(estimator: Any, X: Any, y: Any = None) -> RunPlan:
     -------
     plan
         It prints as a table, and has `to_dict()` and the attributes `solver`, `reasons`, `stages`,
-        `passes` and `bytes_read` (each the least and the most), and `worker_memory`,
-        `client_memory` and `scratch` (peak bytes).
+        `passes` and `bytes_read` (each the least and the most), `worker_memory`, `client_memory`
+        and `scratch` (peak bytes), and `tasks` and `requests` (to scratch storage; both estimates).
 
     Raises
     ------

@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 import weakref
-from collections.abc import ItemsView, Iterable
+from collections.abc import ItemsView, Iterable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ from dask_dimred.storage import outages, stores, urls
 from dask_dimred.storage.cleanup import NOTE, PREFIX, OwnedFolder, remove_abandoned, remove_released
 from dask_dimred.storage.files import reaching, write_whole
 from dask_dimred.storage.host import cannot_see, host
-from dask_dimred.storage.overlap import overlapped
+from dask_dimred.storage.overlap import Request, overlapped
 from dask_dimred.storage.removal import LiteralStore
 
 _REMEDY = "Choose another place with the setting dimred.scratch, or --scratch."
@@ -143,8 +143,25 @@ class Scratch:
             return bool(self._filesystem.exists(f"{self.path}/{name}"))
 
     def write(self, name: str, data: bytes | memoryview) -> None:
-        """Write a file so that it is whole or absent, also if Dask runs a task twice."""
-        self._check_visible()
+        self.write_all({name: data})
+
+    def write_all(self, files: Mapping[str, bytes | memoryview]) -> None:
+        """Write each file so that it is whole or absent, also if Dask runs a task twice.
+
+        In a bucket, the check that the folder is in use goes out with the files and not before
+        them, which would double the wait. If it fails, they are taken back.
+        """
+        requests: list[Request[None]] = [(self._check_visible, 0)]
+        requests += [(partial(self._write, name, data), len(data)) for name, data in files.items()]
+        try:
+            list(overlapped(requests, remote=self.remote))
+        except RunError:
+            with contextlib.suppress(OSError, RunError):
+                if self.remote and not self.is_visible():
+                    self.remove(files)
+            raise
+
+    def _write(self, name: str, data: bytes | memoryview) -> None:
         try:
             write_whole(self._filesystem, f"{self.path}/{name}", data)
         except OSError as error:
@@ -200,6 +217,9 @@ class MemoryFiles:
     def write(self, name: str, data: bytes | memoryview) -> None:
         self._files[name] = bytes(data)
 
+    def write_all(self, files: Mapping[str, bytes | memoryview]) -> None:
+        self._files.update({name: bytes(data) for name, data in files.items()})
+
     def read(self, name: str, start: int, stop: int) -> memoryview:
         return memoryview(self._files[name])[start:stop]
 
@@ -212,8 +232,7 @@ class MemoryFiles:
         if self._spilled is None:
             check_space(self.nbytes)
             scratch = Scratch()
-            for name, data in self._files.items():
-                scratch.write(name, data)
+            scratch.write_all(self._files)
             self._spilled = scratch
         return self._spilled
 

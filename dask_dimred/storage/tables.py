@@ -60,13 +60,9 @@ class Layout:
 
 def write_segment(files: Files, segment: int, arrays: Mapping[str, Array]) -> dict[str, Layout]:
     """Write one segment of some arrays, and give the layouts that it would have alone."""
-
-    def write(name: str) -> None:
-        values = np.ascontiguousarray(arrays[name])
-        files.write(f"{name}.{segment}", values.reshape(-1).view("u1").data)
-
-    writes = ((partial(write, name), values.nbytes) for name, values in arrays.items())
-    list(overlapped(writes, remote=files.remote))
+    flat = {name: np.ascontiguousarray(values).reshape(-1) for name, values in arrays.items()}
+    if flat:
+        files.write_all({f"{name}.{segment}": own.view("u1").data for name, own in flat.items()})
     return {name: Layout.of(values) for name, values in arrays.items()}
 
 
@@ -87,6 +83,11 @@ def row_arrays(name: str, rows: Block) -> dict[str, Array]:
         f"{name}_columns": rows.indices.astype(np.int32),
         f"{name}_values": rows.data,
     }
+
+
+def files_of_rows(sparse: bool) -> int:
+    """Count the arrays that `row_arrays` gives."""
+    return 3 if sparse else 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,12 +22,19 @@ from dask_dimred.cluster.workers import Place, check_cluster, reading
 from dask_dimred.engine.compute.block_sources import Region, fetch_from
 from dask_dimred.engine.compute.grid import Grid, block_shape, cut, target_bytes
 from dask_dimred.engine.compute.passes import count_rows
-from dask_dimred.engine.compute.stages import Cost, Stage
+from dask_dimred.engine.compute.stages import Cost, Stage, task_counts
 from dask_dimred.engine.data.chunk_edges import Direction
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.numerics.blocks import Block, dense, join, regular
 from dask_dimred.numerics.boxes import Columns, in_order
-from dask_dimred.storage.tables import Layout, Table, end_to_end, row_arrays, write_segment
+from dask_dimred.storage.tables import (
+    Layout,
+    Table,
+    end_to_end,
+    files_of_rows,
+    row_arrays,
+    write_segment,
+)
 
 COPY = "copy-to-scratch"
 
@@ -137,7 +144,9 @@ class _CopySource:
         matrix = self.tiles.matrix
         unknown = matrix.sparse and not matrix.source.stored
         size = 0 if unknown else int(math.prod(matrix.data.shape) * matrix.value_bytes)
-        return Stage(COPY, self._write, cost=Cost((1, 1), self.tiles.memory, scratch=size))
+        counts = task_counts(self.tiles.n_blocks, writes=files_of_rows(matrix.sparse))
+        cost = Cost((1, 1), self.tiles.memory, scratch=size).counting(counts)
+        return Stage(COPY, self._write, cost=cost)
 
     def _write(self) -> _Copy:
         matrix = self.tiles.matrix
@@ -163,7 +172,12 @@ def through_copy(
     height, width = block_shape(shape, direction, nbytes / (each * uneven))
     memory = reserve + budget.temporaries + int(2 * height * width * each * uneven)
     heights, widths = regular(shape[0], height), regular(shape[1], width)
-    return Grid(matrix, budget, heights, widths, blocks_from, memory, (blocks_from.stage,))
+    tiles = blocks_from.tiles
+    stripes = len(tiles.heights if blocks_from.transposed else tiles.widths)
+    # A block takes a range of each stripe, and another wherever it crosses into the next tile.
+    reads = stripes * (len(heights) * len(widths) - 1) + tiles.n_blocks
+    grid = Grid(matrix, budget, heights, widths, blocks_from, memory, (blocks_from.stage,))
+    return replace(grid, requests=reads * files_of_rows(matrix.sparse))
 
 
 def oriented(

@@ -49,6 +49,8 @@ class Grid:
         The peak bytes of a task that holds one block, with its `reserve`.
     stages : tuple of Stage
         What must run before the first pass.
+    requests : int
+        What a pass asks of scratch storage, if the blocks come from there.
     """
 
     matrix: Matrix
@@ -59,10 +61,15 @@ class Grid:
     memory: int
     stages: tuple[Stage[Any], ...] = ()
     given_columns: Sequence[Columns] | None = None
+    requests: int = 0
 
     @property
     def fits(self) -> bool:
         return self.memory <= self.budget.task
+
+    @property
+    def n_blocks(self) -> int:
+        return len(self.heights) * len(self.widths)
 
     @cached_property
     def columns(self) -> Sequence[Columns]:

@@ -18,6 +18,7 @@ from dask_dimred.engine.compute import screening
 from dask_dimred.engine.compute.block_sources import Region
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.screening import Survey
+from dask_dimred.engine.compute.stages import Counts
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.storage.tables import Table
@@ -144,13 +145,34 @@ def _merge_partials(job: _Job, partials: Sequence[Any]) -> Any:
         return reduce(job.combine, partials)
 
 
-def _regions_per_task(grid: Grid, reduction: Reduction, n_regions: int) -> int:
+def _regions_per_task(grid: Grid, partial_bytes: int, n_regions: int) -> int:
+    """Go by the work alone, so that workers who join during a pass find some."""
     if not grid.blocks_from.streams:
         return 1
     block = max(grid.heights) * max(grid.widths) * grid.matrix.value_bytes
-    for_merging = math.ceil(_READ_PER_PARTIAL * reduction.partial_bytes / block)
-    for_threads = math.ceil(n_regions / (4 * grid.budget.threads))
-    return max(min(for_merging, for_threads), math.ceil(n_regions / _MAX_LEAVES))
+    for_merging = math.ceil(_READ_PER_PARTIAL * partial_bytes / block)
+    # Few blocks share the want of tasks and the cost of merging: 64 make 16 tasks, and 1,024 64.
+    for_spreading = math.ceil(math.sqrt(n_regions) / 2)
+    return max(min(for_merging, for_spreading), math.ceil(n_regions / _MAX_LEAVES))
+
+
+def _fan_in(grid: Grid, partial_bytes: int) -> int:
+    room = grid.budget.task // max(1, 2 * partial_bytes)
+    return int(np.clip(room - 2, 2, _MAX_FAN_IN))
+
+
+def pass_counts(grid: Grid, reduction: Reduction | None = None, n_groups: int = 1) -> Counts:
+    """Count one pass, whose blocks are merged in equal groups. A dask array's own tasks are extra.
+
+    Without a `reduction`, its results are taken to be small.
+    """
+    partial_bytes = reduction.partial_bytes if reduction else 0
+    per_task = _regions_per_task(grid, partial_bytes, grid.n_blocks)
+    tasks = level = math.ceil(grid.n_blocks / n_groups / per_task)
+    while level > 1:
+        level = math.ceil(level / _fan_in(grid, partial_bytes))
+        tasks += level
+    return Counts(n_groups * tasks, grid.requests)
 
 
 @dataclass(frozen=True)
@@ -189,9 +211,8 @@ def fold(
         DataNode(job_key, job),
         _ship(operands_key, reduction.operands, matrix),
     ]
-    per_task = _regions_per_task(grid, reduction, sum(map(len, groups.values())))
-    room = grid.budget.task // max(1, 2 * reduction.partial_bytes)
-    fan_in = int(np.clip(room - 2, 2, _MAX_FAN_IN))
+    per_task = _regions_per_task(grid, reduction.partial_bytes, sum(map(len, groups.values())))
+    fan_in = _fan_in(grid, reduction.partial_bytes)
 
     final_name = next(iter(groups))[0]
     merging = any(len(regions) > per_task for regions in groups.values())

@@ -63,7 +63,7 @@ def take_rows(
     matrix = grid.matrix
     reduction = Reduction("sample-rows", _pick, operator.add, 0, {"indices": indices}, "rows")
 
-    def run() -> Sample:
+    def run(grid: Grid) -> Sample:
         if left_out is None:
             found = run_pass(grid, reduction)
             parts, blank = found.result, found.left_out
@@ -73,4 +73,4 @@ def take_rows(
         return Sample(join(pieces, axis=0), indices, blank, sum(sizes) / sum(grid.heights))
 
     nbytes = 0 if matrix.sparse else indices.size * matrix.n_features * matrix.dtype.itemsize
-    return Stage(name, run, cost=Cost((1, 1), grid.memory, 3 * nbytes), after=grid.stages)
+    return Stage(name, run, grid, cost=Cost((1, 1), grid.memory, 3 * nbytes))

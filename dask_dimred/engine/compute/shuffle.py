@@ -25,6 +25,7 @@ from dask.task_spec import List, TaskRef
 from dask_dimred.cluster.tasks import Tasks, for_each
 from dask_dimred.engine.compute import pieces
 from dask_dimred.engine.compute.pieces import PART, Receipt
+from dask_dimred.engine.compute.stages import Counts, task_counts
 from dask_dimred.numerics.blocks import Array, Block, even, join, ranges, spans
 from dask_dimred.storage.overlap import Request, overlapped
 from dask_dimred.storage.scratch import Files, Scratch
@@ -46,6 +47,16 @@ def _fan_out(n_buckets: int, levels: int) -> int:
 def receipt_bytes(n_pieces: int, n_buckets: int) -> int:
     """Give what `Shuffle.buckets` holds: the receipts as they came, joined, and sorted."""
     return 3 * PART.itemsize * n_pieces * _fan_out(n_buckets, levels_for(n_buckets))
+
+
+def shuffle_counts(n_pieces: float, n_buckets: int, reach: float = FAN_OUT) -> Counts:
+    """Count the requests of a shuffle, and its tasks beside those that send and read.
+
+    A piece has rows for all its groups, unless they `reach` only a few buckets.
+    """
+    levels = levels_for(n_buckets)
+    level = task_counts(n_pieces, reads=min(reach, _fan_out(n_buckets, levels)), writes=1)
+    return Counts(level.tasks * (levels - 1), level.requests * levels)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ stage stands for that one's result, so a method reads as plain calls, one result
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 from dask.utils import format_bytes
@@ -25,6 +25,28 @@ _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
+class Counts:
+    """The tasks of some work and its requests to scratch storage. They add up, and repeat."""
+
+    tasks: float = 0
+    requests: float = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(self.tasks + other.tasks, self.requests + other.requests)
+
+    def __mul__(self, times: float) -> "Counts":
+        return Counts(self.tasks * times, self.requests * times)
+
+
+def task_counts(n_tasks: float, *, reads: float = 0, writes: float = 0) -> Counts:
+    """Count tasks that each read some ranges of files, and write one segment of some arrays.
+
+    With a segment goes one more request, which checks that the folder is still in use.
+    """
+    return Counts(1, reads + writes + bool(writes)) * n_tasks
+
+
+@dataclass(frozen=True)
 class Cost:
     """What a stage takes.
 
@@ -38,6 +60,10 @@ class Cost:
         How to need less memory, to follow "or".
     room : int
         What a task is expected to take, in a stage that fits its own batches to the budget.
+    tasks : int or None
+        None stands for those of its passes, over the grid and with the reduction among its inputs.
+    requests : int
+        To scratch storage, if the data are lazy. Where `tasks` is None, beside those of the passes.
     """
 
     passes: tuple[int, int] = (0, 0)
@@ -46,6 +72,12 @@ class Cost:
     scratch: int = 0
     remedy: str = SMALLER_CHUNKS
     room: int = 0
+    tasks: int | None = None
+    requests: int = 0
+
+    def counting(self, counts: Counts) -> "Cost":
+        """Give this cost with all the tasks and requests of the stage."""
+        return replace(self, tasks=round(counts.tasks), requests=round(counts.requests))
 
 
 @runtime_checkable
@@ -74,7 +106,7 @@ class Stage(Generic[_Result]):
         after: "Sequence[Stage[Any]]" = (),
     ) -> None:
         self.name, self.cost = name, cost or Cost()
-        self._function, self._inputs = function, inputs
+        self._function, self.inputs = function, inputs
         self.needs: list[Stage[Any]] = list(after)
         for each in inputs:
             self.needs += [each] if isinstance(each, Stage) else []
@@ -85,7 +117,7 @@ class Stage(Generic[_Result]):
         return "result" in vars(self)
 
     def call(self) -> _Result:
-        inputs = (each.result if isinstance(each, Stage) else each for each in self._inputs)
+        inputs = (each.result if isinstance(each, Stage) else each for each in self.inputs)
         return self._function(*inputs)
 
 
