@@ -23,17 +23,23 @@ from dask_dimred.storage import outages, stores, urls
 from dask_dimred.storage.cleanup import NOTE, PREFIX, OwnedFolder, remove_abandoned, remove_released
 from dask_dimred.storage.files import reaching, write_whole
 from dask_dimred.storage.host import cannot_see, host
-from dask_dimred.storage.overlap import Request, overlapped
+from dask_dimred.storage.overlap import MOST_AT_ONCE, Request, overlapped
 from dask_dimred.storage.removal import LiteralStore
 
 _REMEDY = "Choose another place with the setting dimred.scratch, or --scratch."
+# The tasks of a process share these.
+_S3_CONNECTIONS = 8 * MOST_AT_ONCE
 
 
 def open_place() -> tuple[Any, str]:
     place = settings.scratch()
     if "://" not in place:  # fsspec would take "::" in a folder's name for a chain of URLs
         return LocalFileSystem(), make_path_posix(place).rstrip("/") or "/"
-    filesystem, root = url_to_fs(place, **urls.options_for(place, settings.scratch_options()))
+    options = urls.options_for(place, settings.scratch_options())
+    if place.startswith(("s3://", "s3a://")):  # by default, botocore would queue all but ten
+        given = options.get("config_kwargs") or {}
+        options["config_kwargs"] = {"max_pool_connections": _S3_CONNECTIONS, **given}
+    filesystem, root = url_to_fs(place, **options)
     return outages.patient(filesystem), root
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +19,8 @@ _Result = TypeVar("_Result")
 # Skipping fewer bytes than this costs more than reading them.
 READ_THROUGH = 2**17
 _LARGEST_READ = 2**22
+# Of the files in a bucket that are read whole, a handle remembers small ones, up to a total.
+_SMALL_FILE, _MOST_REMEMBERED = 2**20, 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,10 +94,21 @@ def files_of_rows(sparse: bool) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Arrays in scratch storage, or in memory. It is small, and travels in task graphs."""
+    """Arrays in scratch storage, or in memory. It is small, and travels in task graphs.
+
+    Its files never change once it is made. New values need a new name.
+    """
 
     files: Files
     layouts: Mapping[str, Layout]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"files": self.files, "layouts": self.layouts}
+
+    @cached_property
+    def _remembered(self) -> dict[str, Array]:
+        """The tasks of a worker share a handle, and each would wait for the same small arrays."""
+        return {}
 
     def __contains__(self, name: str) -> bool:
         return name in self.layouts
@@ -117,17 +130,35 @@ class Table:
         self, names: Iterable[str], start: int = 0, stop: int | None = None
     ) -> list[Array]:
         """Read the same range of several arrays."""
-        return list(self.each((partial(self.read, name, start, stop), 0) for name in names))
+        return self._read_ranges(
+            (name, start, self.layouts[name].shape[0] if stop is None else stop) for name in names
+        )
 
     def segments(self, names: Iterable[str], number: int) -> list[Array]:
         """Read one segment of several arrays."""
-        return list(self.each((partial(self.segment, name, number), 0) for name in names))
+        edges = ((name, self.layouts[name].edges) for name in names)
+        return self._read_ranges((name, own[number], own[number + 1]) for name, own in edges)
+
+    def _read_ranges(self, wanted: Iterable[tuple[str, int, int]]) -> list[Array]:
+        reads = (
+            (partial(self.read, name, start, stop), (stop - start) * self.layouts[name].row_bytes)
+            for name, start, stop in wanted
+        )
+        return list(self.each(reads))
 
     def _part(self, name: str, segment: int, start: int, stop: int) -> Array:
-        layout = self.layouts[name]
+        layout, known = self.layouts[name], self._remembered
+        if name in known:
+            return known[name][start:stop]
         size = layout.row_bytes
         data = self.files.read(f"{name}.{segment}", start * size, stop * size)
-        return np.frombuffer(data, layout.dtype).reshape(stop - start, *layout.tail)
+        values = np.frombuffer(data, layout.dtype).reshape(stop - start, *layout.tail)
+        whole = layout.edges.size == 2 and stop - start == layout.shape[0]
+        if self.files.remote and whole and values.nbytes <= _SMALL_FILE:
+            held = sum(each.nbytes for each in list(known.values()))
+            if held + values.nbytes <= _MOST_REMEMBERED:
+                known[name] = values
+        return values
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
         """Read a range of an array. The result may be read-only."""
@@ -152,7 +183,8 @@ class Table:
         for segment, first, last in self.layouts[f"{name}_spans"].overlapping(start, stop):
             spans = self._part(f"{name}_spans", segment, first, last)
             entries = segment, int(spans[0, 0]), int(spans[-1, 1])
-            values, columns = (self._part(name + end, *entries) for end in ("_values", "_columns"))
+            reads = [partial(self._part, name + end, *entries) for end in ("_values", "_columns")]
+            values, columns = self.each(((read, entries[2] - entries[1]) for read in reads), 8)
             indptr = (np.append(spans[:, 0], spans[-1, 1]) - spans[0, 0]).astype(np.int32)
             parts.append(sp.csr_array((values, columns, indptr), (last - first, width)))
         return join(parts, axis=0)

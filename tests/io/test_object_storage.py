@@ -3,6 +3,7 @@
 import gc
 import logging
 import sys
+import threading
 import traceback
 from collections import Counter
 
@@ -17,6 +18,7 @@ from sklearn.decomposition import PCA
 
 import dask_dimred as ddr
 from dask_dimred.cli import main
+from dask_dimred.storage.scratch import Scratch
 from dask_dimred.storage.urls import public
 from tests.support.data import decaying, stored
 from tests.support.fields import cells, ocean, write_cells, write_field
@@ -80,6 +82,26 @@ def test_the_command_keeps_all_in_a_bucket_and_no_credentials(s3, url, cluster, 
     assert "dimred_model" in everything
     assert KEY not in everything
     assert SECRET not in everything
+
+
+def test_a_task_that_outlives_its_scratch_folder_leaves_nothing_in_the_bucket(s3, url):
+    with dask.config.set({"dimred.scratch": f"{url}/tmp", "dimred.scratch-options": s3.options}):
+        folder = Scratch()
+    folder.close()
+    with pytest.raises(ddr.RunError, match="cannot see the scratch folder"):
+        folder.write_all({"a": b"1", "b": b"2"})
+    assert not s3.objects(f"{url}/tmp")
+
+
+def test_the_server_gets_more_requests_at_once_than_botocore_allows_by_default(s3, url):
+    with dask.config.set({"dimred.scratch": f"{url}/tmp", "dimred.scratch-options": s3.options}):
+        folder = Scratch()
+    together = threading.Barrier(20, timeout=20)
+    s3.fault = lambda method, _: method == "PUT" and together.wait() < 0
+    folder.write_all({str(at): b"1" for at in range(20)})
+    s3.fault = None
+    assert len(s3.objects(f"{url}/tmp")) == 21
+    folder.close()
 
 
 def test_an_index_in_remote_scratch_is_removed_with_its_estimator(s3, url):
