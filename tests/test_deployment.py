@@ -14,6 +14,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -22,6 +23,7 @@ import zarr
 from distributed import Client
 from numpy.testing import assert_allclose
 
+from dask_dimred import settings
 from dask_dimred.cli import main
 from dask_dimred.cli.steps import estimator_for
 from dask_dimred.methods import METHODS
@@ -157,12 +159,32 @@ def data(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_recipes_for_kubernetes_and_cron(data):
-    (manifest,), (line,) = samples(RECIPES, "yaml"), samples(RECIPES, "crontab")
+def kubernetes_container():
+    (manifest,) = samples(RECIPES, "yaml")
     pod = yaml.safe_load(manifest)["spec"]["jobTemplate"]["spec"]["template"]["spec"]
     (container,) = pod["containers"]
+    return container, {each["name"]: each["value"] for each in container["env"]}
+
+
+def test_what_dask_may_use_fits_the_limits_of_the_pod():
+    container, variables = kubernetes_container()
+    limits, words = container["resources"]["limits"], container["args"]
+    flags = dict(zip(words[::2], words[1::2], strict=True))
+    # Kubernetes has no unit that ends in B, and its "m" is a thousandth where Dask's is a million.
+    number, unit = re.fullmatch(r"(\d+)([MG]i?)", limits["memory"]).groups()
+    pod = int(number) * {"M": 10**6, "G": 10**9, "Mi": 2**20, "Gi": 2**30}[unit]
+    with dask.config.set(dask.config.collect_env(variables)):
+        command = settings.memory_limit() + 400 * 10**6
+    workers = int(flags["--workers"]) * dask.utils.parse_bytes(flags["--memory-limit"])
+    assert 0.9 * pod < workers + command <= pod
+    assert flags["--workers"] == limits["cpu"]
+
+
+def test_the_recipes_for_kubernetes_and_cron(data):
+    (container, variables), (line,) = kubernetes_container(), samples(RECIPES, "crontab")
     words = [word.replace("/data", str(data)) for word in container["command"] + container["args"]]
-    assert json.loads(subprocess.check_output(words))["shape"] == [120, 2]
+    printed = subprocess.check_output(words, env=os.environ | variables)
+    assert json.loads(printed)["shape"] == [120, 2]
     command = line.split(maxsplit=5)[5].replace("/data", str(data))
     subprocess.run(command.replace("/opt/venv/bin/", ""), shell=True, check=True, cwd="/")
     assert json.loads((data / "last.json").read_text())["unchanged"]
