@@ -18,8 +18,9 @@ import dask_dimred as ddr
 from benchmarks.plans import WORK, compared, idle_worker, labelled
 from benchmarks.rolls import Roll
 from dask_dimred.cluster.budget import assuming, budget_of_workers
+from dask_dimred.planning.forecast import forecast
 from dask_dimred.storage.scratch import Scratch
-from tests.support.counting import assert_counts_as_planned
+from tests.support.counting import assert_counts_as_planned, counting
 from tests.support.data import decaying, sheet, sparse_blocks, stored
 from tests.support.fields import write_cells
 from tests.support.stores import WatchedStore
@@ -56,10 +57,80 @@ def test_the_passes_are_those_of_the_fit(estimator, tmp_path):
     assert found.bytes_read[0] == least * X.nbytes
 
 
-@pytest.mark.parametrize("estimator", [*METHODS[:2], METHODS[4]], ids=repr)
+@pytest.mark.parametrize("estimator", [*METHODS[:2], METHODS[4], METHODS[12]], ids=repr)
 @pytest.mark.usefixtures("small_blocks")
 def test_the_tasks_and_requests_of_passes(estimator, tmp_path):
-    assert_counts_as_planned(estimator, stored(decaying(600), tmp_path, (10, 12)), factor=1.1)
+    X = stored(decaying(600), tmp_path, (10, 12))
+    assert_counts_as_planned(estimator, X, np.arange(600) % 3, factor=1.2)
+
+
+@pytest.mark.parametrize("solver", ["full", "gram"])
+def test_the_tasks_and_requests_of_passes_over_a_copy(solver, tmp_path, budget):
+    tall = decaying(4000, 30)
+    X = (
+        stored(tall, tmp_path, (4000, 1))
+        if solver == "full"
+        else stored(tall.T, tmp_path, (1, 4000))
+    )
+    budget(800_000 if solver == "full" else 1_100_000)
+    assert ddr.plan(ddr.PCA(2, svd_solver=solver), X).scratch >= X.nbytes
+    assert_counts_as_planned(ddr.PCA(2, svd_solver=solver), X, factor=1.1)
+
+
+@pytest.mark.parametrize("estimator", [METHODS[11], METHODS[13]], ids=repr)
+@pytest.mark.usefixtures("small_blocks")
+def test_the_tasks_and_requests_of_learning_from_labels(estimator, tmp_path):
+    X = stored(decaying(300), tmp_path, (10, 12))
+    assert_counts_as_planned(estimator, X, np.arange(300) % 3, factor=1.5)
+
+
+@pytest.mark.parametrize(("centres", "fan_out"), [(1024, 128), (4, 128), (1024, 4)])
+def test_the_counts_and_the_scratch_of_a_search_for_all_rows(
+    centres, fan_out, tmp_path, monkeypatch, scratch
+):
+    """Few centres make the build divide its buckets, and a small fan-out brings relays."""
+    monkeypatch.setattr("dask_dimred.neighbors.build_costs._MOST_CENTRES", (centres, centres))
+    monkeypatch.setattr("dask_dimred.engine.compute.shuffle.FAN_OUT", fan_out)
+    X = stored(sheet(4000, 16), tmp_path, (400, 16))
+    search = ddr.NearestNeighbors(n_neighbors=10, algorithm="partition", random_state=0)
+
+    def held():
+        return sum(path.stat().st_size for path in scratch.rglob("*") if path.is_file())
+
+    with dask.config.set({"dimred.block-size": "30kB"}):
+        found = forecast([search], X, None, written=True)
+        with counting() as counted:
+            search.fit(X)
+            before, result = held(), search.kneighbors(return_distance=False)
+            result.compute()
+    assert found.tasks / 1.5 < counted.tasks.total() < found.tasks * 1.5
+    assert found.requests / 2 < counted.requests.total() < found.requests * 2
+    assert found.stages[-1].scratch == pytest.approx(held() - before, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "estimator", [METHODS[1], ddr.NearestNeighbors(algorithm="brute")], ids=repr
+)
+@pytest.mark.usefixtures("small_blocks")
+def test_one_thread_and_a_hundred_get_the_same_tasks(estimator, tmp_path):
+    X, found = stored(decaying(1200, 4), tmp_path, (30, 4)), []
+    for threads in (1, 100):
+        with assuming(budget_of_workers([(2 * 10**9, 1)] * threads)), counting() as counted:
+            model = clone(estimator).fit(X)
+            if hasattr(model, "kneighbors"):
+                dask.compute(model.kneighbors(), model.kneighbors(X))
+        found.append(counted.tasks)
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(("n", "workers"), [(5000, 4), (2 * 10**6, 16), (10**7, 100)])
+def test_a_fit_that_starts_on_one_worker_has_batches_for_many(n, workers):
+    X = da.ones((n, 32), chunks=(50_000, 32), dtype=np.float32)
+    one_worker = budget_of_workers([(16 * 10**9, 1)])
+    with dask.config.set({"dimred.scratch": "memory://plans"}), assuming(one_worker):
+        found = ddr.plan(ddr.LocallyLinearEmbedding(eigen_solver="landmark"), X)
+    (tasks,) = (stage.tasks for stage in found.stages if stage.name == "find-neighbours")
+    assert tasks / -(-tasks // workers) >= 0.7 * workers
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read counters of Linux")
@@ -156,6 +227,8 @@ def test_a_billion_wide_rows_need_little_in_the_client(threads, tmp_path):
     assert found.client_memory < 2 * 10**9
     assert found.worker_memory < 12 * 10**9
     assert found.scratch > 3 * X.nbytes
+    assert 10**6 < found.requests < 50 * 10**6
+    assert 10**4 < found.tasks < 200_000
 
 
 @pytest.mark.parametrize("method", [ddr.LocallyLinearEmbedding, ddr.SpectralEmbedding])
@@ -176,6 +249,8 @@ def test_a_plan_shows_as_text_and_as_html():
     found = ddr.plan(make_pipeline(ddr.StandardScaler(), ddr.PCA(2)), decaying())
     assert found.passes == (2, 2)
     assert "- Solver covariance_eigh for 120 x 12" in repr(found)
+    assert repr(found).split()[-2:] == [str(found.tasks), "-"]
+    assert (found.to_dict()["tasks"], found.to_dict()["requests"]) == (2, 0)
     assert "moments &gt; covariance_eigh" in found._repr_html_()
     assert "n_passes<td>1" in ddr.PCA(2).fit(decaying())._repr_mimebundle_()["text/html"]
 

@@ -12,7 +12,7 @@ from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.grid import Grid, cut
 from dask_dimred.engine.compute.maps import rescale_columns
 from dask_dimred.engine.compute.passes import Pass, run_pass
-from dask_dimred.engine.compute.reductions import Reduction
+from dask_dimred.engine.compute.reductions import Reduction, pass_counts
 from dask_dimred.engine.compute.stages import Cost, Plan, Stage
 from dask_dimred.engine.data.features import Features, check_features
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
@@ -96,6 +96,7 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         step = partial(moments, tiling=Tiling(np.float64, budget.tile))
         reduction = Reduction("column-moments", step, Moments.merge, 16 * max(grid.widths))
         cost = Cost(passes=(1, 1), task_memory=grid.memory)
+        cost = cost.counting(pass_counts(grid, reduction, len(grid.widths)))
         stripes = Stage(reduction.name, run_pass, grid, reduction, grid.stripes, cost=cost)
         if self.with_std:
             warn_of_lost_weights(matrix)

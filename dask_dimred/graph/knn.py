@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dask_dimred.cluster.tasks import for_each
-from dask_dimred.engine.compute.stages import Stage, check_client_memory
+from dask_dimred.engine.compute.stages import Counts, Stage, check_client_memory
 from dask_dimred.engine.fit.checkpoints import is_keeping
 from dask_dimred.graph.capacity import SORTING_BYTES_PER_EDGE, Capacity, length_type
 from dask_dimred.graph.fit import GraphFit, MarkedRows
-from dask_dimred.graph.search import GraphSearch, MeasuredSearch, neighbour_search
+from dask_dimred.graph.search import GraphSearch, MeasuredSearch, expected_build, neighbour_search
 from dask_dimred.neighbors.index import Index
 from dask_dimred.neighbors.queries import batch_height, expected_height, expected_room
 from dask_dimred.neighbors.search import Search
-from dask_dimred.numerics.blocks import Array, even, ranges
+from dask_dimred.neighbors.search_costs import search_counts
+from dask_dimred.numerics.blocks import Array, Block, even, ranges
 from dask_dimred.storage.scratch import Files
 from dask_dimred.storage.tables import Layout, Table, write_segment
 
@@ -79,12 +80,16 @@ def knn_graph(
     Batches leave later stages `room` bytes for each row. With a `capacity`, the graph is one for
     shortest paths, and `GraphTooLarge` is raised if a task could not hold it.
     """
-    search = neighbour_search(fit)
+    build = expected_build(fit)
+    search, exact = neighbour_search(fit, build), build.request.algorithm == "brute"
     batches = Stage("cut-batches", _cut, fit, search, room, capacity)
     sorting = 3 * SORTING_BYTES_PER_EDGE * fit.k * bool(capacity)
-    fit.n_batches = -(-fit.n_rows // expected_height(fit.matrix, fit.k, fit.budget, room + sorting))
+    height = expected_height(fit.matrix, fit.k, fit.budget, room + sorting, exact=exact)
+    fit.n_batches = -(-fit.n_rows // height)
     stored = fit.n_rows * (4 + 12 * fit.k)
+    storing = Counts(0, fit.per_batch(reads=0, writes=len(Edges._fields)).requests)
     cost = fit.cost(stored, room=expected_room(fit.matrix, fit.k, fit.budget))
+    cost = cost.counting(search_counts(build, fit.n_batches) + storing)
     return Stage("find-neighbours", _find, fit, marked, search, batches, cost=cost)
 
 
@@ -135,17 +140,17 @@ def _find(fit: GraphFit, marked: MarkedRows, tuned: MeasuredSearch, cut: _Batche
 
 
 def _search_batch(
-    store: Callable[[int, slice], Array], index: Index, numbers: Array, segment: int, batch: slice
+    store: Callable[..., Array], index: Index, numbers: Array, segment: int, batch: slice
 ) -> tuple[Array, Array, Array]:
     """Store a batch's edges, and locate those of some row numbers that are in it."""
-    ids = index.table.read("ids", batch.start, batch.stop)
+    rows, ids = Index.read(index, batch.start, batch.stop)  # its own `read` gives positions
     asked = np.flatnonzero(np.isin(ids, numbers))
-    return store(segment, batch), ids[asked], asked + batch.start
+    return store(segment, batch, rows), ids[asked], asked + batch.start
 
 
-def _store_edges(search: Search, cut: _Batches, segment: int, batch: slice) -> Array:
+def _store_edges(search: Search, cut: _Batches, segment: int, batch: slice, rows: Block) -> Array:
     """Search for a batch. Give the number of its edges, and of its buried rows."""
-    answer, buried = search.answer(*search.index.read(batch.start, batch.stop)), 0
+    answer, buried = search.answer(rows, np.arange(batch.start, batch.stop)), 0
     if search.criterion.radius is None:
         lengths, targets = answer
         degrees = np.full(len(targets), search.criterion.k)
@@ -161,11 +166,13 @@ def _store_edges(search: Search, cut: _Batches, segment: int, batch: slice) -> A
     return np.array([targets.size, buried], np.int64)
 
 
-def _store_edges_once(search: Search, cut: _Batches, segment: int, batch: slice) -> Array:
+def _store_edges_once(
+    search: Search, cut: _Batches, segment: int, batch: slice, rows: Block
+) -> Array:
     """Skip a batch that an earlier try has finished, as its counts are written last."""
     name = f"counts.{segment}"
     if cut.files.has(name):
         return np.frombuffer(cut.files.read(name, 0, 16), np.int64)
-    counts = _store_edges(search, cut, segment, batch)
+    counts = _store_edges(search, cut, segment, batch, rows)
     cut.files.write(name, counts.tobytes())
     return counts

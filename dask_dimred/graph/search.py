@@ -8,15 +8,16 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.stages import Cost, Stage
+from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.graph.fit import GraphFit
-from dask_dimred.neighbors.build_costs import Request
+from dask_dimred.neighbors.build_costs import Build, Request
 from dask_dimred.neighbors.building import build_index
 from dask_dimred.neighbors.choice import choose_algorithm
 from dask_dimred.neighbors.index import Criterion, Index
 from dask_dimred.neighbors.queries import plan_search
 from dask_dimred.neighbors.recall import calibrate
 from dask_dimred.neighbors.search import Search
+from dask_dimred.neighbors.search_costs import recall_cost
 from dask_dimred.numerics.blocks import Array, Block
 
 _K_FOR_A_RADIUS = 10
@@ -58,13 +59,23 @@ def index_request(fit: GraphFit, n: int) -> Request:
     return Request(name, request.metric, fit.k or _K_FOR_A_RADIUS, request.target_recall, fit.seed)
 
 
-def neighbour_search(fit: GraphFit) -> Stage[MeasuredSearch]:
+def expected_build(fit: GraphFit) -> Build:
+    """Describe the index that a fit searches, whether it is built or reused."""
+    request, index = fit.request, fit.request.reused
+    if index is not None:
+        linked = "nndescent" if "links" in index.table else "partition"
+        request = replace(request, algorithm=linked if "centres" in index.table else "brute")
+    asked = index_request(replace(fit, request=request), fit.n_rows)
+    return Build(fit.matrix, fit.budget, asked, fit.n_rows)
+
+
+def neighbour_search(fit: GraphFit, build: Build) -> Stage[MeasuredSearch]:
     """Declare the stages that build an index, unless one is reused, and tune its search."""
     request, matrix, budget = fit.request, fit.matrix, fit.budget
     index: Index | Stage[Index] | None = request.reused
     if index is None:
-        index = build_index(matrix, budget, index_request(fit, fit.n_rows))
-    cost = Cost(room=budget.temporaries)
+        index = build_index(matrix, budget, build.request)
+    cost = recall_cost(build)
     return Stage("measure-recall", _tune, index, request.criterion, budget, cost=cost)
 
 

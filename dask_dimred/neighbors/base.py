@@ -15,19 +15,20 @@ from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.sampling import Sample, resolve_seed, sample_indices, take_rows
-from dask_dimred.engine.compute.stages import Cost, Plan, Stage
+from dask_dimred.engine.compute.stages import Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.subsets import restore_rows
 from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers, queries
-from dask_dimred.neighbors.build_costs import Request
+from dask_dimred.neighbors.build_costs import Build, Request
 from dask_dimred.neighbors.building import build_index
 from dask_dimred.neighbors.choice import ALGORITHMS, choose_algorithm
 from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
 from dask_dimred.neighbors.queries import Finish, distance_type
 from dask_dimred.neighbors.recall import RecallSample, calibrate, recall_sample_size
+from dask_dimred.neighbors.search_costs import recall_cost
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
 from dask_dimred.parameters import check_choice, check_count, check_seed, is_number, require
@@ -94,8 +95,9 @@ class NeighborsEstimator(Estimator):
         check_neighbour_count(self.n_neighbors, n)
         algorithm = choose_algorithm(self.algorithm, n, matrix.n_features, metric, target)
         k, seed = int(self.n_neighbors), resolve_seed(self.random_state)
-        index = build_index(matrix, budget, Request(algorithm, metric, k, target, seed))
-        criterion, cost = Criterion(min(k, n - 1)), Cost(room=budget.temporaries)
+        request = Request(algorithm, metric, k, target, seed)
+        index = build_index(matrix, budget, request)
+        criterion, cost = Criterion(min(k, n - 1)), recall_cost(Build(matrix, budget, request, n))
         parameters = Stage("measure-recall", calibrate, index, criterion, budget, cost=cost)
         choices = {"seed_": seed, "effective_metric_": metric.name, "n_samples_fit_": n}
         return Plan([index, parameters], choices, algorithm)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.grid import cut
+from dask_dimred.engine.compute.grid import Grid, cut
+from dask_dimred.engine.compute.reductions import pass_counts
 from dask_dimred.engine.compute.sampling import sample_indices
-from dask_dimred.engine.compute.shuffle import FAN_OUT, levels_for, receipt_bytes
-from dask_dimred.engine.compute.stages import Cost, explain
+from dask_dimred.engine.compute.shuffle import FAN_OUT, levels_for, receipt_bytes, shuffle_counts
+from dask_dimred.engine.compute.stages import Cost, Counts, explain, task_counts
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors.choice import (
     USUAL_ENTRIES,
@@ -24,6 +25,7 @@ from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.sketch import SKETCH_WIDTH, basis_bytes
 from dask_dimred.numerics.search.walk import DEGREE
+from dask_dimred.storage.tables import files_of_rows
 
 _SAMPLE_PER_CENTRE = 128
 # The client learns fewer centres where their sample would take more bytes than this.
@@ -36,6 +38,8 @@ _TASK_BYTES, _HEADERS = 10_000, 4
 _LEAST_SAMPLE = 2048
 # A piece is alive as it was read, prepared, and encoded for its file.
 COPIES_OF_A_PIECE = 4
+# The client and one last task write the centres, the list of leaves and the recall sample.
+_SMALL_ARRAYS = 8
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,12 @@ class Build:
     @property
     def expected_row_bytes(self) -> int:
         return expected_row_bytes(self.matrix, self.request.metric)
+
+    @property
+    def arrays_of_a_segment(self) -> int:
+        return (
+            1 + files_of_rows(self.request.metric.sparse) + (self.request.algorithm == "nndescent")
+        )
 
     def sizes(self, row_bytes: int) -> Sizes:
         request = self.request
@@ -106,8 +116,17 @@ class Build:
         small = self.sizes(row_bytes).centre_bytes + self._basis_bytes
         return (rows + 2 * small + self.sample_sizes()[1] * (row_bytes + 16)) * self.matrix.lazy
 
-    def routing_cost(self, n_blocks: int, memory: int) -> Cost:
-        row_bytes = self.expected_row_bytes
+    def _routing_counts(self, grid: Grid) -> Counts:
+        """Count the pass and its shuffle, whose last reads are made by the next stage."""
+        row_bytes, centres = self.expected_row_bytes, self.routes(self.expected_row_bytes)[0]
+        piece_rows = max(1, self.piece_bytes(row_bytes) // row_bytes)
+        share = self.n / sum(grid.heights)  # an index may be of a sample
+        n_pieces = sum(math.ceil(height * share / piece_rows) for height in grid.heights)
+        guides = Counts(0, n_pieces * ((centres > 1) + bool(self._basis_bytes)))
+        return pass_counts(grid) + guides + shuffle_counts(n_pieces, centres, piece_rows)
+
+    def routing_cost(self, grid: Grid, memory: int) -> Cost:
+        row_bytes, n_blocks = self.expected_row_bytes, len(grid.heights)
         n_pieces = n_blocks + self.n * row_bytes // self.piece_bytes(row_bytes)
         receipts = receipt_bytes(n_pieces, self.routes(row_bytes)[0])
         as_read = self.matrix.n_features * self.matrix.dtype.itemsize * (not self.matrix.sparse)
@@ -127,7 +146,19 @@ class Build:
             * is_counted(self.matrix),
             remedy="reduce the features first, with PCA",
             room=2 * sample,
+        ).counting(self._routing_counts(grid))
+
+    def _segment_counts(self, n_segments: int, n_runs: int) -> Counts:
+        """Count the divisions, each of which reads its buckets twice, and the segments."""
+        centres, divisions = self.routes(self.expected_row_bytes)
+        counts = task_counts(
+            n_segments, reads=bool(self._basis_bytes), writes=self.arrays_of_a_segment
         )
+        for done in range(divisions):
+            buckets = centres * FAN_OUT**done
+            parts = min(FAN_OUT, math.ceil(n_segments / buckets))
+            counts += Counts(buckets, 2 * n_runs * parts) + shuffle_counts(n_runs, parts)
+        return counts + task_counts(1, writes=_SMALL_ARRAYS)
 
     def segment_cost(self) -> Cost:
         row_bytes = self.expected_row_bytes
@@ -143,10 +174,10 @@ class Build:
             scratch=_HEADERS * receipts * self.matrix.lazy,
             remedy="reduce the features first"
             + ", or open X from a store" * (not self.matrix.lazy),
-        )
+        ).counting(self._segment_counts(n_segments, runs))
 
 
 def index_costs(matrix: Matrix, budget: Budget, request: Request, n: int) -> list[Cost]:
     """Give the costs of an index of n of the rows, which are read from all the blocks."""
     build, grid = Build(matrix, budget, request, n), cut(matrix, budget, "rows")
-    return [build.routing_cost(len(grid.heights), 0), build.segment_cost()]
+    return [build.routing_cost(grid, 0), build.segment_cost()]

@@ -42,7 +42,7 @@ def build_index(matrix: Matrix, budget: Budget, request: Request) -> Stage[Index
     grid = oriented(matrix, budget, "rows", reserve)
     guide_ids, recall_ids = build.draw_samples()
     sample = take_rows(grid, np.union1d(guide_ids, recall_ids))
-    cost = build.routing_cost(len(grid.heights), grid.memory)
+    cost = build.routing_cost(grid, grid.memory)
     routed = Stage("route-rows", _route, build, grid, sample, guide_ids, recall_ids, cost=cost)
     return Stage("build-segments", _make_segments, build, routed, cost=build.segment_cost())
 

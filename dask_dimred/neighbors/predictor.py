@@ -22,6 +22,7 @@ from dask_dimred.engine.compute.targets import (
     counted,
     required_targets,
     store_targets,
+    target_counts,
 )
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.neighbors import answers
@@ -81,7 +82,7 @@ class Predictor(NeighborsEstimator):
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         y, classes = counted(matrix.targets), is_classifier(self)
         check_length(y, count_rows(matrix))
-        cost = Cost(scratch=8 * y.size * matrix.lazy)
+        cost = Cost(scratch=8 * y.size * matrix.lazy).counting(target_counts(y, classes=classes))
         targets = Stage("store-targets", _store, matrix, y, classes, cost=cost)
         search = super()._plan(matrix, budget)
         choices = {**search.choices, "outputs_2d_": y.ndim == 2 and y.shape[1] > classes}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,14 +13,9 @@ from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.batches import Batches
-from dask_dimred.engine.compute.pieces import Receipt
+from dask_dimred.engine.compute.pieces import PART, Receipt
 from dask_dimred.engine.compute.shuffle import Bucket, Shuffle, levels_for
-from dask_dimred.engine.compute.stages import (
-    Cost,
-    Stage,
-    check_client_memory,
-    check_task_memory,
-)
+from dask_dimred.engine.compute.stages import check_client_memory, check_task_memory
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import Source
 from dask_dimred.engine.fit.checkpoints import checkpointed
@@ -28,6 +24,7 @@ from dask_dimred.neighbors.recall import RecallSample, calibrate, count_within
 from dask_dimred.neighbors.routing import Question, ask
 from dask_dimred.neighbors.search import Search
 from dask_dimred.numerics.blocks import Block, even, ranges, regular, result_dtype
+from dask_dimred.storage.overlap import Request, overlapped
 from dask_dimred.storage.scratch import Files, check_space, new_files
 
 _TALLEST_BATCH = 2**17
@@ -37,6 +34,10 @@ _SHORTEST_BATCH = 256
 _USUAL_BATCH, _USUAL_EXACT_BATCH = 45_000, 4096
 # Beyond the most, batches grow to the tallest: each adds requests to every later shuffle.
 _FEWEST_BATCHES, _ROUND_OF_BATCHES, _MOST_BATCHES = 4, 16, 256
+# Beyond this many of those they grow again, memory allowing, as each reads many leaves around it.
+_MOST_TALL_BATCHES = 2048
+# Large results are put back in order by at least this many tasks.
+_RESTORING_TASKS = 64
 _STORED_EDGE_BYTES = 16
 _USUAL_QUERY_BYTES, _USUAL_PROBES = 64, 12
 # Denser places than a sample saw are allowed for by this factor.
@@ -108,7 +109,8 @@ def _height_for_work(n: int, *, exact: bool) -> int:
     wanted = max(_FEWEST_BATCHES, n / (_USUAL_EXACT_BATCH if exact else _USUAL_BATCH))
     step = min(_ROUND_OF_BATCHES, 2 ** math.ceil(math.log2(wanted)))
     count = min(_MOST_BATCHES, step * round(wanted / step))
-    return max(_SHORTEST_BATCH, math.ceil(n / count))
+    tallest = max(_TALLEST_BATCH, math.ceil(n / _MOST_TALL_BATCHES))
+    return min(tallest, max(_SHORTEST_BATCH, math.ceil(n / count)))
 
 
 def batch_height(search: Search, n: int | None, extra: int, room: int) -> int:
@@ -116,8 +118,8 @@ def batch_height(search: Search, n: int | None, extra: int, room: int) -> int:
     budget, each = search.budget, search.bytes_per_query + extra
     needed = budget.temporaries + search.fixed_bytes + each
     check_task_memory("find-neighbours", needed, budget, _remedy(search.criterion))
-    height = int(np.clip((room - search.fixed_bytes) // each, 1, _TALLEST_BATCH))
-    return height if n is None else min(height, _height_for_work(n, exact=not search.probes))
+    wanted = _TALLEST_BATCH if n is None else _height_for_work(n, exact=not search.probes)
+    return int(np.clip((room - search.fixed_bytes) // each, 1, wanted))
 
 
 def _check_gathered(search: Search, nbytes: float) -> None:
@@ -159,9 +161,14 @@ def for_new_rows(index: Index, criterion: Criterion, finish: Finish, matrix: Mat
 
 
 def _answer_own(search: Search, shuffle: Shuffle, chunk: int, positions: slice) -> Receipt:
-    if (receipt := shuffle.sent(positions.start)) is not None:
-        return receipt  # from an earlier try, or for another array of this result
-    rows, ids = search.index.read(positions.start, positions.stop)
+    index, start, stop = search.index, positions.start, positions.stop
+    # In a bucket, a small batch is fetched while the question is under way.
+    sent: Request[Any] = (partial(shuffle.sent, start), PART.itemsize)
+    batch: Request[Any] = (partial(index.read, start, stop), (stop - start) * index.row_bytes)
+    with closing(overlapped([sent, batch], remote=shuffle.files.remote)) as found:
+        if (receipt := next(found)) is not None:
+            return receipt  # from an earlier try, or for another array of this result
+        rows, ids = next(found)
     answer = _narrowed(search.answer(rows, ids), np.dtype(search.index.result_type))
     return shuffle.send(positions.start, ids // chunk, [ids, *answer])
 
@@ -174,11 +181,13 @@ def _expected_query_bytes(matrix: Matrix, k: int) -> float:
     return 2 * matrix.n_features * matrix.value_bytes + _USUAL_QUERY_BYTES * (k + _USUAL_PROBES)
 
 
-def expected_height(matrix: Matrix, k: int, budget: Budget, extra: int = 0) -> int:
+def expected_height(
+    matrix: Matrix, k: int, budget: Budget, extra: int = 0, *, exact: bool = False
+) -> int:
     """Estimate, before there is an index, the training rows in a batch of the search."""
     room = (budget.task - budget.temporaries) * 3 // 4
-    fitting = np.clip(room // (_expected_query_bytes(matrix, k) + extra), 1, _TALLEST_BATCH)
-    return min(int(fitting), _height_for_work(matrix.data.shape[0], exact=False))
+    wanted = _height_for_work(matrix.data.shape[0], exact=exact)
+    return int(np.clip(room // (_expected_query_bytes(matrix, k) + extra), 1, wanted))
 
 
 def expected_room(matrix: Matrix, k: int, budget: Budget) -> int:
@@ -187,10 +196,16 @@ def expected_room(matrix: Matrix, k: int, budget: Budget) -> int:
     return budget.temporaries + int(batch)
 
 
-def stage_for_training_rows(name: str, matrix: Matrix, k: int, budget: Budget) -> Stage[Any]:
-    """Declare the cost of `for_training_rows`, for a plan."""
-    files = matrix.data.shape[0] * (8 + _STORED_EDGE_BYTES * k)
-    return Stage(name, dict, cost=Cost(scratch=files, room=expected_room(matrix, k, budget)))
+def restored_height(n: int, most_edges: int, extra: int, budget: Budget) -> int:
+    """Give the rows in a block of the result for n training rows, with `extra` bytes for each."""
+    room = min(settings.block_size(), (budget.task - budget.temporaries) // 8)
+    fitting = room // (8 + _STORED_EDGE_BYTES * most_edges + extra)
+    return max(1, min(fitting, max(_TALLEST_BATCH, math.ceil(n / _RESTORING_TASKS))))
+
+
+def answer_bytes(n: int, mean_edges: float, height: int) -> int:
+    """Give the scratch space in which answers wait for blocks of that `height`. All levels stay."""
+    return levels_for(math.ceil(n / height)) * int(n * (8 + _STORED_EDGE_BYTES * mean_edges))
 
 
 def for_training_rows(index: Index, criterion: Criterion, finish: Finish) -> Batches:
@@ -202,12 +217,11 @@ def for_training_rows(index: Index, criterion: Criterion, finish: Finish) -> Bat
     search, mean = plan_search(index, criterion, budget)
     room = budget.task - budget.temporaries
     height = batch_height(search, n, 0, room * 3 // 4)
-    row_bytes = 8 + _STORED_EDGE_BYTES * (criterion.k + search.edges_per_row) + finish.row_bytes
-    chunk = max(1, min(settings.block_size(), room // 8) // row_bytes)
+    chunk = restored_height(n, criterion.k + search.edges_per_row, finish.row_bytes, budget)
 
     if lazy:
         remedy = f"Choose another place with dimred.scratch, or {_remedy(criterion)}."
-        check_space(levels_for(-(-n // chunk)) * int(n * (8 + _STORED_EDGE_BYTES * mean)), remedy)
+        check_space(answer_bytes(n, mean, chunk), remedy)
     else:
         _check_gathered(search, n * (_STORED_EDGE_BYTES * mean + finish.row_bytes))
 

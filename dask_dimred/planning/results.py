@@ -1,5 +1,6 @@
 """What it will take to compute a fitted estimator's results, and what they will look like."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +11,12 @@ import zarr
 
 from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.stages import Cost, Plan, Stage, explain
+from dask_dimred.engine.compute.stages import Cost, Counts, Plan, Stage, explain, task_counts
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.methods import method_of
-from dask_dimred.neighbors.queries import stage_for_training_rows
+from dask_dimred.neighbors.build_costs import Build, Request
+from dask_dimred.neighbors.search_costs import training_rows_cost
 from dask_dimred.numerics.blocks import result_dtype
 from dask_dimred.parameters import is_whole
 from dask_dimred.private_names import meta_of
@@ -41,12 +43,17 @@ def writing_stages(estimator: Any, matrix: Matrix, budget: Budget, plan: Plan) -
         explain(f"The fit will choose the number of components. The plan is for {k:,}")
     method = method_of(estimator)
     if method.gives in ("graph", "predictions"):
-        return [stage_for_training_rows(WRITE, matrix, estimator.n_neighbors, budget)]
+        asked = estimator._metric(matrix), estimator.n_neighbors, estimator.target_recall
+        build = Build(matrix, budget, Request(plan.solver, *asked, seed=0), n)
+        return [foreseen(WRITE, training_rows_cost(build))]
+    n_chunks = math.ceil(8 * n * k / settings.block_size())
     if method.placed_by_fit:
-        return [foreseen(WRITE, Cost(task_memory=3 * min(8 * n * k, settings.block_size())))]
+        cost = Cost(task_memory=3 * min(8 * n * k, settings.block_size()))
+        return [foreseen(WRITE, cost.counting(task_counts(n_chunks, reads=2)))]
     # Scaled features take the place of those that were read.
     grid = estimator._grid_for_transform(matrix, budget, plan, 1 if method.keeps_features else k)
-    return [*grid.stages, foreseen(WRITE, Cost((1, 1), grid.memory))]
+    counts = Counts(grid.n_blocks + min(grid.n_blocks, n_chunks), grid.requests)
+    return [*grid.stages, foreseen(WRITE, Cost((1, 1), grid.memory).counting(counts))]
 
 
 def stand_in(estimator: Any, matrix: Matrix, *, stored: bool, widest: bool = False) -> Matrix:

@@ -9,9 +9,9 @@ from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import Pass, compute_groups, run_pass
-from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
-from dask_dimred.engine.compute.stages import Cost
-from dask_dimred.engine.compute.targets import TARGETS
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction, pass_counts
+from dask_dimred.engine.compute.stages import Cost, Counts
+from dask_dimred.engine.compute.targets import TARGETS, target_segments
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block
@@ -27,11 +27,17 @@ def _partial_bytes(n_classes: int, width: int) -> int:
     return 8 * (n_classes + width) * (width + 1)
 
 
+def labelled_pass_counts(grid: Grid, partial_bytes: int = 0) -> Counts:
+    labels = Counts(requests=grid.n_blocks + target_segments(grid.matrix.targets) - 1)
+    return pass_counts(grid, Reduction("", _scatter, partial_bytes=partial_bytes)) + labels
+
+
 def grid_and_cost(matrix: Matrix, budget: Budget, n_classes: int) -> tuple[Grid, Cost]:
     """Cut the matrix for these passes, and say what each of them takes."""
     nbytes = _partial_bytes(n_classes, matrix.n_features)
     grid = oriented(matrix, budget, "rows", (PARTIALS_ALIVE + 2) * nbytes)
-    return grid, Cost((1, 1), grid.memory, 7 * nbytes, remedy="reduce the features with PCA first")
+    cost = Cost((1, 1), grid.memory, 7 * nbytes, remedy="reduce the features with PCA first")
+    return grid, cost.counting(labelled_pass_counts(grid, nbytes))
 
 
 def _codes(table: Table, rows: slice) -> Array:

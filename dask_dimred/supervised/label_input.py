@@ -7,8 +7,8 @@ from sklearn.utils.validation import column_or_1d
 
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.compute.passes import count_rows
-from dask_dimred.engine.compute.stages import Cost, Stage
-from dask_dimred.engine.compute.targets import check_length, counted
+from dask_dimred.engine.compute.stages import Cost, Stage, task_counts
+from dask_dimred.engine.compute.targets import check_length, counted, target_counts, target_segments
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.storage.scratch import places_of
 from dask_dimred.supervised.labels import Labels, as_labels
@@ -24,7 +24,9 @@ def with_labels(X: Any, y: Any, user: str) -> Matrix:
 def store_labels(matrix: Matrix) -> Stage[Labels]:
     y = counted(matrix.targets)
     check_length(y, count_rows(matrix))
-    return Stage("store-labels", _store, matrix, y, cost=Cost(scratch=4 * len(y) * matrix.lazy))
+    counts = target_counts(y, classes=True) + task_counts(target_segments(y), reads=1)
+    cost = Cost(scratch=4 * len(y) * matrix.lazy).counting(counts)
+    return Stage("store-labels", _store, matrix, y, cost=cost)
 
 
 def _store(matrix: Matrix, y: Any) -> Labels:

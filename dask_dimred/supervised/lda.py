@@ -27,7 +27,12 @@ from dask_dimred.numerics.supervised.discriminant import (
     feature_scale,
 )
 from dask_dimred.parameters import check_components, is_number, require
-from dask_dimred.supervised.class_passes import grid_and_cost, scatter_pass, shrinkage_pass
+from dask_dimred.supervised.class_passes import (
+    grid_and_cost,
+    labelled_pass_counts,
+    scatter_pass,
+    shrinkage_pass,
+)
 from dask_dimred.supervised.label_input import store_labels, with_labels
 from dask_dimred.supervised.labels import Labels, classes_in_a_sample
 
@@ -168,6 +173,7 @@ class LinearDiscriminantAnalysis(
         scatter = Stage("class-scatter", scatter_pass, grid, labels, self._standardises, cost=cost)
         if self.shrinkage != "auto":
             return Plan([labels, scatter], solver="eigh")
+        cost = cost.counting(labelled_pass_counts(grid))
         estimate = Stage("estimate-shrinkage", shrinkage_pass, grid, labels, scatter, cost=cost)
         return Plan([labels, scatter, estimate], solver="eigh")
 

@@ -9,7 +9,7 @@ from dask_dimred.decomposition.solvers.problem import Problem, Proposal, Spectru
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import Pass, count_rows, run_pass
-from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction, pass_counts
 from dask_dimred.engine.compute.stages import Cost, Stage, check_client_memory
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.boxes import in_order
@@ -43,6 +43,7 @@ def propose(problem: Problem) -> Proposal:
     cost = Cost(passes=(1, 1), task_memory=grid.memory, remedy=_REMEDY)
     summed = Stage(reduction.name, run_pass, grid, reduction, cost=cost)
     cost = replace(cost, client_memory=_client_memory(n, d, k))
+    cost = cost.counting(pass_counts(grid, n_groups=len(grid.widths)))
     solve = Stage("solve", _solve, problem, grid, summed, cost=cost)
     return Proposal(solve, flops=float(n) * d * (n + 2 * k) + 4.0 * n**3, passes=2)
 

@@ -9,7 +9,7 @@ from dask_dimred.decomposition.solvers.problem import Problem, Proposal, Spectru
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.passes import Pass, run_pass
-from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction, pass_counts
 from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.fit.running import run
 from dask_dimred.numerics.blocks import Array
@@ -60,6 +60,9 @@ def propose(problem: Problem) -> Proposal:
     grid = _blocks(problem, width)
     columns = _column_moments(problem, grid) if problem.scale else None
     cost = Cost((1, problem.max_iter), grid.memory, _client_memory(problem, width), remedy=_REMEDY)
+    size = 8 * problem.matrix.n_features * width
+    products = pass_counts(grid, Reduction("krylov", probe_scatter, partial_bytes=size))
+    cost = cost.counting(products * problem.max_iter)
     solve = Stage("solve", _solve, problem, columns, cost=cost, after=grid.stages)
     n, d = problem.matrix.n_rows or 0, problem.matrix.n_features
     share = min(1.0, _SPARSE_PRICE * problem.density)

@@ -18,6 +18,7 @@ from dask.task_spec import TaskRef
 from dask_dimred import settings
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.screening import MissingValueError
+from dask_dimred.engine.compute.stages import Counts, task_counts
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, ranges, regular
 from dask_dimred.private_names import meta_of
@@ -227,11 +228,24 @@ class Targets:
     classes: list[Array] | None
 
 
+def _segment_height(y: Any) -> int:
+    return max(1, settings.block_size() // (BYTES_PER_LABEL * math.prod(y.shape[1:])))
+
+
+def target_segments(y: Any) -> int:
+    return math.ceil(len(y) / _segment_height(y))
+
+
+def target_counts(y: Any, *, classes: bool) -> Counts:
+    """Count the work of `store_targets`, beside the tasks of a lazy y itself."""
+    return (task_counts(1, writes=1) + Counts(classes)) * target_segments(y)
+
+
 def store_targets(y: Any, files: Files, *, classes: bool, missing: bool = False) -> Targets:
     """Write `y`, of known length, to `files`. Classes take one more pass, and may be `missing`."""
     lazy = isinstance(files, Scratch) and isinstance(y, da.Array)
     y = (y if lazy else np.asarray(y)).reshape(len(y), -1)
-    height = max(1, settings.block_size() // (BYTES_PER_LABEL * y.shape[1]))
+    height = _segment_height(y)
     spans = ranges(regular(len(y), height))
     if lazy:
         y = y.rechunk((height, -1), method="tasks")

@@ -1,0 +1,78 @@
+"""What the searches of an index are expected to take, before there is one.
+
+The leaves that a row probes depend on the values. So the requests are those of usual data, and rows
+with little structure make more.
+"""
+
+import math
+
+from dask_dimred.engine.compute.shuffle import shuffle_counts
+from dask_dimred.engine.compute.stages import Cost, Counts, task_counts
+from dask_dimred.neighbors.build_costs import Build
+from dask_dimred.neighbors.choice import USUAL_ENTRIES, exact_seconds
+from dask_dimred.neighbors.queries import (
+    answer_bytes,
+    expected_height,
+    expected_room,
+    restored_height,
+)
+from dask_dimred.storage.tables import READ_THROUGH
+
+# A task first reads its queries and their numbers, the edges and kinds of leaves, and the centres.
+_FIRST_READS = 5
+_SECONDS_PER_TASK, _MOST_EXACT_TASKS = 0.2, 1024
+# These follow indexes of 15,000 leaves, of Gaussian rows in 4 to 24 dimensions. A batch of m leaves
+# probed 70 to 600 times the root of m others, of which about a third began a new run in their file.
+_REACH_PER_FEATURE, _MOST_REACH, _APART = 2, 600, 0.3
+_USUAL_PROBES = 12
+
+
+def _reads_of_leaves(build: Build, wanted: float) -> float:
+    """Count the requests for scattered leaves. Those that lie close share one, up to a tile."""
+    row_bytes = build.expected_row_bytes
+    sizes = build.sizes(row_bytes)
+    n_leaves, leaf_bytes = build.n / sizes.leaf, sizes.leaf * row_bytes
+    share = min(1, wanted / n_leaves)
+    apart = min(_APART, (1 - share) ** (1 + READ_THROUGH // leaf_bytes))
+    for_each_leaf = apart + leaf_bytes / build.budget.tile + sizes.leaf / sizes.segment
+    return math.ceil(share * n_leaves * for_each_leaf) * build.arrays_of_a_segment
+
+
+def search_counts(build: Build, n_batches: int) -> Counts:
+    """Count a search for all training rows, without the storing of its answers."""
+    if build.request.algorithm == "brute":
+        return task_counts(n_batches, reads=_FIRST_READS + _reads_of_leaves(build, math.inf))
+    own = build.n / n_batches / build.sizes(build.expected_row_bytes).leaf
+    # The first choices of a batch are its own leaves, which lie together.
+    reads = _reads_of_leaves(build, math.inf) / n_batches
+    reach = min(_MOST_REACH, _REACH_PER_FEATURE * build.matrix.n_features)
+    reads += _reads_of_leaves(build, own + reach * math.sqrt(own))
+    return task_counts(n_batches, reads=_FIRST_READS + reads)
+
+
+def recall_cost(build: Build) -> Cost:
+    """Give the cost of an exact search for the recall sample, and of trying the probes on it."""
+    cost, width = Cost(room=build.budget.temporaries), build.matrix.n_features
+    if build.request.algorithm == "brute":
+        return cost
+    size, entries = build.sample_sizes()[1], min(width, USUAL_ENTRIES)
+    seconds = exact_seconds(size, build.n, build.request.metric, width, entries)
+    n_tasks = min(_MOST_EXACT_TASKS, math.ceil(seconds / _SECONDS_PER_TASK))
+    exact = task_counts(n_tasks, reads=_FIRST_READS + 1) + Counts(n_tasks - 1)
+    scan = Counts(0, _reads_of_leaves(build, math.inf))
+    n_parts = min(size, build.budget.threads)
+    reads = sum(_reads_of_leaves(build, size / n_parts * each) for each in (1, _USUAL_PROBES))
+    return cost.counting(exact + scan + task_counts(n_parts, reads=_FIRST_READS + reads))
+
+
+def training_rows_cost(build: Build) -> Cost:
+    """Give the cost of `queries.for_training_rows`."""
+    matrix, budget, n, k = build.matrix, build.budget, build.n, build.request.k
+    exact = build.request.algorithm == "brute"
+    n_batches = math.ceil(n / expected_height(matrix, k, budget, exact=exact))
+    height = restored_height(n, k, 0, budget)
+    n_buckets = math.ceil(n / height)
+    # Each batch first asks whether it has been answered before.
+    counts = search_counts(build, n_batches) + Counts(n_buckets, n_batches)
+    cost = Cost(scratch=answer_bytes(n, k, height), room=expected_room(matrix, k, budget))
+    return cost.counting(counts + shuffle_counts(n_batches, n_buckets))
