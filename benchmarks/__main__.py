@@ -3,7 +3,18 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import buckets, command, fits, learners, manifolds, plans, searches, stores, trials
+from benchmarks import (
+    buckets,
+    command,
+    fits,
+    learners,
+    manifolds,
+    plans,
+    replay,
+    searches,
+    stores,
+    trials,
+)
 from benchmarks.data import Dataset
 
 TALL = ["dask_dimred", "plain Dask read", "X.T @ X alone, in memory"]
@@ -11,7 +22,7 @@ TALL_PEERS = ["scanpy on Dask", "dask-ml", "scikit-learn IncrementalPCA"]
 WIDE = ["dask_dimred, randomized", "plain Dask read"]
 WIDE_PEERS = ["dask-ml", "dask-ml, 4 power iterations"]
 OTHERS = stores.SUITES | manifolds.SUITES | learners.SUITES | plans.SUITES | trials.SUITES
-OTHERS |= buckets.SUITES
+OTHERS |= buckets.SUITES | replay.SUITES
 SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS)
 
 
