@@ -12,7 +12,7 @@ from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE
 from dask_dimred.errors import warn
 from dask_dimred.graph.distance_table import DistanceTable
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.blocks import Array, Tiling, spans
 from dask_dimred.numerics.manifold.scaling import MATRICES_ALIVE, Axes, Basis, summary
 from dask_dimred.numerics.moments import Scatter
 from dask_dimred.storage.scratch import MemoryFiles
@@ -58,14 +58,17 @@ def scale_rows(
         if own.size < rows.stop - rows.start:
             work.append((rows, own))
     (of_all,) = for_each("distance-scatter", step, work).merged(Scatter.merge).run(lazy=lazy)
-    return Scaling(distances, basis.axes(k, of_all), batches)
+    return Scaling(distances, basis.axes(k, basis.along_directions(of_all)), batches)
 
 
 def _scatter(
     distances: DistanceTable, operands: Table, tile_bytes: int, rows: slice, skipped: Array
 ) -> Scatter:
     onto = operands.read("onto") if "onto" in operands else None
-    return summary(as_kernel(np.delete(distances.read(rows), skipped, axis=0)), onto, tile_bytes)
+    kept = np.delete(distances.read(rows), skipped, axis=0)
+    n, m = kept.shape
+    tiles = (as_kernel(kept[own]) for own in spans(n, Tiling(np.float64, tile_bytes).rows(m)))
+    return summary(tiles, m, onto, np.float64)
 
 
 def report_null_components(eigenvalues: Array) -> None:

@@ -61,8 +61,9 @@ def _of_features(
     landmarks = choose_landmarks(matrix, budget, metric, choice)
     kernel = Stage("landmark-kernel", _squared_distances, landmarks, k)
     axes = principal_axes(matrix, budget, kernel, choice, k)
-    room = nystrom.grid_for_placing(matrix, budget, choice.count, k).memory
-    cost = Cost((1, 1), scratch=8 * k * choice.n_rows * matrix.lazy, room=room)
+    grid = nystrom.grid_for_placing(matrix, budget, choice.count, k)
+    cost = Cost((1, 1), scratch=8 * k * choice.n_rows * matrix.lazy, room=grid.memory)
+    cost = cost.counting(nystrom.counts_for_placing(grid, choice.count, k))
     return Stage("place-rows", _place_features, matrix, kernel, axes, cost=cost)
 
 
@@ -90,7 +91,7 @@ def _of_distances(
         task_memory=classical_scaling.task_bytes(choice.count, choice.n_rows, budget),
         client_memory=classical_scaling.client_bytes(choice.count),
         remedy=FEWER,
-    )
+    ).counting(precomputed.counts_for_scaling(matrix, budget, choice))
     return Stage("classical-scaling", _scale_distances, matrix, budget, rows, k, cost=cost)
 
 

@@ -1,5 +1,6 @@
 """A distance matrix as input. Only the landmarks' rows of it are read, and checked."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from dask.task_spec import TaskRef
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import check_cluster
-from dask_dimred.engine.compute.stages import Cost, Stage
+from dask_dimred.engine.compute.stages import Cost, Counts, Stage, task_counts
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import describe
 from dask_dimred.errors import InputError
@@ -21,7 +22,7 @@ from dask_dimred.manifold.classical_scaling import Scaling, as_kernel
 from dask_dimred.manifold.landmarks import LandmarkChoice, farthest
 from dask_dimred.numerics.blocks import Array, ranges, result_dtype
 from dask_dimred.numerics.manifold.scaling import Axes
-from dask_dimred.storage.scratch import Files, places_of
+from dask_dimred.storage.scratch import Files, MemoryFiles, places_of
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
 # Against the largest distance. Distances by a matrix product in float32 are off by about this.
@@ -157,7 +158,25 @@ def read_landmark_rows(
         height, width = matrix.as_array().chunksize
         needed = width * (3 * height * matrix.dtype.itemsize + 24 * min(height, choice.count))
         cost = Cost((1, 1), needed + budget.tile, scratch=table_bytes)
-    return Stage("read-distances", _read, matrix, choice, cost=cost)
+    n_chunks = math.prod(_chunks_read(matrix, choice))
+    counts = task_counts(n_chunks * matrix.lazy) + task_counts(n_chunks, writes=1)
+    return Stage("read-distances", _read, matrix, choice, cost=cost.counting(counts))
+
+
+def _chunks_read(matrix: Matrix, choice: LandmarkChoice) -> tuple[int, int]:
+    """Count the most bands of chunks that hold a landmark's row, and the chunks in each."""
+    bands, stripes = matrix.as_array().numblocks if matrix.lazy else (1, 1)
+    return min(bands, choice.count), stripes
+
+
+def counts_for_scaling(matrix: Matrix, budget: Budget, choice: LandmarkChoice) -> Counts:
+    """Count the work of `scale_rows` and `embed_rows` on the landmarks' rows."""
+    bands, stripes = _chunks_read(matrix, choice)
+    shape = {"distances": Layout("float64", (choice.count,), np.array([0, choice.n_rows]))}
+    n_batches = len(DistanceTable(Table(MemoryFiles(), shape), [*shape]).batches(budget))
+    sweep = Counts(n_batches, bands * (n_batches + stripes - 1))
+    summing = (sweep + task_counts(n_batches - 1)) * (not choice.all_rows)
+    return summing + sweep + task_counts(n_batches, writes=1)
 
 
 def embed_rows(scaling: Scaling, matrix: Matrix) -> Table:

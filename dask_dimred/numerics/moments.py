@@ -6,12 +6,13 @@ whole (`Scatter`), applied to a few vectors (`ProbedScatter`) or as a triangular
 `Moments.bridge`, so no step subtracts one large sum from another.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from dask_dimred.numerics.blocks import Array, Block, Tiling, spans, sparse_spans
 from dask_dimred.numerics.boxes import Columns, in_order
@@ -84,25 +85,31 @@ def centre(values: Array, out: Array) -> Array:
     return shift.astype(np.float64) + rest
 
 
-def _feed(block: Block, tiling: Tiling, tile_rows: int, consume: Callable[[Array], None]) -> Array:
-    """Call `consume` on tiles `T` whose `T.T @ T` sum to the scatter, and return the mean.
+def _pieces(block: Block, height: int) -> Iterator[Block]:
+    return (block[rows] for rows in spans(block.shape[0], height))
 
-    A tile is some rows centred on their own mean, and one more row that bridges that mean to
-    the mean of the rows before. All tiles share one buffer.
+
+def _feed(
+    pieces: Iterable[Block], width: int, dtype: DTypeLike, consume: Callable[[Array], None]
+) -> tuple[int, Array]:
+    """Call `consume` on tiles `T` whose `T.T @ T` sum to the scatter. Give the count and the mean.
+
+    A tile is a piece centred on its own mean, and one more row that bridges that mean to
+    the mean of the rows before. All tiles share one buffer, so the first piece must be the tallest.
     """
-    n_rows, width = block.shape
-    buffer = np.empty((min(tile_rows, n_rows) + 1, width), tiling.dtype)
-    mean = np.zeros(width)
-    for rows in spans(n_rows, tile_rows):
-        size = rows.stop - rows.start
-        values = block[rows]
+    count, mean = 0, np.zeros(width)
+    for values in pieces:
+        size = values.shape[0]
+        if not count:
+            buffer = np.empty((size + 1, width), dtype)
         if sp.issparse(values):
-            values = values.astype(tiling.dtype).toarray(out=buffer[:size])
+            values = values.astype(dtype).toarray(out=buffer[:size])
         step = centre(values, buffer[:size]) - mean
-        buffer[size] = _bridge_weight(rows.start, size) * step
-        mean += step * (size / rows.stop)
+        buffer[size] = _bridge_weight(count, size) * step
+        count += size
+        mean += step * (size / count)
         consume(buffer[: size + 1])
-    return mean
+    return count, mean
 
 
 def column_squares(tile: Array) -> Array:
@@ -136,8 +143,9 @@ def moments(block: Block, tiling: Tiling) -> Moments:
     def consume(tile: Array) -> None:
         squares[:] += column_squares(tile)
 
-    mean = _feed(block, tiling, tiling.rows(block.shape[1]), consume)
-    return Moments(block.shape[0], mean, squares)
+    width = block.shape[1]
+    count, mean = _feed(_pieces(block, tiling.rows(width)), width, tiling.dtype, consume)
+    return Moments(count, mean, squares)
 
 
 @dataclass(frozen=True)
@@ -153,6 +161,12 @@ class Scatter:
         matrix += self.matrix
         matrix += other.matrix
         return Scatter(self.moments.merge(other.moments), matrix)
+
+    def through(self, weights: Array) -> "Scatter":
+        """Give the scatter of `X @ weights`."""
+        count, mean = self.moments.count, self.moments.mean @ weights
+        matrix = weights.T @ self.matrix @ weights
+        return Scatter(Moments(count, mean, matrix.diagonal().copy()), matrix)
 
 
 def _sparse_scatter(block: Block, tiling: Tiling) -> Scatter:
@@ -180,9 +194,14 @@ def scatter(block: Block, tiling: Tiling) -> Scatter:
         pairs = np.square(np.diff(block.indptr), dtype=float).sum()
         if SPARSE_PRICE * pairs < n_rows * width**2:
             return _sparse_scatter(block, tiling)
+    return scatter_of_pieces(_pieces(block, tiling.rows(width)), width, tiling.dtype)
+
+
+def scatter_of_pieces(pieces: Iterable[Block], width: int, dtype: DTypeLike) -> Scatter:
+    """Form the scatter of rows that come a tile at a time, the tallest first."""
     matrix = np.zeros((width, width))
-    mean = _feed(block, tiling, tiling.rows(width), lambda tile: add_inner_products(matrix, tile.T))
-    return Scatter(Moments(block.shape[0], mean, matrix.diagonal().copy()), mirrored(matrix))
+    count, mean = _feed(pieces, width, dtype, lambda tile: add_inner_products(matrix, tile.T))
+    return Scatter(Moments(count, mean, matrix.diagonal().copy()), mirrored(matrix))
 
 
 @dataclass(frozen=True)
@@ -232,8 +251,9 @@ def probe_scatter(block: Block, tiling: Tiling, probe: Array) -> ProbedScatter:
         image[:] += (tile @ probe).T @ tile
 
     # With fewer rows than vectors, adding to `image` would cost more than the products.
-    mean = _feed(block, tiling, max(tiling.rows(width), n_vectors), consume)
-    return ProbedScatter(Moments(block.shape[0], mean, squares), image.T, mean @ probe)
+    pieces = _pieces(block, max(tiling.rows(width), n_vectors))
+    count, mean = _feed(pieces, width, tiling.dtype, consume)
+    return ProbedScatter(Moments(count, mean, squares), image.T, mean @ probe)
 
 
 def _triangle(matrix: Array) -> Array:
@@ -260,5 +280,6 @@ def factor_scatter(block: Block, tiling: Tiling) -> ScatterFactor:
         nonlocal factor
         factor = _triangle(np.vstack([factor, tile]))
 
-    mean = _feed(block, tiling, tiling.rows(block.shape[1]), consume)
-    return ScatterFactor(Moments(block.shape[0], mean, column_squares(factor)), factor)
+    width = block.shape[1]
+    count, mean = _feed(_pieces(block, tiling.rows(width)), width, tiling.dtype, consume)
+    return ScatterFactor(Moments(count, mean, column_squares(factor)), factor)

@@ -9,6 +9,8 @@ import numpy as np
 from dask_dimred.numerics.blocks import Array, spans
 
 _PANEL = 512
+# A transposed copy of so many rows stays in the cache.
+_STRIP = 64
 
 
 def add_inner_products(total: Array, rows: Array) -> None:
@@ -19,8 +21,8 @@ def add_inner_products(total: Array, rows: Array) -> None:
 
 def mirrored(total: Array) -> Array:
     """Copy the upper triangle to the lower one, in place."""
-    for panel in spans(len(total), _PANEL):
-        corner = total[panel, panel]
+    for strip in spans(len(total), _STRIP):
+        corner = total[strip, strip]
         corner[:] = np.triu(corner) + np.triu(corner, 1).T
-        total[panel.stop :, panel] = total[panel, panel.stop :].T
+        total[strip.stop :, strip] = total[strip, strip.stop :].T
     return total

@@ -1,13 +1,20 @@
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import zarr
 from numpy.testing import assert_allclose
 from sklearn import decomposition
+from sklearn.base import clone
 from sklearn.datasets import make_circles
 from sklearn.metrics.pairwise import chi2_kernel, pairwise_kernels, rbf_kernel
 
 import dask_dimred as ddr
+from dask_dimred.cluster.budget import assuming, budget_of_workers
+from dask_dimred.numerics.manifold import similarity
+from dask_dimred.numerics.manifold.scaling import double_centred
+from dask_dimred.numerics.search.metric import Metric
 from tests.support.data import decaying, sheet, topics, values_of
 from tests.support.manifolds import signed_like
 
@@ -94,10 +101,33 @@ def test_the_median_gamma_does_not_depend_on_the_unit():
     assert small.gamma_ == pytest.approx(1e12 * large.gamma_)
 
 
-@pytest.mark.usefixtures("budget")
-def test_placing_rows_is_shared_among_the_threads():
-    X = da.from_array(sheet(6000), 1000)
-    assert ddr.KernelPCA(2, n_landmarks=50).fit_transform(X).chunks[0] == (3000, 3000)
+def test_tasks_are_cut_by_the_work_and_not_by_the_threads(tmp_path):
+    zarr.create_array(tmp_path, shape=(2_000_000, 64), chunks=(15_625, 64), dtype="f4")
+    model = ddr.KernelPCA(2, kernel="rbf", n_landmarks=1000)
+    fitted = clone(model).set_params(n_landmarks=300).fit(decaying(300, 64, ratio=0.95))
+    found = []
+    for workers in (1, 100):
+        with assuming(budget_of_workers([(2 * 10**9, 1)] * workers)):
+            with dask.config.set({"dimred.absent-chunks": "ignore"}):
+                X = ddr.open_matrix(tmp_path)
+            tasks = {stage.name: stage.tasks for stage in ddr.plan(model, X).stages}
+            found.append((tasks["kernel-scatter"], fitted.transform(X).numblocks[0]))
+    assert found[0] == found[1]
+    assert min(found[0]) >= 64  # of 128 chunks
+
+
+@pytest.mark.parametrize("kernel", [*KERNELS, "sigmoid"])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_tiles_that_share_a_buffer_have_scikit_learns_values(kernel, sparse):
+    X = np.abs(decaying(50, 7))
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    rows, options = sp.csr_array(X) if sparse else X, KERNELS.get(kernel, {"gamma": 0.5})
+    metric = Metric(similarity.KERNELS[kernel], sparse=sparse, stored_as="float64")
+    comparer = similarity.Comparer(similarity.Similarity(kernel, metric, **options), rows[:9])
+    tiles = comparer.in_turn(rows[at : at + 20] for at in (0, 20, 40))
+    found = np.vstack([tile.copy() for tile in tiles])
+    expected = pairwise_kernels(X, X[:9], metric=kernel, **options)
+    assert_allclose(double_centred(found), double_centred(expected), atol=1e-12)
 
 
 def test_concentric_circles_come_apart():

@@ -9,6 +9,7 @@ from zarr.storage import LocalStore
 
 import dask_dimred as ddr
 from tests.support import exact
+from tests.support.counting import assert_counts_as_planned
 from tests.support.data import decaying, sheet, stored, values_of
 from tests.support.manifolds import signed_like
 from tests.support.stores import WatchedStore
@@ -35,6 +36,29 @@ def test_euclidean_landmarks_give_the_principal_components_of_all_rows(form):
     model = ddr.ClassicalMDS(3, n_landmarks=30, random_state=0)
     scores = decomposition.PCA(3).fit_transform(X)
     assert_allclose(signed_like(model.fit_transform(form(X)), scores), scores, atol=1e-9)
+
+
+@pytest.mark.parametrize("width", [12, 90], ids=["by-features", "by-kernel-values"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_euclidean_rows_far_from_the_origin_in_many_tiles(width, dtype, form, budget):
+    X = (np.tile(decaying(1000, 6), width // 6) + 10_000).astype(dtype)
+    budget(2_500_000)
+    model = ddr.ClassicalMDS(3, n_landmarks=30, random_state=0)
+    Z, pca = values_of(model.fit_transform(form(X))), decomposition.PCA(3, svd_solver="full")
+    scores = pca.fit_transform(X.astype(np.float64))
+    assert_allclose(signed_like(Z, scores), scores, atol=1e-5 if dtype is np.float32 else 1e-8)
+    assert_allclose(model.eigenvalues_, pca.singular_values_**2, rtol=1e-10)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "precomputed"])
+@pytest.mark.parametrize("n_landmarks", [20, 300])
+@pytest.mark.usefixtures("small_blocks")
+def test_the_tasks_and_requests_are_as_planned(metric, n_landmarks, tmp_path, budget):
+    X = decaying(300)
+    X = stored(between(X) if metric == "precomputed" else X, tmp_path, (30, 100))
+    model = ddr.ClassicalMDS(metric=metric, n_landmarks=n_landmarks, random_state=0)
+    budget(8_000_000)
+    assert_counts_as_planned(model, X, factor=1.3)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "precomputed"])

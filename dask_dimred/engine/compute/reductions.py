@@ -52,6 +52,8 @@ class Reduction:
         Also hands `step` the range of the block's rows or columns, or both, under that name.
     screened : bool
         Whether NaN and infinity are kept from `step`.
+    effort : float
+        The time that a block takes, against that of reading it. Heavy work makes more tasks.
     """
 
     name: str
@@ -61,6 +63,12 @@ class Reduction:
     operands: Mapping[str, Array] = field(default_factory=dict)
     position: Literal["rows", "columns", "region"] | None = None
     screened: bool = True
+    effort: float = 1.0
+
+    @property
+    def bytes_per_task(self) -> float:
+        """What a task should read, so that merging its result stays cheap beside its work."""
+        return _READ_PER_PARTIAL * self.partial_bytes / self.effort
 
 
 @dataclass(frozen=True)
@@ -145,12 +153,12 @@ def _merge_partials(job: _Job, partials: Sequence[Any]) -> Any:
         return reduce(job.combine, partials)
 
 
-def _regions_per_task(grid: Grid, partial_bytes: int, n_regions: int) -> int:
+def _regions_per_task(grid: Grid, bytes_per_task: float, n_regions: int) -> int:
     """Go by the work alone, so that workers who join during a pass find some."""
     if not grid.blocks_from.streams:
         return 1
     block = max(grid.heights) * max(grid.widths) * grid.matrix.value_bytes
-    for_merging = math.ceil(_READ_PER_PARTIAL * partial_bytes / block)
+    for_merging = math.ceil(bytes_per_task / block)
     # Few blocks share the want of tasks and the cost of merging: 64 make 16 tasks, and 1,024 64.
     for_spreading = math.ceil(math.sqrt(n_regions) / 2)
     return max(min(for_merging, for_spreading), math.ceil(n_regions / _MAX_LEAVES))
@@ -167,7 +175,7 @@ def pass_counts(grid: Grid, reduction: Reduction | None = None, n_groups: int = 
     Without a `reduction`, its results are taken to be small.
     """
     partial_bytes = reduction.partial_bytes if reduction else 0
-    per_task = _regions_per_task(grid, partial_bytes, grid.n_blocks)
+    per_task = _regions_per_task(grid, reduction.bytes_per_task if reduction else 0, grid.n_blocks)
     tasks = level = math.ceil(grid.n_blocks / n_groups / per_task)
     while level > 1:
         level = math.ceil(level / _fan_in(grid, partial_bytes))
@@ -211,7 +219,7 @@ def fold(
         DataNode(job_key, job),
         _ship(operands_key, reduction.operands, matrix),
     ]
-    per_task = _regions_per_task(grid, reduction.partial_bytes, sum(map(len, groups.values())))
+    per_task = _regions_per_task(grid, reduction.bytes_per_task, sum(map(len, groups.values())))
     fan_in = _fan_in(grid, reduction.partial_bytes)
 
     final_name = next(iter(groups))[0]

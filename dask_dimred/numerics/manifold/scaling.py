@@ -4,14 +4,16 @@ The landmarks' centred kernel gives orthonormal directions in feature space. The
 rows along those gives the axes. With every row a landmark, this is the exact method.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import DTypeLike
 
-from dask_dimred.numerics.blocks import Array, Tiling
+from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.manifold.similarity import check_finite
-from dask_dimred.numerics.moments import Scatter, scatter
+from dask_dimred.numerics.moments import Scatter, scatter_of_pieces
 from dask_dimred.numerics.spectrum import leading_eigenpairs, signs_of
 
 # The m x m float64 matrices that the client holds at its peak.
@@ -98,14 +100,13 @@ class Basis:
         few = self.rank < _FEW_DIRECTIONS * len(self.kernel)
         return self.whitening if few or self.weakest < _WEAKEST else None
 
-    def spanned(self, of_all: Scatter) -> float:
-        """Give the sum of squares along the directions, from the `summary` of all rows."""
-        if self.projection is not None:
-            return float(of_all.moments.squares.sum())
-        return float((self.whitening * (of_all.matrix @ self.whitening)).sum())
+    def along_directions(self, of_values: Scatter) -> Scatter:
+        """Give the scatter of the rows' coordinates, from the `summary` of their kernel values."""
+        check_finite(of_values.matrix)
+        return of_values.through(self.whitening) if self.projection is None else of_values
 
     def axes(self, k: int | None, of_all: Scatter | None = None) -> Axes:
-        """Give k axes, from the `summary` of all rows or else from the landmarks alone.
+        """Give k axes, from the scatter of all rows along the directions, or of the landmarks.
 
         Axes beyond the rank are zero.
         """
@@ -116,20 +117,18 @@ class Basis:
             mean = self.kernel.mean(axis=0) @ whitening
             eigenvalues[:found], turn = self.spectrum[:found], np.eye(found, self.rank)
         else:
-            mean, matrix = of_all.moments.mean, of_all.matrix
-            check_finite(matrix)
-            if self.projection is None:
-                mean, matrix = mean @ whitening, whitening.T @ matrix @ whitening
-            eigenvalues[:found], turn = leading_eigenpairs(matrix, found)
+            mean = of_all.moments.mean
+            eigenvalues[:found], turn = leading_eigenpairs(of_all.matrix, found)
         weights[:, :found], offset = whitening @ turn.T, np.pad(turn @ mean, (0, k - found))
         scores = self.kernel @ weights - offset
         signs = signs_of(scores.T)
         return Axes(weights * signs, offset * signs, eigenvalues)
 
 
-def summary(values: Array, projection: Array | None, tile_bytes: int) -> Scatter:
-    """Sum up the kernel values of some rows, for `Basis.axes`."""
+def summary(tiles: Iterable[Array], m: int, projection: Array | None, dtype: DTypeLike) -> Scatter:
+    """Sum up tiles of kernel values against m landmarks, for `Basis.along_directions`."""
     with np.errstate(over="ignore", invalid="ignore"):
-        if projection is not None:
-            values = values @ projection.astype(values.dtype, copy=False)
-        return scatter(values, Tiling(values.dtype.type, tile_bytes))
+        if projection is None:
+            return scatter_of_pieces(tiles, m, dtype)
+        onto = projection.astype(dtype, copy=False)
+        return scatter_of_pieces((values @ onto for values in tiles), onto.shape[1], dtype)

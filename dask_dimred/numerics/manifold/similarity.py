@@ -3,7 +3,7 @@
 Scaling centres them, so values may be off by a constant for each row and for each landmark.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.blocks import Array, Block, dense
+from dask_dimred.numerics.blocks import Array, Block, Tiling, dense
 from dask_dimred.numerics.search import nndescent
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.pairs import for_numba
@@ -28,8 +28,8 @@ KERNELS = {
     "rbf": "euclidean",
     "sigmoid": "euclidean",
 }
-# A pair's value, its two indices while it is measured, and a copy.
-BYTES_PER_PAIR = 32
+# A pair's value, and its two indices while it is measured or its place in a sparse product.
+_BYTES_PER_PAIR = 16
 
 _UNMOVED_BY_A_SHIFT = ("cosine", "linear", "rbf", DISTANCE)
 # The exponents of the RBF kernel between which float32 keeps five digits of its variation.
@@ -57,6 +57,26 @@ class Similarity:
     def linear(self) -> bool:
         """Whether the feature space is that of the rows themselves, so that PCA is exact."""
         return self.kernel in ("linear", DISTANCE) and self.metric.name == "euclidean"
+
+    @property
+    def dtype(self) -> type[np.floating[Any]]:
+        return np.float32 if self.single else np.float64
+
+    @property
+    def measured(self) -> bool:
+        """Whether the values come from `distances`, and not from a matrix product."""
+        other_distance = self.kernel == DISTANCE and self.metric.name != "euclidean"
+        return other_distance or self.kernel == "laplacian"
+
+    @property
+    def by_dense_product(self) -> bool:
+        return not (callable(self.kernel) or self.measured or self.metric.sparse)
+
+    def tile_rows(self, n_landmarks: int, width: int, tile_bytes: int) -> int:
+        """Count the rows, of `width` dense values, that make one tile with their kernel values."""
+        if self.by_dense_product:
+            return Tiling(self.dtype, tile_bytes).rows(max(n_landmarks, width))
+        return Tiling(np.float64, tile_bytes).rows(max(_BYTES_PER_PAIR // 8 * n_landmarks, width))
 
 
 def _each_pair(function: Callable[..., Any], rows: Block, others: Block) -> Array:
@@ -98,57 +118,110 @@ def _squares(rows: Block) -> Array:
     return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
+def _origin(similarity: Similarity, landmarks: Block) -> Array | None:
+    """Give what is taken off all rows, so that their products do not cancel."""
+    if similarity.kernel not in _UNMOVED_BY_A_SHIFT or sp.issparse(landmarks):
+        return None
+    return np.asarray(landmarks.mean(axis=0, dtype=np.float64), similarity.dtype)
+
+
+def linear_map(similarity: Similarity, landmarks: Array, weights: Array) -> tuple[Array, Array]:
+    """Give `origin` and `W` such that `values @ weights` is `(rows - origin) @ W`.
+
+    That holds for dense rows under a `linear` similarity, which so needs no kernel values at all.
+    """
+    origin = _origin(similarity, landmarks)
+    assert origin is not None
+    return origin, (landmarks - origin).T @ weights
+
+
+def suits_float32(similarity: Similarity, landmarks: Block) -> bool:
+    if similarity.kernel != "rbf" or similarity.metric.stored_as != "float32":
+        return False
+    origin, (low, high) = _origin(similarity, landmarks), _SINGLE_EXPONENTS
+    shifted = landmarks.astype(np.float64) if origin is None else landmarks - origin
+    exponents = similarity.gamma * _squares(shifted)
+    in_range = 1e-20 < similarity.gamma < 1e20
+    return bool(in_range and low < np.median(exponents) and exponents.max() < high)
+
+
 class Comparer:
-    """Prepared landmarks, ready to give the kernel values of prepared rows."""
+    """Prepared landmarks, ready to give the kernel values of prepared rows.
+
+    Under the RBF kernel, dense rows get two more columns, so that one product gives the exponent:
+    `-gamma * |x - y|**2` is `[x, |x|**2, 1] @ [2 * gamma * y, -gamma, -gamma * |y|**2]`.
+    """
 
     def __init__(self, similarity: Similarity, landmarks: Block) -> None:
-        self.similarity, self._as_given = similarity, landmarks
-        self.dtype = np.dtype(np.float32 if similarity.single else np.float64)
-        self._origin = None
-        if similarity.kernel in _UNMOVED_BY_A_SHIFT and not sp.issparse(landmarks):
-            self._origin = landmarks.mean(axis=0, dtype=np.float64).astype(self.dtype)
-        self._landmarks = self._shifted(landmarks)
-        self._squares = _squares(self._landmarks)
+        self.similarity, self._origin = similarity, _origin(similarity, landmarks)
+        self._widened = similarity.by_dense_product and similarity.kernel == "rbf"
+        self._landmarks = landmarks if similarity.measured else self._shifted(landmarks)
+        if self._widened:
+            own, gamma = self._landmarks, similarity.gamma
+            with np.errstate(over="ignore", invalid="ignore"):
+                own[:, :-2] *= 2 * gamma
+                own[:, -1] = -gamma * own[:, -2]
+                own[:, -2] = -gamma
 
-    @property
-    def suits_float32(self) -> bool:
-        similarity, (low, high) = self.similarity, _SINGLE_EXPONENTS
-        if similarity.kernel != "rbf" or similarity.metric.stored_as != "float32":
-            return False
-        exponents = similarity.gamma * self._squares
-        in_range = 1e-20 < similarity.gamma < 1e20
-        return bool(in_range and low < np.median(exponents) and exponents.max() < high)
-
-    def _shifted(self, rows: Block) -> Block:
+    def _shifted(self, rows: Block, out: Array | None = None) -> Block:
+        dtype, (n, width) = self.similarity.dtype, rows.shape
         if self._origin is None:
-            return rows.astype(self.dtype, copy=False)
-        return np.subtract(rows, self._origin, dtype=self.dtype)
+            return rows.astype(dtype, copy=False)
+        out = np.empty((n, width + 2 * self._widened), dtype) if out is None else out[:n]
+        shifted = np.subtract(rows, self._origin, out=out[:, :width], dtype=dtype)
+        if self._widened:
+            out[:, -2], out[:, -1] = _squares(shifted), 1
+        return out
 
     def __call__(self, rows: Block) -> Array:
-        with np.errstate(over="ignore", invalid="ignore"):  # the callers check what they sum
-            return self._values(rows)
+        return next(self.in_turn([rows]))
 
-    def _values(self, rows: Block) -> Array:
+    def in_turn(self, pieces: Iterable[Block]) -> Iterator[Array]:
+        """Yield the values of each piece of rows, the tallest first. Each may overwrite the last.
+
+        A worker gives freed memory back to the system at once, so new arrays cost page faults.
+        """
+        shifted: Array | None = None
+        values: Array | None = None
+        for rows in pieces:
+            with np.errstate(over="ignore", invalid="ignore"):  # the callers check what they sum
+                if self.similarity.by_dense_product:
+                    shifted = self._shifted(rows, shifted)
+                    out = None if values is None else values[: len(rows)]
+                    values = self._of_products(np.matmul(shifted, self._landmarks.T, out=out))
+                else:
+                    values = self._otherwise(rows)
+            yield values
+
+    def _otherwise(self, rows: Block) -> Array:
         kernel, metric = self.similarity.kernel, self.similarity.metric
+        gamma = self.similarity.gamma
         if callable(kernel):
             # Copies, as stored rows are read-only and compiled kernels may refuse those.
             given = self._shifted(rows).copy(), self._landmarks.copy()
             return np.array(dense(kernel(*given)), np.float64)
-        gamma, coef0 = self.similarity.gamma, self.similarity.coef0
-        if kernel == "laplacian":
-            return np.expm1(-gamma * distances(metric, rows, self._as_given))
-        if kernel == DISTANCE and metric.name != "euclidean":
-            return distances(metric, rows, self._as_given) ** 2 / -2
+        if self.similarity.measured:
+            apart = distances(metric, rows, self._landmarks)
+            return apart**2 / -2 if kernel == DISTANCE else np.expm1(-gamma * apart)
         rows = self._shifted(rows)
-        values = dense(rows @ self._landmarks.T)
+        products = dense(rows @ self._landmarks.T)
         if kernel == "rbf":
-            values *= 2 * gamma
-            values -= gamma * _squares(rows)[:, None]
-            values -= gamma * self._squares
+            products *= 2 * gamma
+            products -= gamma * _squares(rows)[:, None]
+            products -= gamma * _squares(self._landmarks)
+        return self._of_products(products)
+
+    def _of_products(self, values: Array) -> Array:
+        """Turn products, or the exponents of the RBF kernel, into kernel values in place."""
+        similarity = self.similarity
+        if similarity.kernel == "rbf":
             # Under a small gamma the values differ from 1 in their last digits only.
-            return (np.exp if self.similarity.single else np.expm1)(values, out=values)
-        if kernel == "sigmoid":
-            return np.tanh(gamma * values + coef0)
-        if kernel in ("poly", "polynomial"):
-            return (gamma * values + coef0) ** self.similarity.degree
+            (np.exp if similarity.single else np.expm1)(values, out=values)
+        elif similarity.kernel in ("sigmoid", "poly", "polynomial"):
+            values *= similarity.gamma
+            values += similarity.coef0
+            if similarity.kernel == "sigmoid":
+                np.tanh(values, out=values)
+            else:
+                values **= similarity.degree
         return values
