@@ -128,29 +128,12 @@ def _cuts(index: Index, n: int, height: int) -> Array:
     return cuts[np.unique(cuts // least, return_index=True)[1]]
 
 
-def _places(index: Index, centres: Array) -> Array:
-    """Give where each leaf would start if every segment were sorted along its longest side.
-
-    As they are stored, a segment's leaves have no order, and any run of them borders on all others.
-    """
-    edges = index.table.read("cell_edges")
-    segments = np.searchsorted(index.segment_edges, edges[:-1], "right")
-    _, firsts, segments = np.unique(segments, return_index=True, return_inverse=True)
-    sides = np.maximum.reduceat(centres, firsts) - np.minimum.reduceat(centres, firsts)
-    order = np.lexsort((centres[np.arange(len(centres)), sides.argmax(axis=1)[segments]], segments))
-    places, sizes = np.empty(order.size, np.int64), np.diff(edges)[order]
-    places[order] = np.cumsum(sizes) - sizes
-    return places
-
-
 def _send(search: Search, there: Shuffle, cuts: Array, batch: Block, numbers: range) -> Receipt:
     if not numbers:
         return np.empty(0, PART)
     index, ids = search.index, np.array(numbers)
     queries, prober = index.metric.prepare(batch, ids), Prober(index.table, search.budget.tile)
-    places: Array = _places(index, prober.centres).take(
-        prober.choose(queries, 1)[:, 0], mode="clip"
-    )
+    places = index.table.read("cell_edges")[:-1].take(prober.choose(queries, 1)[:, 0], mode="clip")
     return there.send(numbers[0], cuts.searchsorted(places, "right") - 1, [places, ids, queries])
 
 

@@ -122,6 +122,18 @@ class Segment(NamedTuple):
     centres: Array | None
 
 
+def _arranged(
+    points: Array, clusters: list[Array], repeated: list[Array]
+) -> tuple[list[Array], Array]:
+    """Give all leaves and their centres. Near clusters follow each other, to be read together."""
+    groups, labels = [*clusters, *repeated], np.empty(len(points), np.int64)
+    for label, group in enumerate(groups):
+        labels[group] = label
+    centres, count = kmeans.means(points, labels, len(groups)), len(clusters)
+    order = [*leaves.by_halving(centres[:count]), *range(count, len(groups))]
+    return [groups[at] for at in order], centres[order]
+
+
 @dataclass(frozen=True)
 class SegmentMaker:
     router: Router
@@ -139,18 +151,13 @@ class SegmentMaker:
         repeated = [everything] if all_equal else leaves.repeats(rows, _LEAST_REPEATS)
         others = np.delete(everything, np.concatenate(repeated)) if repeated else everything
 
-        centres = None
         if self.algorithm == "brute":
-            groups = leaves.in_order(others, self.leaf_rows)
+            groups, centres = [*leaves.in_order(others, self.leaf_rows), *repeated], None
         else:
             points = sketch(rows, router.basis)
             groups = leaves.by_kmeans(points, others, self.leaf_rows, rng, router.tile_bytes)
-        order = np.concatenate([*groups, *repeated])
-        sizes = np.array([group.size for group in (*groups, *repeated)])
-        if self.algorithm != "brute":
-            labels = np.empty_like(order)
-            labels[order] = np.repeat(np.arange(sizes.size), sizes)
-            centres = kmeans.means(points, labels, sizes.size)
+            groups, centres = _arranged(points, groups, repeated)
+        order, sizes = np.concatenate(groups), np.array([group.size for group in groups])
         rows = rows[order]
 
         arrays = {**row_arrays("rows", rows), "ids": ids[order]}
@@ -161,5 +168,6 @@ class SegmentMaker:
             seed = int(rng.integers(2**31))
             graph = nndescent.descend(rows[: others.size], router.metric, _GRAPH_NEIGHBOURS, seed)
             arrays["links"][: others.size] = both_ways(graph)
-        kinds = np.repeat([LINKED if linked else PLAIN, REPEATED], [len(groups), len(repeated)])
+        counts = len(groups) - len(repeated), len(repeated)
+        kinds = np.repeat([LINKED if linked else PLAIN, REPEATED], counts)
         return Segment(write_segment(self.files, number, arrays), sizes, kinds, centres)

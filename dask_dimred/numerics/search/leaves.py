@@ -81,3 +81,15 @@ def by_kmeans(
             else:  # k-means cannot tell these apart
                 leaves.extend(in_order(leaf, size))
     return [leaf for leaf in leaves if leaf.size]
+
+
+def by_halving(centres: Array) -> Array:
+    """Order points so that any run of them is compact: halve them along their length, and so on."""
+    if len(centres) < 3:
+        return np.arange(len(centres))
+    offsets = centres - centres.mean(axis=0, dtype=np.float64)
+    farthest = offsets[(offsets**2).sum(axis=1).argmax()]
+    # The mean of the points on its side lies nearer to the first principal axis than it does.
+    direction = offsets[(offsets * farthest).sum(axis=1) >= 0].sum(axis=0)
+    halves = np.array_split(np.argsort((offsets * direction).sum(axis=1), kind="stable"), 2)
+    return np.concatenate([half[by_halving(centres[half])] for half in halves])
