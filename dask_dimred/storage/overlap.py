@@ -10,7 +10,7 @@ from dask_dimred.storage.urls import interruptible
 
 _Result = TypeVar("_Result")
 
-MOST_AT_ONCE = 32
+MOST_AT_ONCE = 64
 _MOST_BYTES_AHEAD = 2**24
 
 # A call, and about the bytes that it brings.

@@ -28,7 +28,7 @@ from dask_dimred.storage.removal import LiteralStore
 
 _REMEDY = "Choose another place with the setting dimred.scratch, or --scratch."
 # The tasks of a process share these.
-_S3_CONNECTIONS = 8 * MOST_AT_ONCE
+_S3_CONNECTIONS = 4 * MOST_AT_ONCE
 
 
 def open_place() -> tuple[Any, str]:

@@ -40,11 +40,11 @@ def slow_table(n_arrays, n_segments, nbytes):
     return Table(files, end_to_end(segments))
 
 
-def test_reads_within_reads_share_32_requests():
+def test_reads_within_reads_share_64_requests():
     table = slow_table(8, 40, 1)
     for values in table.read_all(table.layouts):
         assert values.tolist() == list(range(40))
-    assert 1 < table.files.most[0] <= 32
+    assert 1 < table.files.most[0] <= 64
 
 
 def test_several_arrays_share_16_megabytes():
