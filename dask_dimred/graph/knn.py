@@ -124,7 +124,7 @@ def _find(fit: GraphFit, marked: MarkedRows, tuned: MeasuredSearch, cut: _Batche
         np.union1d(marked.numbers, marked.trial_numbers),
     )
     store = _store_edges_once if is_keeping() else _store_edges
-    step = partial(_search_batch, partial(store, search, cut), search.index, numbers)
+    step = partial(_search_batch, partial(store, search, cut), tuned.search.index, numbers)
     tasks = for_each("find-neighbours", step, list(enumerate(ranges(cut.heights.tolist()))))
     counts, ids, positions = zip(*tasks.run(lazy=fit.matrix.lazy), strict=True)
     located = np.concatenate(positions)[np.argsort(np.concatenate(ids))]
@@ -143,7 +143,7 @@ def _search_batch(
     store: Callable[..., Array], index: Index, numbers: Array, segment: int, batch: slice
 ) -> tuple[Array, Array, Array]:
     """Store a batch's edges, and locate those of some row numbers that are in it."""
-    rows, ids = Index.read(index, batch.start, batch.stop)  # its own `read` gives positions
+    rows, ids = index.read(batch.start, batch.stop)
     asked = np.flatnonzero(np.isin(ids, numbers))
     return store(segment, batch, rows), ids[asked], asked + batch.start
 

@@ -24,8 +24,8 @@ _K_FOR_A_RADIUS = 10
 
 
 class _ByPosition(Index):
-    def read(self, start: int, stop: int) -> tuple[Block, Array]:
-        return self.table.read_rows("rows", self.width, start, stop), np.arange(start, stop)
+    def read_ids(self, start: int, stop: int) -> Array:
+        return np.arange(start, stop)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,10 @@ stores. Stored arrays call a leaf a "cell", and the recall sample "trial".
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,7 +16,10 @@ from dask_dimred.cluster.shared_tables import for_workers
 from dask_dimred.engine.compute.sampling import Sample
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.search.metric import Metric
+from dask_dimred.storage.overlap import Request
 from dask_dimred.storage.tables import READ_THROUGH, Table
+
+_Label = TypeVar("_Label")
 
 # A leaf is scanned, or holds one row many times, or is reached along its segment's graph.
 PLAIN, REPEATED, LINKED = range(3)
@@ -108,32 +112,53 @@ class Index:
         given = self.metric.prepare(sample.rows[np.searchsorted(sample.numbers, numbers)], numbers)
         return not (given != self.table.read_rows("trial", self.width, 0, numbers.size)).sum()
 
+    def read_rows(self, start: int, stop: int) -> Block:
+        return self.table.read_rows("rows", self.width, start, stop)
+
+    def read_ids(self, start: int, stop: int) -> Array:
+        return self.table.read("ids", start, stop)
+
     def read(self, start: int, stop: int) -> tuple[Block, Array]:
         """Give the rows at some positions, and their row numbers in the training data."""
-        read_rows = partial(self.table.read_rows, "rows", self.width, start, stop)
-        read_ids = partial(self.table.read, "ids", start, stop)
-        rows, ids = self.table.each([(read_rows, 0), (read_ids, 0)])
+        reads = (self.read_rows, self.read_ids)
+        rows, ids = self.table.each((partial(read, start, stop), 0) for read in reads)
         return rows, ids
 
     def read_leaves(
         self, leaves: Iterable[tuple[int, int, int]], nbytes: int
     ) -> Iterator[tuple[int, Block, Array]]:
-        """Yield the rows and row numbers of ascending (leaf, start, stop), in few reads.
+        """Yield the rows and row numbers of each (label, start, stop), in few reads if they ascend.
 
         A leaf larger than `nbytes` comes in parts.
         """
-        most, gap = max(1, nbytes // self.row_bytes), READ_THROUGH // self.row_bytes
-        runs: list[list[tuple[int, int, int]]] = []
-        for leaf, first, last in leaves:
-            for part in spans(last - first, most):
-                start, stop = first + part.start, first + part.stop
-                if not runs or start - runs[-1][-1][2] > gap or stop - runs[-1][0][1] > most:
-                    runs.append([])
-                runs[-1].append((leaf, start, stop))
-        bounds = [(run[0][1], run[-1][2]) for run in runs]
-        reads = ((partial(self.read, first, last), last - first) for first, last in bounds)
-        for run, (rows, ids) in zip(runs, self.table.each(reads, self.row_bytes), strict=True):
-            first = run[0][1]
-            for leaf, start, stop in run:
-                own = slice(start - first, stop - first)
-                yield leaf, rows[own], ids[own]
+        size, most = self.row_bytes, max(1, nbytes // self.row_bytes)
+        parts = (
+            (label, start + part.start, start + part.stop)
+            for label, start, stop in leaves
+            for part in spans(stop - start, most)
+        )
+        # Row numbers are far smaller than rows, so one read of them serves several runs.
+        stretches = _runs(_runs(parts, READ_THROUGH // size, most), READ_THROUGH // 8, nbytes // 32)
+        reads: list[Request[Any]] = []
+        for runs, start, stop in stretches:
+            reads.append((partial(self.read_ids, start, stop), 8 * (stop - start)))
+            reads += [(partial(self.read_rows, a, b), size * (b - a)) for _, a, b in runs]
+        with closing(self.table.each(reads)) as found:
+            for runs, first_id, _ in stretches:
+                ids = next(found)
+                for run, first, _ in runs:
+                    rows = next(found)
+                    for label, a, b in run:
+                        yield label, rows[a - first : b - first], ids[a - first_id : b - first_id]
+
+
+def _runs(
+    ranges: Iterable[tuple[_Label, int, int]], gap: int, most: int
+) -> list[tuple[list[tuple[_Label, int, int]], int, int]]:
+    """Join labelled ranges that follow within a `gap`, up to a length. Give each run's range."""
+    runs: list[list[tuple[_Label, int, int]]] = []
+    for label, start, stop in ranges:
+        if not runs or not 0 <= start - runs[-1][-1][2] <= gap or stop - runs[-1][0][1] > most:
+            runs.append([])
+        runs[-1].append((label, start, stop))
+    return [(run, run[0][1], run[-1][2]) for run in runs]

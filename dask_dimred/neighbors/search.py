@@ -1,5 +1,6 @@
 """Answering one batch of queries from an index, inside one task."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -21,7 +22,6 @@ from dask_dimred.numerics.search.scan import (
     Scanner,
     Within,
     by_choice,
-    in_rounds,
     without_own,
 )
 from dask_dimred.numerics.search.sketch import SKETCH_WIDTH
@@ -59,6 +59,8 @@ class Search:
         """What a task needs for a batch of any size, beside its tiles."""
         index = self.index
         nbytes = 32 * index.n_leaves + (prober_bytes(index.table) if self.probes else 0)
+        if self.probes > 1:  # the leaves that wait for the second round
+            nbytes += min(self.budget.tile, index.n_rows * (index.row_bytes + 8))
         if self.walks:
             nbytes += int(np.diff(index.segment_edges).max()) * (index.row_bytes + 4 * DEGREE + 24)
         return nbytes
@@ -116,14 +118,16 @@ class Run:
         return np.where(self._kinds == REPEATED, np.minimum(stops, starts + self._k), stops)
 
     def _read(self, leaves: Iterable[int]) -> Iterator[tuple[int, Block, Array]]:
+        """Yield the rows and row numbers of some leaves, each after its place among those."""
         at = np.fromiter(leaves, np.int64)
-        wanted = zip(at.tolist(), self._edges[at].tolist(), self._stops[at].tolist(), strict=True)
+        wanted = zip(itertools.count(), self._edges[at].tolist(), self._stops[at].tolist())
         return self._index.read_leaves(wanted, self._tile_bytes)
 
     def scan_all(self, who: Array, leaves: range, *, tagged: bool = False) -> None:
         """Show every one of `leaves` to `who`. A `tagged` label is `row * n_leaves + leaf`."""
-        for leaf, rows, ids in self._read(leaves if who.size else ()):
-            self._scanner.scan(who, rows, ids * self._index.n_leaves + leaf if tagged else ids)
+        for at, rows, ids in self._read(leaves if who.size else ()):
+            labels = ids * self._index.n_leaves + leaves[at] if tagged else ids
+            self._scanner.scan(who, rows, labels)
 
     def probe(self) -> None:
         chosen = Prober(self._index.table, self._tile_bytes).choose(
@@ -133,13 +137,29 @@ class Run:
             linked = (chosen != NO_ROW) & (self._kinds.take(chosen, mode="clip") == LINKED)
             self._walk(np.where(linked, chosen, -1))
             chosen[linked] = NO_ROW
-        for groups in in_rounds(chosen):
-            for leaf, rows, ids in self._read(groups):
-                self._scanner.scan(groups[leaf], rows, ids)
+        self._scan_chosen(chosen)
         if isinstance(self.keeper, Nearest):
             short = np.flatnonzero(self.keeper.ids[:, -1] == NO_ROW)  # its leaves had too few rows
             self.keeper.limits[short], self.keeper.ids[short] = np.inf, NO_ROW
             self.scan_all(short, range(self._index.n_leaves))
+
+    def _scan_chosen(self, chosen: Array) -> None:
+        """Scan the first choices, and then the rest, which then meet a tight limit.
+
+        Leaves that come in both rounds are kept, up to a tile, and the others are read ahead.
+        """
+        first, rest = by_choice(chosen[:, :1]), by_choice(chosen[:, 1:])
+        both = np.array([leaf for leaf in first if leaf in rest], np.int64)
+        held = np.cumsum(self._stops[both] - self._edges[both]) * (self._index.row_bytes + 8)
+        kept, later = set(both[held <= self._tile_bytes].tolist()), []
+        visits = [*first.items(), *(each for each in rest.items() if each[0] not in kept)]
+        for visit, rows, ids in self._read(leaf for leaf, _ in visits):
+            leaf, who = visits[visit]
+            self._scanner.scan(who, rows, ids)
+            if leaf in kept:
+                later.append((rest[leaf], rows.copy(), ids.copy()))
+        for each in later:
+            self._scanner.scan(*each)
 
     def _walk(self, leaves: Array) -> None:
         """Enter the graph of each segment that holds some of a query's `leaves`, from those."""

@@ -35,7 +35,9 @@ def _reads_of_leaves(build: Build, wanted: float) -> float:
     share = min(1, wanted / n_leaves)
     apart = min(_APART, (1 - share) ** (1 + READ_THROUGH // leaf_bytes))
     for_each_leaf = apart + leaf_bytes / build.budget.tile + sizes.leaf / sizes.segment
-    return math.ceil(share * n_leaves * for_each_leaf) * build.arrays_of_a_segment
+    runs = math.ceil(share * n_leaves * for_each_leaf)
+    # One read of row numbers serves the runs in a segment.
+    return runs * (build.arrays_of_a_segment - 1) + min(runs, math.ceil(build.n / sizes.segment))
 
 
 def search_counts(build: Build, n_batches: int) -> Counts:

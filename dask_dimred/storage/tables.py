@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -121,7 +121,9 @@ class Table:
         """Add small arrays, each as one segment."""
         return Table(self.files, {**self.layouts, **write_segment(self.files, 0, arrays)})
 
-    def each(self, reads: Iterable[Request[_Result]], row_bytes: int = 1) -> Iterator[_Result]:
+    def each(
+        self, reads: Iterable[Request[_Result]], row_bytes: int = 1
+    ) -> Generator[_Result, None, None]:
         """Yield what some reads of this table give. Each comes with the rows that it brings."""
         requests = ((read, rows * row_bytes) for read, rows in reads)
         return overlapped(requests, remote=self.files.remote)

@@ -17,6 +17,7 @@ from sklearn.datasets import make_swiss_roll
 import dask_dimred as ddr
 from dask_dimred.engine.compute import shuffle
 from dask_dimred.errors import InputError, ScratchError
+from dask_dimred.numerics.search.leaves import by_halving
 from dask_dimred.storage.scratch import Scratch
 from tests.support import exact
 from tests.support.data import sheet, sparse_blocks
@@ -68,6 +69,22 @@ def test_routed_rows_get_their_neighbours_in_their_own_order(search, fan_out, mo
     assert (indices == exact.nearest(VALUES, 5, NEW)[1]).mean() > 0.85
     assert_array_equal((distances, indices), search.kneighbors(NEW))
     assert_array_equal(found[1][1000:1010], indices[1000:1010])
+
+
+def test_a_batch_reads_each_leaf_once(search, reads, monkeypatch):
+    monkeypatch.setattr("dask_dimred.neighbors.index.READ_THROUGH", 0)
+    monkeypatch.setattr("dask_dimred.neighbors.queries._SHORTEST_BATCH", 300)
+    assert search.recall_ < 1  # so it probes, in two rounds
+    reads.clear()
+    search.kneighbors(NEW[:300])
+    assert 0.5 * VALUES.nbytes < sum(reads["rows"]) <= VALUES.nbytes
+
+
+def test_every_eighth_of_the_ordered_leaves_is_compact():
+    centres = np.random.default_rng(0).random((800, 2)) * [8, 0.1] @ [[0.6, 0.8], [-0.8, 0.6]]
+    order = by_halving(centres)
+    assert sorted(order) == list(range(800))
+    assert np.ptp((centres[order] @ [0.6, 0.8]).reshape(8, 100), axis=1).max() < 1.5
 
 
 def test_rows_that_all_fall_in_one_leaf_and_missing_samples(search):
