@@ -9,6 +9,7 @@ from benchmarks import (
     fits,
     learners,
     manifolds,
+    namespaces,
     plans,
     replay,
     searches,
@@ -22,7 +23,7 @@ TALL_PEERS = ["scanpy on Dask", "dask-ml", "scikit-learn IncrementalPCA"]
 WIDE = ["dask_dimred, randomized", "plain Dask read"]
 WIDE_PEERS = ["dask-ml", "dask-ml, 4 power iterations"]
 OTHERS = stores.SUITES | manifolds.SUITES | learners.SUITES | plans.SUITES | trials.SUITES
-OTHERS |= buckets.SUITES | replay.SUITES
+OTHERS |= buckets.SUITES | namespaces.SUITES | replay.SUITES
 SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS)
 
 
