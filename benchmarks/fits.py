@@ -22,7 +22,7 @@ def _run(name: str, store: Path) -> dict[str, Any]:
 
 
 def compare(dataset: Dataset, names: Sequence[str], folder: Path, repeats: int) -> None:
-    """Print a table in which the ratios are to the first of `names`."""
+    """Print a table in which the ratios are of times, to that of the first of `names`."""
     store, exact = dataset.store(folder), dataset.eigenvalues(folder)
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
     for _ in range(repeats):  # in turns, so that a drift of the machine hits all alike
@@ -32,7 +32,7 @@ def compare(dataset: Dataset, names: Sequence[str], folder: Path, repeats: int) 
 
     print_header(
         f"Fit on {dataset.n_rows:,} x {dataset.n_features:,} float32 ({dataset.gigabytes:.1f} GB)",
-        *("", "Time", "Ratio", "Peak memory", "Ratio", "Passes", "Worst eigenvalue error"),
+        *("", "Time", "Ratio", "Peak memory", "Passes", "Worst eigenvalue error"),
     )
     seconds = {name: statistics.median(run["seconds"] for run in runs[name]) for name in names}
     peak = {name: max(run["peak"] for run in runs[name]) for name in names}
@@ -42,7 +42,6 @@ def compare(dataset: Dataset, names: Sequence[str], folder: Path, repeats: int) 
             f"{seconds[name]:.1f} s",
             f"{seconds[name] / seconds[names[0]]:.2f}",
             f"{peak[name] / 1e9:.2f} GB",
-            f"{peak[name] / peak[names[0]]:.1f}",
             f"{first['passes']:.1f}",
             worst_error(first["eigenvalues"], exact),
         )
