@@ -19,8 +19,10 @@ WORKERS = 2
 
 
 def workers_of(client: psutil.Process) -> list[int]:
+    """List the children of the command's fork server."""
     with contextlib.suppress(psutil.Error):
-        return [child.pid for child in client.children() if "spawn_main" in str(child.cmdline())]
+        servers = [child for child in client.children() if "forkserver" in str(child.cmdline())]
+        return [worker.pid for server in servers for worker in server.children()]
     return []
 
 

@@ -8,7 +8,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from multiprocessing import resource_tracker
 
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
@@ -16,6 +15,7 @@ from distributed import Client, LocalCluster, Worker, WorkerPlugin
 from distributed.system import MEMORY_LIMIT
 
 from dask_dimred.cli.job import OPTIONS, Job
+from dask_dimred.cli.start_up import ctrl_c_blocked
 from dask_dimred.cli.watchdog import watched
 from dask_dimred.cluster.budget import Budget, budget_of_workers
 from dask_dimred.errors import InputError, RunError
@@ -86,24 +86,8 @@ def _join(address: str, option: str) -> Client:
         ) from error
 
 
-@contextlib.contextmanager
-def _ctrl_c_blocked() -> Iterator[None]:
-    """Keep Ctrl-C from the threads that start meanwhile, and from every process that they spawn.
-
-    A terminal sends it to the workers too, which would die with a traceback and be restarted while
-    the command closes them. A handler would come too late for one that is still importing, but a
-    blocked signal is inherited. SIGTERM stays open, as Dask stops a worker with it.
-    """
-    with contextlib.ExitStack() as stack:
-        if hasattr(signal, "pthread_sigmask"):
-            resource_tracker.ensure_running()  # its start unblocks Ctrl-C in the thread that asks
-            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
-        yield
-
-
 def _start(options: ClusterOptions) -> LocalCluster:
-    with _ctrl_c_blocked(), warnings.catch_warnings():
+    with ctrl_c_blocked(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Port 8787 is already in use")  # a free one is taken
         return LocalCluster(
             n_workers=options.workers,
@@ -112,7 +96,6 @@ def _start(options: ClusterOptions) -> LocalCluster:
             host=_LOOPBACK,
             protocol="tcp",
             dashboard_address=f"{_LOOPBACK}:8787",
-            worker_dashboard_address=f"{_LOOPBACK}:0",
             silence_logs=logging.CRITICAL,
             plugins=[_Hushed()],
         )

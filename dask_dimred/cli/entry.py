@@ -1,6 +1,7 @@
 """Running a command, and turning its outcome into a message and an exit status."""
 
 import contextlib
+import importlib
 import json
 import logging
 import signal
@@ -10,6 +11,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from dask_dimred.cli import start_up
 from dask_dimred.cli.job import Job
 from dask_dimred.cli.options import parse
 from dask_dimred.cli.values import secrets_in
@@ -40,16 +42,18 @@ def _console() -> Iterator[None]:
 
 def _outcome(job: Job, summary: "Summary") -> tuple[int, object]:
     try:
-        from dask_dimred.cli import commands, demo, job_file
+        from dask_dimred.cli import commands, job_file
 
         if job.file is not None:
             job = job_file.read_job(job)
             summary.secrets = secrets_in(job.storage_options)
-        others = {"demo": demo.demo, "plan": commands.plan}
+        command = commands.plan if job.command == "plan" else commands.run
+        if job.command == "demo":
+            from dask_dimred.cli.demo import demo as command
         with warnings.catch_warnings():
             warnings.simplefilter("always", QualityWarning)  # the output's record must have them
             warnings.showwarning = summary.hear
-            others.get(job.command, commands.run)(job, summary)
+            command(job, summary)
     except (InputError, RunError) as error:
         return 2 if isinstance(error, InputError) and not is_full_disk(error) else 1, error
     except KeyboardInterrupt:
@@ -63,11 +67,21 @@ def _outcome(job: Job, summary: "Summary") -> tuple[int, object]:
     return 0, None
 
 
+def _start_up(job: Job) -> None:
+    """Import the commands, in ways that only a process of our own may be changed for."""
+    with start_up.uncollected():
+        if job.command != "plan" and job.cluster.scheduler is None:
+            start_up.prepare_workers()
+        importlib.import_module("dask_dimred.cli.commands")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command line `argv`, and give its exit status."""
+    """Run the command line `argv`, or else the program's own, and give its exit status."""
     job = parse(argv)
     with _console():
         try:
+            if argv is None:
+                _start_up(job)
             from dask_dimred.cli.summary import Summary
         except KeyboardInterrupt:
             print(f"dask-dimred: error: {_INTERRUPTED}", file=sys.stderr)

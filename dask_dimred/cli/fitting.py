@@ -21,7 +21,6 @@ from dask_dimred.io.interim import kept_rows
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.io.watching import note_correction
 from dask_dimred.methods import method_of
-from dask_dimred.neighbors.base import check_neighbour_count
 from dask_dimred.planning.costs import RunPlan
 from dask_dimred.planning.forecast import forecast
 from dask_dimred.planning.results import stand_in
@@ -102,6 +101,8 @@ class Fitting:
             check_features(as_matrix(self._queries).features, known, "--query", "INPUT")
         elif job.input.query_key is not None:
             raise InputError("--query-key names an array in the store of --query. Give that too.")
+        from dask_dimred.neighbors.base import check_neighbour_count  # imports Numba, which is slow
+
         k, n = self._steps[-1].n_neighbors, self.data.rows.n_rows
         check_neighbour_count(k, n, own_left_out=self._queries is None)
 

@@ -15,8 +15,6 @@ from dask_dimred.engine.compute.stages import Cost, Counts, Plan, Stage, explain
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.methods import method_of
-from dask_dimred.neighbors.build_costs import Build, Request
-from dask_dimred.neighbors.search_costs import training_rows_cost
 from dask_dimred.numerics.blocks import result_dtype
 from dask_dimred.parameters import is_whole
 from dask_dimred.private_names import meta_of
@@ -43,6 +41,10 @@ def writing_stages(estimator: Any, matrix: Matrix, budget: Budget, plan: Plan) -
         explain(f"The fit will choose the number of components. The plan is for {k:,}")
     method = method_of(estimator)
     if method.gives in ("graph", "predictions"):
+        # These import Numba, which a linear method should not wait for.
+        from dask_dimred.neighbors.build_costs import Build, Request
+        from dask_dimred.neighbors.search_costs import training_rows_cost
+
         asked = estimator._metric(matrix), estimator.n_neighbors, estimator.target_recall
         build = Build(matrix, budget, Request(plan.solver, *asked, seed=0), n)
         return [foreseen(WRITE, training_rows_cost(build))]

@@ -91,6 +91,36 @@ def test_a_running_command_listens_on_loopback_only_and_stops_cleanly(tmp_path):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")
+def test_workers_start_with_their_settings_and_a_linear_job_loads_no_more_than_it_needs(
+    tmp_path, monkeypatch
+):
+    make_endless_store(tmp_path)
+    (tmp_path / "zarr.py").write_text("raise SystemExit('imported from the working directory')")
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # an earlier nanny sets these
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "1000000")
+    with started(tmp_path) as run:
+        next(line for line in run.stderr if "Solver" in line)
+        worker = next_worker(run)
+        variables = worker.environ()
+        mine, theirs = (str(each.memory_maps()) for each in (psutil.Process(run.pid), worker))
+    assert variables["OPENBLAS_NUM_THREADS"] == "1"
+    assert variables["MALLOC_TRIM_THRESHOLD_"] == str(32 * 2**20)
+    assert variables["MALLOC_MMAP_THRESHOLD_"] == "1000000"
+    assert "/sklearn/" in mine
+    assert "/sklearn/" not in theirs
+    assert "/llvmlite/" not in mine + theirs
+
+
+def test_a_temporary_folder_with_a_long_path_serves(tmp_path):
+    stored(decaying(), tmp_path / "x.zarr", (25, 12))
+    (folder := tmp_path / ("long" * 30)).mkdir()
+    how = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(folder)}, "text": True}
+    done = subprocess.run([*COMMAND, *LINE], capture_output=True, **how)
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+
+
 def test_ctrl_c_reaches_a_worker_at_no_moment_of_its_life(tmp_path):
     stored(decaying(), tmp_path / "x.zarr", (25, 12))
     with started(tmp_path) as run:
