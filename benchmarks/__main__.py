@@ -7,6 +7,7 @@ from benchmarks import (
     buckets,
     command,
     fits,
+    floors,
     learners,
     manifolds,
     namespaces,
@@ -24,7 +25,7 @@ WIDE = ["dask_dimred, randomized", "plain Dask read"]
 WIDE_PEERS = ["dask-ml", "dask-ml, 4 power iterations"]
 OTHERS = stores.SUITES | manifolds.SUITES | learners.SUITES | plans.SUITES | trials.SUITES
 OTHERS |= buckets.SUITES | namespaces.SUITES | replay.SUITES
-SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS)
+SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS, *floors.SUITES)
 
 
 def main() -> None:
@@ -54,6 +55,9 @@ def main() -> None:
     for name, suite in OTHERS.items():
         if name in suites:
             suite(folder, arguments.repeats)
+    for name, floor in floors.SUITES.items():
+        if name in suites:
+            floor(folder, arguments.repeats, shrink)
 
 
 if __name__ == "__main__":
