@@ -15,7 +15,6 @@ from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.compute.pieces import Receipt
 from dask_dimred.engine.compute.shuffle import Bucket, Shuffle
-from dask_dimred.graph import fuzzy
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, ranges, regular, spans
 from dask_dimred.storage.scratch import Files, check_space, new_files
@@ -42,6 +41,8 @@ def _scatter(
     owners = np.flatnonzero(ids[:, 0] >= 0)
     distances, ends = distances[owners], ids[owners].ravel()
     ends = ends if kept is None else kept.places(ends)
+    from dask_dimred.graph import fuzzy  # imports Numba, which most commands need not wait for
+
     parts = [fuzzy.memberships(distances[own]) for own in spans(owners.size or 1, _ROWS_AT_ONCE)]
     edges = [np.repeat(rows.start + owners, ids.shape[1]), ends, np.concatenate(parts).ravel()]
     return (
@@ -69,6 +70,8 @@ def _gather(
 ) -> dict[str, Layout]:
     own, others = list(by_start.parts(leaving)), by_end.parts(arriving)
     incoming = _band(rows, n, [(ends, starts, weights) for starts, ends, weights in others])
+    from dask_dimred.graph import fuzzy
+
     graphs = (
         _band(rows, n, [(starts, ends, lengths) for starts, ends, _, lengths in own]),
         fuzzy.union(_band(rows, n, [edges[:3] for edges in own]), incoming),
