@@ -4,33 +4,31 @@ from functools import partial
 
 import numpy as np
 
-from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.graph.shortest_paths import groups_of_searches
-from dask_dimred.graph.symmetric import SymmetricGraph, adjacency
+from dask_dimred.graph.symmetric import SymmetricGraph, WholeGraph
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.graph import add_betweenness
-from dask_dimred.storage.tables import Table
 
 _Counted = tuple[Array, Array]
 
 
 def most_between(
-    graph: SymmetricGraph, sources: Array, others: Array, closed: Array, count: int, budget: Budget
+    graph: SymmetricGraph, sources: Array, others: Array, closed: Array, count: int
 ) -> tuple[Array, Array]:
     """Give the `count` open positions of highest betweenness, in a connected graph.
 
     Also give the path lengths from each source to the sources, and then to the `others`.
     """
-    step = partial(_count, graph.table, closed, np.concatenate([sources, others]))
-    groups = groups_of_searches(sources.size, graph.n_rows, budget)
+    step = partial(_count, WholeGraph(graph.table), closed, np.concatenate([sources, others]))
+    groups = groups_of_searches(sources.size, graph.n_rows)
     total = for_each("count-betweenness", step, list(zip(groups))).merged(_add)
     highest = total.then("highest-betweenness", partial(_highest, closed, count))
     return highest.run(lazy=graph.table.lazy)[0]
 
 
-def _count(table: Table, closed: Array, wanted: Array, group: slice) -> _Counted:
-    graph, lengths = adjacency(table), []
+def _count(whole: WholeGraph, closed: Array, wanted: Array, group: slice) -> _Counted:
+    graph, lengths = whole.adjacency, []
     found, counts = np.empty(graph.starts.size - 1), np.zeros(graph.starts.size - 1, np.float32)
     for source in wanted[group].tolist():
         add_betweenness(graph, source, closed, found, counts)

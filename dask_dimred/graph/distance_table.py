@@ -10,6 +10,11 @@ from dask_dimred.numerics.blocks import Array, even, ranges
 from dask_dimred.storage.tables import Table
 
 
+def batches_of(n: int, m: int, budget: Budget) -> list[slice]:
+    """Cut n rows of distances to m landmarks, for tasks that also hold them as a kernel."""
+    return ranges(even(n, max(1, 3 * budget.tile // (16 * m))))
+
+
 @dataclass(frozen=True)
 class DistanceTable:
     """The arrays `names` of a table, side by side, with a column for each landmark."""
@@ -23,8 +28,7 @@ class DistanceTable:
         return shapes[0][0], sum(shape[1] for shape in shapes)
 
     def batches(self, budget: Budget) -> list[slice]:
-        n, m = self.shape
-        return ranges(even(n, max(1, 3 * budget.tile // (16 * m))))
+        return batches_of(*self.shape, budget)
 
     def read(self, rows: slice) -> Array:
         return np.hstack(self.table.read_all(self.names, rows.start, rows.stop))

@@ -10,8 +10,8 @@ import numpy as np
 from dask_dimred import settings
 from dask_dimred.cluster.tasks import Tasks, for_each
 from dask_dimred.engine.compute.pieces import Receipt
-from dask_dimred.engine.compute.shuffle import Shuffle
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.shuffle import Shuffle, shuffle_counts
+from dask_dimred.engine.compute.stages import Stage, task_counts
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import KnnGraph
 from dask_dimred.neighbors.index import Index
@@ -41,16 +41,26 @@ class Embedding:
 
 
 def in_row_order(
-    fit: GraphFit, graph: Stage[KnnGraph], scores: Stage[Any], n_components: int
+    fit: GraphFit, graph: Stage[KnnGraph], scores: Stage[Any], n_components: int, n_batches: int = 0
 ) -> Stage[Embedding]:
-    """Declare the shuffle that sorts some `ScoresByPosition` by row number, and keeps them."""
-    cost = fit.cost(16 * fit.n_rows * n_components, room=fit.budget.temporaries)
+    """Declare the shuffle that sorts some `ScoresByPosition` by row number, and keeps them.
+
+    They come in `n_batches`, or else in those of the graph.
+    """
+    senders, chunks = n_batches or fit.n_batches, -(-fit.n_rows // _chunk(fit, n_components))
+    counts = task_counts(senders, reads=3) + shuffle_counts(senders, chunks)
+    counts += task_counts(chunks) + task_counts(chunks, writes=1)
+    cost = fit.cost(16 * fit.n_rows * n_components, room=fit.budget.temporaries).counting(counts)
     return Stage("restore-order", _sort, fit, graph, scores, n_components, cost=cost)
 
 
+def _chunk(fit: GraphFit, k: int) -> int:
+    """Give the rows that one task sorts."""
+    return max(1, min(settings.block_size(), fit.budget.task // 8) // (8 + 8 * k))
+
+
 def _sort(fit: GraphFit, graph: KnnGraph, found: ScoresByPosition, k: int) -> Embedding:
-    lazy = fit.matrix.lazy
-    chunk = max(1, min(settings.block_size(), fit.budget.task // 8) // (8 + 8 * k))
+    lazy, chunk = fit.matrix.lazy, _chunk(fit, k)
     shuffle = Shuffle(graph.table.files, "scores", -(-fit.n_rows // chunk))
     send = partial(_send, graph.index, found, shuffle, chunk)
     sent = for_each("place-rows", send, list(zip(found.batches))).run(lazy=lazy)
@@ -64,7 +74,8 @@ def _sort(fit: GraphFit, graph: KnnGraph, found: ScoresByPosition, k: int) -> Em
 def _send(
     index: Index, found: ScoresByPosition, shuffle: Shuffle, chunk: int, positions: slice
 ) -> tuple[Receipt, Array]:
-    ids, scores = index.table.read("ids", positions.start, positions.stop), found.scores(positions)
+    read_ids = partial(index.table.read, "ids", positions.start, positions.stop)
+    ids, scores = index.table.together(read_ids, partial(found.scores, positions))
     receipt = shuffle.send(positions.start, ids // chunk, [ids, scores.astype(index.result_type)])
     return receipt, np.array([(scores**2).sum(axis=0), (scores**4).sum(axis=0)])
 

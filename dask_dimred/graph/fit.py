@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.shuffle import shuffle_counts
 from dask_dimred.engine.compute.stages import SMALLER_CHUNKS, Cost, Counts, task_counts
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors.index import Criterion, Index
@@ -11,6 +12,8 @@ from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.search.metric import Metric
 
 _GRAPH_ARRAYS = 3
+# The batches that one's edges reach: about 6 on a surface, and dozens in many dimensions.
+_NEAR_BATCHES = 12
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,14 @@ class GraphFit:
     def per_batch(self, *, reads: float = _GRAPH_ARRAYS, writes: float = 0) -> Counts:
         """Count a task for each batch, which by default reads its edges and writes nothing."""
         return task_counts(self.n_batches, reads=reads, writes=writes)
+
+    def lookups(self, arrays: int) -> int:
+        """Count the reads in which a batch looks up its neighbours in some arrays."""
+        return arrays * min(self.n_batches, _NEAR_BATCHES)
+
+    def edge_shuffle(self) -> Counts:
+        """Count a shuffle of edges to the batches of their targets, which are mostly near."""
+        return shuffle_counts(self.n_batches, self.n_batches, _NEAR_BATCHES)
 
     def cost(
         self, stored: int = 0, *, client_memory: int = 0, remedy: str = SMALLER_CHUNKS, **rest: Any

@@ -1,6 +1,5 @@
 """Joining the connected components of a graph by their shortest links, in Borůvka's rounds."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,18 +11,20 @@ from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.errors import InputError
-from dask_dimred.graph.components import MOST_COMPONENTS, ConnectedComponents
+from dask_dimred.graph.components import MOST_COMPONENTS, ConnectedComponents, label_rows
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import Edges, KnnGraph
 from dask_dimred.graph.search import room_for_lookups, rows_at
 from dask_dimred.neighbors.index import Index
-from dask_dimred.numerics.blocks import Array, spans
+from dask_dimred.numerics.blocks import Array, even, ranges, spans
 from dask_dimred.numerics.search.pairs import for_numba
 from dask_dimred.numerics.search.scan import Nearest, Scanner
 from dask_dimred.storage.tables import Table
 
 # The rows that are compared with all others in a round. Larger components send a sample.
-_PROBES = 4000
+_PROBES, _PROBES_PER_TASK = 4000, 1000
+# A task compares its probes with one stretch of the rows: this long, unless that makes too many.
+_STRETCH, _MOST_STRETCHES = 2**15, 32
 
 _NO_LINKS = Edges(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
 
@@ -32,7 +33,7 @@ def join_components(
     fit: GraphFit, graph: Stage[KnnGraph], components: Stage[ConnectedComponents], *, allowed: bool
 ) -> Stage[Edges]:
     """Declare the search for links that connect the graph, or its refusal if none are `allowed`."""
-    cost = fit.cost(room=fit.budget.temporaries)
+    cost = fit.cost(room=fit.budget.temporaries, tasks=0)  # a connected graph needs none
     return Stage("join-components", _spanning_links, fit, graph, components, allowed, cost=cost)
 
 
@@ -51,7 +52,9 @@ def _spanning_links(
 ) -> Edges:
     """Give links that connect all components, as a minimum spanning tree of them would."""
     _check_joinable(fit, components, allowed)
-    table, count, found = components.table, components.count, [_NO_LINKS]
+    if components.count == 1:
+        return _NO_LINKS
+    table, count, found = label_rows(components), components.count, []
     groups = np.arange(count, dtype=np.int32)
     while count > 1:
         sizes = np.bincount(groups, components.sizes).astype(np.int64)
@@ -87,12 +90,15 @@ class _Round:
     groups: Array
     budget: Budget
 
-    def _scan(self, inside: bool, positions: Array, own: Array) -> tuple[Array, Array]:
+    def _scan(
+        self, inside: bool, positions: Array, own: Array, stretch: slice
+    ) -> tuple[Array, Array]:
         index, tile = self.index, self.budget.tile
         rows, places = rows_at(index, positions)
         found = Nearest(positions.size, 1)
         scanner = Scanner(index.metric, for_numba(rows[places]), found, tile)
-        for span in spans(index.n_rows, max(1, tile // (4 * index.row_bytes))):
+        for part in spans(stretch.stop - stretch.start, max(1, tile // (4 * index.row_bytes))):
+            span = slice(stretch.start + part.start, stretch.start + part.stop)
             rows = index.table.read_rows("rows", index.width, span.start, span.stop)
             groups = self.groups[self.table.read("labels", span.start, span.stop)]
             present = np.isin(own, groups)
@@ -101,16 +107,22 @@ class _Round:
             for group in np.unique(own[present]):
                 if (at := np.flatnonzero((groups == group) == inside)).size:
                     scanner.scan(np.flatnonzero(own == group), rows[at], at + span.start)
-        return found.ids[:, 0], index.metric.reported(found.limits[:, 0])
+        return found.ids[:, 0], found.limits[:, 0]
 
     def nearest(self, positions: Array, own: Array, *, inside: bool) -> tuple[Array, Array]:
         """For each position, find the nearest row inside or outside its group in `own`."""
-        budget = self.budget
-        fitting = max(1, room_for_lookups(budget) // (3 * self.index.row_bytes + 64))
-        size = min(fitting, max(256, math.ceil(positions.size / budget.threads)))
-        work = [(positions[some], own[some]) for some in spans(positions.size, size)]
+        index, nearest = self.index, []
+        fitting = max(1, room_for_lookups(self.budget) // (3 * index.row_bytes + 64))
+        probes = ranges(even(positions.size, min(fitting, _PROBES_PER_TASK)))
+        stretches = ranges(even(index.n_rows, max(_STRETCH, index.n_rows // _MOST_STRETCHES + 1)))
+        work = [(positions[some], own[some], rows) for some in probes for rows in stretches]
         tasks = for_each("join-components", partial(self._scan, inside), work)
-        found, lengths = zip(*tasks.run(lazy=self.table.lazy), strict=True)
+        results = tasks.run(lazy=self.table.lazy)
+        for same_probes in spans(len(work), len(stretches)):
+            ids, limits = map(np.array, zip(*results[same_probes], strict=True))
+            best = limits.argmin(axis=0), np.arange(ids.shape[1])
+            nearest.append((ids[best], index.metric.reported(limits[best])))
+        found, lengths = zip(*nearest, strict=True)
         return np.concatenate(found), np.concatenate(lengths)
 
     def links(self, sizes: Array) -> Edges:

@@ -118,7 +118,7 @@ class SpectralEmbedding(GraphEstimator):
         laplacian = normalised_laplacian(fit, graph)
         vectors = bottom_eigenvectors(fit, problem, laplacian, graph, landmarks)
         embedding = in_row_order(fit, graph, vectors, problem.n_components)
-        error = landmark_error(fit, vectors, laplacian, graph, landmarks, problem.n_components)
+        error = landmark_error(fit, vectors, laplacian, graph, landmarks, problem)
         outputs = graph, components, vectors, embedding, error
         return Plan(outputs, problem.landmarks.attributes, self.eigen_solver)
 

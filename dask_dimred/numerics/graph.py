@@ -28,14 +28,11 @@ def _root(parents: Array, node: int) -> int:
 
 
 @compiled
-def unite(parents: Array, first: int, degrees: Array, targets: Array) -> None:
-    """Add the edges of the nodes from `first` on to a forest, in which parents come earlier."""
-    edge = 0
-    for at in range(degrees.size):
-        for _ in range(degrees[at]):
-            a, b = _root(parents, first + at), _root(parents, targets[edge])
-            parents[max(a, b)] = min(a, b)
-            edge += 1
+def unite(parents: Array, sources: Array, targets: Array) -> None:
+    """Add some edges to a forest, in which parents come earlier."""
+    for edge in range(sources.size):
+        a, b = _root(parents, sources[edge]), _root(parents, targets[edge])
+        parents[max(a, b)] = min(a, b)
 
 
 @compiled

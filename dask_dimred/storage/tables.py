@@ -128,6 +128,10 @@ class Table:
         requests = ((read, rows * row_bytes) for read, rows in reads)
         return overlapped(requests, remote=self.files.remote)
 
+    def together(self, *calls: Callable[[], Any]) -> tuple[Any, ...]:
+        """Give the results of some calls, whose requests need not wait for each other."""
+        return tuple(self.each((call, 0) for call in calls))
+
     def read_all(
         self, names: Iterable[str], start: int = 0, stop: int | None = None
     ) -> list[Array]:

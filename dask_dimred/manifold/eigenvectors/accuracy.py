@@ -14,7 +14,7 @@ from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import KnnGraph
 from dask_dimred.graph.quadratic_form import QuadraticForm
 from dask_dimred.manifold.eigenvectors import landmark
-from dask_dimred.manifold.eigenvectors.solver import Eigenvectors
+from dask_dimred.manifold.eigenvectors.solver import Eigenproblem, Eigenvectors
 from dask_dimred.manifold.landmarks import Landmarks
 
 _HIGH_ERROR = 0.1
@@ -26,10 +26,12 @@ def landmark_error(
     form: Stage[QuadraticForm],
     graph: Stage[KnnGraph],
     landmarks: Stage[Landmarks],
-    n_components: int,
+    problem: Eigenproblem,
 ) -> Stage[float]:
     """Declare the stage that gives the sine of the angle between the two solutions."""
-    cost = fit.cost(landmark.stored_bytes(fit.n_rows, n_components), room=fit.budget.temporaries)
+    k, m = problem.n_components, problem.landmarks.count * (problem.solver != "exact")
+    cost = fit.cost(landmark.stored_bytes(fit.n_rows, k), room=fit.budget.temporaries)
+    cost = cost.counting(landmark.counts(fit, m // 2) * (0 < m < fit.n_rows))
     return Stage("landmark-error", _halve, vectors, form, graph, landmarks, fit.budget, cost=cost)
 
 

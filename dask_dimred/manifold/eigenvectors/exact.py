@@ -10,6 +10,7 @@ from dask.utils import format_bytes
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.stages import Counts, task_counts
 from dask_dimred.graph.quadratic_form import QuadraticForm
 from dask_dimred.numerics.blocks import Array, Block, join
 from dask_dimred.numerics.manifold import bottom, fill
@@ -39,7 +40,6 @@ class StoredVectors:
 class Solution(NamedTuple):
     eigenvalues: Array
     vectors: StoredVectors
-    closed_groups: int
     error: float
 
 
@@ -84,7 +84,7 @@ def _factorise(
         found = bottom.of_square(matrix, order, k, rng)
     vectors = found.vectors * signs_of(found.vectors.T)
     table = Table(form.table.files, {}).extended({"solution": vectors})
-    return Solution(found.values, StoredVectors(table), groups, found.error)
+    return Solution(found.values, StoredVectors(table), found.error)
 
 
 def _whole(form: QuadraticForm) -> Block:
@@ -102,17 +102,6 @@ def _product(form: QuadraticForm, k: int, budget: Budget) -> Block | Refusal:
     return total
 
 
-def _closed_groups(form: QuadraticForm) -> int:
-    return bottom.closed_groups(_whole(form))
-
-
-def count_closed_groups(form: QuadraticForm, budget: Budget) -> int:
-    """Count the null vectors of a square B without solving; give 1 if that does not fit."""
-    if not form.square or _BYTES_PER_ENTRY * form.entries > budget.task:
-        return 1
-    return for_each("count-groups", _closed_groups, [(form,)]).run(lazy=form.table.lazy)[0]
-
-
 # What the factorisation costs.
 
 
@@ -126,6 +115,10 @@ def needed_bytes(n: int, k: int, entries: int, filled: int = 0) -> int:
         return 32 * n**2 + _BYTES_PER_ENTRY * entries
     vectors = _SUPERLU_BYTES_PER_ROW + 8 * (bottom.lanczos_vectors(k) + 4 * k + 8)
     return n * vectors + _BYTES_PER_ENTRY * entries + _BYTES_PER_FILL * filled
+
+
+def counts(n_batches: int) -> Counts:
+    return task_counts(1, reads=3 * n_batches, writes=1)
 
 
 def too_large(needed: int, budget: Budget) -> Refusal:

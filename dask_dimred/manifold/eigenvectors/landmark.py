@@ -6,7 +6,6 @@ the bottom eigenvectors of `P.T @ M @ P` against `P.T @ P`, or for a normalised 
 """
 
 import operator
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,6 +15,8 @@ import scipy.sparse as sp
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE
+from dask_dimred.engine.compute.stages import Counts
+from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import KnnGraph
 from dask_dimred.graph.quadratic_form import QuadraticForm, compacted, diagonal_of
 from dask_dimred.graph.search import room_for_lookups, rows_at
@@ -25,7 +26,14 @@ from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.manifold import bottom, local
 from dask_dimred.numerics.search.scan import nearest
 from dask_dimred.numerics.spectrum import signs_of
-from dask_dimred.storage.tables import Layout, Table, end_to_end, row_arrays, write_segment
+from dask_dimred.storage.tables import (
+    READ_THROUGH,
+    Layout,
+    Table,
+    end_to_end,
+    row_arrays,
+    write_segment,
+)
 
 # A sum is sparse, at 12 bytes an entry, and at worst full.
 _BYTES_PER_SUM = 12
@@ -49,10 +57,11 @@ class _Shares:
 
     def read(self, positions: slice) -> Block:
         start, stop = positions.start, positions.stop
-        return self._block(*(self.table.read(name, start, stop) for name in _names(self.count)))
+        return self._block(*self.table.read_all(_names(self.count), start, stop))
 
     def take(self, positions: Array) -> Block:
-        return self._block(*(self.table.take(name, positions) for name in _names(self.count)))
+        takes = (partial(self.table.take, name, positions) for name in _names(self.count))
+        return self._block(*self.table.together(*takes))
 
 
 @dataclass(frozen=True)
@@ -74,44 +83,37 @@ def solve(
 ) -> tuple[Array, MixedVectors]:
     """Give k eigenvalues and their vectors, with the rows `numbers` as landmarks."""
     shares = _find_shares(graph, graph.positions_of(numbers), k, budget)
-    segments = list(zip(range(form.n_segments)))
-    summed = partial(_sum_over_constraints, shares, form, budget)
-    cost = for_each("landmark-cost", partial(summed, _cost), segments)
-    if form.normalised:
-        mass = for_each("landmark-mass", partial(summed, _weighted_mass), segments)
-    else:
-        mass = for_each("landmark-mass", partial(_mass, shares), list(zip(graph.batches)))
-    sums = (each.merged(operator.add).run(lazy=form.table.lazy)[0] for each in (cost, mass))
-    found = bottom.of_dense(next(sums).toarray(), next(sums).toarray(), k)
+    step = partial(_sums, shares, form, budget)
+    tasks = for_each("landmark-sums", step, list(enumerate(graph.batches))).merged(operator.add)
+    (sums,), m = tasks.run(lazy=form.table.lazy), shares.count
+    cost, mass = (upper + sp.triu(upper, 1).T for upper in (sums[:m], sums[m:]))
+    found = bottom.of_pair(cost, mass, k)
     return found.values, MixedVectors(shares, found.vectors * signs_of(found.vectors.T))
 
 
-def _sum_over_constraints(
-    shares: _Shares, form: QuadraticForm, budget: Budget, term: Callable[..., Block], segment: int
+def _sums(
+    shares: _Shares, form: QuadraticForm, budget: Budget, segment: int, batch: slice
 ) -> Block:
-    """Sum a `term` of some constraints at a time, and of the rows of P that they involve."""
+    """Give a batch's terms of the cost and the mass: their upper triangles, one above the other."""
     block, k = form.segment(segment), shares.table.layouts[_names(shares.count)[0]].tail[0]
     width = max(1, block.nnz // max(1, block.shape[0]))
-    total = sp.csr_array((shares.count, shares.count))
+    cost = mass = sp.csr_array((shares.count, shares.count))
     # A constraint meets at most `width * k` landmarks, and usually a third as many.
     for rows in spans(block.shape[0], max(1, room_for_lookups(budget) // (48 * width * k))):
         constraints, positions = compacted(block[rows])
-        total = total + term(constraints, shares.take(positions))
-    return total
+        own = shares.take(positions)
+        errors = constraints @ own
+        cost = cost + _upper_product(errors, errors)
+        if form.normalised:
+            mass = mass + _upper_product(own, sp.diags_array(diagonal_of(constraints)) @ own)
+    if not form.normalised:
+        own = shares.read(batch)
+        mass = _upper_product(own, own)
+    return sp.vstack([cost, mass], "csr")
 
 
-def _cost(constraints: Block, own: Block) -> Block:
-    errors = constraints @ own
-    return errors.T.tocsr() @ errors
-
-
-def _weighted_mass(constraints: Block, own: Block) -> Block:
-    return own.T.tocsr() @ (sp.diags_array(diagonal_of(constraints)) @ own)
-
-
-def _mass(shares: _Shares, batch: slice) -> Block:
-    own = shares.read(batch)
-    return own.T.tocsr() @ own
+def _upper_product(left: Block, right: Block) -> Block:
+    return sp.triu(left.T.tocsr() @ right, format="csr")
 
 
 def _find_shares(graph: KnnGraph, positions: Array, n_components: int, budget: Budget) -> _Shares:
@@ -154,6 +156,14 @@ def _write_shares(
 def task_bytes(m: int, row_bytes: int, budget: Budget) -> int:
     sums = (PARTIALS_ALIVE + 1) * _BYTES_PER_SUM * m**2
     return budget.temporaries + room_for_lookups(budget) + m * row_bytes + sums
+
+
+def counts(fit: GraphFit, m: int) -> Counts:
+    """Count the lookup of the landmarks, the weights, and the sums with their merging."""
+    stored = fit.n_rows * fit.matrix.n_features * fit.matrix.value_bytes
+    lookup = Counts(0, min(m, stored // READ_THROUGH + 1) // 2 + 2)
+    sums = fit.per_batch(reads=5 + fit.lookups(2)) + Counts(fit.n_batches)
+    return lookup + fit.per_batch(reads=3, writes=2) + sums
 
 
 def client_bytes(m: int) -> int:

@@ -52,7 +52,7 @@ def report_flaws(
     remedies: Remedies = Remedies(),  # noqa: B008  (a tuple)
 ) -> None:
     """Warn of the first thing that spoils the embedding, since it causes those that follow."""
-    n, groups = graph.index.n_rows, vectors.closed_groups
+    n, groups = graph.index.n_rows, components.closed_groups
     rows_involved = embedding.squares**2 / embedding.fourths
     if components.count > 1:
         warn(

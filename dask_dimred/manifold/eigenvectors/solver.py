@@ -59,8 +59,6 @@ class Eigenvectors:
     ----------
     landmarks : ndarray
         The row numbers of those that were used.
-    closed_groups : int
-        The groups of rows with no neighbour outside, if the form is square and they were counted.
     error : float
         How far the solves with the factors were off, relatively.
     """
@@ -70,7 +68,6 @@ class Eigenvectors:
     vectors: exact.StoredVectors | landmark.MixedVectors
     batches: Sequence[slice]
     landmarks: Array
-    closed_groups: int
     error: float = 0.0
 
     def scores(self, positions: slice) -> Array:
@@ -142,7 +139,10 @@ def bottom_eigenvectors(
         # How far the factors fill in shows only in the graph.
         room=0 if problem.refusal else exact.needed_bytes(n, k, entries, filled=n * n // 2),
     )
-    return Stage("eigenvectors", _solve, fit, problem, form, graph, landmarks, cost=cost)
+    # Whether "auto" stops at the exact solver shows only in the graph, so both are counted.
+    counts = exact.counts(fit.n_batches) * (not problem.refusal) + landmark.counts(fit, m) * bool(m)
+    inputs = fit, problem, form, graph, landmarks
+    return Stage("eigenvectors", _solve, *inputs, cost=cost.counting(counts))
 
 
 def _solve(
@@ -152,15 +152,14 @@ def _solve(
     if_quick = problem.solver == "auto"
     found = problem.refusal or exact.solve(form, k, budget, fit.seed, if_quick=if_quick)
     if isinstance(found, exact.Solution):
-        values, stored, groups, error = found
-        return Eigenvectors("exact", values, stored, graph.batches, numbers[:0], groups, error)
+        values, stored, error = found
+        return Eigenvectors("exact", values, stored, graph.batches, numbers[:0], error)
     if problem.solver == "exact":
         raise _refuse(found)
     logger.info("Solving on landmarks, and not exactly: %s", found.reason)
     _report_landmarks(fit, problem, landmarks)
     values, mixed = landmark.solve(form, graph, numbers, k, budget)
-    groups = exact.count_closed_groups(form, budget)
-    return Eigenvectors("landmark", values, mixed, graph.batches, numbers, groups)
+    return Eigenvectors("landmark", values, mixed, graph.batches, numbers)
 
 
 def _refuse(refusal: exact.Refusal) -> BudgetError:

@@ -13,6 +13,7 @@ from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
 from dask_dimred.graph.capacity import Capacity
 from dask_dimred.graph.components import connected_components
+from dask_dimred.graph.distance_table import batches_of
 from dask_dimred.graph.embedding import EMBEDDING, in_row_order
 from dask_dimred.graph.fit import GraphFit, SearchRequest
 from dask_dimred.graph.joining import join_components
@@ -140,13 +141,15 @@ class Isomap(GraphEstimator):
         prune = self.short_circuits == "prune"
 
         neighbours = knn_graph(fit, marked=landmarks, capacity=capacity)
-        components = connected_components(fit, neighbours)
+        components = connected_components(fit, neighbours, reverse=True)
         links = join_components(fit, neighbours, components, allowed=connect)
-        graph = symmetrise(fit, neighbours, links, capacity)
+        graph = symmetrise(fit, neighbours, components, links, capacity)
         bridges = find_bridges(fit, graph, landmarks, dims, capacity) if prune else NO_BRIDGES
         geodesics = shortest_paths(fit, graph, landmarks, m, bridges, capacity)
         scaling = classical_scaling(fit, geodesics, m, dims)
-        embedding = in_row_order(fit, neighbours, scaling, dims)
+        embedding = in_row_order(
+            fit, neighbours, scaling, dims, len(batches_of(fit.n_rows, m, fit.budget))
+        )
         return Stage("summarise", summarise, neighbours, components, geodesics, scaling, embedding)
 
     def _stages(self, fit: GraphFit) -> Plan:

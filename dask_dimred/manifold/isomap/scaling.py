@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Counts, Stage, task_counts
 from dask_dimred.graph.components import ConnectedComponents
-from dask_dimred.graph.distance_table import DistanceTable
+from dask_dimred.graph.distance_table import DistanceTable, batches_of
 from dask_dimred.graph.embedding import Embedding
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import KnnGraph
@@ -47,6 +47,8 @@ def classical_scaling(fit: GraphFit, paths: Stage[ShortestPaths], m: int, k: int
     """Declare the stage that finds k axes from the path lengths to m landmarks."""
     in_task = task_bytes(m, fit.n_rows, fit.budget)
     cost = fit.cost(task_memory=in_task, client_memory=client_bytes(m), remedy=FEWER)
+    batches = len(batches_of(fit.n_rows, m, fit.budget)) * (m < fit.n_rows)
+    cost = cost.counting(task_counts(batches, reads=1) + Counts(batches))
     return Stage("classical-scaling", _scale, paths, k, fit.budget, cost=cost)
 
 

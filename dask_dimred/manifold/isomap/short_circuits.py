@@ -4,12 +4,11 @@ import logging
 
 import numpy as np
 
-from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.stages import Stage
+from dask_dimred.engine.compute.stages import Counts, Stage
 from dask_dimred.graph.betweenness import most_between
 from dask_dimred.graph.capacity import Capacity
 from dask_dimred.graph.fit import GraphFit
-from dask_dimred.graph.shortest_paths import NO_BRIDGES
+from dask_dimred.graph.shortest_paths import NO_BRIDGES, path_counts
 from dask_dimred.graph.symmetric import SymmetricGraph
 from dask_dimred.manifold.classical_scaling import basis_of
 from dask_dimred.manifold.isomap.scaling import residual_variances
@@ -34,10 +33,12 @@ def find_bridges(
 ) -> Stage[Array]:
     """Declare the stage that gives the ascending positions through which no path should lead."""
     cost = fit.cost(room=capacity.expected_bytes(fit.n_rows, fit.k))
-    return Stage("find-bridges", _close_busiest, graph, landmarks, k, fit.budget, cost=cost)
+    searches = path_counts(fit, min(fit.n_rows, max(_SOURCES, 2 * k)))
+    rounds = (searches + Counts(searches.tasks)) * (_ROUNDS + 1)  # at most, and each is merged
+    return Stage("find-bridges", _close_busiest, graph, landmarks, k, cost=cost.counting(rounds))
 
 
-def _close_busiest(graph: SymmetricGraph, chosen: Landmarks, k: int, budget: Budget) -> Array:
+def _close_busiest(graph: SymmetricGraph, chosen: Landmarks, k: int) -> Array:
     """Close the rows of highest betweenness in rounds, if that lowers the residual variance far."""
     landmarks, trial = map(graph.directed.positions_of, (chosen.numbers, chosen.trial_numbers))
     closed, tried, wanted = NO_BRIDGES, [], max(_SOURCES, 2 * k)
@@ -45,7 +46,7 @@ def _close_busiest(graph: SymmetricGraph, chosen: Landmarks, k: int, budget: Bud
     for _ in range(rounds + 1 if rounds > 0 else 0):
         sources = landmarks[~np.isin(landmarks, closed)]
         sources = sources[:: max(1, sources.size // wanted)][:wanted]
-        busiest, sampled = most_between(graph, sources, trial, closed, _ROWS_PER_ROUND, budget)
+        busiest, sampled = most_between(graph, sources, trial, closed, _ROWS_PER_ROUND)
         axes = basis_of(sampled[:, : sources.size], k).axes(k)
         residual = residual_variances(sampled, axes)[-1]
         logger.info("Residual variance %.2g with %d row(s) pruned", residual, closed.size)

@@ -122,7 +122,7 @@ class LocallyLinearEmbedding(GraphEstimator):
         # Even the exact solver takes this pass, as it screens the rows.
         landmarks = landmarks_for_graph(fit, problem.landmarks)
         graph = knn_graph(fit, landmarks, room=local.room_per_row)
-        components = connected_components(fit, graph)
+        components = connected_components(fit, graph, count_closed=self.method == "standard")
         weights = local_weights(fit, graph, components, local)
         vectors = bottom_eigenvectors(fit, problem, weights, graph, landmarks)
         embedding = in_row_order(fit, graph, vectors, problem.n_components)

@@ -8,8 +8,9 @@ import numpy as np
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.compute.shuffle import Bucket
 from dask_dimred.engine.compute.stages import Stage
-from dask_dimred.graph.components import ConnectedComponents
+from dask_dimred.graph.components import ConnectedComponents, unlisted_rows
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import KnnGraph
 from dask_dimred.graph.quadratic_form import QuadraticForm, write_constraints
@@ -52,19 +53,23 @@ def local_weights(
     """Declare the stage that solves each row's local problem."""
     stored = _BYTES_STORED * problem.entries_per_row * fit.n_rows
     cost = fit.cost(stored, room=fit.budget.temporaries)
+    solving = fit.per_batch(reads=3 + fit.lookups(1 + (problem.method != "standard")), writes=3)
+    flatness = fit.per_batch(reads=4 + fit.lookups(1)) * (problem.method == "modified")
+    cost = cost.counting(solving + flatness)
     return Stage("local-weights", _weigh, graph, components, problem, fit.budget, cost=cost)
 
 
 def _weigh(
     graph: KnnGraph, components: ConnectedComponents, problem: LocalProblem, budget: Budget
 ) -> QuadraticForm:
-    weigher = _Weigher(graph.index, graph.table, components.table, problem, budget)
+    weigher = _Weigher(graph.index, graph.table, problem, budget)
     work, lazy = list(enumerate(graph.batches)), graph.table.lazy
     if problem.method == "modified":
         step = partial(weigher.flatness, math.ceil(graph.index.n_rows / _ROWS_FOR_FLATNESS))
         sample = np.concatenate(for_each("local-flatness", step, work).run(lazy=lazy))
         weigher = replace(weigher, usual_flatness=float(np.median(sample)))
-    segments = for_each("local-weights", weigher.write, work).run(lazy=lazy)
+    batches = [(*each, bucket) for each, bucket in zip(work, components.incoming, strict=True)]
+    segments = for_each("local-weights", weigher.write, batches).run(lazy=lazy)
     return QuadraticForm.of(graph, segments, square=problem.method == "standard")
 
 
@@ -74,7 +79,6 @@ class _Weigher:
 
     index: Index
     edges: Table
-    components: Table
     problem: LocalProblem
     budget: Budget
     usual_flatness: float = 0.0
@@ -90,10 +94,12 @@ class _Weigher:
         values = (local.flatness(each, self.problem.n_components) for _, each in grams)
         return np.concatenate([np.empty(0), *values])
 
-    def write(self, segment: int, batch: slice) -> dict[str, Layout]:
+    def write(self, segment: int, batch: slice, incoming: Bucket) -> dict[str, Layout]:
         problem, (rows, targets) = self.problem, self._neighbourhoods(segment, batch)
         members = np.column_stack([np.arange(batch.start, batch.stop, dtype=np.int32), targets])
-        unlisted = self.components.read("listed", batch.start, batch.stop) == 0
+        unlisted = np.zeros(len(targets), bool)
+        if problem.method != "standard":  # whose constraints involve every row anyway
+            unlisted = unlisted_rows(self.edges, incoming, targets)
         settings = problem.n_components, problem.reg, self.usual_flatness
         positions, coefficients = [], []
         for at, grams in gram_tiles(self.index, rows, targets, self.budget):

@@ -1,6 +1,7 @@
 """The bottom eigenvectors of a quadratic form's matrix M, apart from the constant one."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,11 @@ from dask_dimred.numerics.manifold.fill import ON_THE_DIAGONAL
 _SHIFT_OF_FACTOR, _SHIFT_OF_SQUARE = 1e-13, 1e-14
 # A graph's null vectors stay near enough to the others that Lanczos resolves both.
 _SHIFT_OF_NORMALISED = 1e-10
+# Far enough above rounding that Cholesky's method finds the sum positive definite.
+_SHIFT_OF_PAIR = 1e-10
 _TOLERANCE = 1e-11
+# Lanczos pays from so many rows, and so many for each of its vectors.
+_DENSE_PAIR, _ROWS_PER_VECTOR = 500, 20
 
 
 class Bottom(NamedTuple):
@@ -45,6 +50,40 @@ def of_dense(matrix: Array, mass: Array | None, k: int) -> Bottom:
         overwrite_b=True,
     )
     return Bottom(values.clip(0), vectors)
+
+
+def of_pair(matrix: Block, mass: Block, k: int) -> Bottom:
+    """Solve `matrix @ v = value * mass @ v`, for sparse matrices that would fit as dense ones.
+
+    Unless they are small, that is by shift-invert. The rows are ordered into a band, which is
+    narrow for data of few dimensions, and at worst costs a tenth of a dense decomposition.
+    """
+    m = matrix.shape[0]
+    if m <= max(_DENSE_PAIR, _ROWS_PER_VECTOR * lanczos_vectors(k)):
+        return of_dense(matrix.toarray(), mass.toarray(), k)
+    shift = _SHIFT_OF_PAIR * ((matrix.diagonal() / mass.diagonal()).max() or 1)
+    solve, weights = _banded_solver((matrix + shift * mass).tocsr()), mass.sum(axis=1)
+    shares = weights / weights.sum()
+
+    def apply(vector: Array) -> Array:
+        image = solve(vector - shares * vector.sum())
+        return np.asarray(image - shares @ image)
+
+    inverse = LinearOperator((m, m), apply, dtype=np.float64)
+    options = {"v0": np.random.default_rng(0).normal(size=m), "ncv": 2 * lanczos_vectors(k)}
+    vectors = eigsh(matrix, k, mass, -shift, OPinv=inverse, tol=_TOLERANCE, **options)[1]
+    return _ascending((vectors * (matrix @ vectors)).sum(axis=0), vectors, 0.0)
+
+
+def _banded_solver(matrix: Block) -> Callable[[Array], Array]:
+    """Factorise a positive definite matrix, in the order of Cuthill and McKee."""
+    order = csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True)
+    lower, places = sp.tril(matrix[order][:, order]), np.argsort(order)
+    band = np.zeros(((lower.row - lower.col).max() + 1, len(order)), order="F")
+    band[lower.row - lower.col, lower.col] = lower.data
+    factor = scipy.linalg.cholesky_banded(band, overwrite_ab=True, lower=True), True
+    solve = partial(scipy.linalg.cho_solve_banded, factor, check_finite=False)
+    return lambda right: solve(right[order])[places]
 
 
 def closed_groups(factor: Block) -> int:
