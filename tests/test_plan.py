@@ -219,11 +219,11 @@ def test_isomap_on_a_sample(task, tmp_path, budget, peak_scratch):
 
 
 @pytest.mark.parametrize("threads", [1, 4])
-def test_a_billion_wide_rows_need_little_in_the_client(threads, tmp_path):
+def test_a_billion_wide_rows_need_little_in_the_client_and_few_requests(threads, tmp_path):
     X = zarr.create_array(tmp_path, shape=(10**9, 768), chunks=(20_000, 768), dtype="f4")
     settings = {"dimred.scratch": "memory://plans", "dimred.absent-chunks": "ignore"}
     with dask.config.set(settings), assuming(budget_of_workers([(16 * 10**9, threads)] * 100)):
-        found = ddr.plan(ddr.NearestNeighbors(), X)
+        found = forecast([ddr.NearestNeighbors(n_neighbors=15)], X, None, written=True)
     assert found.client_memory < 2 * 10**9
     assert found.worker_memory < 12 * 10**9
     assert found.scratch > 3 * X.nbytes

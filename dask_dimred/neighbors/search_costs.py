@@ -34,10 +34,10 @@ def _reads_of_leaves(build: Build, wanted: float) -> float:
     n_leaves, leaf_bytes = build.n / sizes.leaf, sizes.leaf * row_bytes
     share = min(1, wanted / n_leaves)
     apart = min(_APART, (1 - share) ** (1 + READ_THROUGH // leaf_bytes))
-    for_each_leaf = apart + leaf_bytes / build.budget.tile + sizes.leaf / sizes.segment
-    runs = math.ceil(share * n_leaves * for_each_leaf)
-    # One read of row numbers serves the runs in a segment.
-    return runs * (build.arrays_of_a_segment - 1) + min(runs, math.ceil(build.n / sizes.segment))
+    runs = share * n_leaves * (apart + sizes.leaf / sizes.segment)
+    of_rows = math.ceil(runs + share * n_leaves * leaf_bytes / build.budget.tile)
+    of_numbers = math.ceil(min(runs, build.n / sizes.segment))  # one serves a segment's runs
+    return of_rows * (build.arrays_of_a_segment - 1) + of_numbers
 
 
 def search_counts(build: Build, n_batches: int) -> Counts:
