@@ -19,7 +19,7 @@ from dask_dimred.neighbors.search import Search
 from dask_dimred.neighbors.search_costs import search_counts
 from dask_dimred.numerics.blocks import Array, Block, even, ranges
 from dask_dimred.storage.scratch import Files
-from dask_dimred.storage.tables import Layout, Table, write_segment
+from dask_dimred.storage.tables import Layout, Table, earlier_result, write_segment
 
 # Positions are int32.
 MOST_ROWS = 2**31 - 1
@@ -169,10 +169,8 @@ def _store_edges(search: Search, cut: _Batches, segment: int, batch: slice, rows
 def _store_edges_once(
     search: Search, cut: _Batches, segment: int, batch: slice, rows: Block
 ) -> Array:
-    """Skip a batch that an earlier try has finished, as its counts are written last."""
     name = f"counts.{segment}"
-    if cut.files.has(name):
-        return np.frombuffer(cut.files.read(name, 0, 16), np.int64)
-    counts = _store_edges(search, cut, segment, batch, rows)
-    cut.files.write(name, counts.tobytes())
+    if (counts := earlier_result(cut.files, name, np.int64, 2)) is None:
+        counts = _store_edges(search, cut, segment, batch, rows)
+        cut.files.write(name, counts.tobytes())
     return counts

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from dask_dimred.numerics.blocks import Array, Block, join, ranges
 from dask_dimred.storage.overlap import Request, overlapped
@@ -66,6 +67,16 @@ def write_segment(files: Files, segment: int, arrays: Mapping[str, Array]) -> di
     if flat:
         files.write_all({f"{name}.{segment}": own.view("u1").data for name, own in flat.items()})
     return {name: Layout.of(values) for name, values in arrays.items()}
+
+
+def earlier_result(files: Files, name: str, dtype: DTypeLike, count: int) -> Array | None:
+    """Give the result of a task that has run before, or None if it has not.
+
+    A task that a resumed run may skip writes the file `name` last, and starts it with its result.
+    """
+    if not files.has(name):
+        return None
+    return np.frombuffer(files.read(name, 0, count * np.dtype(dtype).itemsize), dtype)
 
 
 def end_to_end(segments: Sequence[Mapping[str, Layout]]) -> dict[str, Layout]:

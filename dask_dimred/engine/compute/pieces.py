@@ -49,11 +49,6 @@ def encode(
     return file.getbuffer(), parts[parts["rows"] > 0]
 
 
-def receipt_in(header: bytes | memoryview) -> Receipt:
-    parts = np.frombuffer(header, PART)
-    return parts[parts["rows"] > 0]
-
-
 def decode(part: bytes | memoryview) -> list[Block]:
     """Give the columns of a part."""
     file, blocks = io.BytesIO(part), []

@@ -29,6 +29,7 @@ from dask_dimred.engine.compute.stages import Counts, task_counts
 from dask_dimred.numerics.blocks import Array, Block, even, join, ranges, spans
 from dask_dimred.storage.overlap import Request, overlapped
 from dask_dimred.storage.scratch import Files, Scratch
+from dask_dimred.storage.tables import earlier_result
 
 FAN_OUT = 128
 
@@ -140,10 +141,8 @@ class Shuffle:
 
     def sent(self, position: int) -> Receipt | None:
         """Give the receipt of a sending that was made before, if there is one."""
-        name = self._piece(0, 0, position)
-        if not self.files.has(name):
-            return None
-        return pieces.receipt_in(self.files.read(name, 0, self._fan * PART.itemsize))
+        parts = earlier_result(self.files, self._piece(0, 0, position), PART, self._fan)
+        return None if parts is None else parts[parts["rows"] > 0]
 
     def _relay(self, level: int, parts: Receipt) -> Receipt:
         """Divide some parts of one group of the level before among the groups of `level`."""
