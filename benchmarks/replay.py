@@ -1,7 +1,8 @@
 """Simulated speed-ups: the tasks of a real run, scheduled again on more workers than are at hand.
 
 Each task keeps its measured time and its dependencies, and takes 1 ms of the one scheduler. All
-time in which no task ran stays serial. Storage and the network are taken to keep up.
+time in which no task ran stays serial. Storage and the network are taken to keep up. What a
+worker loads once, such as Isomap's graph, is paid for only as often as in the recording.
 
     python -m benchmarks.replay 100 --work isomap --stages
 

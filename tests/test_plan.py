@@ -213,7 +213,10 @@ def test_isomap_on_a_sample(task, tmp_path, budget, peak_scratch):
     X, model = ddr.open_matrix(store), ddr.Isomap(n_neighbors=10, n_landmarks=10, random_state=0)
     budget(task)
     found = ddr.plan(model, X)
-    assert model.fit(X).n_samples_in_graph_ < 16_000
+    with counting() as counted:
+        assert model.fit(X).n_samples_in_graph_ < 16_000
+    assert 0.8 < found.tasks / counted.tasks.total() < 3
+    assert 0.8 < found.requests / counted.requests.total() < 3
     assert found.passes[1] == store.reads["c/0/0"]
     assert found.scratch / 2 < peak_scratch() <= found.scratch
 

@@ -19,6 +19,7 @@ from dask_dimred.engine.compute.shuffle import Bucket, Shuffle
 from dask_dimred.engine.compute.stages import Stage, task_counts
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import KnnGraph, edges_of
+from dask_dimred.graph.light_steps import run_light_steps
 from dask_dimred.numerics.blocks import Array, spans
 from dask_dimred.numerics.graph import number_trees, unite
 from dask_dimred.numerics.manifold.bottom import closed_groups
@@ -28,7 +29,7 @@ MOST_COMPONENTS = 100_000
 
 # A piece's component, and a component's size. At worst each row is a piece.
 _BYTES_PER_PIECE = 8
-# An edge between pieces while it is sorted, or while the closed groups are counted.
+# An edge while it is sorted, or while the closed groups are counted.
 _BYTES_PER_LINK = 64
 # What is stored of a row, and of an edge if half of them leave their batch.
 _STORED_PER_ROW, _STORED_PER_EDGE = 8, 4
@@ -90,15 +91,21 @@ def connected_components(
 def _find(graph: KnnGraph, reverse: bool, strong: bool, budget: Budget) -> ConnectedComponents:
     files, lazy, shuffle = graph.table.files, graph.table.lazy, crossing_edges(graph.table)
     step = partial(_contract, graph.table, reverse, strong)
-    sent = for_each("contract-batches", step, list(enumerate(graph.batches))).run(lazy=lazy)
+    edges, rows = (
+        int(np.diff(graph.table.layouts[name].edges).max()) for name in ("targets", "degrees")
+    )
+    work, nbytes = list(enumerate(graph.batches)), _BYTES_PER_LINK * (rows + edges)
+    sent = run_light_steps("contract-batches", step, work, graph.table, nbytes, budget)
     segments, receipts = zip(*sent, strict=True)
     pieces, incoming = Table(files, end_to_end(segments)), shuffle.buckets(receipts)
 
     # A row that is repeated very often draws the edges of all its copies into one batch.
     most = max(1, budget.temporaries // _BYTES_PER_LINK)
     runs = [run for each in incoming for run in (each.split(most) if each.n_rows else [each])]
-    linked = for_each("link-pieces", partial(_link, pieces, shuffle), list(enumerate(runs)))
-    links = Table(files, {**pieces.layouts, **end_to_end(linked.run(lazy=lazy))})
+    nbytes = 4 * rows + _BYTES_PER_LINK * max(run.n_rows for run in runs)
+    link = partial(_link, pieces, shuffle)
+    linked = run_light_steps("link-pieces", link, list(enumerate(runs)), pieces, nbytes, budget)
+    links = Table(files, {**pieces.layouts, **end_to_end(linked)})
     (found,) = for_each("unite-pieces", _unite, [(links, strong, budget)]).run(lazy=lazy)
     # A handle that comes back from a worker does not keep its files alive.
     return replace(found, table=Table(files, found.table.layouts), incoming=incoming)

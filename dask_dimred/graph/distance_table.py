@@ -9,10 +9,12 @@ from dask_dimred.cluster.budget import Budget
 from dask_dimred.numerics.blocks import Array, even, ranges
 from dask_dimred.storage.tables import Table
 
+BATCH_TILES = 3
+
 
 def batches_of(n: int, m: int, budget: Budget) -> list[slice]:
     """Cut n rows of distances to m landmarks, for tasks that also hold them as a kernel."""
-    return ranges(even(n, max(1, 3 * budget.tile // (16 * m))))
+    return ranges(even(n, max(1, BATCH_TILES * budget.tile // (16 * m))))
 
 
 @dataclass(frozen=True)

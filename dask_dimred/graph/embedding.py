@@ -12,14 +12,18 @@ from dask_dimred.cluster.tasks import Tasks, for_each
 from dask_dimred.engine.compute.pieces import Receipt
 from dask_dimred.engine.compute.shuffle import Shuffle, shuffle_counts
 from dask_dimred.engine.compute.stages import Stage, task_counts
+from dask_dimred.graph.distance_table import BATCH_TILES
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import KnnGraph
+from dask_dimred.graph.light_steps import run_light_steps
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.storage.scratch import Files
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
 EMBEDDING = "embedding"
+# With what it is made from, its powers, and its copies on the way to a file.
+_BYTES_PER_SCORE = 80
 
 
 class ScoresByPosition(Protocol):
@@ -63,7 +67,10 @@ def _sort(fit: GraphFit, graph: KnnGraph, found: ScoresByPosition, k: int) -> Em
     lazy, chunk = fit.matrix.lazy, _chunk(fit, k)
     shuffle = Shuffle(graph.table.files, "scores", -(-fit.n_rows // chunk))
     send = partial(_send, graph.index, found, shuffle, chunk)
-    sent = for_each("place-rows", send, list(zip(found.batches))).run(lazy=lazy)
+    tallest = max(rows.stop - rows.start for rows in found.batches)
+    nbytes = max(BATCH_TILES * fit.budget.tile, _BYTES_PER_SCORE * k * tallest)
+    work = list(zip(found.batches))
+    sent = run_light_steps("place-rows", send, work, graph.table, nbytes, fit.budget)
     receipts, sums = zip(*sent, strict=True)
     tasks = for_each("restore-order", shuffle.read_sorted, list(zip(shuffle.buckets(receipts))))
     with np.errstate(over="ignore"):

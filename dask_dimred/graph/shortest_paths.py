@@ -10,8 +10,9 @@ import numpy as np
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.stages import Counts, Stage, task_counts
 from dask_dimred.graph.capacity import Capacity, usual_length_bytes
-from dask_dimred.graph.distance_table import DistanceTable, batches_of
+from dask_dimred.graph.distance_table import BATCH_TILES, DistanceTable, batches_of
 from dask_dimred.graph.fit import GraphFit, MarkedRows
+from dask_dimred.graph.light_steps import run_light_steps
 from dask_dimred.graph.symmetric import SymmetricGraph, WholeGraph
 from dask_dimred.numerics.blocks import Array, ranges, spans
 from dask_dimred.numerics.graph import path_lengths
@@ -87,7 +88,8 @@ def _find(
     layouts = {name: layout for own, _ in results for name, layout in own.items()}
     columns = DistanceTable(Table(graph.table.files, layouts), list(layouts))
     batches = list(enumerate(columns.batches(budget)))
-    by_row = for_each("keep-paths", partial(_keep, columns, kept), batches).run(lazy=lazy)
+    keep, nbytes = partial(_keep, columns, kept), BATCH_TILES * budget.tile
+    by_row = run_light_steps("keep-paths", keep, batches, graph.table, nbytes, budget)
     sampled = np.vstack([lengths for _, lengths in results])
     return ShortestPaths(Table(kept, end_to_end(by_row)), sources, closed, sampled)
 

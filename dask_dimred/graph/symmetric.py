@@ -7,13 +7,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.shuffle import Bucket
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.graph.capacity import SORTING_BYTES_PER_EDGE, Capacity, GraphTooLarge
 from dask_dimred.graph.components import ConnectedComponents, crossing_edges
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import Edges, KnnGraph, edges_of
+from dask_dimred.graph.light_steps import run_light_steps
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.graph import Adjacency
 from dask_dimred.numerics.search.pairs import frozen
@@ -92,10 +92,12 @@ def _symmetrise(
     table, buckets, n = graph.table, components.incoming, graph.index.n_rows
     # A row that is repeated very often draws the edges of all its copies into one batch.
     sizes = 2 * np.diff(table.layouts["targets"].edges) + [bucket.n_rows for bucket in buckets]
-    if (crowding := SORTING_BYTES_PER_EDGE * sizes.max() / capacity.budget.task) > 1:
+    nbytes, budget = SORTING_BYTES_PER_EDGE * int(sizes.max()), capacity.budget
+    if (crowding := nbytes / budget.task) > 1:
         raise GraphTooLarge(int(n / crowding))
-    merged = for_each("merge-edges", partial(_merge, table, links), list(zip(buckets)))
-    both = Table(table.files, end_to_end(merged.run(lazy=table.lazy)))
+    merge = partial(_merge, table, links)
+    merged = run_light_steps("merge-edges", merge, list(zip(buckets)), table, nbytes, budget)
+    both = Table(table.files, end_to_end(merged))
     lengths = both.layouts["both_lengths"]
     capacity.check(n, lengths.shape[0] / n, lengths.row_bytes)
     return SymmetricGraph(graph, both)

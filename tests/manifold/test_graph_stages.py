@@ -1,7 +1,10 @@
 """The stages on the kNN graph where it has many batches, and how they are cut and counted."""
 
+import threading
 from types import SimpleNamespace
+from unittest import mock
 
+import dask
 import numpy as np
 import pytest
 import scipy.linalg
@@ -13,6 +16,7 @@ from scipy.spatial.distance import cdist
 import dask_dimred as ddr
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.graph import components
+from dask_dimred.graph.light_steps import run_light_steps
 from dask_dimred.graph.shortest_paths import groups_of_searches
 from dask_dimred.numerics.blocks import ranges
 from dask_dimred.numerics.manifold import bottom
@@ -100,6 +104,27 @@ def test_searches_are_shared_evenly_among_enough_tasks(count, n, tasks):
     assert len(groups) == tasks
     assert_array_equal(np.r_[tuple(groups)], np.arange(count))
     assert np.ptp([group.stop - group.start for group in groups]) <= 1
+
+
+@pytest.mark.parametrize(
+    ("remote", "nbytes", "at_once"), [(0, 1, 1), (1, 1, 4), (1, 250, 2), (1, 900, 1)]
+)
+def test_light_steps_wait_together_as_far_as_they_fit(remote, nbytes, at_once):
+    files, meeting = MemoryFiles(), threading.Barrier(at_once, timeout=60)
+    files.remote = remote
+
+    def step(number):
+        meeting.wait()
+        return -number
+
+    work, budget = list(zip(range(8))), Budget(1000, 1000, 1, "")
+    with (
+        dask.config.set(num_workers=1),
+        mock.patch.object(Table, "together", autospec=True, side_effect=Table.together) as task,
+    ):
+        found = run_light_steps("negate", step, work, Table(files, {}), nbytes, budget)
+    assert found == [-number for number in range(8)]
+    assert task.call_count == 8 // at_once
 
 
 @pytest.mark.parametrize(

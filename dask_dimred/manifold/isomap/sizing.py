@@ -1,18 +1,30 @@
 """Isomap on all rows or, if their graph outgrows a task, on as many as fit."""
 
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.engine.compute.shuffle import levels_for
-from dask_dimred.engine.compute.stages import Plan, Stage, check_task_memory, explain
+from dask_dimred.engine.compute.grid import cut
+from dask_dimred.engine.compute.shuffle import levels_for, shuffle_counts
+from dask_dimred.engine.compute.stages import (
+    Counts,
+    Plan,
+    Stage,
+    check_task_memory,
+    explain,
+    in_order,
+    reasons,
+    task_counts,
+)
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.running import run
 from dask_dimred.graph.capacity import USUAL_GROWTH, Capacity, GraphTooLarge, usual_length_bytes
+from dask_dimred.graph.distance_table import batches_of
 from dask_dimred.graph.embedding import keep_embedding
 from dask_dimred.graph.fit import GraphFit
-from dask_dimred.graph.search import index_request
+from dask_dimred.graph.search import expected_build, index_request
 from dask_dimred.graph.shortest_paths import stored_bytes
 from dask_dimred.manifold import classical_scaling
 from dask_dimred.manifold.isomap.scaling import IsomapResult
@@ -22,6 +34,7 @@ from dask_dimred.neighbors.build_costs import index_costs
 from dask_dimred.neighbors.choice import expected_row_bytes
 from dask_dimred.neighbors.queries import expected_room
 from dask_dimred.neighbors.routing import routed_bytes
+from dask_dimred.neighbors.search_costs import search_counts
 from dask_dimred.storage.scratch import new_files
 
 _MARGIN = 0.95
@@ -94,7 +107,35 @@ class Sizing:
             remedy=FEWER,
             room=max(in_graph, expected_room(fit.matrix, fit.k, budget), index[-1].task_memory),
         )
+        cost = cost.counting(self._counts(fit, choice, rows, batches))
         return Stage("fit-subset", self._fit_subset, fit, choice, landmarks, rows, cost=cost)
+
+    def _counts(self, fit: GraphFit, choice: LandmarkChoice, rows: int, batches: int) -> Counts:
+        """Count the stages of a subset, as if it were the first rows, and the placing of all."""
+        matrix, budget = fit.matrix, fit.budget
+        rows = min(fit.n_rows, max(rows, _LEAST_SUBSET))
+        first = replace(fit, matrix=as_matrix(matrix.as_array()[:rows]))
+        first.request = replace(fit.request, reused=None)
+        choice = replace(choice, count=min(choice.count, rows), n_rows=rows)
+        unexplained = copy_context()  # the reasons are those that were given for all rows
+        unexplained.run(reasons.set, [])
+        last = unexplained.run(
+            lambda: self.stages(
+                first, landmarks_for_graph(first, choice), choice.count, self.capacity
+            )
+        )
+        costs = [stage.cost for stage in in_order([last])]
+        fitting = sum((Counts(cost.tasks or 0, cost.requests) for cost in costs), Counts())
+
+        blocks = cut(matrix, budget, "rows").n_blocks
+        batches, geodesics = max(1, batches), len(batches_of(rows, choice.count, budget))
+        asking = search_counts(expected_build(first), batches) + Counts(0, batches + geodesics)
+        routing = task_counts(blocks, reads=2) + shuffle_counts(blocks, batches)
+        restoring = (
+            shuffle_counts(batches, blocks) + task_counts(blocks) + task_counts(blocks, writes=1)
+        )
+        # Each pass reads a block in one task, and picks its rows in another.
+        return fitting + Counts(2 * blocks * _PASSES) + routing + asking + restoring
 
     def _fit_subset(
         self, fit: GraphFit, choice: LandmarkChoice, screened: Landmarks, rows: int
