@@ -42,6 +42,7 @@ if _TYPE_CHECKING:
     from dask_dimred.manifold.lle.estimator import LocallyLinearEmbedding as LocallyLinearEmbedding
     from dask_dimred.manifold.mds import ClassicalMDS as ClassicalMDS
     from dask_dimred.manifold.spectral import SpectralEmbedding as SpectralEmbedding
+    from dask_dimred.manifold.umap.estimator import UMAP as UMAP
     from dask_dimred.neighbors.classifier import KNeighborsClassifier as KNeighborsClassifier
     from dask_dimred.neighbors.nearest import NearestNeighbors as NearestNeighbors
     from dask_dimred.neighbors.regressor import KNeighborsRegressor as KNeighborsRegressor

@@ -214,6 +214,17 @@ _TABLE = (
     ),
     _bottom_eigenvectors("spectral", "manifold.spectral.SpectralEmbedding"),
     Method(
+        "umap",
+        "manifold.umap.estimator.UMAP",
+        placed_by_fit=True,
+        headline=lambda model: (
+            f"trustworthiness {model.trustworthiness_:.3f}, with {model.neighbors_kept_:.0%} of "
+            "the neighbours kept"
+        ),
+        figures=("n_passes", "n_epochs", "trustworthiness", "neighbors_kept", "n_strays", "recall"),
+        stores=_GRAPH,
+    ),
+    Method(
         "lda",
         "supervised.lda.LinearDiscriminantAnalysis",
         needs="labels",

@@ -45,6 +45,7 @@ def test_the_example_that_starts_a_cluster(tmp_path):
         ("label_transfer", "Accuracy on new rows: 0.9"),
         ("swiss_roll", "Isomap follows the roll with a rank correlation of 1.00"),
         ("circles", "Kernel PCA: a line parts 100%"),
+        ("umap_pictures", "Drew umap-parameters.png"),
         ("pixel_spectra", "(256, 256, 3) holds 9"),
     ],
 )

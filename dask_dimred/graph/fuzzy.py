@@ -3,9 +3,8 @@
 import numpy as np
 
 from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.numerics.graph import decay_to_sum
 
-_BISECTIONS = 32
-_SPAN = 40.0
 # The least bandwidth, as a share of a row's mean distance.
 _FLOOR = 1e-3
 
@@ -20,13 +19,7 @@ def memberships(distances: Array) -> Array:
     nearest = distances[np.arange(len(distances)), (distances > 0).argmax(axis=1)]
     mean = distances.sum(axis=1, keepdims=True) / (k + 1)
     beyond = (distances - nearest[:, None]).clip(0) / np.where(mean > 0, mean, 1)
-    # The logarithm of the bandwidth, in units of the mean distance.
-    low = np.full((len(distances), 1), np.log(_FLOOR))
-    for halving in range(1, _BISECTIONS + 1):
-        middle = low + _SPAN / 2**halving
-        total = np.exp(beyond * -np.exp(-middle)).sum(axis=1, keepdims=True)
-        low = np.where(total > np.log2(k + 1), low, middle)
-    return np.exp(beyond * -np.exp(-low)).astype(np.float32)
+    return decay_to_sum(beyond, np.log2(k + 1), 1 / _FLOOR)
 
 
 def union(outgoing: Block, incoming: Block) -> Block:

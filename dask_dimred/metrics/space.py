@@ -22,7 +22,7 @@ from dask_dimred.numerics.blocks import Array, Block, from_arrays, spans, to_arr
 from dask_dimred.numerics.search import nndescent
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
 from dask_dimred.numerics.search.pairs import NumbaRows, for_numba
-from dask_dimred.numerics.search.scan import Nearest, Ranks, Scanner, without_own
+from dask_dimred.numerics.search.scan import Nearest, Ranks, Scanner, nearer_half, without_own
 from dask_dimred.parameters import check_count, check_seed
 
 Tiles = Iterator[tuple[Block, Array]]
@@ -53,12 +53,6 @@ def _nearest(
     for rows, numbers in tiles:
         Scanner(metric, Q, found, tile_bytes).scan(np.arange(shape[0]), rows, numbers)
     return found.limits, found.ids
-
-
-def _nearer_half(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, ...]:
-    both = [np.hstack(pair) for pair in zip(earlier, later, strict=True)]
-    order = np.lexsort(both[::-1])[:, : earlier[0].shape[1]]
-    return tuple(np.take_along_axis(values, order, axis=1) for values in both)
 
 
 def _distances(metric: Metric, tile_bytes: int, Q: NumbaRows, tiles: Tiles, ids: Array) -> Array:
@@ -104,7 +98,7 @@ class Space:
     def nearest(self) -> Array:
         """Give the row numbers of each sample row's k nearest others."""
         step = partial(_nearest, (self.chosen.size, self.k + 1))
-        distances, ids = self._pass("sample-neighbours", step, _nearer_half)
+        distances, ids = self._pass("sample-neighbours", step, nearer_half)
         return without_own(distances, ids, self.chosen)[1]
 
     def ranks(self, ids: Array) -> Array:

@@ -141,3 +141,42 @@ def through_neighbours(edges: Adjacency, known: Array) -> Array:
             for column in range(best.size):
                 best[column] = min(best[column], length + onward[column])
     return found
+
+
+@compiled
+def flood(starts: Array, targets: Array, weights: Array, reached: Array) -> None:
+    """Give nodes the source that is nearest along edges, whose lengths are their inverse weights.
+
+    A row of `reached` is a node's source, and its distance from that. Nodes beyond `starts` stay.
+    """
+    n, changed, backwards = starts.size - 1, True, False
+    while changed:
+        changed, backwards = False, not backwards
+        for at in range(n):
+            node = n - 1 - at if backwards else at
+            for edge in range(starts[node], starts[node + 1]):
+                # Whole numbers, so that no sum depends on how it is rounded.
+                through = reached[targets[edge], 1] + 1024 // weights[edge]
+                if through < reached[node, 1]:
+                    reached[node, 0], reached[node, 1] = reached[targets[edge], 0], through
+                    changed = True
+
+
+@compiled
+def decay_to_sum(lengths: Array, total: float, fastest: float) -> Array:
+    """Give `exp(-rate * lengths)`, at the rate up to `fastest` for which each row sums to `total`.
+
+    The logarithm of the sum is convex in the rate, so Newton's method rises from 0 to the root.
+    """
+    weights = np.empty(lengths.shape, np.float32)
+    for row in range(len(lengths)):
+        rate = 0.0
+        while True:
+            found, slope = 0.0, 0.0
+            for at, length in enumerate(lengths[row]):
+                weights[row, at] = weight = np.exp(-rate * length)
+                found, slope = found + weight, slope + weight * length
+            if not (found > total * (1 + 1e-9) and slope > 0 and rate < fastest):
+                break
+            rate = min(fastest, rate + np.log(found / total) * found / slope)
+    return weights

@@ -47,6 +47,7 @@ class Case:
     reason for each of scikit-learn's checks that it must fail. `drift` is the share of the variance
     by which `transform` of the training rows may miss `fit_transform`. A `variant` reads its rows
     with the code of another case, so of the forms of input it goes through only the first two.
+    The result of a `stochastic` method depends on the order of the rows, as it does on the seed.
     """
 
     estimator: object
@@ -57,6 +58,7 @@ class Case:
     exceptions: dict = field(default_factory=dict)
     drift: float = 0
     variant: bool = False
+    stochastic: bool = False
 
     @property
     def transforms(self):
@@ -194,6 +196,7 @@ CASES = {
         drift=1e-5,
         variant=True,
     ),
+    "umap": Case(ddr.UMAP(9, n_epochs=60, random_state=0), None, 3, variant=True, stochastic=True),
     "lda": Case(ddr.LinearDiscriminantAnalysis(), _discriminant, 1, variant=True),
     "lda-shrunk": Case(ddr.LinearDiscriminantAnalysis(shrinkage="auto"), _shrunk_discriminant, 2),
     "nca": _learner(ddr.NeighborhoodComponentsAnalysis, n_components=2),

@@ -125,7 +125,11 @@ def test_a_row_does_not_depend_on_its_neighbours_or_on_fit_transform(case):
 
 
 @pytest.mark.filterwarnings("ignore:The neighbour graph has 2 connected components")
-@cases_that(lambda case: not case.supervised and not getattr(case.estimator, "n_landmarks", None))
+@cases_that(
+    lambda case: (
+        not (case.supervised or case.stochastic or getattr(case.estimator, "n_landmarks", 0))
+    )
+)
 def test_rows_sorted_by_cluster_give_the_shuffled_result(case):
     values = decaying()
     values[70:] += 1000 * np.arange(12)

@@ -18,7 +18,7 @@ from dask_dimred.version import __version__
 # The attribute of an output that says how it was made.
 RECORD = "dimred_run"
 
-_MOST_LISTED = 8
+_MOST_LISTED, _LARGEST_LISTED = 8, 1000
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy", "zarr")
 
 
@@ -31,6 +31,8 @@ def steps_of(model: Any) -> list[Any]:
 
 def _plain(value: Any) -> Any:
     """Give a value as strict JSON holds it. An object is only named."""
+    if isinstance(value, np.ndarray) and value.ndim > 1 and value.size > _LARGEST_LISTED:
+        return f"<array of {' x '.join(map(str, value.shape))}>"
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     if isinstance(value, list | tuple):
         return list(map(_plain, value))

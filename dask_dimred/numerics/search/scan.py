@@ -161,6 +161,13 @@ def nearest(
     return found
 
 
+def nearer_half(earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, ...]:
+    """Merge two lists of distances and rows, and keep as many as each has."""
+    both = [np.hstack(pair) for pair in zip(earlier, later, strict=True)]
+    order = np.lexsort(both[::-1])[:, : earlier[0].shape[1]]
+    return tuple(np.take_along_axis(values, order, axis=1) for values in both)
+
+
 def without_own(distances: Array, ids: Array, own: Array) -> tuple[Array, Array]:
     """Drop each query's own row, or else its last neighbour, as after many equal rows."""
     dropped = ids == own[:, None]

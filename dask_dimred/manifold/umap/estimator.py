@@ -1,0 +1,233 @@
+"""UMAP: neighbours, their fuzzy union, a layout of groups of rows, and then one of all rows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dask_dimred.engine.compute.stages import Plan, Stage, explain
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.errors import InputError
+from dask_dimred.graph.embedding import Embedding, in_row_order
+from dask_dimred.graph.fit import GraphFit, SearchRequest
+from dask_dimred.graph.knn import KnnGraph, knn_graph
+from dask_dimred.graph.partitions import Sizes, fuzzy_graph
+from dask_dimred.graph.request import nearest_with_itself, search_request
+from dask_dimred.graph.search import GraphSearch
+from dask_dimred.manifold.base import GraphEstimator
+from dask_dimred.manifold.landmarks import LandmarkChoice, landmarks_for_graph
+from dask_dimred.manifold.umap.coarse import coarsen
+from dask_dimred.manifold.umap.layout import as_scores, epochs_by_round, lay_out
+from dask_dimred.manifold.umap.placing import place_among_neighbours
+from dask_dimred.manifold.umap.quality import REFERENCE_ROWS, Quality, measure, report_flaws
+from dask_dimred.manifold.umap.start import STARTS, lay_out_coarse
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.manifold.forces import Curve, Descent, fit_curve
+from dask_dimred.parameters import check_choice, check_count, check_seed, is_number, require
+
+_EPOCHS_OF_ONE_PARTITION, _EPOCHS_OF_GROUPS, _EPOCHS_IN_ROUNDS = 500, 300, 120
+# Rows that start at their group's place need less than a full step.
+_STEP_IN_ROUNDS = 0.5
+_LARGEST = 1000
+
+
+class UMAP(GraphEstimator):
+    """A picture in which rows lie close to their neighbours: uniform manifold approximation.
+
+    A fit takes three passes and a neighbour search. Beyond 30,000 rows, the graph is cut into
+    partitions of up to 1.25 million edges, and a task holds one of those, in about 100 MB.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=15
+        The row itself counts. More show the larger structure, and fewer the finer.
+    n_components : int, default=2
+    metric : str, default="euclidean"
+        Any of `NearestNeighbors`.
+    min_dist : float, default=0.1
+        How tightly neighbours are packed, from 0 to `spread`.
+    spread : float, default=1.0
+        The scale of the layout.
+    n_epochs : int, optional
+        By default 500, or 120 in partitions, whose rows start from a layout of 10,000 groups.
+    learning_rate : float, default=1.0
+        The first step, in units of `spread`. It falls to 0 over the epochs.
+    negative_sample_rate : int, default=5
+        The random rows that push a row away, for each neighbour that pulls it.
+    init : {"pca", "spectral", "random"} or ndarray, default="pca"
+        The first two give each connected component a place by its centre in X. Within it, "pca"
+        keeps the large distances best, and "spectral" unrolls a curved sheet. An array of shape
+        (n_samples, n_components) is rescaled. In partitions, a group starts at one of its rows.
+    neighbors_algorithm : {"auto", "brute", "partition", "nndescent"}, default="auto"
+    target_recall : float, default=0.98
+    random_state : int, RandomState or None
+        One seed gives one picture, under any chunking and any number of workers.
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n_samples, n_components)
+    neighbors_kept_ : float
+        The share of a row's neighbours in the graph, up to 30, that are also its nearest rows in
+        the layout. It is measured on 1,000 rows, and falls as the rows get more.
+    trustworthiness_ : float
+        From 0.5 for a random layout to 1, on the same rows. A warning comes below 0.7.
+    n_strays_ : int
+        The rows that lie far from all their neighbours, or far outside the picture. A warning
+        comes above 0.1%, or for any that lie outside.
+    a_, b_ : float
+        Rows at a distance d in the layout have the closeness `1 / (1 + a_ * d**(2 * b_))`.
+    recall_ : float
+        The measured share of true neighbours that the search finds.
+    n_epochs_, n_partitions_, n_samples_fit_, n_features_in_, n_passes_, seed_ : int
+    empty_features_, empty_samples_ : ndarray of int
+        The columns that are NaN in every row, and the rows that are in every column.
+    preprocessing_ : record or None
+        The steps of `open_matrix` that new data are given. Its fields are private.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from sklearn.datasets import load_digits
+    >>> from dask_dimred import UMAP
+    >>> X = da.from_array(load_digits().data, chunks=(500, 64))
+    >>> model = UMAP(random_state=0)
+    >>> model.fit_transform(X).shape
+    (1797, 2)
+    >>> model.trustworthiness_ > 0.98
+    True
+    """
+
+    neighbourhood_: GraphSearch
+    a_: float
+    b_: float
+
+    def __init__(
+        self,
+        n_neighbors: int = 15,
+        n_components: int = 2,
+        *,
+        metric: str = "euclidean",
+        min_dist: float = 0.1,
+        spread: float = 1.0,
+        n_epochs: int | None = None,
+        learning_rate: float = 1.0,
+        negative_sample_rate: int = 5,
+        init: Any = "pca",
+        neighbors_algorithm: str = "auto",
+        target_recall: float = 0.98,
+        random_state: Any = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.n_components = n_components
+        self.metric = metric
+        self.min_dist = min_dist
+        self.spread = spread
+        self.n_epochs = n_epochs
+        self.learning_rate = learning_rate
+        self.negative_sample_rate = negative_sample_rate
+        self.init = init
+        self.neighbors_algorithm = neighbors_algorithm
+        self.target_recall = target_recall
+        self.random_state = random_state
+
+    def _stages(self, fit: GraphFit) -> Plan:
+        n, width, spread = fit.n_rows, int(self.n_components), float(self.spread)
+        first, rounds, choices = self._descents(Sizes(fit))
+        drawn = LandmarkChoice("uniform", min(n, REFERENCE_ROWS), n, fit.seed, spare=True)
+
+        sample = landmarks_for_graph(fit, drawn)
+        graph = knn_graph(fit, sample)
+        fuzzy = fuzzy_graph(fit, graph)
+        coarse = coarsen(fit, fuzzy)
+        nodes = lay_out_coarse(fit, graph, coarse, self._start(n), width, first)
+        layout = lay_out(fit, fuzzy, coarse, nodes, width, rounds)
+        quality = measure(fit, sample, graph, fuzzy, layout, width)
+        scores = Stage("scale-layout", as_scores, layout, spread)
+        embedding = in_row_order(fit, graph, scores, width, Sizes(fit).count)
+        choices |= {"n_samples_fit_": n, "seed_": fit.seed}
+        return Plan((graph, quality, embedding), choices)
+
+    def _descents(self, sizes: Sizes) -> tuple[Descent, Descent, dict[str, Any]]:
+        """Give the descents of the coarse graph and of the rounds, and what the model keeps."""
+        curve, whole = fit_curve(self.min_dist / self.spread), sizes.count == 1
+        epochs = int(self.n_epochs or (_EPOCHS_OF_ONE_PARTITION if whole else _EPOCHS_IN_ROUNDS))
+        step, rate = float(self.learning_rate), int(self.negative_sample_rate)
+        first = Descent(curve, epochs if whole else _EPOCHS_OF_GROUPS, step, rate)
+        rounds = Descent(curve, epochs, _STEP_IN_ROUNDS * step, rate)
+        how = f"{len(epochs_by_round(sizes, rounds))} rounds over {sizes.count:,} partitions"
+        explain(f"The layout takes {epochs:,} epochs, in {'one task' if whole else how}")
+        a = curve.a / float(self.spread) ** (2 * curve.b)
+        choices = {"a_": a, "b_": curve.b, "n_epochs_": epochs, "n_partitions_": sizes.count}
+        return first, rounds, choices
+
+    def _start(self, n_rows: int | None) -> str | Array:
+        """Check `init`. An array may have rows of NaN for the samples that are missing."""
+        if isinstance(self.init, str):
+            check_choice("init", self.init, STARTS)
+            return self.init
+        init = np.asarray(self.init) if isinstance(self.init, list | tuple) else self.init
+        if not (isinstance(init, np.ndarray) and init.ndim == 2 and init.dtype.kind in "fiu"):
+            raise InputError(
+                f"init is a {type(init).__name__}. It must be 'pca', 'spectral', 'random', or a "
+                "2-D NumPy array of numbers. Compute a lazy array first."
+            )
+        if n_rows != len(init):
+            init = init[~np.isnan(init).all(axis=1)]
+        if n_rows not in (None, len(init)) or init.shape[1] != self.n_components:
+            raise InputError(
+                f"init has the shape {np.shape(self.init)}. Give it a row for each row of X, and "
+                f"n_components={self.n_components} columns."
+            )
+        return init.astype(np.float64, copy=False)
+
+    def _search(self, matrix: Matrix) -> SearchRequest:
+        criterion = nearest_with_itself(self.n_neighbors, matrix)
+        return search_request(self, matrix, criterion, self.metric)
+
+    def _check(self, matrix: Matrix) -> None:
+        for name in ("n_components", "negative_sample_rate"):
+            check_count(name, getattr(self, name))
+        if self.n_epochs is not None:
+            check_count("n_epochs", self.n_epochs)
+        for name in ("spread", "learning_rate"):
+            value = getattr(self, name)
+            holds = is_number(value) and 1 / _LARGEST <= value <= _LARGEST
+            require(holds, name, value, f"a number from {1 / _LARGEST} to {_LARGEST:,}")
+        holds = is_number(self.min_dist) and 0 <= self.min_dist <= self.spread
+        require(holds, "min_dist", self.min_dist, f"a number from 0 to spread, {self.spread}")
+        check_seed(self.random_state)
+        self._search(matrix)
+        if not isinstance(init := self._start(matrix.n_rows), str):
+            missing = np.isnan(init).all(axis=1) & matrix.gaps
+            if not math.isfinite(np.abs(init[~missing]).sum()):
+                raise InputError("init has NaN or an infinity. Give each row of X a finite place.")
+
+    def _conclude(self, graph: KnnGraph, quality: Quality, embedding: Embedding) -> dict[str, Any]:
+        report_flaws(graph, quality)
+        return {
+            "neighbourhood_": graph.search,
+            "embedding_table_": embedding.table,
+            "neighbors_kept_": quality.neighbors_kept,
+            "trustworthiness_": quality.trustworthiness,
+            "n_strays_": quality.n_strays,
+            "recall_": graph.recall,
+            "empty_features_": graph.index.metric.left_out,
+        }
+
+    def transform(self, X: Any) -> Any:
+        """Place each new row by itself among its nearest training rows, in one pass.
+
+        The layout stays as it is. A training row lands on its place in `embedding_`, or on that of
+        one of its copies. A row that is like no training row is placed among them all the same.
+
+        Parameters
+        ----------
+        X : array of shape (n_rows, n_features)
+
+        Returns
+        -------
+        array of shape (n_rows, n_components)
+            Lazy if X is.
+        """
+        matrix, curve = self._new_rows(X), Curve(self.a_, self.b_)
+        return place_among_neighbours(self.neighbourhood_, self.embedding_table_, curve, matrix)
