@@ -1,5 +1,6 @@
 """The embedding of the training rows as a table, brought from positions back to the rows' order."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,8 @@ from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 EMBEDDING = "embedding"
 # With what it is made from, its powers, and its copies on the way to a file.
 _BYTES_PER_SCORE = 80
+# More chunks share the sorting among more tasks, but each adds a request for every batch.
+_SHORTEST_CHUNK, _USUAL_CHUNKS = 2**18, 16
 
 
 class ScoresByPosition(Protocol):
@@ -60,7 +63,8 @@ def in_row_order(
 
 def _chunk(fit: GraphFit, k: int) -> int:
     """Give the rows that one task sorts."""
-    return max(1, min(settings.block_size(), fit.budget.task // 8) // (8 + 8 * k))
+    fitting = max(1, min(settings.block_size(), fit.budget.task // 8) // (8 + 8 * k))
+    return min(fitting, max(_SHORTEST_CHUNK, math.ceil(fit.n_rows / _USUAL_CHUNKS)))
 
 
 def _sort(fit: GraphFit, graph: KnnGraph, found: ScoresByPosition, k: int) -> Embedding:
