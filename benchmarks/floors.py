@@ -22,9 +22,9 @@ import threadpoolctl
 import zarr
 from dask.system import CPU_COUNT
 
-import dask_dimred as ddr
 from benchmarks.data import N_COMPONENTS, Dataset
 from benchmarks.measure import SLOW_SECONDS, Run, isolated, print_header, print_row, timed, warm
+from dask_dimred import PCA, ClassicalMDS, KernelPCA, open_matrix
 
 _LANDMARKS, _COMPONENTS = 1000, 10
 _RBF = {"kernel": "rbf", "gamma": "median"}
@@ -79,11 +79,11 @@ def _mds_floor(store: Path) -> None:
 
 
 def _fit(model: Any, store: Path) -> None:
-    model.fit(ddr.open_matrix(store))
+    model.fit(open_matrix(store))
 
 
 def _embed(model: Any, store: Path) -> None:
-    np.asarray(model.fit_transform(ddr.open_matrix(store)))
+    np.asarray(model.fit_transform(open_matrix(store)))
 
 
 def _reduce(flags: str, store: Path) -> None:
@@ -128,7 +128,7 @@ def _compare(title: str, store: Path, works: Mapping[str, Work], repeats: int) -
 def pca(folder: Path, repeats: int, shrink: int) -> None:
     works = {
         "A read and `X.T @ X` of each chunk": _pca_floor,
-        "`fit`": partial(_fit, ddr.PCA(N_COMPONENTS, random_state=0)),
+        "`fit`": partial(_fit, PCA(N_COMPONENTS, random_state=0)),
     }
     _compare("PCA", Dataset(2_000_000 // shrink, 512).store(folder), works, repeats)
 
@@ -145,14 +145,14 @@ def _by_landmarks(
 
 
 def kernel_pca(folder: Path, repeats: int, shrink: int) -> None:
-    model = ddr.KernelPCA(_COMPONENTS, n_landmarks=_LANDMARKS, random_state=0, **_RBF)
+    model = KernelPCA(_COMPONENTS, n_landmarks=_LANDMARKS, random_state=0, **_RBF)
     flags = "--method kpca" + "".join(f" --param {name}={value}" for name, value in _RBF.items())
     store = Dataset(1_000_000 // shrink, 512).store(folder)
     _by_landmarks("RBF kernel PCA", _kernel_pca_floor, model, flags, store, repeats)
 
 
 def mds(folder: Path, repeats: int, shrink: int) -> None:
-    model = ddr.ClassicalMDS(_COMPONENTS, n_landmarks=_LANDMARKS, random_state=0)
+    model = ClassicalMDS(_COMPONENTS, n_landmarks=_LANDMARKS, random_state=0)
     store = Dataset(1_000_000 // shrink, 512).store(folder)
     _by_landmarks("MDS", _mds_floor, model, "--method mds", store, repeats)
 
