@@ -44,6 +44,10 @@ class Method:
         `n_components` may be a share of the variance; it must be below the number of classes.
     scanpy_pca : bool
         In AnnData it has the keys and parameters of scanpy's `pp.pca`.
+    shares_search : bool
+        In a job it may follow the step `neighbors`, and then makes one search for both.
+    derived_parameters : tuple of str
+        Fitted attributes, less the last "_", that scanpy lists among the parameters.
     headline : function of the fitted estimator
         The few words on the fit's quality that the command prints.
     figures, variances : tuple of str
@@ -68,6 +72,8 @@ class Method:
     takes_share: bool = False
     fewer_than_classes: bool = False
     scanpy_pca: bool = False
+    shares_search: bool = False
+    derived_parameters: tuple[str, ...] = ()
     headline: Callable[[Any], str] = lambda model: f"fitted in {model.n_passes_} pass(es)"
     figures: tuple[str, ...] = ("n_passes",)
     variances: tuple[str, ...] = ()
@@ -217,6 +223,8 @@ _TABLE = (
         "umap",
         "manifold.umap.estimator.UMAP",
         placed_by_fit=True,
+        shares_search=True,
+        derived_parameters=("a", "b"),
         headline=lambda model: (
             f"trustworthiness {model.trustworthiness_:.3f}, with {model.neighbors_kept_:.0%} of "
             "the neighbours kept"

@@ -7,15 +7,15 @@ from sklearn.pipeline import Pipeline
 
 from dask_dimred.cli.inputs import Data, labels_of, open_queries
 from dask_dimred.cli.job import LEARNERS, Job, listed
-from dask_dimred.cli.outputs import Destination
-from dask_dimred.cli.steps import estimators_of
+from dask_dimred.cli.outputs import Destination, SameStore
+from dask_dimred.cli.steps import estimators_of, stored_before_the_last
 from dask_dimred.engine.data.features import check_features
 from dask_dimred.engine.data.matrix import as_matrix
 from dask_dimred.engine.data.source import source_of
 from dask_dimred.engine.fit import checkpoints
 from dask_dimred.engine.fit.estimator import check_before_fit
 from dask_dimred.engine.fit.preprocessing import passes_to_prepare
-from dask_dimred.engine.fit.provenance import choices_of
+from dask_dimred.engine.fit.provenance import choices_of, steps_of
 from dask_dimred.errors import InputError
 from dask_dimred.io.interim import kept_rows
 from dask_dimred.io.matrix import as_dask
@@ -40,8 +40,9 @@ class Fitting:
     model_home = None
 
     def __init__(self, job: Job) -> None:
-        self._job, self._steps = job, estimators_of(job)
-        methods = [step.method for step in job.steps]
+        self._job, self._numbered = job, estimators_of(job)
+        self._steps, self._stored = list(self._numbered.values()), stored_before_the_last(job)
+        methods = list(map(method_of, self._steps))
         self.model: Any = self._steps[0]
         if len(methods) > 1:
             names = [f"{method.name}{number}" for number, method in enumerate(methods, 1)]
@@ -57,7 +58,13 @@ class Fitting:
             self._check_search()
         if self.data.recipe.weights is not None and methods[0].standardizes(self._steps[0]):
             note_correction("scaled-weights")
-        self.request = {"steps": list(map(choices_of, self._steps))}
+        self.request: dict[str, Any] = {"steps": list(map(choices_of, self._steps))}
+        if shared := [k for step in self._steps if (k := getattr(step, "_shared_neighbours", 0))]:
+            self.request["shared_neighbors"] = shared
+        if self._stored:
+            self.request["every_step"] = True
+            if self.data.rows is not self.data.training:
+                raise InputError("output.every_step stores the fitted rows. Leave out time_range.")
 
     def _open_labels(self, learners: list[str]) -> Any:
         job, key = self._job, self._job.spelled("input.labels")
@@ -77,7 +84,7 @@ class Fitting:
 
     def _check_steps(self) -> None:
         X = self.data.outline()
-        for number, step in enumerate(self._steps, 1):
+        for number, step in self._numbered.items():
             try:
                 check_before_fit(step, X, self._labels_for(step))
             except InputError as error:
@@ -90,10 +97,10 @@ class Fitting:
 
     def _check_search(self) -> None:
         job = self._job
-        if job.output.in_place and len(self._steps) > 1:
+        if job.output.in_place and len(self._steps) > 1 and not job.output.every_step:
             raise InputError(
-                "In place, a graph needs its rows in the store. Write them with one job, and "
-                "search them with another, whose key is such as obsm/X_pca."
+                "In place, a graph needs its rows in the store. Add every_step = true under "
+                "[output], which stores them too."
             )
         if job.input.query is not None:
             self._queries = open_queries(job)
@@ -120,11 +127,13 @@ class Fitting:
     def run(self, output: Destination, check: Callable[[], None]) -> str:
         """Fit, and draft the results. Give a line that tells of them. `check` follows each fit."""
         X, (*first, last) = self.data.prepare(), self._steps
-        for step in first:
+        for count, step in enumerate(first, 1):
             X = step.fit_transform(X, self._labels_for(step))
             check()
             # Later passes then read the narrow result. A scaler's is as large as its input.
             X = X if method_of(step).keeps_features else kept_rows(X)
+            if self._stored and not method_of(step).keeps_features:
+                self._write(X, self.model[:count], output)
         if self.searches:
             return self._search(last.fit(X), output, check)
         if self.data.rows is self.data.training:
@@ -133,10 +142,18 @@ class Fitting:
             last.fit(X, self._labels_for(last))
             Z = self.model.transform(as_dask(self.data.rows))
         check()
-        with checkpoints.timed("write"):
-            output.add_embedding(Z, self.model)
+        self._write(Z, self.model, output)
         self.shape = Z.shape
         return f"{len(Z):,} rows x {Z.shape[1]:,} components ({method_of(last).headline(last)})"
+
+    def _write(self, Z: Any, model: Any, output: Destination) -> None:
+        """Draft a step's scores, and the graph of a search that it has made for the one before."""
+        step = steps_of(model)[-1]
+        with checkpoints.timed("write"):
+            if isinstance(output, SameStore) and getattr(step, "_lists_wanted", False):
+                metric = step.neighbourhood_.index.metric.name
+                output.add_graph(step._hand_over_lists(), metric, step)
+            output.add_embedding(Z, model)
 
     def _search(self, search: Any, output: Destination, check: Callable[[], None]) -> str:
         if self._queries is not None:

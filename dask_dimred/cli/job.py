@@ -13,6 +13,7 @@ from dask_dimred.methods import METHODS, Method
 REDUCERS = [at for at, own in METHODS.items() if own.gives == "components" and own.needs != "pairs"]
 (SEARCH,) = (name for name, method in METHODS.items() if method.gives == "graph")
 LEARNERS = [name for name in REDUCERS if METHODS[name].needs == "labels"]
+SHARERS = [name for name, method in METHODS.items() if method.shares_search]
 USUAL_NEIGHBORS = 15
 
 
@@ -131,6 +132,7 @@ class Output:
 
     store: str | None = None
     in_place: Annotated[bool, _switch("write into an AnnData INPUT, and give no OUTPUT")] = False
+    every_step: Annotated[bool, _switch("in place, store the result of each step")] = False
     model: Annotated[
         str | None, Option("also save the fitted model here", "PATH", is_path=True)
     ] = None

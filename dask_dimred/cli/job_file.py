@@ -1,5 +1,6 @@
 """Reading a job file into a job."""
 
+import itertools
 import re
 import tomllib
 from collections.abc import Collection, Mapping
@@ -7,7 +8,17 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from dask_dimred.cli.job import OPTIONS, REDUCERS, SEARCH, Cluster, Input, Job, Output, Step
+from dask_dimred.cli.job import (
+    OPTIONS,
+    REDUCERS,
+    SEARCH,
+    SHARERS,
+    Cluster,
+    Input,
+    Job,
+    Output,
+    Step,
+)
 from dask_dimred.cli.steps import parameters_of
 from dask_dimred.engine.data.readers.markers import as_missing_values
 from dask_dimred.errors import InputError, hint
@@ -54,7 +65,7 @@ def _check_table(table: str, values: Mapping[str, Any]) -> None:
             _check_name(f"{name} is {value!r}", value, option.choices)
 
 
-def _step(number: int, values: dict[str, Any], *, is_last: bool) -> Step:
+def _step(number: int, values: dict[str, Any]) -> Step:
     if "method" not in values:
         typed = [key for key in values if hint(key, ["method"])]
         slip = f"Did you mean method by {typed[0]}? " if typed else ""
@@ -69,9 +80,18 @@ def _step(number: int, values: dict[str, Any], *, is_last: bool) -> Step:
         _check_name(f"Step {number} ({name}) has no key {key}", key, known)
     if "n_components" in known and "n_components" not in values:
         raise InputError(f"Step {number} ({name}) needs n_components.")
-    if method.gives == "graph" and not is_last:
-        raise InputError(f"Step {number} is {name}, which gives no rows. Make it the last.")
     return Step(method, {key: None if own == "none" else own for key, own in values.items()})
+
+
+def _steps(given: list[dict[str, Any]]) -> list[Step]:
+    steps = [_step(number, values) for number, values in enumerate(given, 1)]
+    for number, (step, following) in enumerate(itertools.pairwise(steps), 1):
+        if step.method.gives == "graph" and not following.method.shares_search:
+            raise InputError(
+                f"Step {number} is {step.method.name}, which gives no rows. Make it the last, or "
+                f"let {' or '.join(SHARERS)} follow it."
+            )
+    return steps
 
 
 def _path(name: str, text: Any, folder: Path) -> str:
@@ -152,7 +172,7 @@ def _job(command: str, given: dict[str, Any], folder: Path) -> Job:
     return Job(
         command,
         data,
-        [_step(at, own, is_last=at == len(steps)) for at, own in enumerate(steps, 1)],
+        _steps(steps),
         output=output,
         cluster=cluster,
         seed=given.get("seed", 0),

@@ -174,6 +174,7 @@ def build_parser() -> argparse.ArgumentParser:
     run = command("run", "Run the chain of methods in a job file. A flag overrides its key there.")
     run.add_argument("job", metavar="JOB.toml")
     _add_storage_option(run)
+    _add(run, "every_step")
     for each in (reduce, transform, neighbors, run):
         _add_outcome(each)
         _add_cluster(each)

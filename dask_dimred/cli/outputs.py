@@ -8,6 +8,7 @@ import dask.array as da
 
 from dask_dimred.cli.inputs import Data
 from dask_dimred.cli.job import Job
+from dask_dimred.cli.steps import stored_before_the_last
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.data.source import Source, source_of
 from dask_dimred.engine.data.subsets import select_rows
@@ -99,11 +100,13 @@ class SameStore:
             overwrite=job.output.overwrite,
             storage_options=job.storage_options_for("input"),
             path=home.path,
+            before=stored_before_the_last(job),
         )
         self.context = target.drafting()
         self._kept = data.rows.source.samples.kept
         self.key = stores.join_keys(home.path, target.keys[0])
         self.address = f"{target.keys[0]} in {target.address}"
+        self.add_graph = target.add_graph
         self.publications: list[Publication] = []
         self.record, self.earlier = target.record, target.earlier
         self.allow_overwrite = target.allow_overwrite

@@ -1,12 +1,15 @@
 """The estimators of a job's steps."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 from dask_dimred.cli.job import USUAL_NEIGHBORS, Job, Step
 from dask_dimred.errors import InputError, hint
 from dask_dimred.methods import Method
+from dask_dimred.parameters import check_count
 
+_IN_A_SHARER = {"algorithm": "neighbors_algorithm"}
 _FLAGS = {
     "metric": "--metric",
     "n_components": "--n-components",
@@ -47,7 +50,55 @@ def _check_flags(step: Step) -> None:
             )
 
 
-def estimators_of(job: Job) -> list[Any]:
+def _sharing(search: Step, step: Step, job: Job) -> Any:
+    """Give the estimator of a step, which also makes the search that the step before asks for."""
+    asked, own, name = dict(search.parameters), dict(step.parameters), step.method.name
+    usual = own["n_neighbors"] - 1 if type(own.get("n_neighbors")) is int else USUAL_NEIGHBORS
+    k = asked.pop("n_neighbors", max(1, usual))
+    try:
+        check_count("n_neighbors", k)
+        if asked.pop("p", 2) != 2:
+            raise InputError(f"{name} takes no p. Name the metric, such as manhattan.")
+        for key, value in asked.items():
+            if own.setdefault(_IN_A_SHARER.get(key, key), value) != value:
+                raise InputError(f"{name} shares this search, and has another {key}. Give it once.")
+    except InputError as error:
+        raise InputError(f"{job.file}: The step {search.method.name}: {error}") from None
+    estimator = estimator_for(step.method, {"n_neighbors": k + 1, **own}, job.seed)
+    estimator._shared_neighbours, estimator._lists_wanted = k, job.output.every_step
+    return estimator
+
+
+def estimators_of(job: Job) -> dict[int, Any]:
+    """Give the estimators by the steps' numbers. A search that the next step shares has none."""
     if not job.file:  # whose steps were checked as it was read
         _check_flags(job.steps[0])
-    return [estimator_for(at.method, {**at.parameters, **at.extras}, job.seed) for at in job.steps]
+    found: dict[int, Any] = {}
+    for number, step in enumerate(job.steps, 1):
+        if number > 1 and (before := job.steps[number - 2]).method.gives == "graph":
+            del found[number - 1]
+            found[number] = _sharing(before, step, job)
+        else:
+            found[number] = estimator_for(step.method, {**step.parameters, **step.extras}, job.seed)
+    return found
+
+
+def stored_before_the_last(job: Job) -> list[Method]:
+    """List the earlier steps whose results go into the AnnData too."""
+    if not job.output.every_step:
+        return []
+    methods, key = [step.method for step in job.steps], job.spelled("output.every_step")
+    if not job.output.in_place:
+        raise InputError(f"{key} stores the steps in an AnnData. Give output.in_place = true too.")
+    for method, following in itertools.pairwise(methods):
+        if method.keeps_features and following.gives == "graph":
+            raise InputError(
+                f"In place, a graph needs its rows in the store, and those of {method.name} are "
+                "not stored. Put a step such as pca between them."
+            )
+    names = [method.name for method in methods if not method.keeps_features]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(
+            f"Under {key}, two steps {twice[0]} would have the same keys. Use two jobs."
+        )
+    return [method for method in methods[:-1] if not method.keeps_features]

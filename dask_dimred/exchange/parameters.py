@@ -21,7 +21,7 @@ def _is_plain(value: Any) -> bool:
 
 def _settings(estimator: Any) -> dict[str, Any]:
     """Give the parameters, with what the fit chose in place of such as "auto"."""
-    found = {}
+    found = {at: getattr(estimator, f"{at}_") for at in method_of(estimator).derived_parameters}
     for name, given in estimator.get_params().items():
         chosen = getattr(estimator, "seed_" if name == "random_state" else f"{name}_", None)
         if _is_plain(value := chosen if _is_plain(chosen) else given):

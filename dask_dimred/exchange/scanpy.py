@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -41,8 +41,19 @@ def _last_method(model: Any) -> Method:
     return method
 
 
+def _keys(method: Method) -> list[str]:
+    """Name a method's main result, its other one, and its entry in `uns`."""
+    name = method.name
+    if method.gives == "graph":
+        return [*(f"obsp/{graph}" for graph in GRAPHS), f"uns/{name}"]
+    return [f"obsm/X_{name}", f"varm/{'PCs' if method.scanpy_pca else name}", f"uns/{name}"]
+
+
 class InPlace:
-    """Puts the results of `model` for the rows of `source` into their store."""
+    """Puts the results of `model` for the rows of `source` into their store.
+
+    Those of some methods that come `before` its last go in with them, or none does.
+    """
 
     def __init__(
         self,
@@ -54,25 +65,24 @@ class InPlace:
         overwrite: bool,
         storage_options: StorageOptions,
         path: str = "",
+        before: Sequence[Method] = (),
     ) -> None:
         self._write_elem = optional("anndata", "anndata", "Writing into AnnData").io.write_elem
         self._store, root = open_input(location, storage_options)
-        self._path, self._method, self._source = path or root, _last_method(model), source
+        self._path, self._methods = path or root, [*before, _last_method(model)]
+        self._source = source
         group = read_node(self._store, self._path)
         self.address = stores.address(self._store)
         if group is None or not is_anndata(self._store, self._path):
             raise InputError(f"{self.address} is no AnnData store. Write to a new output instead.")
         if stores.is_zip(self._store):
             raise InputError(f"{self.address} is a zip, which cannot be changed. Unpack it first.")
-        name = self._method.name
-        loadings = "PCs" if self._method.scanpy_pca else name
-        self.keys = [f"obsm/X_{name}", f"varm/{loadings}", f"uns/{name}"]
-        if self._method.gives == "graph":
-            self.keys[:2] = [f"obsp/{graph}" for graph in GRAPHS]
+        self.keys = _keys(self._methods[-1])
+        self._all_keys = [key for method in self._methods for key in _keys(method)]
         self._check_parents()
         self._check_rows(n_rows)
         writable = open_output(location, storage_options)
-        self._amendment = Amendment(writable, group, self.keys, overwrite)
+        self._amendment = Amendment(writable, group, self._all_keys, overwrite)
         self.record: dict[str, Any] = {"versions": versions()}
 
     def earlier(self) -> tuple[dict[str, Any], bool]:
@@ -87,7 +97,8 @@ class InPlace:
         return (record, True) if record.get("files_id") == self._files(self._store) else ({}, False)
 
     def _files(self, store: Store) -> str:
-        return digest([sizes(store, stores.join_keys(self._path, key)) for key in self.keys[:2]])
+        keys = [key for key in self._all_keys if key != self.keys[2]]  # which holds the record
+        return digest([sizes(store, stores.join_keys(self._path, key)) for key in keys])
 
     @property
     def draft(self) -> Any:
@@ -98,7 +109,7 @@ class InPlace:
         self._amendment.overwrite = True
 
     def _check_parents(self) -> None:
-        for parent in {key.partition("/")[0] for key in self.keys}:
+        for parent in {key.partition("/")[0] for key in self._all_keys}:
             node = read_node(self._store, stores.join_keys(self._path, parent))
             if node and node.is_array:
                 raise InputError(
@@ -126,22 +137,24 @@ class InPlace:
     def drafting(self) -> Iterator[None]:
         """Give a context in which results are added. They go in if it succeeds."""
         with self._amendment:
-            self._report_graphs()
+            for key in self._all_keys:
+                self._report_graphs(key)
             yield
             root = self._amendment.root
             root[self.keys[2]].attrs[RECORD] = self.record | {"files_id": self._files(root.store)}
 
-    def _report_graphs(self) -> None:
+    def _report_graphs(self, key: str) -> None:
         """Tell of the graphs that will no longer be those of the stored scores."""
-        parent, _, scores = self.keys[0].partition("/")
-        if parent != "obsm" or not read_node(self._store, path_of(self._path, self.keys[0])):
+        parent, _, scores = key.partition("/")
+        if parent != "obsm" or not read_node(self._store, path_of(self._path, key)):
             return
-        if names := [f"uns/{at}" for at in graphs_built_on(self._store, self._path, scores)]:
+        graphs = (f"uns/{at}" for at in graphs_built_on(self._store, self._path, scores))
+        if names := [name for name in graphs if name not in self._all_keys]:
             warn(
-                f"This replaces {self.keys[0]} in {self.address}, on which the neighbour graph of "
+                f"This replaces {key} in {self.address}, on which the neighbour graph of "
                 f"{', '.join(names)} was built. That graph stays, and so do clusters and layouts "
                 f"made from it. Build it again, by `dask-dimred neighbors --in-place --key "
-                f"{self.keys[0]} --overwrite`, write_anndata or scanpy's pp.neighbors."
+                f"{key} --overwrite`, write_anndata or scanpy's pp.neighbors."
             )
 
     def _put(self, key: str, value: Any) -> None:
@@ -158,7 +171,7 @@ class InPlace:
         kept = self._source.samples.kept
         return restore_rows(values, kept) if kept else values
 
-    def _loadings(self, model: Any) -> Any:
+    def _loadings(self, model: Any, home: str) -> Any:
         """Give a linear model's components by gene, if its features are the store's genes."""
         maps = maps_of(model)
         names = maps and maps.domain.along(maps.domain.dims[0])
@@ -168,7 +181,7 @@ class InPlace:
         genes = index_of(self._store, stores.join_keys(self._path, "var"))
         if genes is None or not np.array_equal(genes.load().astype(str), names.values):
             warn(
-                f"The model's features are not the genes in var, so {self.keys[1]} is not written. "
+                f"The model's features are not the genes in var, so {home} is not written. "
                 "Save the model to keep its components."
             )
             return None
@@ -176,30 +189,41 @@ class InPlace:
 
     def add_embedding(self, Z: Any, model: Any) -> None:
         last = steps_of(model)[-1]
+        scores, by_gene, notes = _keys(method_of(last))
         params = embedding_parameters(model, self._source, self._store, self._path)
         spectrum = {
             name.removeprefix("explained_"): getattr(last, f"{name}_")
             for name in method_of(last).variances
         }
-        self._put(self.keys[2], {"params": params, **spectrum})
-        if (loadings := self._loadings(model)) is not None:
-            self._put(self.keys[1], loadings)
-        self._put("obsm", {})
-        self._amendment.add_arrays({self.keys[0]: self._all_cells(Z)}, _ARRAY, self._source.inputs)
+        self._put(notes, {"params": params, **spectrum})
+        if (loadings := self._loadings(model, by_gene)) is not None:
+            self._put(by_gene, loadings)
+        if "obsm" not in self._amendment.root:
+            self._put("obsm", {})
+        self._amendment.add_arrays({scores: self._all_cells(Z)}, _ARRAY, self._source.inputs)
 
     def add_neighbors(self, search: Any) -> None:
         """Draft the graph among the training rows of a fitted search."""
-        distances, ids = (self._all_cells(da.asarray(each)) for each in search.kneighbors())
+        self.add_graph(search.kneighbors(), search.effective_metric_, search)
+
+    def add_graph(self, lists: Sequence[Any], metric: str, finder: Any) -> None:
+        """Draft the graph of the distances and ids that a fitted estimator has found."""
+        distances, ids = (self._all_cells(da.asarray(each)) for each in lists)
         params = {
             "n_neighbors": ids.shape[1] + 1,  # scanpy counts the cell itself
             "method": "umap",
-            "metric": search.effective_metric_,
-            "random_state": search.seed_,
+            "metric": metric,
+            "random_state": finder.seed_,
         }
-        if key := getattr(getattr(search, "preprocessing_", None), "key", None):
+        at = [method.gives for method in self._methods].index("graph")
+        if at:
+            params["use_rep"] = _keys(self._methods[at - 1])[0].removeprefix("obsm/")
+        elif key := getattr(getattr(finder, "preprocessing_", None), "key", None):
             params["use_rep"] = matrix_named(key).get("obsm", "X")
         names = {f"{graph}_key": graph for graph in GRAPHS}
-        self._put(self.keys[2], {**names, "params": params, "recall": search.recall_})
+        self._put(
+            _keys(self._methods[at])[2], {**names, "params": params, "recall": finder.recall_}
+        )
         self._put("obsp", {})
         layout = {
             "encoding-type": "csr_matrix",

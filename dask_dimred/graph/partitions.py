@@ -128,8 +128,8 @@ def write_partition(
     return write_segment(files, number, arrays)
 
 
-def fuzzy_graph(fit: GraphFit, graph: Stage[KnnGraph]) -> Stage[FuzzyGraph]:
-    """Declare the stage that weighs the edges, and joins the two directions of each."""
+def fuzzy_graph(fit: GraphFit, graph: Stage[KnnGraph], k: int) -> Stage[FuzzyGraph]:
+    """Declare the stage that weighs each row's first k edges, and joins their two directions."""
     sizes, count = Sizes(fit), Sizes(fit).count
     reads = 1 + fit.n_batches / count
     counts = task_counts(count, reads=2 * reads, writes=2) + shuffle_counts(count, count)
@@ -140,11 +140,11 @@ def fuzzy_graph(fit: GraphFit, graph: Stage[KnnGraph]) -> Stage[FuzzyGraph]:
         client_memory=receipt_bytes(count, count),
         remedy=FEWER_NEIGHBOURS,
     )
-    return Stage("weigh-edges", _fuzzy, graph, sizes.heights, cost=cost.counting(counts))
+    return Stage("weigh-edges", _fuzzy, graph, k, sizes.heights, cost=cost.counting(counts))
 
 
-def _fuzzy(graph: KnnGraph, heights: tuple[int, ...]) -> FuzzyGraph:
-    table, edges, k = graph.table, np.cumsum([0, *heights]), graph.search.k
+def _fuzzy(graph: KnnGraph, k: int, heights: tuple[int, ...]) -> FuzzyGraph:
+    table, edges = graph.table, np.cumsum([0, *heights])
     shuffle, work = Shuffle(table.files, "weighed", len(heights)), list(zip(range(len(heights))))
     sent = for_each("weigh-edges", partial(_weigh, table, k, edges, shuffle), work)
     receipts, segments = zip(*sent.run(lazy=table.lazy), strict=True)
@@ -152,6 +152,12 @@ def _fuzzy(graph: KnnGraph, heights: tuple[int, ...]) -> FuzzyGraph:
     join = partial(_join, weighed, k, edges, shuffle)
     joined = for_each("join-edges", join, list(zip(shuffle.buckets(receipts))))
     return FuzzyGraph(Table(table.files, end_to_end(joined.run(lazy=table.lazy))))
+
+
+def _first(table: Table, name: str, k: int, first: int, last: int) -> Array:
+    """Read one array of the first k edges of each of some rows."""
+    searched = table.layouts[name].shape[0] // table.layouts["degrees"].shape[0]
+    return table.read(name, searched * first, searched * last).reshape(-1, searched)[:, :k].ravel()
 
 
 def _among_first(targets: Array, most: int) -> Array:
@@ -167,7 +173,7 @@ def _weigh(
 ) -> tuple[Receipt, dict[str, Layout]]:
     """Weigh a partition's edges, and tell other partitions of those that end there."""
     first, last = edges[number : number + 2].tolist()
-    targets, lengths = table.read_all(("targets", "lengths"), k * first, k * last)
+    targets, lengths = (_first(table, name, k, first, last) for name in ("targets", "lengths"))
     tiles = spans(last - first, max(1, _WEIGHED_AT_ONCE // k))
     weights = np.concatenate([fuzzy.memberships(lengths.reshape(-1, k)[at]) for at in tiles])
     weights = weights.ravel().clip(1e-6)  # a sum of sparse matrices would drop a 0
@@ -183,7 +189,7 @@ def _join(
 ) -> dict[str, Layout]:
     """Take the fuzzy union of the edges that leave a partition's rows and those that arrive."""
     first, last = edges[bucket.number : bucket.number + 2].tolist()
-    n, targets = last - first, table.read("targets", k * first, k * last)
+    n, targets = last - first, _first(table, "targets", k, first, last)
     weights, told = table.segments(("memberships", "told"), bucket.number)
     none = np.empty(0, np.int32)
     ends, origins, arriving = shuffle.read(bucket) or (none, none, none.view(np.float32))

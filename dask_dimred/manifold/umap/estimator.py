@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from dask_dimred import settings
+from dask_dimred.cluster.shared_tables import as_array
 from dask_dimred.engine.compute.stages import Plan, Stage, explain
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.subsets import restore_rows
 from dask_dimred.errors import InputError
 from dask_dimred.graph.embedding import Embedding, in_row_order
 from dask_dimred.graph.fit import GraphFit, SearchRequest
 from dask_dimred.graph.knn import KnnGraph, knn_graph
+from dask_dimred.graph.neighbour_lists import LISTS, neighbour_lists
 from dask_dimred.graph.partitions import Sizes, fuzzy_graph
-from dask_dimred.graph.request import nearest_with_itself, search_request
+from dask_dimred.graph.request import nearest_others, nearest_with_itself, search_request
 from dask_dimred.graph.search import GraphSearch
 from dask_dimred.manifold.base import GraphEstimator
 from dask_dimred.manifold.landmarks import LandmarkChoice, landmarks_for_graph
@@ -24,6 +28,7 @@ from dask_dimred.manifold.umap.start import STARTS, lay_out_coarse
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.manifold.forces import Curve, Descent, fit_curve
 from dask_dimred.parameters import check_choice, check_count, check_seed, is_number, require
+from dask_dimred.storage.tables import Table
 
 _EPOCHS_OF_ONE_PARTITION, _EPOCHS_OF_GROUPS, _EPOCHS_IN_ROUNDS = 500, 300, 120
 # Rows that start at their group's place need less than a full step.
@@ -100,6 +105,8 @@ class UMAP(GraphEstimator):
     neighbourhood_: GraphSearch
     a_: float
     b_: float
+    # A job's step `neighbors` shares this search: it has so many neighbours, and may want them.
+    _shared_neighbours, _lists_wanted = 0, False
 
     def __init__(
         self,
@@ -137,7 +144,7 @@ class UMAP(GraphEstimator):
 
         sample = landmarks_for_graph(fit, drawn)
         graph = knn_graph(fit, sample)
-        fuzzy = fuzzy_graph(fit, graph)
+        fuzzy = fuzzy_graph(fit, graph, int(self.n_neighbors) - 1)
         coarse = coarsen(fit, fuzzy)
         nodes = lay_out_coarse(fit, graph, coarse, self._start(n), width, first)
         layout = lay_out(fit, fuzzy, coarse, nodes, width, rounds)
@@ -145,7 +152,8 @@ class UMAP(GraphEstimator):
         scores = Stage("scale-layout", as_scores, layout, spread)
         embedding = in_row_order(fit, graph, scores, width, Sizes(fit).count)
         choices |= {"n_samples_fit_": n, "seed_": fit.seed}
-        return Plan((graph, quality, embedding), choices)
+        lists = [neighbour_lists(fit, graph, self._shared_neighbours)] if self._lists_wanted else []
+        return Plan((graph, quality, embedding, *lists), choices)
 
     def _descents(self, sizes: Sizes) -> tuple[Descent, Descent, dict[str, Any]]:
         """Give the descents of the coarse graph and of the rounds, and what the model keeps."""
@@ -182,6 +190,8 @@ class UMAP(GraphEstimator):
 
     def _search(self, matrix: Matrix) -> SearchRequest:
         criterion = nearest_with_itself(self.n_neighbors, matrix)
+        if self._shared_neighbours > criterion.k:
+            criterion = nearest_others(self._shared_neighbours, matrix)
         return search_request(self, matrix, criterion, self.metric)
 
     def _check(self, matrix: Matrix) -> None:
@@ -202,7 +212,9 @@ class UMAP(GraphEstimator):
             if not math.isfinite(np.abs(init[~missing]).sum()):
                 raise InputError("init has NaN or an infinity. Give each row of X a finite place.")
 
-    def _conclude(self, graph: KnnGraph, quality: Quality, embedding: Embedding) -> dict[str, Any]:
+    def _conclude(
+        self, graph: KnnGraph, quality: Quality, embedding: Embedding, *lists: Table
+    ) -> dict[str, Any]:
         report_flaws(graph, quality)
         return {
             "neighbourhood_": graph.search,
@@ -212,7 +224,17 @@ class UMAP(GraphEstimator):
             "n_strays_": quality.n_strays,
             "recall_": graph.recall,
             "empty_features_": graph.index.metric.left_out,
+            **({"neighbour_lists_": lists[0]} if lists else {}),
         }
+
+    def _hand_over_lists(self) -> tuple[Any, Any]:
+        """Give the distances and ids of the shared search, which a saved model does not keep."""
+        table = self.__dict__.pop("neighbour_lists_")
+        distances, ids = (as_array(table, name, settings.block_size()) for name in LISTS)
+        if present := self._present_samples(len(ids)):
+            ids = ids.map_blocks(present.places, dtype=np.int64)
+            return restore_rows(distances, present), restore_rows(ids, present)
+        return distances, ids
 
     def transform(self, X: Any) -> Any:
         """Place each new row by itself among its nearest training rows, in one pass.
