@@ -8,6 +8,7 @@ from benchmarks import (
     command,
     fits,
     floors,
+    layouts,
     learners,
     manifolds,
     namespaces,
@@ -25,7 +26,8 @@ WIDE = ["dask_dimred, randomized", "plain Dask read"]
 WIDE_PEERS = ["dask-ml", "dask-ml, 4 power iterations"]
 OTHERS = stores.SUITES | manifolds.SUITES | learners.SUITES | plans.SUITES | trials.SUITES
 OTHERS |= buckets.SUITES | namespaces.SUITES | replay.SUITES
-SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS, *floors.SUITES)
+SHRINKING = floors.SUITES | layouts.SUITES
+SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS, *SHRINKING)
 
 
 def main() -> None:
@@ -55,9 +57,9 @@ def main() -> None:
     for name, suite in OTHERS.items():
         if name in suites:
             suite(folder, arguments.repeats)
-    for name, floor in floors.SUITES.items():
+    for name, sized in SHRINKING.items():
         if name in suites:
-            floor(folder, arguments.repeats, shrink)
+            sized(folder, arguments.repeats, shrink)
 
 
 if __name__ == "__main__":
