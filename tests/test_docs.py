@@ -67,6 +67,7 @@ def test_command_samples(page, client, monkeypatch, capsys):
         if words[0] == "plan":
             assert summary["plan"]["passes"][0] > 0
             continue
+        given = job_file.read_job(given) if given.file else given
         in_place = given.output.in_place
         keys = ("obsp/distances", "obsm/X_pca") if in_place else ("indices", "embedding")
         output = zarr.open(given.input.stores[0] if in_place else summary["output"], mode="r")
