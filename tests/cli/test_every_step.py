@@ -39,6 +39,8 @@ every_step = true
 """
 GOOD = cells().obs["good"].to_numpy()
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run_job(run):

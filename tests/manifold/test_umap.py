@@ -154,7 +154,7 @@ def test_the_spectral_start_unrolls_a_spiral():
 
 @either_way
 def test_an_array_sets_the_arrangement(tmp_path):
-    X, labels = blobs(40 * np.eye(4), [150] * 4)
+    X, labels = blobs(40 * np.eye(4), [800] * 4)  # a cluster of a few groups would wander
     corners = np.array([[1, 1], [-1, -1], [1, -1], [-1, 1]])
     model = umap(init=1e6 * corners[labels])
     Y = model.fit_transform(X)

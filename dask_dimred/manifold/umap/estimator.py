@@ -30,9 +30,9 @@ from dask_dimred.numerics.manifold.forces import Curve, Descent, fit_curve
 from dask_dimred.parameters import check_choice, check_count, check_seed, is_number, require
 from dask_dimred.storage.tables import Table
 
-_EPOCHS_OF_ONE_PARTITION, _EPOCHS_OF_GROUPS, _EPOCHS_IN_ROUNDS = 500, 300, 120
+_EPOCHS_OF_ONE_PARTITION, _EPOCHS_OF_GROUPS, _EPOCHS_IN_ROUNDS = 500, 300, 150
 # Rows that start at their group's place need less than a full step.
-_STEP_IN_ROUNDS = 0.5
+_STEP_IN_ROUNDS = 0.3
 _LARGEST = 1000
 
 
@@ -54,7 +54,7 @@ class UMAP(GraphEstimator):
     spread : float, default=1.0
         The scale of the layout.
     n_epochs : int, optional
-        By default 500, or 120 in partitions, whose rows start from a layout of 10,000 groups.
+        By default 500, or 150 in partitions, whose rows start from a layout of 10,000 groups.
     learning_rate : float, default=1.0
         The first step, in units of `spread`. It falls to 0 over the epochs.
     negative_sample_rate : int, default=5
