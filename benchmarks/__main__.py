@@ -25,7 +25,7 @@ TALL_PEERS = ["scanpy on Dask", "dask-ml", "scikit-learn IncrementalPCA"]
 WIDE = ["dask_dimred, randomized", "plain Dask read"]
 WIDE_PEERS = ["dask-ml", "dask-ml, 4 power iterations"]
 OTHERS = stores.SUITES | manifolds.SUITES | learners.SUITES | plans.SUITES | trials.SUITES
-OTHERS |= buckets.SUITES | namespaces.SUITES | replay.SUITES
+OTHERS |= searches.SUITES | buckets.SUITES | namespaces.SUITES | replay.SUITES
 SHRINKING = floors.SUITES | layouts.SUITES
 SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS, *SHRINKING)
 

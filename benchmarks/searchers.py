@@ -29,8 +29,9 @@ def ours(store: str, sample: Sequence[int], **options: Any) -> Result:
         return dask.compute(*search.fit(X).kneighbors())[1]
 
     X = ddr.open_matrix(store)
-    search.set_params(algorithm=options.get("algorithm", "partition"))
-    work(X[:_WARM_UP])
+    for algorithm in [options["algorithm"]] if "algorithm" in options else ["partition", "graph"]:
+        search.set_params(algorithm=algorithm)
+        work(X[:_WARM_UP])
     search.set_params(algorithm=options.get("algorithm", "auto"))
     seconds, indices = timed(lambda: work(ddr.open_matrix(store)))
     setting = f"{search.algorithm_}, {search.n_probes_} probes, {search.index_.n_segments} segments"
@@ -48,6 +49,19 @@ def nn_descent(store: str, sample: Sequence[int], effort: int) -> Result:
     work(X[:_WARM_UP])
     seconds, indices = timed(lambda: work(X))
     found = indices[sample, : K + 1].tolist()
+    return {"seconds": seconds, "setting": f"{effort} candidates", "indices": found}
+
+
+def rinnd(store: str, sample: Sequence[int], effort: int) -> Result:
+    from rinnd import RINND
+
+    def work(X: np.ndarray) -> np.ndarray:
+        return RINND(X, n_neighbors=effort, graph_only=True, random_state=0).neighbor_graph[0]
+
+    X = zarr.open_array(store, mode="r")[:]
+    work(X[:_WARM_UP])
+    seconds, indices = timed(lambda: work(X))
+    found = indices[sample, :K].tolist()  # its graph leaves the row itself out
     return {"seconds": seconds, "setting": f"{effort} candidates", "indices": found}
 
 

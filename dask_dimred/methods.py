@@ -103,7 +103,10 @@ _OF_THE_DATA = {
     "preprocessing": "engine.data.preprocessing.recipe.Preprocessing",
 }
 _METRIC = {"metric": "numerics.search.metric.Metric"}
-_INDEX = _METRIC | {"index": "neighbors.index.Index"}
+_INDEX = _METRIC | {
+    "index": "neighbors.index.Index",
+    "proximity_graph": "neighbors.index.ProximityGraph",
+}
 _GRAPH = _INDEX | {"neighbourhood": "graph.search.GraphSearch"}
 _GEODESICS = _GRAPH | {
     "atlas": "manifold.isomap.geodesic_map.GeodesicMap",

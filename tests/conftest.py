@@ -13,6 +13,7 @@ from distributed import Client
 from hypothesis import settings
 
 from dask_dimred.cli import main
+from dask_dimred.storage.scratch import Scratch
 from tests.support.clusters import local_cluster
 from tests.support.data import decaying, stored
 
@@ -120,3 +121,16 @@ def run(tmp_path, monkeypatch, capsys, cluster):
         return status, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def peak_scratch(scratch, monkeypatch):
+    """Call this for the most bytes that the scratch folder has held."""
+    sizes, close = [], Scratch.close
+
+    def measure():
+        sizes.append(sum(path.stat().st_size for path in scratch.rglob("*") if path.is_file()))
+        return max(sizes)
+
+    monkeypatch.setattr(Scratch, "close", lambda self: (measure(), close(self)))
+    return measure

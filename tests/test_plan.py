@@ -19,7 +19,6 @@ from benchmarks.plans import WORK, compared, idle_worker, labelled
 from benchmarks.rolls import Roll
 from dask_dimred.cluster.budget import assuming, budget_of_workers
 from dask_dimred.planning.forecast import forecast
-from dask_dimred.storage.scratch import Scratch
 from tests.support.counting import assert_counts_as_planned, counting
 from tests.support.data import decaying, sheet, sparse_blocks, stored
 from tests.support.fields import write_cells
@@ -152,19 +151,6 @@ def test_a_second_worker_gets_work(name, client):
     before = executed()
     WORK[name](client, da.from_array(decaying(600, 60, ratio=0.9), (20, 60)))
     assert min(executed() - before) > 1
-
-
-@pytest.fixture
-def peak_scratch(scratch, monkeypatch):
-    """Call this for the most bytes that the scratch folder has held."""
-    sizes, close = [], Scratch.close
-
-    def measure():
-        sizes.append(sum(path.stat().st_size for path in scratch.rglob("*") if path.is_file()))
-        return max(sizes)
-
-    monkeypatch.setattr(Scratch, "close", lambda self: (measure(), close(self)))
-    return measure
 
 
 @pytest.mark.parametrize("algorithm", ["brute", "partition"])

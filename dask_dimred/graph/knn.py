@@ -150,7 +150,8 @@ def _search_batch(
 
 def _store_edges(search: Search, cut: _Batches, segment: int, batch: slice, rows: Block) -> Array:
     """Search for a batch. Give the number of its edges, and of its buried rows."""
-    answer, buried = search.answer(rows, np.arange(batch.start, batch.stop)), 0
+    positions = np.arange(batch.start, batch.stop)
+    answer, buried = search.answer(rows, positions, positions), 0
     if search.criterion.radius is None:
         lengths, targets = answer
         degrees = np.full(len(targets), search.criterion.k)

@@ -12,12 +12,11 @@ from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.neighbors.build_costs import Build, Request
 from dask_dimred.neighbors.building import build_index
-from dask_dimred.neighbors.choice import choose_algorithm
 from dask_dimred.neighbors.index import Criterion, Index
 from dask_dimred.neighbors.queries import plan_search
-from dask_dimred.neighbors.recall import calibrate
 from dask_dimred.neighbors.search import Search
 from dask_dimred.neighbors.search_costs import recall_cost
+from dask_dimred.neighbors.tuning import tune
 from dask_dimred.numerics.blocks import Array, Block
 
 _K_FOR_A_RADIUS = 10
@@ -26,6 +25,9 @@ _K_FOR_A_RADIUS = 10
 class _ByPosition(Index):
     def read_ids(self, start: int, stop: int) -> Array:
         return np.arange(start, stop)
+
+    def ids_at(self, positions: Array) -> Array:
+        return positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,17 +56,16 @@ class MeasuredSearch:
 
 def index_request(fit: GraphFit, n: int) -> Request:
     """Give what a fit asks of an index of n of its rows."""
-    request, width = fit.request, fit.matrix.n_features
-    name = choose_algorithm(request.algorithm, n, width, request.metric, request.target_recall)
-    return Request(name, request.metric, fit.k or _K_FOR_A_RADIUS, request.target_recall, fit.seed)
+    request, k = fit.request, fit.k or _K_FOR_A_RADIUS
+    asked = request.algorithm, (n, fit.matrix.n_features), request.metric
+    return Request.of(*asked, k, request.target_recall, fit.seed)
 
 
 def expected_build(fit: GraphFit) -> Build:
     """Describe the index that a fit searches, whether it is built or reused."""
     request, index = fit.request, fit.request.reused
     if index is not None:
-        linked = "nndescent" if "links" in index.table else "partition"
-        request = replace(request, algorithm=linked if "centres" in index.table else "brute")
+        request = replace(request, algorithm=index.algorithm)
     asked = index_request(replace(fit, request=request), fit.n_rows)
     return Build(fit.matrix, fit.budget, asked, fit.n_rows)
 
@@ -76,14 +77,17 @@ def neighbour_search(fit: GraphFit, build: Build) -> Stage[MeasuredSearch]:
     if index is None:
         index = build_index(matrix, budget, build.request)
     cost = recall_cost(build)
-    return Stage("measure-recall", _tune, index, request.criterion, budget, cost=cost)
+    return Stage(
+        "measure-recall", _tune, index, request.criterion, budget, build.request, cost=cost
+    )
 
 
-def _tune(index: Index, criterion: Criterion, budget: Budget) -> MeasuredSearch:
+def _tune(index: Index, criterion: Criterion, budget: Budget, request: Request) -> MeasuredSearch:
     search, mean_degree = plan_search(replace(index, probes=0), criterion, budget)
-    found = calibrate(index, criterion, budget, edges_per_row=search.edges_per_row)
-    tuned = GraphSearch(replace(index, probes=found.probes), *criterion, search.edges_per_row)
-    return MeasuredSearch(tuned, found.recall, mean_degree)
+    tuned = tune(index, criterion, budget, request, search.edges_per_row)
+    index = replace(tuned.index, probes=tuned.parameters.probes)
+    found = GraphSearch(index, *criterion, search.edges_per_row)
+    return MeasuredSearch(found, tuned.parameters.recall, mean_degree)
 
 
 def rows_at(index: Index, positions: Array) -> tuple[Block, Array]:

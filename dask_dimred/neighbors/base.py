@@ -24,11 +24,12 @@ from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers, queries
 from dask_dimred.neighbors.build_costs import Build, Request
 from dask_dimred.neighbors.building import build_index
-from dask_dimred.neighbors.choice import ALGORITHMS, choose_algorithm
+from dask_dimred.neighbors.choice import ALGORITHMS
 from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
 from dask_dimred.neighbors.queries import Finish, distance_type
-from dask_dimred.neighbors.recall import RecallSample, calibrate, recall_sample_size
+from dask_dimred.neighbors.recall import RecallSample, recall_sample_size
 from dask_dimred.neighbors.search_costs import recall_cost
+from dask_dimred.neighbors.tuning import Tuned, calibrate, tune
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
 from dask_dimred.parameters import check_choice, check_count, check_seed, is_number, require
@@ -56,10 +57,9 @@ def check_target_recall(target: Any) -> None:
 
 
 def _attributes_of(index: Index, parameters: SearchParameters) -> dict[str, Any]:
-    built = "nndescent" if "links" in index.table else "partition"
     return {
         "index_": replace(index, probes=parameters.probes),
-        "algorithm_": built if parameters.probes else "brute",
+        "algorithm_": index.algorithm if parameters.probes else "brute",
         "n_probes_": parameters.probes,
         "recall_": parameters.recall,
         "recall_standard_error_": parameters.standard_error,
@@ -93,18 +93,17 @@ class NeighborsEstimator(Estimator):
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         n, metric, target = count_rows(matrix), self._metric(matrix), float(self.target_recall)
         check_neighbour_count(self.n_neighbors, n)
-        algorithm = choose_algorithm(self.algorithm, n, matrix.n_features, metric, target)
         k, seed = int(self.n_neighbors), resolve_seed(self.random_state)
-        request = Request(algorithm, metric, k, target, seed)
+        request = Request.of(self.algorithm, (n, matrix.n_features), metric, k, target, seed)
         index = build_index(matrix, budget, request)
         criterion, cost = Criterion(min(k, n - 1)), recall_cost(Build(matrix, budget, request, n))
-        parameters = Stage("measure-recall", calibrate, index, criterion, budget, cost=cost)
+        tuned = Stage("measure-recall", tune, index, criterion, budget, request, cost=cost)
         choices = {"seed_": seed, "effective_metric_": metric.name, "n_samples_fit_": n}
-        return Plan([index, parameters], choices, algorithm)
+        return Plan([tuned], choices, request.algorithm)
 
-    def _search_attributes(self, index: Index, parameters: SearchParameters) -> dict[str, Any]:
-        index = replace(index, k=int(self.n_neighbors))
-        return {**_attributes_of(index, parameters), "empty_features_": index.metric.left_out}
+    def _search_attributes(self, tuned: Tuned) -> dict[str, Any]:
+        index = replace(tuned.index, k=int(self.n_neighbors))
+        return {**_attributes_of(index, tuned.parameters), "empty_features_": index.metric.left_out}
 
     def calibrate(self, X: Any) -> Self:
         """Measure the recall on a sample of new rows, and search harder if it is below the target.

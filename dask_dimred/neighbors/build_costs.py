@@ -15,9 +15,11 @@ from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors.choice import (
     USUAL_ENTRIES,
     Sizes,
+    choose_algorithm,
     choose_sizes,
     expected_row_bytes,
     is_counted,
+    may_link,
 )
 from dask_dimred.neighbors.probing import MOST_PROBED_IN_CLIENT
 from dask_dimred.neighbors.recall import recall_sample_size
@@ -44,13 +46,23 @@ _SMALL_ARRAYS = 8
 
 @dataclass(frozen=True)
 class Request:
-    """What an estimator asks of its index."""
+    """What an estimator asks of its index. If it `may_link`, the data decide on a graph."""
 
     algorithm: str
     metric: Metric
     k: int
     target_recall: float
     seed: int
+    may_link: bool = False
+
+    @classmethod
+    def of(
+        cls, asked: str, shape: tuple[int, int], metric: Metric, k: int, target: float, seed: int
+    ) -> "Request":
+        """Choose the algorithm for rows of some shape."""
+        algorithm = choose_algorithm(asked, *shape, metric, target)
+        linking = algorithm == "partition" and may_link(asked, *shape, metric)
+        return cls(algorithm, metric, k, target, seed, linking)
 
 
 @dataclass(frozen=True)

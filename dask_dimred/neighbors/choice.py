@@ -10,14 +10,18 @@ from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.stages import explain
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.errors import InputError
+from dask_dimred.numerics.search import beams
 from dask_dimred.numerics.search.metric import Metric
-from dask_dimred.numerics.search.pairs import ABSOLUTE, GIVEN
+from dask_dimred.numerics.search.pairs import ABSOLUTE, GIVEN, SQUARED
 from dask_dimred.numerics.search.sketch import SKETCH_WIDTH
 
-ALGORITHMS = ("auto", "brute", "partition", "nndescent")
+ALGORITHMS = ("auto", "brute", "partition", "graph", "nndescent")
 
 # Core-seconds of exact search below which building leaves, or compiling pynndescent, gains little.
 _NOT_WORTH = {"partition": 2, "nndescent": 60}
+# Beyond this many rows, a walk spends far longer on reading codes than on comparing them.
+MOST_LINKED = 2**24
 # Sparse rows are not counted before the choice is made.
 USUAL_ENTRIES = 200
 
@@ -26,7 +30,7 @@ _SEGMENT_ROWS = (4096, 2**17)
 _LEAF_ROWS = (16, 512)
 # A segment's rows are alive as pieces, joined, centred and sorted.
 _COPIES_OF_A_SEGMENT = 4
-_WORK_PER_ROW = {"brute": 64, "partition": 96, "nndescent": 2000}
+_WORK_PER_ROW = {"brute": 64, "partition": 96, "graph": 96, "nndescent": 2000}
 
 
 def exact_seconds(n_queries: int, n_rows: int, metric: Metric, width: int, entries: float) -> float:
@@ -43,7 +47,30 @@ def exact_seconds(n_queries: int, n_rows: int, metric: Metric, width: int, entri
     return n_queries * n_rows * nanoseconds / 1e9
 
 
+def walk_seconds(n: int, width: int, k: int) -> float:
+    """Estimate, in the same way, the core-seconds that linking n rows takes."""
+    comparing = (3100 + 60 * k) * (10 + width / 25)
+    # Each step of each batch reads the codes again.
+    reading = 5 * n / 2**16 * width
+    return n * (comparing + reading) / 1e9
+
+
+def _why_no_graph(n: int, width: int, metric: Metric) -> str:
+    if metric.sparse or metric.kind != SQUARED:
+        return "needs dense rows, and the metric euclidean, cosine or correlation"
+    if n > beams.MOST_ROWS or width > beams.MOST_FEATURES:
+        return f"takes up to {beams.MOST_ROWS:,} rows of {beams.MOST_FEATURES:,} features"
+    return ""
+
+
+def may_link(asked: str, n: int, width: int, metric: Metric) -> bool:
+    """Tell whether the leaves are to give way to a graph, if a sample shows that it pays."""
+    return asked == "auto" and n <= MOST_LINKED and not _why_no_graph(n, width, metric)
+
+
 def choose_algorithm(asked: str, n: int, width: int, metric: Metric, target_recall: float) -> str:
+    if asked == "graph" and (why := _why_no_graph(n, width, metric)):
+        raise InputError(f"The algorithm 'graph' {why}. Use 'auto'.")
     if target_recall == 1:
         chosen, why = "brute", "target_recall is 1"
     elif asked != "auto":
@@ -56,6 +83,11 @@ def choose_algorithm(asked: str, n: int, width: int, metric: Metric, target_reca
         entries = min(width, USUAL_ENTRIES)
         if exact_seconds(n, n, metric, width, entries) <= _NOT_WORTH[chosen]:
             chosen, why = "brute", f"exact search of {n:,} rows is quick"
+        elif may_link(asked, n, width, metric):
+            why += (
+                ". If a sample shows that they do not cluster, 'graph' takes over, and its scratch "
+                "space is checked then"
+            )
     explain(f"Neighbours by {chosen}: {why}")
     return chosen
 

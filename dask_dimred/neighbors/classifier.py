@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from dask_dimred.engine.compute.batches import map_results
 from dask_dimred.engine.compute.targets import Targets, label_type, labels_of
 from dask_dimred.neighbors import answers, scoring
-from dask_dimred.neighbors.index import Index, SearchParameters
 from dask_dimred.neighbors.predictor import Predictor
+from dask_dimred.neighbors.tuning import Tuned
 from dask_dimred.numerics.blocks import Array
 
 
@@ -46,12 +46,10 @@ class KNeighborsClassifier(ClassifierMixin, Predictor):
     (array(['B'], dtype='<U1'), array([[0.67, 0.33]]))
     """
 
-    def _conclude(
-        self, targets: Targets, index: Index, parameters: SearchParameters
-    ) -> dict[str, Any]:
+    def _conclude(self, targets: Targets, tuned: Tuned) -> dict[str, Any]:
         assert targets.classes is not None
         classes = targets.classes if targets.classes[1:] else targets.classes[0]
-        return super()._conclude(targets, index, parameters) | {"classes_": classes}
+        return super()._conclude(targets, tuned) | {"classes_": classes}
 
     def _classes(self) -> list[Array]:
         check_is_fitted(self)

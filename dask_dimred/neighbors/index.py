@@ -36,11 +36,39 @@ class Criterion(NamedTuple):
 
 
 class SearchParameters(NamedTuple):
-    """The leaves that a query probes, and the recall measured for that. 0 is exact search."""
+    """How hard a query searches, and the recall measured for that.
+
+    `probes` are leaves, or along a graph the spare places in a beam. 0 is exact search.
+    """
 
     probes: int = 0
     recall: float = 1.0
     standard_error: float = 0.0
+
+    def reach(self, target: float) -> bool:
+        return self.recall - self.standard_error >= target
+
+
+@dataclass(frozen=True, eq=False)
+class ProximityGraph:
+    """Links from each row to near ones in any segment, by position, nearest first.
+
+    Attributes
+    ----------
+    codes : Table
+        The rows in 8 bits, as offsets from an origin in units of `spread`.
+    k : int
+        For up to this many neighbours, the first links of a training row are its answer.
+    """
+
+    codes: Table
+    links: Table
+    spread: float
+    k: int = 0
+
+    def close(self) -> None:
+        self.codes.files.close()
+        self.links.files.close()
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +85,8 @@ class Index:
         The neighbours for which recall was measured, and the probes that met `target_recall`.
     queries : Table or None
         A sample of new rows, on which the recall must hold too.
+    graph : ProximityGraph or None
+        If there is one, a search for k neighbours walks it.
     calibrated : dict
         The search parameters that were found since, for other criteria.
     """
@@ -69,6 +99,7 @@ class Index:
     k: int = 0
     probes: int = 0
     queries: Table | None = None
+    graph: ProximityGraph | None = None
     calibrated: dict[Criterion, SearchParameters] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
@@ -101,8 +132,28 @@ class Index:
     def row_bytes(self) -> int:
         return self.metric.row_bytes(self.width, self.entries)
 
+    @property
+    def algorithm(self) -> str:
+        """The search that it was built for."""
+        if "centres" not in self.table:
+            return "brute"
+        return "graph" if self.graph else "nndescent" if "links" in self.table else "partition"
+
+    def leaf_ranges(self, k: int | None) -> tuple[Array, Array]:
+        """Give where each leaf starts, and where a search for k neighbours may stop in it.
+
+        Equal rows are stored by row number, so only the first k of them can be neighbours.
+        """
+        edges, kinds = self.table.read_all(("cell_edges", "cell_kinds"))
+        starts, stops = edges[:-1], edges[1:]
+        if k is None:
+            return starts, stops
+        return starts, np.where(kinds == REPEATED, np.minimum(stops, starts + k), stops)
+
     def for_workers(self) -> "Index":
-        return replace(self, table=for_workers(self.table), queries=None)
+        if graph := self.graph:
+            graph = replace(graph, codes=for_workers(graph.codes), links=for_workers(graph.links))
+        return replace(self, table=for_workers(self.table), queries=None, graph=graph)
 
     def holds(self, sample: Sample) -> bool:
         """Tell whether a sample, which has the rows "trial_ids", is of the training data."""
@@ -123,6 +174,9 @@ class Index:
         reads = (self.read_rows, self.read_ids)
         rows, ids = self.table.each((partial(read, start, stop), 0) for read in reads)
         return rows, ids
+
+    def ids_at(self, positions: Array) -> Array:
+        return self.table.take("ids", positions)
 
     def read_leaves(
         self, leaves: Iterable[tuple[int, int, int]], nbytes: int

@@ -7,8 +7,9 @@ import numpy as np
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.neighbors import answers
 from dask_dimred.neighbors.base import NeighborsEstimator, check_radius
-from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
+from dask_dimred.neighbors.index import Criterion
 from dask_dimred.neighbors.queries import Finish, distance_type
+from dask_dimred.neighbors.tuning import Tuned
 
 # Two small NumPy arrays for each row.
 _LIST_BYTES = 256
@@ -25,9 +26,10 @@ class NearestNeighbors(NeighborsEstimator):
     n_neighbors : int, default=5
     radius : float, default=1.0
         The default of `radius_neighbors`.
-    algorithm : {"auto", "brute", "partition", "nndescent"}, default="auto"
-        Exact search; exact search within the nearest k-means leaves; or a walk along the graph
-        that pynndescent builds in each segment. "auto" chooses, and logs why.
+    algorithm : {"auto", "brute", "partition", "graph", "nndescent"}, default="auto"
+        Exact search; exact search within the nearest k-means leaves; a walk along a graph of all
+        rows, for those that do not cluster; or one along the graph that pynndescent builds in each
+        segment, for sparse rows and other metrics. "auto" chooses, and logs why.
     metric : str, default="minkowski"
         "euclidean", "manhattan", "cosine", "correlation", or one of pynndescent's that the manual
         lists, such as "chebyshev", "jaccard" or "hellinger".
@@ -44,7 +46,7 @@ class NearestNeighbors(NeighborsEstimator):
     algorithm_ : str
         The search in use. It is "brute" too if approximating would not have paid.
     n_probes_ : int
-        The leaves searched for each row; 0 for exact search.
+        The leaves searched for each row, or for "graph" the spare candidates; 0 for exact search.
     effective_metric_ : str
     index_ : object
         Opaque. Its files go when the estimator and its lazy results do; `save_model` keeps them.
@@ -89,8 +91,8 @@ class NearestNeighbors(NeighborsEstimator):
         super()._check(matrix)
         check_radius(self.radius)
 
-    def _conclude(self, index: Index, parameters: SearchParameters) -> dict[str, Any]:
-        return self._search_attributes(index, parameters)
+    def _conclude(self, tuned: Tuned) -> dict[str, Any]:
+        return self._search_attributes(tuned)
 
     def _within(self, matrix: Matrix | None, radius: float | None) -> Criterion:
         radius = self.radius if radius is None else radius

@@ -27,8 +27,8 @@ from dask_dimred.engine.compute.targets import (
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.neighbors import answers
 from dask_dimred.neighbors.base import NeighborsEstimator
-from dask_dimred.neighbors.index import Index, SearchParameters
 from dask_dimred.neighbors.queries import Finish
+from dask_dimred.neighbors.tuning import Tuned
 from dask_dimred.numerics.blocks import Block
 from dask_dimred.parameters import check_choice
 from dask_dimred.storage.scratch import places_of
@@ -96,10 +96,8 @@ class Predictor(NeighborsEstimator):
                 raise
             raise MissingTargetError(f"{error} {NOT_COUNTED}") from None
 
-    def _conclude(
-        self, targets: Targets, index: Index, parameters: SearchParameters
-    ) -> dict[str, Any]:
-        return self._search_attributes(index, parameters) | {"targets_": targets.table}
+    def _conclude(self, targets: Targets, tuned: Tuned) -> dict[str, Any]:
+        return self._search_attributes(tuned) | {"targets_": targets.table}
 
     def _predict(
         self,

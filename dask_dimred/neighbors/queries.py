@@ -20,9 +20,10 @@ from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import Source
 from dask_dimred.engine.fit.checkpoints import checkpointed
 from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
-from dask_dimred.neighbors.recall import RecallSample, calibrate, count_within
+from dask_dimred.neighbors.recall import RecallSample, count_within
 from dask_dimred.neighbors.routing import Question, ask
 from dask_dimred.neighbors.search import Search
+from dask_dimred.neighbors.tuning import calibrate
 from dask_dimred.numerics.blocks import Block, even, ranges, regular, result_dtype
 from dask_dimred.storage.overlap import Request, overlapped
 from dask_dimred.storage.scratch import Files, check_space, new_files
@@ -169,7 +170,9 @@ def _answer_own(search: Search, shuffle: Shuffle, chunk: int, positions: slice) 
         if (receipt := next(found)) is not None:
             return receipt  # from an earlier try, or for another array of this result
         rows, ids = next(found)
-    answer = _narrowed(search.answer(rows, ids), np.dtype(search.index.result_type))
+    answer = _narrowed(
+        search.answer(rows, ids, np.arange(start, stop)), np.dtype(index.result_type)
+    )
     return shuffle.send(positions.start, ids // chunk, [ids, *answer])
 
 

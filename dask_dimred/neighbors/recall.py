@@ -1,20 +1,16 @@
-"""Measuring recall against exact search on a sample, and finding how many probes suffice."""
+"""Measuring recall against exact search on a sample."""
 
-import bisect
-import logging
 import math
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from dask.utils import format_time
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.stages import check_task_memory
-from dask_dimred.errors import warn
 from dask_dimred.neighbors.choice import exact_seconds
-from dask_dimred.neighbors.index import LINKED, Criterion, Index, SearchParameters
+from dask_dimred.neighbors.index import LINKED, Index, SearchParameters
 from dask_dimred.neighbors.probing import chooser_for_client
 from dask_dimred.neighbors.search import Run, Search
 from dask_dimred.numerics.blocks import Array, Block, even, ranges, spans
@@ -22,18 +18,11 @@ from dask_dimred.numerics.search.pairs import for_numba
 from dask_dimred.numerics.search.scan import NO_ROW, Nearest, Ranks, Scanner
 from dask_dimred.storage.tables import Table
 
-logger = logging.getLogger(__name__)
-
 _SAMPLE_ROWS = (500, 4000)
-# Exact search is a fallback up to this many core-seconds for all training rows.
-_AFFORDABLE_SECONDS = 3600
-_MOST_PROBES = 256
-_MOST_PROBES_IN_GRAPHS = 64
 # Two kernels may sum one distance in different orders.
 _SAME_DISTANCE = 1 + 1e-9
-# With fewer true neighbours than this, a sample says too little to lower the probes.
-_TELLING_PAIRS = 500
 _SECONDS_PER_TASK, _MOST_TASKS = 0.2, 1024
+_ROWS_PER_TASK, _MEASURING_TASKS = 2**16, (2, 64)
 
 # Pairs of a sample's row and a neighbour: the row, the neighbour's tag, and their distance.
 _Pairs = tuple[Array, Array, Array]
@@ -80,6 +69,11 @@ def _leaf_ranges(index: Index, sample: RecallSample) -> list[tuple[range]]:
     return [(range(leaves.start, leaves.stop),) for leaves in ranges(sizes)]
 
 
+def measuring_tasks(n: int) -> int:
+    """Count the tasks that try a search. Each reads much of a small index, which gets few."""
+    return int(np.clip(n // _ROWS_PER_TASK, *_MEASURING_TASKS))
+
+
 def _count_within(
     index: Index, sample: RecallSample, radius: float, tile: int, leaves: range
 ) -> Array:
@@ -122,18 +116,29 @@ def _nearest(k: int | None, *parts: _Pairs) -> _Pairs:
 
 def _hits(search: Search, sample: RecallSample, part: slice, farthest: Array) -> Array:
     rows, own = sample.load()
-    found = search.answer(rows[part], None if own is None else own[part])
+    graph, positions = search.index.graph, None
+    if graph and own is not None:
+        positions = graph.codes.read("trial_positions")[:: sample.step][part]
+    found = search.answer(rows[part], None if own is None else own[part], positions)
     if search.criterion.radius is not None:
         return np.diff(found[0].indptr)
     return (found[0] <= farthest[:, None] * _SAME_DISTANCE).sum(axis=1)
 
 
-class _Truth:
-    """The true neighbours of the sample's rows, and the leaves that they are in."""
+class Truth:
+    """The true neighbours of a sample's rows, and the leaves that they are in.
 
-    def __init__(self, search: Search, sample: RecallSample, lazy: bool) -> None:
-        self._search, self._sample, self._lazy = search, sample, lazy
-        index, (self._rows, own) = search.index, sample.load()
+    The sample is the index's own unless another is given.
+    """
+
+    def __init__(self, search: Search, sample: RecallSample | None = None) -> None:
+        index, budget = search.index, search.budget
+        sample = sample or RecallSample(index.table, index.width)
+        fitting = max(1, (budget.task - budget.temporaries) // (2 * search.bytes_per_query))
+        sample, lazy = replace(sample, step=math.ceil(sample.size / fitting)), index.table.lazy
+        self.search, self._sample, self._lazy = search, sample, lazy
+        self._rows, own = sample.load()
+        self.of_training_rows = own is not None
         k = search.criterion.k if search.criterion.radius is None else None
         exact = partial(_exact_part, search, sample)
         tasks = for_each("exact-sample", exact, _leaf_ranges(index, sample))
@@ -155,9 +160,9 @@ class _Truth:
 
     def foreseen(self, probes: int) -> SearchParameters:
         """Give the share of true neighbours in the probed leaves, or segments. No rows are read."""
-        index = self._search.index
+        index = self.search.index
         place = np.arange(index.n_leaves)
-        if replace(self._search, probes=probes).walks:
+        if replace(self.search, probes=probes).algorithm == "nndescent":
             edges, kinds = map(index.table.read, ("cell_edges", "cell_kinds"))
             first_of_segment = edges.searchsorted(
                 index.segment_edges[index.segment_edges.searchsorted(edges[:-1], "right") - 1]
@@ -169,83 +174,14 @@ class _Truth:
         found = np.isin(self._who * index.n_leaves + place[self._leaves], probed)
         return self._parameters(probes, np.bincount(self._who, found, self._sample.size))
 
-    def measured(self, probes: int) -> SearchParameters:
-        """Run the search that users will get, and compare."""
-        search, size = replace(self._search, probes=probes), self._sample.size
-        budget = search.budget
+    def measured(self, search: Search) -> SearchParameters:
+        """Run a search that users will get, and compare."""
+        budget, size = search.budget, self._sample.size
         room = budget.task - budget.temporaries - search.fixed_bytes
-        height = max(1, min(math.ceil(size / budget.threads), room // (2 * search.bytes_per_query)))
+        count = measuring_tasks(search.index.n_rows)
+        height = max(1, min(math.ceil(size / count), room // (2 * search.bytes_per_query)))
         needed = budget.temporaries + search.fixed_bytes + height * search.bytes_per_query
         check_task_memory("measure-recall", needed, budget, "reduce the features first")
         parts = [(part, self._farthest[part]) for part in spans(size, height)]
         tasks = for_each("measure-recall", partial(_hits, search, self._sample), parts)
-        return self._parameters(probes, np.concatenate(tasks.run(lazy=self._lazy)))
-
-
-def _holds(parameters: SearchParameters, target: float) -> bool:
-    return parameters.recall - parameters.standard_error >= target
-
-
-def _fewest_probes(truth: _Truth, least: int, most: int, target: float) -> int | None:
-    """Find the fewest probes that can reach the target. Doubling keeps the tries cheap."""
-    low = high = least
-    while not _holds(truth.foreseen(high), target):
-        if high >= most:
-            return None
-        low, high = high + 1, min(2 * high, most)
-    tries = range(low, high)
-    return low + bisect.bisect_left(tries, True, key=lambda p: _holds(truth.foreseen(p), target))
-
-
-def calibrate(
-    index: Index,
-    criterion: Criterion,
-    budget: Budget,
-    sample: RecallSample | None = None,
-    *,
-    least: int = 1,
-    edges_per_row: int = 0,
-) -> SearchParameters:
-    """Find the fewest probes, from `least`, with which a sample reaches the target recall.
-
-    It must hold by one standard error. The sample is the index's own unless another is given.
-    """
-    if "centres" not in index.table or index.n_rows == 1:
-        return SearchParameters()
-    search = Search(index, criterion, 0, budget, edges_per_row)
-    sample = sample or RecallSample(index.table, index.width)
-    fitting = max(1, (budget.task - budget.temporaries) // (2 * search.bytes_per_query))
-    sample = replace(sample, step=math.ceil(sample.size / fitting))
-    truth, target = _Truth(search, sample, index.table.lazy), index.target_recall
-    if truth.totals.sum() < _TELLING_PAIRS:
-        least = max(least, index.probes)
-
-    cost = exact_seconds(index.n_rows, index.n_rows, index.metric, index.width, index.entries)
-    affordable = cost <= _AFFORDABLE_SECONDS
-    if replace(search, probes=1).walks:
-        most = min(index.n_leaves, _MOST_PROBES_IN_GRAPHS)
-    else:  # probing a third of the leaves takes about as long as exact search
-        most = min(index.n_leaves // 3, index.n_leaves if affordable else _MOST_PROBES)
-    most = max(most, least)
-
-    probes, found = _fewest_probes(truth, least, most, target), None
-    while probes and not (found and (_holds(found, target) or found.probes == most)):
-        found = truth.measured(probes)
-        probes = min(most, probes + math.ceil(probes / 2))
-    if found and _holds(found, target):
-        logger.info(
-            "Recall %.4f (standard error %.4f) for %s, probing %d of %d leaves",
-            *(found.recall, found.standard_error, criterion, found.probes, index.n_leaves),
-        )
-        return found
-    if affordable:
-        logger.info("Searching exactly: %d probes do not reach a recall of %g", most, target)
-        return SearchParameters()
-    found = found or truth.measured(most)
-    warn(
-        f"The recall for {criterion} is {found.recall:.3f} with {most} of {index.n_leaves:,} "
-        f"leaves (k-means clusters) probed, which does not assure target_recall={target:g}: the "
-        "data have little structure to use. Exact search of all rows (algorithm='brute') would "
-        f"take roughly {format_time(cost)} on one core. Fewer dimensions, as from PCA, help most."
-    )
-    return found
+        return self._parameters(search.probes, np.concatenate(tasks.run(lazy=self._lazy)))

@@ -4,14 +4,14 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.neighbors.index import LINKED, REPEATED, Criterion, Index
+from dask_dimred.neighbors.index import LINKED, Criterion, Index
 from dask_dimred.neighbors.probing import Prober, prober_bytes
+from dask_dimred.neighbors.walking import ENTRY_LEAVES, candidates_along_graph, nearest_of
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search import nndescent
 from dask_dimred.numerics.search.pairs import for_numba, frozen
@@ -30,6 +30,7 @@ from dask_dimred.numerics.search.walk import DEGREE, walk
 _BYTES_PER_NEIGHBOUR = 64
 _BYTES_PER_PROBE = 64
 _LEAST_BEAM = 10
+_MOST_WALKING_BYTES = 2**29
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Search:
         0 compares each query with every row that could be near enough.
     edges_per_row : int
         For a radius, the most neighbours that a query is expected to have.
+    as_new : bool
+        Whether training rows do without their own links, so as to show the recall of new rows.
     """
 
     index: Index
@@ -49,19 +52,32 @@ class Search:
     probes: int
     budget: Budget
     edges_per_row: int = 0
+    as_new: bool = False
 
     @property
-    def walks(self) -> bool:
-        return bool(self.probes) and "links" in self.index.table and self.criterion.radius is None
+    def algorithm(self) -> str:
+        """How it searches. Links lead to the nearest rows, and not to all within a radius."""
+        if not self.probes:
+            return "brute"
+        return self.index.algorithm if self.criterion.radius is None else "partition"
+
+    @property
+    def walking_bytes(self) -> int:
+        """What is set aside for walks along a graph, which divide a batch to fit in it."""
+        return min(_MOST_WALKING_BYTES, (self.budget.task - self.budget.temporaries) // 5)
 
     @property
     def fixed_bytes(self) -> int:
         """What a task needs for a batch of any size, beside its tiles."""
         index = self.index
         nbytes = 32 * index.n_leaves + (prober_bytes(index.table) if self.probes else 0)
-        if self.probes > 1:  # the leaves that wait for the second round
+        if (
+            self.probes > 1 and self.algorithm != "graph"
+        ):  # the leaves that wait for the second round
             nbytes += min(self.budget.tile, index.n_rows * (index.row_bytes + 8))
-        if self.walks:
+        if self.algorithm == "graph":
+            nbytes += self.walking_bytes
+        if self.algorithm == "nndescent":
             nbytes += int(np.diff(index.segment_edges).max()) * (index.row_bytes + 4 * DEGREE + 24)
         return nbytes
 
@@ -69,16 +85,23 @@ class Search:
     def bytes_per_query(self) -> int:
         sketched = 8 * SKETCH_WIDTH * self.index.metric.sparse
         found = _BYTES_PER_NEIGHBOUR * (self.criterion.k + 1) + EDGE_BYTES * self.edges_per_row
-        probed = _BYTES_PER_PROBE * self.probes * (1 + self.walks)
+        probed = _BYTES_PER_PROBE * self.probes * (1 + (self.algorithm == "nndescent"))
+        if self.algorithm == "graph":
+            found, probed = 2 * found, _BYTES_PER_PROBE * ENTRY_LEAVES
         return 2 * self.index.row_bytes + sketched + found + probed
 
-    def answer(self, queries: Block, own: Array | None = None) -> tuple[Block, ...]:
+    def answer(
+        self, queries: Block, own: Array | None = None, positions: Array | None = None
+    ) -> tuple[Block, ...]:
         """Give distances and row numbers, or for a radius one CSR block of distances.
 
-        The prepared `queries` that are training rows leave out their `own` row numbers.
+        The prepared `queries` that are training rows leave out their `own` row numbers. An index
+        with a graph also needs their `positions`.
         """
         run, index = Run(self, queries, own is not None), self.index
-        if self.probes:
+        if self.algorithm == "graph":
+            run.follow_links(positions)
+        elif self.probes:
             run.probe()
         else:
             run.scan_all(np.arange(queries.shape[0]), range(index.n_leaves))
@@ -107,20 +130,12 @@ class Run:
             room = search.budget.task - search.budget.temporaries - search.fixed_bytes
             self.keeper = Within(n, metric, radius, room // EDGE_BYTES)
         self._scanner = Scanner(metric, for_numba(queries), self.keeper, self._tile_bytes)
-        self._edges, self._kinds = self._index.table.read_all(("cell_edges", "cell_kinds"))
-
-    @cached_property
-    def _stops(self) -> Array:
-        """Equal rows are stored by row number, so only the first k of them can be neighbours."""
-        starts, stops = self._edges[:-1], self._edges[1:]
-        if isinstance(self.keeper, Within):
-            return stops
-        return np.where(self._kinds == REPEATED, np.minimum(stops, starts + self._k), stops)
+        self._starts, self._stops = self._index.leaf_ranges(self._k if radius is None else None)
 
     def _read(self, leaves: Iterable[int]) -> Iterator[tuple[int, Block, Array]]:
         """Yield the rows and row numbers of some leaves, each after its place among those."""
         at = np.fromiter(leaves, np.int64)
-        wanted = zip(itertools.count(), self._edges[at].tolist(), self._stops[at].tolist())
+        wanted = zip(itertools.count(), self._starts[at].tolist(), self._stops[at].tolist())
         return self._index.read_leaves(wanted, self._tile_bytes)
 
     def scan_all(self, who: Array, leaves: range, *, tagged: bool = False) -> None:
@@ -133,13 +148,31 @@ class Run:
         chosen = Prober(self._index.table, self._tile_bytes).choose(
             self._queries, self._search.probes
         )
-        if self._search.walks:
-            linked = (chosen != NO_ROW) & (self._kinds.take(chosen, mode="clip") == LINKED)
+        if self._search.algorithm == "nndescent":
+            kinds = self._index.table.read("cell_kinds")
+            linked = (chosen != NO_ROW) & (kinds.take(chosen, mode="clip") == LINKED)
             self._walk(np.where(linked, chosen, -1))
             chosen[linked] = NO_ROW
         self._scan_chosen(chosen)
+        self._complete()
+
+    def follow_links(self, own: Array | None) -> None:
+        search, queries, tile = self._search, self._scanner.queries, self._tile_bytes
+        assert isinstance(self.keeper, Nearest)
+        if not len(queries):
+            return
+        asked = self._index, queries, own, search.criterion.k, search.probes
+        found = candidates_along_graph(
+            *asked, as_new=search.as_new, tile_bytes=tile, room=search.walking_bytes
+        )
+        found = found if own is None else np.column_stack([own, found])
+        self.keeper.limits, self.keeper.ids = nearest_of(self._index, queries, found, self._k, tile)
+        self._complete()
+
+    def _complete(self) -> None:
+        """Search exactly for the queries that have met fewer than k rows."""
         if isinstance(self.keeper, Nearest):
-            short = np.flatnonzero(self.keeper.ids[:, -1] == NO_ROW)  # its leaves had too few rows
+            short = np.flatnonzero(self.keeper.ids[:, -1] == NO_ROW)
             self.keeper.limits[short], self.keeper.ids[short] = np.inf, NO_ROW
             self.scan_all(short, range(self._index.n_leaves))
 
@@ -150,7 +183,7 @@ class Run:
         """
         first, rest = by_choice(chosen[:, :1]), by_choice(chosen[:, 1:])
         both = np.array([leaf for leaf in first if leaf in rest], np.int64)
-        held = np.cumsum(self._stops[both] - self._edges[both]) * (self._index.row_bytes + 8)
+        held = np.cumsum(self._stops[both] - self._starts[both]) * (self._index.row_bytes + 8)
         kept, later = set(both[held <= self._tile_bytes].tolist()), []
         visits = [*first.items(), *(each for each in rest.items() if each[0] not in kept)]
         for visit, rows, ids in self._read(leaf for leaf, _ in visits):
@@ -165,7 +198,7 @@ class Run:
         """Enter the graph of each segment that holds some of a query's `leaves`, from those."""
         index, probes = self._index, self._search.probes
         assert isinstance(self.keeper, Nearest)
-        segment_of = np.searchsorted(index.segment_edges, self._edges[:-1], side="right") - 1
+        segment_of = np.searchsorted(index.segment_edges, self._starts, side="right") - 1
         segments = np.where(leaves < 0, NO_ROW, segment_of[leaves])
         distinct = np.sort(segments, axis=1)
         distinct[:, 1:][distinct[:, 1:] == distinct[:, :-1]] = NO_ROW
@@ -173,7 +206,10 @@ class Run:
         for segment, who in by_choice(distinct).items():
             start, stop = index.segment_edges[segment : segment + 2]
             (rows, ids), links = index.read(start, stop), index.table.read("links", start, stop)
-            first, size = self._edges[leaves[who]] - start, np.diff(self._edges)[leaves[who]]
+            first, size = (
+                self._starts[leaves[who]] - start,
+                (self._stops - self._starts)[leaves[who]],
+            )
             entries = (first[..., None] + size[..., None] * spread).astype(np.int32)
             entries[segments[who] != segment] = -1
             walk(

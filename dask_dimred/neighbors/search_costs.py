@@ -5,17 +5,22 @@ with little structure make more.
 """
 
 import math
+from dataclasses import replace
 
 from dask_dimred.engine.compute.shuffle import shuffle_counts
 from dask_dimred.engine.compute.stages import Cost, Counts, task_counts
 from dask_dimred.neighbors.build_costs import Build
 from dask_dimred.neighbors.choice import USUAL_ENTRIES, exact_seconds
+from dask_dimred.neighbors.linking import SHORT_SPARE, SHORT_STEPS, batch_rows, graph_scratch, start
 from dask_dimred.neighbors.queries import (
     answer_bytes,
     expected_height,
     expected_room,
     restored_height,
 )
+from dask_dimred.neighbors.recall import measuring_tasks
+from dask_dimred.neighbors.walking import FOLLOWED, STEPS_FROM_LINKS, Walk, block_bits
+from dask_dimred.numerics.search.beams import code_bytes
 from dask_dimred.storage.tables import READ_THROUGH
 
 # A task first reads its queries and their numbers, the edges and kinds of leaves, and the centres.
@@ -44,12 +49,36 @@ def search_counts(build: Build, n_batches: int) -> Counts:
     """Count a search for all training rows, without the storing of its answers."""
     if build.request.algorithm == "brute":
         return task_counts(n_batches, reads=_FIRST_READS + _reads_of_leaves(build, math.inf))
+    if build.request.algorithm == "graph":  # the links name the rows to measure
+        return task_counts(n_batches, reads=_FIRST_READS + 1 + _reads_of_leaves(build, math.inf))
     own = build.n / n_batches / build.sizes(build.expected_row_bytes).leaf
     # The first choices of a batch are its own leaves, which lie together.
     reads = _reads_of_leaves(build, math.inf) / n_batches
     reach = min(_MOST_REACH, _REACH_PER_FEATURE * build.matrix.n_features)
     reads += _reads_of_leaves(build, own + reach * math.sqrt(own))
     return task_counts(n_batches, reads=_FIRST_READS + reads)
+
+
+def _linking_counts(build: Build, n_parts: int) -> Counts:
+    """Count the rounds that embeddings usually take, and the tries on the sample between them."""
+    n, width, k, budget = build.n, build.matrix.n_features, build.request.k, build.budget
+    room, row_bytes = budget.task - budget.temporaries, (code_bytes(width), 4 * FOLLOWED)
+    of_codes, of_links = (math.ceil(n / 2 ** block_bits(each, budget.tile)) for each in row_bytes)
+    counts = task_counts(of_codes, reads=_FIRST_READS, writes=1)
+    for walk in (
+        start(k),
+        *[Walk(k, SHORT_SPARE, SHORT_STEPS)] * 2,
+        Walk(k, 256, STEPS_FROM_LINKS),
+    ):
+        height, each = batch_rows(n, width, walk, room)
+        n_batches, kept = math.ceil(n / height), n * sum(row_bytes) <= room - height * each
+        reads = (of_codes + of_links + n_batches) * (1 if kept else 1 + walk.steps)
+        reads = reads if walk.steps else min(height * walk.leaves, n / build.sizes(4 * width).leaf)
+        counts += task_counts(n_batches, reads=_FIRST_READS + reads)
+        counts += shuffle_counts(n_batches, n_batches) + task_counts(n_batches, writes=1)
+        tried = _reads_of_leaves(build, math.inf) + of_codes + of_links
+        counts += task_counts(2 * n_parts, reads=_FIRST_READS + tried)
+    return counts
 
 
 def recall_cost(build: Build) -> Cost:
@@ -62,7 +91,12 @@ def recall_cost(build: Build) -> Cost:
     n_tasks = min(_MOST_EXACT_TASKS, math.ceil(seconds / _SECONDS_PER_TASK))
     exact = task_counts(n_tasks, reads=_FIRST_READS + 1) + Counts(n_tasks - 1)
     scan = Counts(0, _reads_of_leaves(build, math.inf))
-    n_parts = min(size, build.budget.threads)
+    n_parts = min(size, measuring_tasks(build.n))
+    if build.request.algorithm == "graph":
+        stored = graph_scratch(build.n, width, build.request.k, build.budget) * build.matrix.lazy
+        return replace(cost, scratch=stored).counting(
+            exact + scan + _linking_counts(build, n_parts)
+        )
     reads = sum(_reads_of_leaves(build, size / n_parts * each) for each in (1, _USUAL_PROBES))
     return cost.counting(exact + scan + task_counts(n_parts, reads=_FIRST_READS + reads))
 

@@ -17,6 +17,7 @@ from tests.support.data import masked, sheet, sparse_blocks, stored, topics
 K = 8
 TARGET = 0.97
 METRICS = ["euclidean", "manhattan", "cosine", "correlation"]
+OF_ANGLES_AND_LENGTHS = ["euclidean", "cosine", "correlation"]
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +26,7 @@ def _many_segments():
         yield
 
 
-@pytest.fixture(params=["brute", "partition", "nndescent"])
+@pytest.fixture(params=["brute", "partition", "graph", "nndescent"])
 def algorithm(request):
     return request.param
 
@@ -47,14 +48,15 @@ def check(search, X, queries=None, metric="euclidean", tolerance=1e-9):
     return recall
 
 
-def with_metrics(*of_nndescent):
+def with_metrics(*of_nndescent, of_graph=()):
     """pynndescent compiles for minutes for each kind of distance, so it takes only some."""
     pairs = [*itertools.product(["brute", "partition"], METRICS)]
     pairs += [("nndescent", metric) for metric in of_nndescent]
+    pairs += [("graph", metric) for metric in of_graph]
     return pytest.mark.parametrize(("algorithm", "metric"), pairs)
 
 
-@with_metrics("euclidean", "cosine", "correlation")
+@with_metrics(*OF_ANGLES_AND_LENGTHS, of_graph=OF_ANGLES_AND_LENGTHS)
 def test_training_rows_and_new_rows_reach_the_recall_that_is_reported(algorithm, metric):
     values = sheet()
     search = fitted(stored(values, {}, (700, 5)), algorithm, metric=metric)

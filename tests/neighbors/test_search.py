@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import neighbors
 
 import dask_dimred as ddr
-from dask_dimred.neighbors import probing, recall
+from dask_dimred.neighbors import probing, tuning
 from tests.support import exact
 from tests.support.data import counts, decaying, sheet, stored, topics
 
@@ -158,7 +158,7 @@ def test_data_without_structure_are_searched_exactly():
 
 
 def test_where_that_costs_too_much_a_warning_gives_the_recall_and_the_cost(monkeypatch):
-    monkeypatch.setattr(recall, "_AFFORDABLE_SECONDS", 0)
+    monkeypatch.setattr(tuning, "_AFFORDABLE_SECONDS", 0)
     with pytest.warns(ddr.QualityWarning, match=r"recall for 5 neighbours is 0\.\d+.*would take"):
         search = ddr.NearestNeighbors(algorithm="partition", random_state=0).fit(NOISE)
     found = exact.recall(search.kneighbors()[1], exact.all_distances(NOISE))

@@ -65,7 +65,7 @@ class Isomap(GraphEstimator):
     short_circuits : {"warn", "prune", "ignore"}, default="warn"
         "warn" reports a high residual variance. "prune" first looks for rows that bridge distant
         regions, and leads no path through them if that lowers the residual variance 20-fold.
-    neighbors_algorithm : {"auto", "brute", "partition", "nndescent"}, default="auto"
+    neighbors_algorithm : {"auto", "brute", "partition", "graph", "nndescent"}, default="auto"
     target_recall : float, default=0.99
     random_state : int, RandomState or None
 

@@ -51,7 +51,7 @@ class LocallyLinearEmbedding(GraphEstimator):
     n_landmarks : int, optional
         For the landmark solver. By default 3,000, or as many as the memory holds.
     landmarks : {"uniform", "kmeans", "farthest"}, default="uniform"
-    neighbors_algorithm : {"auto", "brute", "partition", "nndescent"}, default="auto"
+    neighbors_algorithm : {"auto", "brute", "partition", "graph", "nndescent"}, default="auto"
     target_recall : float, default=0.99
     random_state : int, RandomState or None
 

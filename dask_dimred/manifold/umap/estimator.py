@@ -63,7 +63,7 @@ class UMAP(GraphEstimator):
         The first two give each connected component a place by its centre in X. Within it, "pca"
         keeps the large distances best, and "spectral" unrolls a curved sheet. An array of shape
         (n_samples, n_components) is rescaled. In partitions, a group starts at one of its rows.
-    neighbors_algorithm : {"auto", "brute", "partition", "nndescent"}, default="auto"
+    neighbors_algorithm : {"auto", "brute", "partition", "graph", "nndescent"}, default="auto"
     target_recall : float, default=0.98
     random_state : int, RandomState or None
         One seed gives one picture, under any chunking and any number of workers.
