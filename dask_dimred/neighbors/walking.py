@@ -26,8 +26,8 @@ ENTRY_LEAVES, FOLLOWED = 4, 48
 STEPS_FROM_LINKS, STEPS_FROM_LEAVES = 8, 12
 # In a step, a query follows the links of this many rows, or of this share of its beam.
 _FOLLOWS, _SHARE = 8, 1 / 8
-# The slack on a squared distance, for the root of each spare place. On embeddings of words, the
-# beam and the slack then cut about equally often.
+# The slack on a squared distance, for the root of each spare place. On embeddings of words, it
+# halves the comparisons that a beam alone needs for one recall.
 _SLACK = 0.005
 # A block of this size stays in the processor's cache.
 _BLOCK_BYTES = 2**23
