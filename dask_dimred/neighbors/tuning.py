@@ -77,11 +77,19 @@ def _fewest_leaves(truth: Truth, least: int, most: int, target: float) -> int | 
 
 
 def _raised(truth: Truth, search: Search, most: int) -> SearchParameters:
-    """Try a search with more and more probes, as if the misses fell in proportion to them."""
-    target = search.index.target_recall
+    """Try a search with more and more probes.
+
+    The misses are taken to fall in proportion to them, and then by the power that was last seen.
+    """
+    target, power, before = search.index.target_recall, 1.0, None
     while not (found := truth.measured(search)).reach(target) and search.probes < most:
-        factor = np.clip((1 - found.recall + found.standard_error) / (1 - target), 1.25, 4)
-        search = replace(search, probes=min(most, math.ceil(search.probes * factor)))
+        missed = 1 - found.recall + found.standard_error
+        if before:
+            seen = math.log(before[1] / missed) / math.log(search.probes / before[0])
+            power = np.clip(seen, 0.4, 1)
+        factor, before = (missed / (1 - target)) ** (1 / power), (search.probes, missed)
+        probes = math.ceil(search.probes * np.clip(factor, 1.15, 4))
+        search = replace(search, probes=min(most, probes))
     return found
 
 

@@ -8,17 +8,14 @@ that row's links have been followed. A pair of rows always gets the same key, so
 depend on the order in which rows are offered to it.
 """
 
-import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.search.intrinsics import STEP, inner_products
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -26,8 +23,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 MOST_FEATURES, MOST_ROWS = 2**17, 2**31 - 1
 EMPTY = np.iinfo(np.int64).max
 _POSITION_BITS = 2**32 - 2
-_STEP, _TAIL = 64, 8
-_LARGEST_UNIT, _FARTHEST = 1e12, 1e38
+_TAIL = 8
+# With a unit up to this, no distance overflows float32.
+_LARGEST_UNIT = 1e12
 _PAIRS_AHEAD = 3
 
 
@@ -37,7 +35,7 @@ def _compiled(function: _Function) -> _Function:
 
 
 def code_bytes(width: int) -> int:
-    return -(-width // _STEP) * _STEP + _TAIL
+    return -(-width // STEP) * STEP + _TAIL
 
 
 @_compiled
@@ -61,61 +59,11 @@ def fill_codes(rows: Array, origin: Array, spread: float, codes: Array) -> None:
         tails[i, -1] = np.float64(tails[i, -2]) ** 2 * squares
 
 
-def _typed_products(_: Any, left: Any, right: Any, ahead: Any) -> Any:
-    """Give the inner products of two tuples of codes, while those `ahead` come into the cache.
-
-    This is portable vector code, in the shape that LLVM knows as a multiply-and-add of pairs. The
-    loops that Numba would make take twice as long.
-    """
-    count = len(left) * len(right)
-    lanes, int32 = max(16, _STEP // count), ir.IntType(32)  # so that all sums stay in registers
-    narrow, wide = ir.VectorType(ir.IntType(8), lanes), ir.VectorType(int32, lanes)
-    sums = ir.VectorType(int32, lanes // 2)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def declare(name: str, result: Any, *parameters: Any) -> Any:
-            kind = ir.FunctionType(result, parameters)
-            return cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
-
-        def arrays(kinds: Any, values: Any) -> list[Any]:
-            typed = zip(kinds, cgutils.unpack_tuple(builder, values), strict=True)
-            return [context.make_array(kind)(context, builder, value) for kind, value in typed]
-
-        def part(code: Any) -> Any:
-            return builder.gep(builder.bitcast(code.data, narrow.as_pointer()), [loop.index])
-
-        def widened(codes: list[Any]) -> list[Any]:
-            return [builder.sext(builder.load(part(code), align=1), wide) for code in codes]
-
-        fetch = declare("prefetch.p0", ir.VoidType(), cgutils.voidptr_t, int32, int32, int32)
-        add_up = declare(f"vector.reduce.add.v{sums.count}i32", int32, sums)
-        first, second, later = map(arrays, signature.args, arguments)
-        totals = [cgutils.alloca_once_value(builder, sums(None)) for _ in range(count)]
-        size = first[0].nitems
-        with cgutils.for_range(builder, builder.udiv(size, size.type(lanes))) as loop:
-            for code in later:
-                to_read_soon = int32(0), int32(3), int32(1)
-                builder.call(fetch, [builder.bitcast(part(code), cgutils.voidptr_t), *to_read_soon])
-            pairs = itertools.product(widened(first), widened(second))
-            for total, terms in zip(totals, itertools.starmap(builder.mul, pairs), strict=True):
-                picks = (sums(list(range(start, lanes, 2))) for start in (0, 1))
-                added = builder.add(*(builder.shuffle_vector(terms, terms, at) for at in picks))
-                builder.store(builder.add(builder.load(total), added), total)
-        found = [builder.call(add_up, [builder.load(total)]) for total in totals]
-        return context.make_tuple(builder, signature.return_type, found)
-
-    return numba.types.UniTuple(numba.int32, count)(left, right, ahead), generate
-
-
-_products: Any = intrinsic(_typed_products)
-
-
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
-def _key(product: int, Q: Array, i: int, X: Array, j: int, position: int) -> int:
-    """Make a key from the product of two codes, which `Q` and `X` show as float32."""
-    units, lengths = np.float64(Q[i, -2]) * X[j, -2], np.float64(Q[i, -1]) + X[j, -1]
-    distance = np.float32(min(max(lengths - 2 * units * product, 0.0), _FARTHEST))
-    return np.int64(np.float32(distance).view(np.int32)) << 32 | np.int64(position) << 1  # type: ignore[return-value]
+def _distance(product: int, unit: Any, length: Any, other_unit: Any, other_length: Any) -> Any:
+    """Give the bits of a squared distance in float32, which sort as it does."""
+    distance = length + other_length - unit * other_unit * np.float32(2) * np.float32(product)
+    return np.float32(max(distance, np.float32(0))).view(np.int32)
 
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
@@ -150,20 +98,24 @@ def offer_all(
     beams: Array, Q: Array, barred: Array, who: Array, X: Array, positions: Array
 ) -> None:
     """Offer all the codes `X`, which are of `positions`, to each of the queries `who`."""
-    Q_tails, X_tails = Q.view(np.float32), X.view(np.float32)
-    products, last = np.empty((2, len(X) + 3), np.int32), len(X) - 1
+    tails, last = Q.view(np.float32), len(X) - 1
+    units, lengths = X.view(np.float32)[:, -2].copy(), X.view(np.float32)[:, -1].copy()
+    products, distances = np.empty((2, len(X) + 3), np.int32), np.empty(len(X), np.int32)
     for n in range(0, who.size, 2):
         queries = Q[who[n]], Q[who[min(n + 1, who.size - 1)]]
         for j in range(0, len(X), 4):
             rows = X[j], X[min(j + 1, last)], X[min(j + 2, last)], X[min(j + 3, last)]
-            block = _products(queries, rows, ())
+            block = inner_products(queries, rows, ())
             for at in range(8):
                 products[at >> 2, j + (at & 3)] = block[at]
         for half, i in enumerate(who[n : n + 2]):
+            unit, length, limit = tails[i, -2], tails[i, -1], beams[i, -1] >> 32
             for j in range(len(X)):
-                key = _key(products[half, j], Q_tails, i, X_tails, j, positions[j])
-                if key < beams[i, -1] and positions[j] != barred[i]:
-                    _offer(beams, i, key)
+                distances[j] = _distance(products[half, j], unit, length, units[j], lengths[j])
+            for j in range(len(X)):
+                if distances[j] <= limit and positions[j] != barred[i]:
+                    _offer(beams, i, np.int64(distances[j]) << 32 | positions[j] << 1)
+                    limit = beams[i, -1] >> 32
 
 
 @_compiled
@@ -174,8 +126,11 @@ def offer_pairs(
     Q_tails, X_tails = Q.view(np.float32), X.view(np.float32)
     for n in range(who.size):
         i, j, later = who[n], places[n], min(n + _PAIRS_AHEAD, who.size - 1)
-        (product,) = _products((Q[i],), (X[j],), (Q[who[later]], X[places[later]]))
-        key = _key(product, Q_tails, i, X_tails, j, positions[n])
+        (product,) = inner_products((Q[i],), (X[j],), (Q[who[later]], X[places[later]]))
+        distance = _distance(
+            product, Q_tails[i, -2], Q_tails[i, -1], X_tails[j, -2], X_tails[j, -1]
+        )
+        key = np.int64(distance) << 32 | np.int64(positions[n]) << 1
         if key < limits[i]:
             _offer(beams, i, key)
 
