@@ -78,7 +78,7 @@ def _place(beams: Array, who: int, key: int) -> int:
 
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
-def _offer(beams: Array, who: int, key: int) -> None:
+def _offer(beams: Array, who: int, key: Any) -> None:
     if key < beams[who, -1]:
         at = _place(beams, who, key)
         if beams[who, at] >> 1 != key >> 1:
