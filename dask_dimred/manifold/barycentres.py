@@ -8,7 +8,7 @@ import numpy as np
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.data.matrix import Matrix
-from dask_dimred.graph.embedding import EMBEDDING
+from dask_dimred.graph.embedding import EMBEDDING, scores_at
 from dask_dimred.graph.new_rows import transform_rows
 from dask_dimred.graph.search import GraphSearch, room_for_lookups, rows_at
 from dask_dimred.neighbors.index import Index
@@ -55,8 +55,8 @@ def _mix(weigh: Weigh, embedding: Table, search: Search, queries: Block) -> Arra
     index, positions = search.index, search.answer(queries)[1]
     grams = gram_tiles(index, queries, positions, search.budget)
     weights = np.concatenate([weigh(each) for _, each in grams])
-    ids, scores = index.table.take("ids", positions), []
-    each = ids.shape[1] * (2 * embedding.layouts[EMBEDDING].row_bytes + 32)
-    for rows in spans(len(ids), max(1, room_for_lookups(search.budget) // each)):
-        scores.append(np.einsum("ij,ijk->ik", weights[rows], embedding.take(EMBEDDING, ids[rows])))
+    each, scores = positions.shape[1] * (2 * embedding.layouts[EMBEDDING].row_bytes + 32), []
+    for rows in spans(len(positions), max(1, room_for_lookups(search.budget) // each)):
+        around = scores_at(embedding, index, positions[rows])
+        scores.append(np.einsum("ij,ijk->ik", weights[rows], around))
     return np.concatenate(scores)

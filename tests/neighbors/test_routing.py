@@ -174,3 +174,18 @@ def test_isomap_reads_little_more_than_the_model_and_the_input(reads, monkeypatc
     assert sum(map(sum, reads.values())) < 2 * (model_bytes + new.nbytes)
     assert abs(np.corrcoef(scores[:, 0], turns[4000:] ** 2)[0, 1]) > 0.999
     assert_allclose(scores, model.transform(new), atol=1e-10)
+
+
+def test_new_rows_read_the_embedding_of_lle_in_the_order_of_the_index(reads, monkeypatch):
+    for name in ("storage.tables._LARGEST_READ", "storage.tables.READ_THROUGH"):
+        monkeypatch.setattr(f"dask_dimred.{name}", 2**8)
+    values, new = np.split(make_swiss_roll(8000, random_state=0)[0], 2)
+    model = ddr.LocallyLinearEmbedding(n_neighbors=10, neighbors_algorithm="partition")
+    model.set_params(random_state=0).fit(lazy(values))
+    reads.clear()
+    assert routed(scores := model.transform(lazy(new)))
+    found, by_position = scores.compute(), sum(reads["embedding_by_position"])
+    assert 0.5 < by_position / model.embedding_.nbytes < 3
+    del model.embedding_table_.layouts["embedding_by_position"]  # as in the older formats
+    assert_array_equal(model.transform(lazy(new)), found)
+    assert sum(reads["embedding"]) > 1.5 * by_position  # and more with every further task

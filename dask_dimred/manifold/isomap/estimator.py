@@ -147,9 +147,8 @@ class Isomap(GraphEstimator):
         bridges = find_bridges(fit, graph, landmarks, dims, capacity) if prune else NO_BRIDGES
         geodesics = shortest_paths(fit, graph, landmarks, m, bridges, capacity)
         scaling = classical_scaling(fit, geodesics, m, dims)
-        embedding = in_row_order(
-            fit, neighbours, scaling, dims, len(batches_of(fit.n_rows, m, fit.budget))
-        )
+        n_batches = len(batches_of(fit.n_rows, m, fit.budget))
+        embedding = in_row_order(fit, neighbours, scaling, dims, n_batches, for_new_rows=False)
         return Stage("summarise", summarise, neighbours, components, geodesics, scaling, embedding)
 
     def _stages(self, fit: GraphFit) -> Plan:

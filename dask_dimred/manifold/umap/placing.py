@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dask_dimred.engine.data.matrix import Matrix
-from dask_dimred.graph.embedding import EMBEDDING
+from dask_dimred.graph.embedding import EMBEDDING, scores_at
 from dask_dimred.graph.fuzzy import memberships
 from dask_dimred.graph.new_rows import transform_rows
 from dask_dimred.graph.search import GraphSearch, room_for_lookups
@@ -26,10 +26,9 @@ def place_among_neighbours(
 
 def _place(curve: Curve, embedding: Table, search: Search, queries: Block) -> Array:
     distances, positions = search.answer(queries)
-    ids, places = search.index.table.take("ids", positions), []
-    each = ids.shape[1] * (32 * embedding.layouts[EMBEDDING].shape[1] + 64)
-    for rows in spans(len(ids), max(1, room_for_lookups(search.budget) // each)):
-        around = embedding.take(EMBEDDING, ids[rows]).astype(np.float64)
+    each, places = positions.shape[1] * (32 * embedding.layouts[EMBEDDING].shape[1] + 64), []
+    for rows in spans(len(positions), max(1, room_for_lookups(search.budget) // each)):
+        around = scores_at(embedding, search.index, positions[rows]).astype(np.float64)
         settled = settle(around, memberships(distances[rows]), curve)
         places.append(np.where(distances[rows, :1] == 0, around[:, 0], settled))
     return np.concatenate(places)
