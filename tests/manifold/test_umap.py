@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import brentq
 from scipy.spatial.distance import cdist, pdist
@@ -161,6 +162,30 @@ def test_an_array_sets_the_arrangement(tmp_path):
     assert_array_equal(np.sign(Y - Y.mean(axis=0)), corners[labels])
     ddr.save_model(model, tmp_path / "model")
     assert_array_equal(ddr.load_model(tmp_path / "model").init, model.init)
+
+
+@pytest.mark.filterwarnings("ignore::dask_dimred.errors.LeftOutWarning")
+@pytest.mark.parametrize(
+    ("missing", "masked", "unplaced"),
+    [([3, 50], [], []), ([3, 50], [], [3, 50]), ([50], [3], [3, 50]), ([], [3, 50], [])],
+)
+def test_an_array_follows_the_rows_that_are_left(missing, masked, unplaced):
+    X, init, rows = sheet(80), np.random.default_rng(0).random((80, 2)), np.arange(80)
+    left = ~np.isin(rows, missing + masked)
+    expected = umap(init=init[left]).fit_transform(X[left])
+    X[missing], init[unplaced] = np.nan, np.nan
+    X = ddr.open_matrix(zarr.array(X), missing="drop", obs_mask=~np.isin(rows, masked))
+    found = umap(init=init).fit_transform(X).compute()
+    assert_array_equal(found[~np.isnan(found[:, 0])], expected)
+
+
+@pytest.mark.parametrize("missing", [[], [3, 50]])
+def test_a_row_with_no_place_is_refused_before_the_search(missing, monkeypatch):
+    X, init = sheet(80), np.random.default_rng(0).random((80, 2))
+    X[missing], init[[78, 79]] = np.nan, np.nan
+    monkeypatch.setattr("dask_dimred.graph.search._tune", pytest.fail)
+    with pytest.raises(ddr.InputError, match="finite place"):
+        umap(init=init).fit(ddr.open_matrix(zarr.array(X), missing="drop"))
 
 
 def test_min_dist_loosens_and_spread_scales():

@@ -19,6 +19,7 @@ from dask_dimred.engine.data.readers.decoding import Decoder
 from dask_dimred.engine.data.source import Source, source_of
 from dask_dimred.engine.data.stored import StoredMatrix, check_matrix
 from dask_dimred.errors import InputError
+from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, as_block
 from dask_dimred.private_names import meta_of
 from dask_dimred.storage.scratch import Files, MemoryFiles, Scratch, new_files
@@ -41,6 +42,8 @@ class Matrix:
         The `y` of a supervised fit.
     copies : dict
         Copies in scratch storage, by the direction in which they are cut.
+    present : BitMask or None
+        Which rows of the input these are, once a fit has left out its missing samples.
     """
 
     data: Any
@@ -50,6 +53,7 @@ class Matrix:
     passes: int = 0
     targets: Any = None
     copies: dict[str, Any] = field(default_factory=dict)
+    present: BitMask | None = None
 
     @property
     def n_rows(self) -> int | None:

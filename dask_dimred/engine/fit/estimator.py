@@ -165,6 +165,7 @@ class Estimator(BaseEstimator, ABC):
             empty = np.flatnonzero(~census.present)
         present = BitMask.without(empty, matrix.data.shape[0])
         fewer = matrix.without_gaps().with_data(select_rows(matrix.data, present))
+        fewer.present = present
         if isinstance(matrix.targets, np.ndarray | da.Array):
             fewer.targets = select_rows(counted(matrix.targets), present)
         self._check(fewer)

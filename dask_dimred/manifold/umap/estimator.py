@@ -1,6 +1,5 @@
 """UMAP: neighbours, their fuzzy union, a layout of groups of rows, and then one of all rows."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from dask_dimred.cluster.shared_tables import as_array
 from dask_dimred.engine.compute.stages import Plan, Stage, explain
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.subsets import restore_rows
-from dask_dimred.errors import InputError
 from dask_dimred.graph.embedding import Embedding, in_row_order
 from dask_dimred.graph.fit import GraphFit, SearchRequest
 from dask_dimred.graph.knn import KnnGraph, knn_graph
@@ -21,13 +19,13 @@ from dask_dimred.graph.search import GraphSearch
 from dask_dimred.manifold.base import GraphEstimator
 from dask_dimred.manifold.landmarks import LandmarkChoice, landmarks_for_graph
 from dask_dimred.manifold.umap.coarse import coarsen
+from dask_dimred.manifold.umap.given_start import checked_start, unless_unplaced
 from dask_dimred.manifold.umap.layout import as_scores, epochs_by_round, lay_out
 from dask_dimred.manifold.umap.placing import place_among_neighbours
 from dask_dimred.manifold.umap.quality import REFERENCE_ROWS, Quality, measure, report_flaws
-from dask_dimred.manifold.umap.start import STARTS, lay_out_coarse
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.manifold.umap.start import lay_out_coarse
 from dask_dimred.numerics.manifold.forces import Curve, Descent, fit_curve
-from dask_dimred.parameters import check_choice, check_count, check_seed, is_number, require
+from dask_dimred.parameters import check_count, check_seed, is_number, require
 from dask_dimred.storage.tables import Table
 
 _EPOCHS_OF_ONE_PARTITION, _EPOCHS_OF_GROUPS, _EPOCHS_IN_ROUNDS = 500, 300, 150
@@ -141,12 +139,13 @@ class UMAP(GraphEstimator):
         n, width, spread = fit.n_rows, int(self.n_components), float(self.spread)
         first, rounds, choices = self._descents(Sizes(fit))
         drawn = LandmarkChoice("uniform", min(n, REFERENCE_ROWS), n, fit.seed, spare=True)
+        init = checked_start(self.init, fit.matrix, width)
 
-        sample = landmarks_for_graph(fit, drawn)
+        sample = unless_unplaced(init, landmarks_for_graph(fit, drawn))
         graph = knn_graph(fit, sample)
         fuzzy = fuzzy_graph(fit, graph, int(self.n_neighbors) - 1)
         coarse = coarsen(fit, fuzzy)
-        nodes = lay_out_coarse(fit, graph, coarse, self._start(n), width, first)
+        nodes = lay_out_coarse(fit, graph, coarse, init, width, first)
         layout = lay_out(fit, fuzzy, coarse, nodes, width, rounds)
         quality = measure(fit, sample, graph, fuzzy, layout, width)
         scores = Stage("scale-layout", as_scores, layout, spread)
@@ -168,26 +167,6 @@ class UMAP(GraphEstimator):
         choices = {"a_": a, "b_": curve.b, "n_epochs_": epochs, "n_partitions_": sizes.count}
         return first, rounds, choices
 
-    def _start(self, n_rows: int | None) -> str | Array:
-        """Check `init`. An array may have rows of NaN for the samples that are missing."""
-        if isinstance(self.init, str):
-            check_choice("init", self.init, STARTS)
-            return self.init
-        init = np.asarray(self.init) if isinstance(self.init, list | tuple) else self.init
-        if not (isinstance(init, np.ndarray) and init.ndim == 2 and init.dtype.kind in "fiu"):
-            raise InputError(
-                f"init is a {type(init).__name__}. It must be 'pca', 'spectral', 'random', or a "
-                "2-D NumPy array of numbers. Compute a lazy array first."
-            )
-        if n_rows != len(init):
-            init = init[~np.isnan(init).all(axis=1)]
-        if n_rows not in (None, len(init)) or init.shape[1] != self.n_components:
-            raise InputError(
-                f"init has the shape {np.shape(self.init)}. Give it a row for each row of X, and "
-                f"n_components={self.n_components} columns."
-            )
-        return init.astype(np.float64, copy=False)
-
     def _search(self, matrix: Matrix) -> SearchRequest:
         criterion = nearest_with_itself(self.n_neighbors, matrix)
         if self._shared_neighbours > criterion.k:
@@ -207,10 +186,7 @@ class UMAP(GraphEstimator):
         require(holds, "min_dist", self.min_dist, f"a number from 0 to spread, {self.spread}")
         check_seed(self.random_state)
         self._search(matrix)
-        if not isinstance(init := self._start(matrix.n_rows), str):
-            missing = np.isnan(init).all(axis=1) & matrix.gaps
-            if not math.isfinite(np.abs(init[~missing]).sum()):
-                raise InputError("init has NaN or an infinity. Give each row of X a finite place.")
+        checked_start(self.init, matrix, int(self.n_components))
 
     def _conclude(
         self, graph: KnnGraph, quality: Quality, embedding: Embedding, *lists: Table

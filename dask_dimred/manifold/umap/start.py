@@ -21,8 +21,6 @@ from dask_dimred.numerics.manifold import arrangement
 from dask_dimred.numerics.manifold.forces import Descent, Neighbourhoods
 from dask_dimred.storage.tables import READ_THROUGH
 
-STARTS = ("pca", "spectral", "random")
-
 # Wider rows are folded into this many columns, with random signs, which about keeps distances.
 _FOLDED_WIDTH = 128
 _BYTES_PER_EDGE = 48
