@@ -129,11 +129,15 @@ def test_components_get_places_of_their_own_in_their_order(init):
 
 
 @pytest.mark.usefixtures("cut")
-def test_components_too_small_to_found_a_group_lie_apart(monkeypatch):
-    monkeypatch.setattr("dask_dimred.manifold.umap.coarse._MOST_GROUPS", 40)
-    X, labels = blobs(np.random.default_rng(1).normal(0, 50, (11, 5)), [1500] + [16] * 10)
-    Y = umap(neighbors_algorithm="partition", n_epochs=None).fit_transform(X)
-    assert shown_together(Y, labels) > 0.995
+@pytest.mark.parametrize("algorithm", ["partition", "brute"])  # which leaves the rows shuffled
+def test_components_too_small_to_found_a_group_stay_whole_and_apart(monkeypatch, algorithm):
+    monkeypatch.setattr("dask_dimred.manifold.umap.coarse._MOST_GROUPS", 30)
+    rng = np.random.default_rng(1)
+    X, labels = blobs(rng.normal(0, 50, (15, 5)), [900] * 3 + [25] * 12)
+    order = rng.permutation(len(X))
+    Y = umap(neighbors_algorithm=algorithm, n_epochs=None).fit_transform(X[order])
+    nearest = NearestNeighbors(n_neighbors=20).fit(Y).kneighbors(return_distance=False)
+    assert (labels[order][nearest] == labels[order, None])[labels[order] > 2].mean() > 0.98
 
 
 def test_boxes_do_not_overlap():

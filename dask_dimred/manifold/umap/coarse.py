@@ -24,6 +24,10 @@ from dask_dimred.storage.tables import Table
 # About this many of the graph's edges are drawn, to weigh those between the groups.
 DRAWN_EDGES = 1_000_000
 
+# A row that no group reaches has a random distance from here to twice this. An edge's length is
+# lost in rounding such a number, so all rows of a connected component end with the same one.
+UNREACHED = np.float32(2**40)
+
 _MOST_GROUPS, _LEAST_ROWS_IN_A_GROUP = 10_000, 4
 _USUAL_ROUNDS, _MOST_ROUNDS = 3, 10
 _SETTLED = 0.02
@@ -68,7 +72,7 @@ def _as_it_is(graph: FuzzyGraph, n: int) -> CoarseGraph:
 def _coarsen(fit: GraphFit, graph: FuzzyGraph, count: int) -> CoarseGraph:
     n, lazy = fit.n_rows, fit.matrix.lazy
     founders = sample_indices(n, count, [fit.seed, 20])
-    grow, members = partial(_grow, graph, founders), None
+    grow, members = partial(_grow, graph, founders, fit.seed), None
     for _ in range(_MOST_ROUNDS):
         before = members
         members, moved = run_round("group-rows", graph, grow, before, new_files(lazy=lazy))
@@ -86,14 +90,16 @@ def _coarsen(fit: GraphFit, graph: FuzzyGraph, count: int) -> CoarseGraph:
 
 
 def _grow(
-    graph: FuzzyGraph, founders: Array, number: int, reached: Array | None = None
+    graph: FuzzyGraph, founders: Array, seed: int, number: int, reached: Array | None = None
 ) -> tuple[Array, int]:
     """Spread the groups through a partition, and count the rows that join or change one."""
     rows, edges = graph.partitions[number], graph.read(number)
     n = rows.stop - rows.start
     if reached is None:
         reached = np.full((max(n, int(edges.targets.max()) + 1), 2), np.inf, np.float32)
-        # A row that no group reaches goes with the next founder in the index, which is near it.
+        # A component that no group reaches goes with the next founder after one of its rows.
+        chances = np.random.default_rng([seed, 25, number]).random(n, np.float32)
+        reached[:n, 1] = UNREACHED * (1 + chances)
         following = np.searchsorted(founders, np.arange(rows.start, rows.stop))
         reached[:n, 0] = following.clip(max=founders.size - 1)
         reached[founders[(rows.start <= founders) & (founders < rows.stop)] - rows.start, 1] = 0
@@ -110,7 +116,7 @@ def _draw_edges(
     chances = np.random.default_rng([seed, 21, number]).random(weights.size, np.float32)
     drawn = np.flatnonzero(chances < weights * np.float32(share / LEVELS))
     ends = reached[np.searchsorted(starts, drawn, "right") - 1], reached[targets[drawn]]
-    between = (ends[0][:, 0] != ends[1][:, 0]) & np.isfinite(ends[0][:, 1] + ends[1][:, 1])
+    between = (ends[0][:, 0] != ends[1][:, 0]) & (ends[0][:, 1] + ends[1][:, 1] < UNREACHED)
     a, b = (end[between, 0].astype(np.int32) for end in ends)
     return sp.csr_array((np.ones(a.size, np.int32), (a, b)), (count, count))
 

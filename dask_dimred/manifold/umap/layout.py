@@ -15,7 +15,7 @@ from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.engine.fit.checkpoints import checkpointed
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.partitions import VALUES, FuzzyGraph, RowValues, Sizes, Update, run_round
-from dask_dimred.manifold.umap.coarse import CoarseGraph
+from dask_dimred.manifold.umap.coarse import UNREACHED, CoarseGraph
 from dask_dimred.numerics.blocks import Array, even, ranges
 from dask_dimred.numerics.manifold.forces import Descent
 from dask_dimred.storage.scratch import new_files
@@ -23,7 +23,9 @@ from dask_dimred.storage.tables import Table
 
 _EPOCHS_IN_A_ROUND, _MOST_ROUNDS = 5, 40
 _POOL_ROWS, _POOL_VALUES = 2**15, 2**19
-_JITTER = 0.1
+# The sides of the boxes about a group's place in which its rows start, and the components that go
+# with it.
+_JITTER, _BESIDE = 0.1, 3.0
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,11 @@ def _at_nodes(
 ) -> tuple[Array, Array]:
     rng, places = np.random.default_rng([seed, 23, number]), nodes
     if members:
-        places = nodes[members.of(number)[:, 0].astype(np.int64)]
+        groups, distances = members.of(number).T
+        places, apart = nodes[groups.astype(np.int64)], distances >= UNREACHED
+        # Small components hardly push each other, so two that started together would stay so.
+        turns = np.outer(distances[apart], np.random.default_rng([seed, 26]).random(nodes.shape[1]))
+        places[apart] += _BESIDE * (turns % 1 - 0.5)
         places += _JITTER * (rng.random(places.shape, np.float32) - 0.5)
     return _with_draw(places, share, rng)
 
