@@ -100,9 +100,14 @@ class FuzzyGraph:
     table : Table
         It has a segment for each partition. The targets count its rows and then those of its halo,
         by position. `lent_rows` are in the halos of the partitions `lent_to`.
+    k, n_buried : int
+        The neighbours of a row that it was made from, which may be fewer than were searched for,
+        and the rows for which all of those are copies. Both are 0 in a graph of groups.
     """
 
     table: Table
+    k: int = 0
+    n_buried: int = 0
 
     @property
     def partitions(self) -> list[slice]:
@@ -147,11 +152,11 @@ def _fuzzy(graph: KnnGraph, k: int, heights: tuple[int, ...]) -> FuzzyGraph:
     table, edges = graph.table, np.cumsum([0, *heights])
     shuffle, work = Shuffle(table.files, "weighed", len(heights)), list(zip(range(len(heights))))
     sent = for_each("weigh-edges", partial(_weigh, table, k, edges, shuffle), work)
-    receipts, segments = zip(*sent.run(lazy=table.lazy), strict=True)
+    receipts, segments, buried = zip(*sent.run(lazy=table.lazy), strict=True)
     weighed = Table(table.files, {**table.layouts, **end_to_end(segments)})
     join = partial(_join, weighed, k, edges, shuffle)
     joined = for_each("join-edges", join, list(zip(shuffle.buckets(receipts))))
-    return FuzzyGraph(Table(table.files, end_to_end(joined.run(lazy=table.lazy))))
+    return FuzzyGraph(Table(table.files, end_to_end(joined.run(lazy=table.lazy))), k, sum(buried))
 
 
 def _first(table: Table, name: str, k: int, first: int, last: int) -> Array:
@@ -170,8 +175,8 @@ def _among_first(targets: Array, most: int) -> Array:
 
 def _weigh(
     table: Table, k: int, edges: Array, shuffle: Shuffle, number: int
-) -> tuple[Receipt, dict[str, Layout]]:
-    """Weigh a partition's edges, and tell other partitions of those that end there."""
+) -> tuple[Receipt, dict[str, Layout], int]:
+    """Weigh a partition's edges, tell others of those that end there, and count buried rows."""
     first, last = edges[number : number + 2].tolist()
     targets, lengths = (_first(table, name, k, first, last) for name in ("targets", "lengths"))
     tiles = spans(last - first, max(1, _WEIGHED_AT_ONCE // k))
@@ -181,7 +186,8 @@ def _weigh(
     told = told[_among_first(targets[told], _MOST_ARRIVING)].astype(np.int32)
     columns = [targets[told], first + told // k, weights[told]]
     receipt = shuffle.send(number, np.searchsorted(edges, targets[told], "right") - 1, columns)
-    return receipt, write_segment(table.files, number, {"memberships": weights, "told": told})
+    segment = write_segment(table.files, number, {"memberships": weights, "told": told})
+    return receipt, segment, int(np.count_nonzero(lengths[k - 1 :: k] == 0))
 
 
 def _join(

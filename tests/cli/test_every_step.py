@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -91,13 +92,44 @@ def test_all_three_are_stored_after_one_search(run_job):
     assert_array_equal(read_cells("cells.zarr").obsm["X_umap"], picture)
 
 
-@pytest.mark.parametrize("own", [9, 14])
+@pytest.mark.parametrize("own", [5, 14])
 def test_each_step_gets_the_neighbours_that_it_asks_for(run_job, own):
-    assert run_job(JOB.replace("n_epochs", f"n_neighbors = {own}\nn_epochs"))[0] == 0
+    text = JOB.replace("n_epochs", f"n_neighbors = {own}\nn_epochs") + 'model = "model.zarr"\n'
+    assert run_job(text)[0] == 0
     found = read_cells("cells.zarr")
     check_graph(found, 9)
-    alone = ddr.UMAP(own, n_epochs=100, random_state=0).fit_transform(found.obsm["X_pca"][GOOD])
-    assert_allclose(found.obsm["X_umap"][GOOD], alone)
+    scores, shared = found.obsm["X_pca"][GOOD], ddr.load_model("model.zarr")[-1]
+    alone = ddr.UMAP(own, n_epochs=100, random_state=0).fit(scores)
+    assert_allclose(found.obsm["X_umap"][GOOD], alone.embedding_)
+    assert_allclose(shared.transform(0.9 * scores), alone.transform(0.9 * scores))
+    assert shared.neighbors_kept_ == alone.neighbors_kept_
+    assert shared.trustworthiness_ == pytest.approx(alone.trustworthiness_)
+
+
+def test_copies_are_reported_by_the_neighbours_of_the_picture(run_job):
+    with warnings.catch_warnings(action="ignore"):  # on repeated names
+        write_cells(cells()[np.r_[0:90, [np.argmax(GOOD)] * 5]].copy(), Path("cells.zarr"))
+    err = run_job(JOB.replace("n_epochs", "n_neighbors = 5\nn_epochs"))[2]
+    assert f"6 of the {GOOD.sum() + 5} rows have only copies" in err
+
+
+def test_missing_cells_get_no_edges_and_no_place(run_job):
+    data, rows = cells(), np.random.default_rng(0).normal(size=(90, 4))
+    data.obsm["X_given"], present = rows, GOOD & (np.arange(90) % 7 > 0)
+    data.obsm["X_given"][::7] = np.nan
+    write_cells(data, Path("cells.zarr"))
+    steps = JOB[JOB.index("normalize_total") : JOB.index('method = "neighbors"')]
+    status, _, err = run_job(
+        JOB.replace(steps, 'key = "obsm/X_given"\nmissing = "drop"\n[[step]]\n')
+    )
+    assert status == 0, err
+    found, expected = read_cells("cells.zarr"), np.zeros((90, 90))
+    expected[np.ix_(present, present)] = kneighbors_graph(
+        rows[present], 9, mode="distance"
+    ).toarray()
+    assert_allclose(found.obsp["distances"].toarray(), expected, rtol=1e-6)
+    assert_array_equal(np.isfinite(found.obsm["X_umap"][:, 0]), present)
+    assert found.uns["neighbors"]["params"]["use_rep"] == "X_given"
 
 
 def test_a_job_may_end_in_the_graph(run_job):

@@ -83,7 +83,7 @@ def _coarsen(fit: GraphFit, graph: FuzzyGraph, count: int) -> CoarseGraph:
     assert members is not None
 
     # A row's weights sum to about this, once the edges that arrive are added to those that leave.
-    degree = 1.5 * np.log2(fit.k + 1)
+    degree = 1.5 * np.log2(graph.k + 1)
     draw = partial(_draw_edges, graph, count, min(1, DRAWN_EDGES / (degree * n)), fit.seed)
     drawn = members.for_each("link-groups", draw).merged(operator.add).run(lazy=lazy)[0]
     return CoarseGraph(_linked(drawn, degree, members.table.files), founders, members)

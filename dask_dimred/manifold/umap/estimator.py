@@ -1,5 +1,6 @@
 """UMAP: neighbours, their fuzzy union, a layout of groups of rows, and then one of all rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -191,9 +192,9 @@ class UMAP(GraphEstimator):
     def _conclude(
         self, graph: KnnGraph, quality: Quality, embedding: Embedding, *lists: Table
     ) -> dict[str, Any]:
-        report_flaws(graph, quality)
+        report_flaws(graph.index.n_rows, quality)
         return {
-            "neighbourhood_": graph.search,
+            "neighbourhood_": replace(graph.search, k=int(self.n_neighbors) - 1),
             "embedding_table_": embedding.table,
             "neighbors_kept_": quality.neighbors_kept,
             "trustworthiness_": quality.trustworthiness,
@@ -215,8 +216,9 @@ class UMAP(GraphEstimator):
     def transform(self, X: Any) -> Any:
         """Place each new row by itself among its nearest training rows, in one pass.
 
-        The layout stays as it is. A training row lands on its place in `embedding_`, or on that of
-        one of its copies. A row that is like no training row is placed among them all the same.
+        The layout stays as it is. A training row that the search finds lands on its place in
+        `embedding_`, or on that of one of its copies. A row that is like no training row is placed
+        among them all the same.
 
         Parameters
         ----------

@@ -40,6 +40,7 @@ class Quality:
     trustworthiness: float
     n_strays: int
     n_outside: int
+    n_buried: int
     radius: float
 
 
@@ -63,7 +64,7 @@ def _measure(
     fit: GraphFit, sample: Landmarks, graph: KnnGraph, fuzzy: FuzzyGraph, layout: Layout
 ) -> Quality:
     n, tile, lazy = fit.n_rows, fit.budget.tile, fit.matrix.lazy
-    k, trial = min(fit.k, _MOST_NEIGHBOURS), graph.positions_of(sample.trial_numbers)
+    k, trial = min(fuzzy.k, _MOST_NEIGHBOURS), graph.positions_of(sample.trial_numbers)
     centre = layout.centre
     radius = float(np.quantile(np.linalg.norm(layout.pool - centre, axis=1), _INNER_SHARE))
 
@@ -79,7 +80,7 @@ def _measure(
     step = partial(_ranks, graph.index, trial, shown[:, :k], np.sort(graph.marked_positions), tile)
     excess = (for_each("rank-neighbours", step, [()]).run(lazy=lazy)[0] - k).clip(0).mean()
     trust = float(1 - 2 * excess / max(1, 2 * n - 3 * k - 1))
-    return Quality(float(kept), trust, n_adrift + n_outside, n_outside, radius)
+    return Quality(float(kept), trust, n_adrift + n_outside, n_outside, fuzzy.n_buried, radius)
 
 
 _Survey = tuple[tuple[Array, ...], int, int]
@@ -135,12 +136,11 @@ def _ranks(index: Index, trial: Array, shown: Array, reference: Array, tile: int
     return np.concatenate(found)
 
 
-def report_flaws(graph: KnnGraph, quality: Quality) -> None:
+def report_flaws(n: int, quality: Quality) -> None:
     """Warn of the first thing that spoils the picture, since it causes those that follow."""
-    n = graph.index.n_rows
-    if graph.n_buried > _MANY_BURIED * n:
+    if quality.n_buried > _MANY_BURIED * n:
         warn(
-            f"{graph.n_buried:,} of the {n:,} rows have only copies of themselves as neighbours, "
+            f"{quality.n_buried:,} of the {n:,} rows have only copies of themselves as neighbours, "
             "so they form islands whose places mean little. Drop repeated rows, or use a larger "
             "n_neighbors."
         )
