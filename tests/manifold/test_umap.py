@@ -292,12 +292,25 @@ def test_a_few_rows_get_finite_places(n):
     [
         ({"learning_rate": 500, "n_epochs": 5}, "are strays.*smaller learning_rate"),
         ({"init": np.zeros((400, 2)), "learning_rate": 0.001, "n_epochs": 1}, "has collapsed"),
-        ({"init": "random", "learning_rate": 0.001}, "are strays|trustworthiness is 0.5"),
+        ({"init": "random", "learning_rate": 0.001}, "are strays"),
     ],
 )
 def test_a_ruined_picture_is_reported(options, message):
     with pytest.warns(ddr.QualityWarning, match=message):
         umap(**options).fit(DIGITS[:400])
+
+
+def test_a_picture_of_noise_is_reported():
+    with pytest.warns(ddr.QualityWarning, match="trustworthiness is 0.[56]"):
+        umap().fit(np.random.default_rng(0).normal(size=(400, 300)))
+
+
+def test_rare_kinds_beside_a_common_one_are_no_strays():
+    X, _ = blobs(40 * np.eye(3, 10), [1000, 40, 40])
+    model = umap(n_epochs=None).fit(X)
+    radii = np.linalg.norm(model.embedding_ - np.median(model.embedding_, axis=0), axis=1)
+    assert radii.max() > 6 * np.quantile(radii, 0.9)
+    assert model.n_strays_ == 0
 
 
 @pytest.mark.parametrize(

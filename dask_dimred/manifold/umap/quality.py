@@ -16,6 +16,7 @@ from dask_dimred.manifold.landmarks import Landmarks
 from dask_dimred.manifold.umap.layout import Layout
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array, spans
+from dask_dimred.numerics.manifold.arrangement import EXTENT
 from dask_dimred.numerics.search import nndescent
 from dask_dimred.numerics.search.pairs import for_numba
 from dask_dimred.numerics.search.scan import Ranks, Scanner, nearer_half, nearest, without_own
@@ -104,7 +105,8 @@ def _survey(
     for column, all_rows in zip(own.T, places.T, strict=True):
         squares += np.square(np.repeat(column, np.diff(starts)) - all_rows[targets])
     adrift = np.minimum.reduceat(squares, starts[:-1]) > max(_LEAST_GAP, _ADRIFT * radius) ** 2
-    outside = np.linalg.norm(own - centre, axis=1) > _OUTSIDE * max(1, radius)
+    # Where one cluster has most rows, the radius is its own, and the others rightly lie far off.
+    outside = np.linalg.norm(own - centre, axis=1) > _OUTSIDE * max(EXTENT, radius)
     positions = np.where(np.isfinite(near.limits), near.ids.clip(max=len(own)) + rows.start, -1)
     return (near.limits, positions), int((adrift & ~outside).sum()), int(outside.sum())
 
