@@ -78,6 +78,14 @@ def test_landmarks_come_close_and_centre_all_rows(landmarks, dtype, form):
     assert_allclose(Z.T @ Z, np.diag(model.eigenvalues_), atol=0.01)
 
 
+def test_new_rows_in_float64_keep_their_digits_under_a_float32_fit_far_from_the_origin():
+    rows = np.random.default_rng(0).normal(size=(900, 12)) * np.linspace(1, 0.4, 12)
+    X, new = (rows[:850] + 1e5).astype(np.float32), rows[850:] + 1e5
+    model = ddr.KernelPCA(3, kernel="rbf", n_landmarks=100, random_state=0)
+    expected = clone(model).fit(X.astype(np.float64) - 1e5).transform(rows[850:])
+    assert_allclose(signed_like(model.fit(X).transform(new), expected), expected, atol=1e-5)
+
+
 @pytest.mark.filterwarnings("ignore:The landmarks capture only")
 @pytest.mark.parametrize("gamma", [0.3, 2])
 def test_the_captured_share_is_that_of_the_centred_kernel(gamma):

@@ -168,7 +168,8 @@ class Comparer:
         if self._origin is None:
             return rows.astype(dtype, copy=False)
         out = np.empty((n, width + 2 * self._widened), dtype) if out is None else out[:n]
-        shifted = np.subtract(rows, self._origin, out=out[:, :width], dtype=dtype)
+        # Rows in float64 are rounded after the shift, and so keep their digits far from zero.
+        shifted = np.subtract(rows, self._origin, out=out[:, :width])
         if self._widened:
             out[:, -2], out[:, -1] = _squares(shifted), 1
         return out
