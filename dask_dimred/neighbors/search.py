@@ -62,6 +62,16 @@ class Search:
         return self.index.algorithm if self.criterion.radius is None else "partition"
 
     @property
+    def sought(self) -> int:
+        """The neighbours that it looks for, of which it gives the nearest.
+
+        A walk for fewer than its graph was made for would be narrower than the one whose recall was
+        measured, and miss more.
+        """
+        graph = self.index.graph if self.algorithm == "graph" else None
+        return max(self.criterion.k, graph.k if graph else 0)
+
+    @property
     def walking_bytes(self) -> int:
         """What is set aside for walks along a graph, which divide a batch to fit in it."""
         return min(_MOST_WALKING_BYTES, (self.budget.task - self.budget.temporaries) // 5)
@@ -71,12 +81,10 @@ class Search:
         """What a task needs for a batch of any size, beside its tiles."""
         index = self.index
         nbytes = 32 * index.n_leaves + (prober_bytes(index.table) if self.probes else 0)
-        if (
-            self.probes > 1 and self.algorithm != "graph"
-        ):  # the leaves that wait for the second round
-            nbytes += min(self.budget.tile, index.n_rows * (index.row_bytes + 8))
         if self.algorithm == "graph":
             nbytes += self.walking_bytes
+        elif self.probes > 1:  # the leaves that wait for the second round
+            nbytes += min(self.budget.tile, index.n_rows * (index.row_bytes + 8))
         if self.algorithm == "nndescent":
             nbytes += int(np.diff(index.segment_edges).max()) * (index.row_bytes + 4 * DEGREE + 24)
         return nbytes
@@ -84,7 +92,7 @@ class Search:
     @property
     def bytes_per_query(self) -> int:
         sketched = 8 * SKETCH_WIDTH * self.index.metric.sparse
-        found = _BYTES_PER_NEIGHBOUR * (self.criterion.k + 1) + EDGE_BYTES * self.edges_per_row
+        found = _BYTES_PER_NEIGHBOUR * (self.sought + 1) + EDGE_BYTES * self.edges_per_row
         probed = _BYTES_PER_PROBE * self.probes * (1 + (self.algorithm == "nndescent"))
         if self.algorithm == "graph":
             found, probed = 2 * found, _BYTES_PER_PROBE * ENTRY_LEAVES
@@ -161,7 +169,7 @@ class Run:
         assert isinstance(self.keeper, Nearest)
         if not len(queries):
             return
-        asked = self._index, queries, own, search.criterion.k, search.probes
+        asked = self._index, queries, own, search.sought, search.probes
         found = candidates_along_graph(
             *asked, as_new=search.as_new, tile_bytes=tile, room=search.walking_bytes
         )

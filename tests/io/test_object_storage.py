@@ -104,9 +104,10 @@ def test_the_server_gets_more_requests_at_once_than_botocore_allows_by_default(s
     folder.close()
 
 
-def test_an_index_in_remote_scratch_is_removed_with_its_estimator(s3, url):
+@pytest.mark.parametrize("algorithm", ["auto", "graph"])
+def test_an_index_in_remote_scratch_is_removed_with_its_estimator(s3, url, algorithm):
     with dask.config.set({"dimred.scratch": f"{url}/tmp", "dimred.scratch-options": s3.options}):
-        search = ddr.NearestNeighbors(2).fit(
+        search = ddr.NearestNeighbors(2, algorithm=algorithm, random_state=0).fit(
             ddr.open_matrix(f"{url}/in", storage_options=s3.options)
         )
         assert s3.objects(f"{url}/tmp")

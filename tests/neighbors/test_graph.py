@@ -2,6 +2,9 @@
 
 import logging
 import pickle
+import tracemalloc
+from dataclasses import replace
+from functools import partial
 
 import dask
 import dask.array as da
@@ -12,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 import dask_dimred as ddr
-from dask_dimred.neighbors import choice, tuning
+from dask_dimred.neighbors import choice, queries, tuning
+from dask_dimred.neighbors.index import Criterion
 from dask_dimred.neighbors.walking import Blocks, encode
 from dask_dimred.numerics.search import beams
 from dask_dimred.numerics.search.pairs import frozen
@@ -101,9 +105,37 @@ def test_new_rows_and_training_rows_have_at_least_the_reported_recall(target):
     values, new = cloud(), cloud(1000, seed=1)
     search = linked(values, target_recall=target)
     assert (search.algorithm_, search.recall_ >= target) == ("graph", True)
-    for queries in (None, new):
-        found = exact.recall(search.kneighbors(queries)[1], exact.all_distances(values, queries))
+    for asked in (None, new):
+        found = exact.recall(search.kneighbors(asked)[1], exact.all_distances(values, asked))
         assert found >= search.recall_ - 3 * search.recall_standard_error_ - 1e-3
+
+
+@pytest.fixture(scope="module")
+def for_many():
+    """A search for 60 neighbours in noise, where a narrower walk would miss more."""
+    noise = np.random.default_rng(0).normal(size=(2300, 40)).astype(np.float32)
+    search = ddr.NearestNeighbors(60, algorithm="graph", target_recall=0.9, random_state=0)
+    return search.fit(noise[:2000]), noise[2000:]
+
+
+def test_fewer_neighbours_are_the_nearest_of_those_whose_recall_was_measured(for_many):
+    search, new = for_many
+    assert search.algorithm_ == "graph"
+    assert_array_equal(search.kneighbors(new, 5)[1], search.kneighbors(new)[1][:, :5])
+
+
+def test_a_batch_for_fewer_neighbours_stays_within_its_memory(for_many):
+    index = for_many[0].index_
+    small = replace(queries.index_budget(index), task=2_000_000)
+    search = queries.plan_search(index, Criterion(1), small)[0]
+    height = min(index.n_rows, queries.batch_height(search, None, 0, small.task - small.temporaries))
+    answer = partial(search.answer, *index.read(0, height), np.arange(height))
+    answer()  # compiles
+    tracemalloc.start()
+    answer()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= small.task
 
 
 def test_a_tight_cluster_is_found_though_its_centre_is_not_among_the_nearest():
