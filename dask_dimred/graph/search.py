@@ -76,7 +76,9 @@ def neighbour_search(fit: GraphFit, build: Build) -> Stage[MeasuredSearch]:
     index: Index | Stage[Index] | None = request.reused
     if index is None:
         index = build_index(matrix, budget, build.request)
-    cost = recall_cost(build)
+    cost = recall_cost(
+        build, needs_links=request.reused is None and request.criterion.radius is None
+    )
     return Stage(
         "measure-recall", _tune, index, request.criterion, budget, build.request, cost=cost
     )

@@ -34,6 +34,7 @@ from dask_dimred.storage.scratch import Files, new_files
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
 MOST_ROUNDS = 6
+LESS_MEMORY = "open X from a store, or choose the algorithm 'partition'"
 # Leaves are compared cheaply, and hold pairs to which no link would lead. So the first round takes
 # as many as hold this share of the neighbours.
 START_RECALL, MOST_START_LEAVES = 0.8, 12
@@ -61,14 +62,23 @@ def batch_rows(n: int, width: int, walk: Walk, room: int) -> tuple[int, int]:
     return int(max(1, min(wanted, room // each))), each
 
 
+def _round_bytes(k: int) -> tuple[int, int]:
+    """Give what a round stores for each row: its pairs, and its links."""
+    sent = start(k).width
+    return 2 * sent * _PAIR_BYTES, 4 * (sent + _FROM_OTHERS)
+
+
 def graph_scratch(n: int, width: int, k: int, budget: Budget) -> int:
     """Give the most scratch bytes. A run that can resume keeps every round until the last."""
-    height, sent = (
-        batch_rows(n, width, start(k), budget.task - budget.temporaries)[0],
-        start(k).width,
-    )
-    pairs = 2 * sent * _PAIR_BYTES * levels_for(math.ceil(n / height))
-    return n * (beams.code_bytes(width) + MOST_ROUNDS * (pairs + 4 * (sent + _FROM_OTHERS)))
+    height = batch_rows(n, width, start(k), budget.task - budget.temporaries)[0]
+    (pairs, links), levels = _round_bytes(k), levels_for(math.ceil(n / height))
+    return n * (beams.code_bytes(width) + MOST_ROUNDS * (levels * pairs + links))
+
+
+def graph_memory(n: int, width: int, k: int, row_bytes: int) -> int:
+    """Give the most bytes of an index in memory, which holds a round and the links before it."""
+    pairs, links = _round_bytes(k)
+    return n * (row_bytes + 8 + beams.code_bytes(width) + pairs + 2 * links)
 
 
 def encoded(index: Index, budget: Budget) -> ProximityGraph:
@@ -113,10 +123,8 @@ def _encode(
 def relinked(index: Index, walk: Walk, budget: Budget) -> ProximityGraph:
     """Let every row walk the index's graph, and give the graph of the pairs that they find."""
     assert index.graph
-    fixed, lazy = (
-        budget.temporaries + 32 * index.n_leaves + prober_bytes(index.table),
-        index.table.lazy,
-    )
+    lazy = index.table.lazy
+    fixed = budget.temporaries + 32 * index.n_leaves + prober_bytes(index.table)
     height, each = batch_rows(index.n_rows, index.width, walk, budget.task - fixed)
     check_task_memory("link-rows", fixed + each, budget, "ask for fewer neighbours")
     heights, count = even(index.n_rows, height), start(walk.k).width

@@ -11,7 +11,15 @@ from dask_dimred.engine.compute.shuffle import shuffle_counts
 from dask_dimred.engine.compute.stages import Cost, Counts, task_counts
 from dask_dimred.neighbors.build_costs import Build
 from dask_dimred.neighbors.choice import USUAL_ENTRIES, exact_seconds
-from dask_dimred.neighbors.linking import SHORT_SPARE, SHORT_STEPS, batch_rows, graph_scratch, start
+from dask_dimred.neighbors.linking import (
+    LESS_MEMORY,
+    SHORT_SPARE,
+    SHORT_STEPS,
+    batch_rows,
+    graph_memory,
+    graph_scratch,
+    start,
+)
 from dask_dimred.neighbors.queries import (
     answer_bytes,
     expected_height,
@@ -81,8 +89,11 @@ def _linking_counts(build: Build, n_parts: int) -> Counts:
     return counts
 
 
-def recall_cost(build: Build) -> Cost:
-    """Give the cost of an exact search for the recall sample, and of trying the probes on it."""
+def recall_cost(build: Build, *, needs_links: bool = True) -> Cost:
+    """Give the cost of an exact search for the recall sample, and of trying the probes on it.
+
+    For the algorithm "graph" that includes linking the rows, if the search `needs_links` made.
+    """
     cost, width = Cost(room=build.budget.temporaries), build.matrix.n_features
     if build.request.algorithm == "brute":
         return cost
@@ -92,11 +103,14 @@ def recall_cost(build: Build) -> Cost:
     exact = task_counts(n_tasks, reads=_FIRST_READS + 1) + Counts(n_tasks - 1)
     scan = Counts(0, _reads_of_leaves(build, math.inf))
     n_parts = min(size, measuring_tasks(build.n))
-    if build.request.algorithm == "graph":
-        stored = graph_scratch(build.n, width, build.request.k, build.budget) * build.matrix.lazy
-        return replace(cost, scratch=stored).counting(
-            exact + scan + _linking_counts(build, n_parts)
-        )
+    if build.request.algorithm == "graph" and needs_links:
+        sizes = build.n, width, build.request.k
+        if build.matrix.lazy:
+            cost = replace(cost, scratch=graph_scratch(*sizes, build.budget))
+        else:
+            held = graph_memory(*sizes, build.expected_row_bytes)
+            cost = replace(cost, client_memory=held, remedy=LESS_MEMORY)
+        return cost.counting(exact + scan + _linking_counts(build, n_parts))
     reads = sum(_reads_of_leaves(build, size / n_parts * each) for each in (1, _USUAL_PROBES))
     return cost.counting(exact + scan + task_counts(n_parts, reads=_FIRST_READS + reads))
 

@@ -10,18 +10,21 @@ import numpy as np
 from dask.utils import format_time
 
 from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.stages import check_client_memory
 from dask_dimred.engine.fit.checkpoints import checkpointed
 from dask_dimred.errors import warn
 from dask_dimred.neighbors.build_costs import Request
 from dask_dimred.neighbors.choice import exact_seconds, walk_seconds
 from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
 from dask_dimred.neighbors.linking import (
+    LESS_MEMORY,
     MOST_ROUNDS,
     MOST_START_LEAVES,
     SHORT_SPARE,
     SHORT_STEPS,
     START_RECALL,
     encoded,
+    graph_memory,
     graph_scratch,
     relinked,
     start,
@@ -153,6 +156,15 @@ def calibrate(
     return _settled(truth, search, _least_search(truth, search, least))
 
 
+def _check_room_for_links(index: Index, k: int, budget: Budget) -> None:
+    if index.table.lazy:
+        remedy = "Choose another place with dimred.scratch, or the algorithm 'partition'."
+        check_space(graph_scratch(index.n_rows, index.width, k, budget), remedy)
+    else:
+        needed = graph_memory(index.n_rows, index.width, k, index.row_bytes)
+        check_client_memory("link-rows", needed, budget, LESS_MEMORY)
+
+
 def _linked(truth: Truth, *, at_any_recall: bool) -> Index | None:
     """Link the rows, round by round, until their own links hold the neighbours that are asked for.
 
@@ -160,8 +172,7 @@ def _linked(truth: Truth, *, at_any_recall: bool) -> Index | None:
     """
     search = replace(truth.search, probes=_LEAST_SPARE_PLACES)
     index, k, budget = search.index, search.criterion.k, search.budget
-    remedy = "Choose another place with dimred.scratch, or the algorithm 'partition'."
-    check_space(index.table.lazy * graph_scratch(index.n_rows, index.width, k, budget), remedy)
+    _check_room_for_links(index, k, budget)
     graph = checkpointed("encode-rows", lambda: encoded(index, budget))
     leaves = _fewest_leaves(truth, 2, MOST_START_LEAVES, START_RECALL) or MOST_START_LEAVES
     walk, missed, most = start(k, leaves), math.inf, min(index.n_rows, _MOST_PROBES["graph"])
@@ -193,7 +204,8 @@ def tune(
 ) -> Tuned:
     """Calibrate a new index, which first gets a graph if that is asked for or is the cheapest."""
     forced = request.algorithm == "graph"
-    if not ((forced or request.may_link) and criterion.k and not index.graph) or criterion.radius:
+    links_could_serve = criterion.k > 0 and criterion.radius is None
+    if index.graph or not links_could_serve or not (forced or request.may_link):
         return Tuned(index, calibrate(index, criterion, budget, edges_per_row=edges_per_row))
     search = Search(index, criterion, 0, budget)
     truth, exact = Truth(search), _exact_seconds(index)

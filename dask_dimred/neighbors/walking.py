@@ -216,7 +216,8 @@ def candidates_along_graph(
     if own is not None and linked and k <= graph.k:
         return walker.links_of(own, n_measured(graph.k))
     own = np.full(len(queries), -1) if own is None else np.array(own, np.int64)
-    walk = Walk(k, probes, *(STEPS_FROM_LINKS, 0) if linked else (STEPS_FROM_LEAVES, ENTRY_LEAVES))
+    steps, entries = (STEPS_FROM_LINKS, 0) if linked else (STEPS_FROM_LEAVES, ENTRY_LEAVES)
+    walk = Walk(k, probes, steps, entries)
     origin, each, found = graph.codes.read("origin"), walk.query_bytes(index.width), []
     height = max(1, min(len(queries), room // each))
     walker = Walker(index, tile_bytes, max(0, room - height * each))

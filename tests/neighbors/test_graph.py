@@ -2,9 +2,11 @@
 
 import logging
 import pickle
+import shutil
 import tracemalloc
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -15,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 import dask_dimred as ddr
+from dask_dimred.errors import BudgetError
 from dask_dimred.neighbors import choice, queries, tuning
 from dask_dimred.neighbors.index import Criterion
 from dask_dimred.neighbors.walking import Blocks, encode
@@ -128,7 +131,9 @@ def test_a_batch_for_fewer_neighbours_stays_within_its_memory(for_many):
     index = for_many[0].index_
     small = replace(queries.index_budget(index), task=2_000_000)
     search = queries.plan_search(index, Criterion(1), small)[0]
-    height = min(index.n_rows, queries.batch_height(search, None, 0, small.task - small.temporaries))
+    height = min(
+        index.n_rows, queries.batch_height(search, None, 0, small.task - small.temporaries)
+    )
     answer = partial(search.answer, *index.read(0, height), np.arange(height))
     answer()  # compiles
     tracemalloc.start()
@@ -234,6 +239,30 @@ def test_the_plan_counts_the_graph(tmp_path, peak_scratch):
     X, search = stored(cloud(), tmp_path, (500, 70)), linked(cloud(20))
     assert_counts_as_planned(search, X, factor=2.5)
     assert peak_scratch() <= ddr.plan(search, X).scratch
+
+
+def test_a_fit_that_makes_no_links_needs_no_space_for_them(monkeypatch):
+    X = da.from_array(roll(1500)[0], 500)
+    search, options = linked(X), {"n_landmarks": 20, "neighbors_algorithm": "graph"}
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=4_000_000))
+    with pytest.raises(ddr.InputError, match="of scratch space"):
+        ddr.Isomap(n_neighbors=K, **options).fit(X)
+    assert ddr.Isomap(n_neighbors=K, **options).fit(X, neighbors=search).recall_ >= TARGET
+    assert ddr.Isomap(n_neighbors=None, radius=3.0, **options).fit(X).recall_ >= TARGET
+
+
+@pytest.mark.usefixtures("_as_if_large")
+@pytest.mark.parametrize(
+    ("algorithm", "stage"), [("graph", "measure-recall"), ("auto", "link-rows")]
+)
+def test_links_in_memory_are_refused_if_they_do_not_fit(algorithm, stage):
+    """The rows take 1 MB, and the pairs of a round 12 MB."""
+    search = ddr.NearestNeighbors(100, algorithm=algorithm, random_state=0)
+    with (
+        dask.config.set({"dimred.memory-limit": 12_000_000, "num_workers": 1}),
+        pytest.raises(BudgetError, match=f"'{stage}' needs .* calling process.* 'partition'"),
+    ):
+        search.fit(cloud())
 
 
 @pytest.mark.parametrize(("X", "metric"), [(sp.csr_array(cloud(50)), "l2"), (cloud(50), "l1")])
