@@ -183,7 +183,8 @@ def test_new_rows_read_the_embedding_of_lle_in_the_order_of_the_index(reads, mon
     model = ddr.LocallyLinearEmbedding(n_neighbors=10, neighbors_algorithm="partition")
     model.set_params(random_state=0).fit(lazy(values))
     reads.clear()
-    assert routed(scores := model.transform(lazy(new)))
+    scores = model.transform(lazy(new))
+    assert routed(scores)
     found, by_position = scores.compute(), sum(reads["embedding_by_position"])
     assert 0.5 < by_position / model.embedding_.nbytes < 3
     del model.embedding_table_.layouts["embedding_by_position"]  # as in the older formats
