@@ -12,6 +12,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from dask_dimred.errors import InputError
 from dask_dimred.neighbors.index import Index
 from dask_dimred.neighbors.probing import Prober
 from dask_dimred.numerics.blocks import Array, spans
@@ -109,6 +110,8 @@ class Blocks:
         if labels is None:
             labels = np.flatnonzero(positions >= 0).astype(np.int32)
             positions = positions.ravel()[labels].astype(np.int32)
+        if positions.max(initial=0) >= self._layout.shape[0]:  # the kernels check no bounds
+            raise InputError("The index links to a row that it lacks. Fit the model again.")
         n_blocks = (self._layout.shape[0] >> self._bits) + 1
         who, found, edges = beams.by_block(positions, labels, self._bits, n_blocks)
         parts = {at: slice(*edges[at : at + 2]) for at in np.flatnonzero(np.diff(edges)).tolist()}

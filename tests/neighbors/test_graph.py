@@ -86,6 +86,8 @@ def test_scattered_rows_are_found_whether_few_many_or_kept(count, room):
     for _ in range(2):
         positions = rng.integers(9000, size=count)
         assert_array_equal(blocks.look_up(positions, 5), links[positions, :5])
+    with pytest.raises(ddr.InputError, match="links to a row that it lacks"):
+        blocks.look_up(np.array([9000]), 5)
 
 
 @pytest.mark.usefixtures("_as_if_large")
