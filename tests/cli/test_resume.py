@@ -117,11 +117,11 @@ def test_a_search_resumes_at_its_first_unfinished_batch(line, run, monkeypatch, 
     stored(roll(3000)[0], "roll.zarr", (500, 3))
     answer, answered, allowed = Search.answer, [], [6]
 
-    def counting(search, queries, own=None):
+    def counting(search, queries, *own):
         if len(answered) == allowed[0]:
             raise OSError("the disk has gone")
         answered.append(len(queries))
-        return answer(search, queries, own)
+        return answer(search, queries, *own)
 
     monkeypatch.setattr(Search, "answer", counting)
     monkeypatch.setattr(queries, "_TALLEST_BATCH", 300)

@@ -97,3 +97,14 @@ def test_a_relay_holds_no_more_than_a_sender_and_leaves_one_copy(monkeypatch):
     sizes = [file.stat().st_size for file in Path(shuffle.files.path).glob("rows.*")]
     assert max(sizes) < 1.1 * rows.nbytes
     assert sum(sizes) < 1.1 * 12 * rows.nbytes
+
+
+def test_reading_does_not_use_pythons_parser_which_threads_cannot_share(monkeypatch):
+    columns = [np.arange(6.0).reshape(3, 2), np.empty((3, 0), "i1"), sp.csr_array((3, 4))]
+    shuffle = Shuffle(MemoryFiles(), "rows", 1)
+    (bucket,) = shuffle.buckets([shuffle.send(0, np.zeros(3, int), columns)])
+    with monkeypatch.context() as patch:
+        patch.delattr("ast.parse")
+        found = shuffle.read(bucket)
+    for block, sent in zip(found, columns, strict=True):
+        np.testing.assert_array_equal(dense(block), dense(sent), strict=True)

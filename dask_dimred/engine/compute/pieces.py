@@ -3,9 +3,14 @@
 It is not a segment of a `Table`, which has a file for each array and is described by its handle.
 A piece has all columns of a group in one range of bytes, called a part. It starts with a list of
 its parts, so that a second computation of a lazy result can use it again.
+
+A column is a line of JSON with the types and shapes of its arrays, and then their bytes. NumPy's
+own format would not do: its header is read by Python's parser, which in 3.11 fails now and then
+when two threads are in it.
 """
 
 import io
+import json
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -40,9 +45,10 @@ def encode(
         part["start"] = file.tell()
         for column in columns if part["rows"] else ():
             arrays = to_arrays(column[order[rows]])
-            file.write(bytes([len(arrays)]))
-            for array in arrays:
-                np.save(file, array, allow_pickle=False)
+            file.write(
+                json.dumps([[each.dtype.str, each.shape] for each in arrays]).encode() + b"\n"
+            )
+            file.writelines(each.tobytes() for each in arrays)
         part["stop"] = file.tell()
     file.seek(0)
     file.write(parts.tobytes())
@@ -52,6 +58,9 @@ def encode(
 def decode(part: bytes | memoryview) -> list[Block]:
     """Give the columns of a part."""
     file, blocks = io.BytesIO(part), []
-    while count := file.read(1):
-        blocks.append(from_arrays([np.load(file, allow_pickle=False) for _ in range(count[0])]))
+    while line := file.readline():
+        arrays = [np.empty(shape, dtype) for dtype, shape in json.loads(line)]
+        for array in arrays:
+            file.readinto(array.reshape(-1).view("u1").data)
+        blocks.append(from_arrays(arrays))
     return blocks
