@@ -121,7 +121,10 @@ def test_the_dashboard_serves_and_jupyter_wants_its_token(composed):
     assert status_of(f"http://127.0.0.1:{ports['DIMRED_JUPYTER_PORT']}/api/contents") == 403
     family = [psutil.Process(process.pid) for process in processes]
     family += [child for process in family for child in process.children(recursive=True)]
-    sockets = [found for process in family for found in process.net_connections()]
+    sockets = []
+    for process in family:
+        with contextlib.suppress(psutil.NoSuchProcess):  # Jupyter runs some brief programs
+            sockets += process.net_connections()
     assert {found.laddr.ip for found in sockets if found.status == "LISTEN"} == {"127.0.0.1"}
 
 
