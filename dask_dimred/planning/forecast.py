@@ -88,7 +88,7 @@ def forecast(
     if other_rows is not None:  # they are read once, and taken through every step
         read, memory = int(other_rows.data.nbytes), max(cost.worker_memory for cost in costs)
         costs[-1] = replace(costs[-1], passes=(1, 1), bytes_read=(read, read), worker_memory=memory)
-    return RunPlan(" > ".join(solvers), tuple(dict.fromkeys(reasons)), tuple(costs))
+    return RunPlan(" > ".join(filter(None, solvers)), tuple(dict.fromkeys(reasons)), tuple(costs))
 
 
 def _targets(step: Any, y: Any) -> Any:
