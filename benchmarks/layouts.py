@@ -160,8 +160,8 @@ def scale(folder: Path, repeats: int, shrink: int) -> None:
     _draw(folder / "umap-scale.png", picture, np.resize(images.labels(), n))
 
 
-def _fit(X: Any) -> None:
-    ddr.UMAP(random_state=0).fit(X)
+def _fit(X: Any) -> Any:
+    return ddr.UMAP(random_state=0).fit(X)
 
 
 def replayed(folder: Path, repeats: int, shrink: int) -> None:

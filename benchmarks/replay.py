@@ -176,8 +176,9 @@ def _record(work: Work, rows: int, workers: int, folder: Path, path: Path) -> di
                 work.fit(ddr.open_matrix(small))
         client.cluster.scheduler.add_plugin(recorder := _Recorder())
         start = time.time()  # the clock of the tasks' times
-        work.fit(ddr.open_matrix(store))
+        result = work.fit(ddr.open_matrix(store))
         recording = Recording.of(recorder.graphs, start, time.time())
+        del result  # removing a model's files is no part of its fit
     path.write_text(json.dumps(asdict(recording)))
     return {}
 
@@ -227,13 +228,14 @@ def replay(
         _print_stages(trial.works[name].title, recordings[name], trial.many)
 
 
-def _neighbours(X: Any) -> None:
+def _neighbours(X: Any) -> Any:
     search = ddr.NearestNeighbors(n_neighbors=15, target_recall=0.95, random_state=0).fit(X)
-    dask.compute(search.kneighbors(return_distance=False).max())
+    dask.compute((indices := search.kneighbors(return_distance=False)).max())
+    return search, indices
 
 
-def _fit(estimator: Any, X: Any) -> None:
-    clone(estimator).set_params(random_state=0).fit(X)
+def _fit(estimator: Any, X: Any) -> Any:
+    return clone(estimator).set_params(random_state=0).fit(X)
 
 
 def _graph_works(landmarks: int) -> dict[str, Work]:

@@ -10,8 +10,11 @@ from dask_dimred.cluster.execution import LARGEST_INLINE_OPERAND
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import active_client
 from dask_dimred.numerics.blocks import Array, ranges, regular
-from dask_dimred.storage.scratch import MemoryFiles, check_space, new_files
+from dask_dimred.storage.scratch import MemoryFiles, Scratch, check_space, new_files
 from dask_dimred.storage.tables import Table
+
+# A disk takes about a twentieth of a second to free this much.
+_REMOVED_AT_ONCE, _MOST_REMOVING_TASKS = 2**27, 256
 
 
 def table_of(arrays: Mapping[str, Array], *, lazy: bool) -> Table:
@@ -39,3 +42,13 @@ def as_array(table: Table, name: str, nbytes: int) -> Any:
     parts = [(rows.start, rows.stop) for rows in ranges(heights)]
     tasks = for_each("read-table", partial(table.read, name), parts)
     return tasks.as_array(heights, np.empty((0, *layout.tail), layout.dtype))
+
+
+def empty_on_workers(folder: Scratch) -> None:
+    """Remove the files of a large folder in tasks, which the client would do one after another."""
+    sizes = folder.sizes_on_disk() if active_client() else {}
+    count = min(_MOST_REMOVING_TASKS, len(sizes), sum(sizes.values()) // _REMOVED_AT_ONCE)
+    if count > 1:
+        names = sorted(sizes, key=sizes.__getitem__)
+        shares = [(names[first::count],) for first in range(count)]
+        for_each("remove-scratch", folder.remove, shares).run(lazy=True)

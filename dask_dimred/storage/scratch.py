@@ -128,6 +128,15 @@ class Scratch:
         if self._kept:
             self._kept.closed.add(self.path)
 
+    def sizes_on_disk(self) -> dict[str, int]:
+        """List the files that `close` would remove one by one. A bucket takes them in bulk."""
+        if self.remote or not self._folder:
+            return {}
+        found = self._filesystem.ls(self.path, detail=True)
+        files = (each for each in found if each["type"] == "file")
+        sizes = {each["name"].rpartition("/")[2]: each["size"] for each in files}
+        return {name: size for name, size in sizes.items() if name != NOTE}
+
     @property
     def label(self) -> str:
         return f"the scratch folder {self.path} (set by dimred.scratch, or --scratch)"

@@ -8,7 +8,9 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -139,4 +141,20 @@ def test_a_large_index_in_memory_reaches_workers_through_scratch(client, scratch
     search = ddr.NearestNeighbors().fit(values)
     found = search.kneighbors(da.from_array(values[:50]))[1].compute()
     assert_array_equal(found, search.kneighbors(values[:50])[1])
+    assert len(folders(scratch)) == 1
+
+
+def test_workers_remove_the_working_files_of_a_large_fit(client, scratch, monkeypatch):
+    monkeypatch.setattr("dask_dimred.cluster.shared_tables._REMOVED_AT_ONCE", 1000)
+    left, close = [], Scratch.close
+
+    def listing(folder):
+        left.append([path.name for path in Path(folder.path).iterdir()])
+        close(folder)
+
+    monkeypatch.setattr(Scratch, "close", listing)
+    with dask.config.set({"dimred.block-size": 20_000}):
+        search = ddr.NearestNeighbors().fit(da.from_array(VALUES, 300))
+    assert left == [["in-use"]]
+    assert_array_equal(search.kneighbors()[1], EXPECTED)
     assert len(folders(scratch)) == 1

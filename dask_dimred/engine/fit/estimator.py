@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget, current_budget
+from dask_dimred.cluster.shared_tables import empty_on_workers
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.maps import grid_for_projection
@@ -139,6 +140,8 @@ class Estimator(BaseEstimator, ABC):
             names = [stage.name for stage in plan.stages]
             checkpoints.check_same_plan([budget.task, budget.client, dict(plan.choices), names])
             fitted = {**plan.choices, **self._conclude(*self._run_plan(plan, budget, matrix))}
+            if "scratch" in vars(matrix):
+                empty_on_workers(matrix.scratch)
         return fitted | {"n_passes_": matrix.passes}
 
     def _run_plan(self, plan: Plan, budget: Budget, matrix: Matrix) -> list[Any]:
