@@ -121,7 +121,7 @@ def scale(stores: Sequence[Path], target: float, k: int = K, memory: str = "1GB"
     for store in stores:
         truth, output = Truth(store), store.with_suffix(".neighbors")
         warm(store)
-        options = ["--param", f"target_recall={target}", "--param", f"n_neighbors={k}"]
+        options = ["--param", f"target_recall={target}", "-k", k]
         seconds, client, workers = watch(
             ["neighbors", store, output, *options, "--overwrite"], memory
         )
