@@ -14,6 +14,7 @@ from dask_dimred.neighbors.index import LINKED, Index, SearchParameters
 from dask_dimred.neighbors.probing import chooser_for_client
 from dask_dimred.neighbors.search import Run, Search
 from dask_dimred.numerics.blocks import Array, Block, even, ranges, spans
+from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.pairs import for_numba
 from dask_dimred.numerics.search.scan import NO_ROW, Nearest, Ranks, Scanner
 from dask_dimred.storage.tables import Table
@@ -61,10 +62,15 @@ class RecallSample:
         return rows, own
 
 
+def exact_tasks(n_queries: int, n_rows: int, metric: Metric, width: int, entries: float) -> int:
+    """Count the tasks that the exact search for a sample is worth."""
+    seconds = exact_seconds(n_queries, n_rows, metric, width, entries)
+    return min(_MOST_TASKS, math.ceil(seconds / _SECONDS_PER_TASK))
+
+
 def _leaf_ranges(index: Index, sample: RecallSample) -> list[tuple[range]]:
     """Cut the exact search for a sample by its work, so that workers who join later have some."""
-    seconds = exact_seconds(sample.size, index.n_rows, index.metric, index.width, index.entries)
-    count = min(_MOST_TASKS, math.ceil(seconds / _SECONDS_PER_TASK))
+    count = exact_tasks(sample.size, index.n_rows, index.metric, index.width, index.entries)
     sizes = even(index.n_leaves, math.ceil(index.n_leaves / count))
     return [(range(leaves.start, leaves.stop),) for leaves in ranges(sizes)]
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from dask_dimred.engine.compute.shuffle import shuffle_counts
 from dask_dimred.engine.compute.stages import Cost, Counts, task_counts
 from dask_dimred.neighbors.build_costs import Build
-from dask_dimred.neighbors.choice import USUAL_ENTRIES, exact_seconds
+from dask_dimred.neighbors.choice import USUAL_ENTRIES
 from dask_dimred.neighbors.linking import (
     LESS_MEMORY,
     SHORT_SPARE,
@@ -26,14 +26,13 @@ from dask_dimred.neighbors.queries import (
     expected_room,
     restored_height,
 )
-from dask_dimred.neighbors.recall import measuring_tasks
+from dask_dimred.neighbors.recall import exact_tasks, measuring_tasks
 from dask_dimred.neighbors.walking import FOLLOWED, STEPS_FROM_LINKS, Walk, block_bits
 from dask_dimred.numerics.search.beams import code_bytes
 from dask_dimred.storage.tables import READ_THROUGH
 
 # A task first reads its queries and their numbers, the edges and kinds of leaves, and the centres.
 _FIRST_READS = 5
-_SECONDS_PER_TASK, _MOST_EXACT_TASKS = 0.2, 1024
 # These follow indexes of 15,000 leaves, of Gaussian rows in 4 to 24 dimensions. A batch of m leaves
 # probed 70 to 600 times the root of m others, of which about a third began a new run in their file.
 _REACH_PER_FEATURE, _MOST_REACH, _APART = 2, 600, 0.3
@@ -98,8 +97,7 @@ def recall_cost(build: Build, *, needs_links: bool = True) -> Cost:
     if build.request.algorithm == "brute":
         return cost
     size, entries = build.sample_sizes()[1], min(width, USUAL_ENTRIES)
-    seconds = exact_seconds(size, build.n, build.request.metric, width, entries)
-    n_tasks = min(_MOST_EXACT_TASKS, math.ceil(seconds / _SECONDS_PER_TASK))
+    n_tasks = exact_tasks(size, build.n, build.request.metric, width, entries)
     exact = task_counts(n_tasks, reads=_FIRST_READS + 1) + Counts(n_tasks - 1)
     scan = Counts(0, _reads_of_leaves(build, math.inf))
     n_parts = min(size, measuring_tasks(build.n))

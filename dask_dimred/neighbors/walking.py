@@ -213,11 +213,11 @@ def candidates_along_graph(
 
     A training row starts from its links, unless it is to be searched for `as_new`.
     """
-    graph, walker = index.graph, Walker(index, tile_bytes, 0)
+    graph = index.graph
     assert graph
     linked = own is not None and not as_new
     if own is not None and linked and k <= graph.k:
-        return walker.links_of(own, n_measured(graph.k))
+        return Walker(index, tile_bytes, 0).links_of(own, n_measured(graph.k))
     own = np.full(len(queries), -1) if own is None else np.array(own, np.int64)
     steps, entries = (STEPS_FROM_LINKS, 0) if linked else (STEPS_FROM_LEAVES, ENTRY_LEAVES)
     walk = Walk(k, probes, steps, entries)
