@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 import dask
 
@@ -13,6 +14,19 @@ from dask_dimred.cli.running import Run
 from dask_dimred.cli.summary import Summary
 from dask_dimred.cluster.budget import assuming
 from dask_dimred.cluster.workers import check_cluster
+from dask_dimred.errors import InputError
+from dask_dimred.io.patterns import expand_patterns
+
+
+def _with_matches(job: Job) -> Job:
+    """Expand the patterns once, so that no part of a run sees a store that arrives later."""
+    stores = expand_patterns(job.input.stores, job.storage_options_for("input"))
+    if job.output.in_place and len(stores) > 1:
+        raise InputError(
+            f"{job.spelled('output.in_place')} takes one store, and the pattern matches "
+            f"{len(stores):,}. Name one, or give an output."
+        )
+    return replace(job, input=replace(job.input, stores=stores))
 
 
 @contextlib.contextmanager
@@ -30,13 +44,14 @@ def _configured(job: Job) -> Iterator[ClusterOptions]:
 def run(job: Job, summary: Summary) -> None:
     """Apply the job's saved model, or else fit its steps."""
     with _configured(job) as options:
-        Run(job, summary, Fitting if job.model is None else Applying).carry_out(options, connected)
+        kind = Fitting if job.model is None else Applying
+        Run(_with_matches(job), summary, kind).carry_out(options, connected)
 
 
 def plan(job: Job, summary: Summary) -> None:
     """A local cluster is not started for this, and a scheduler is only asked for its workers."""
     with _configured(job) as options:
-        work = Fitting(job)
+        work = Fitting(_with_matches(job))
         with assuming(options.budget) if options.budget else connected(options):
             check_cluster([])
             found = work.foresee()

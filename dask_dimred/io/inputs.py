@@ -20,6 +20,7 @@ from dask_dimred.io import anndata, ome, xarray
 from dask_dimred.io.catalog import Node, find_arrays, listing, open_array, path_of, read_node
 from dask_dimred.io.columns import Column, decoder_for, open_column
 from dask_dimred.io.locations import Location, StorageOptions, open_input
+from dask_dimred.io.patterns import expand_patterns
 from dask_dimred.io.publication import check_finished
 from dask_dimred.storage import stores
 
@@ -32,13 +33,13 @@ STORED_ORDER = "dimred_stored_order"
 
 
 def open_roots(given: Input | Sequence[Input], options: StorageOptions) -> list[tuple[Store, str]]:
-    """Open one store or a list of them, each with the path that keys start from."""
+    """Open a store, a pattern or a list of them, each with the path that keys start from."""
     roots = []
-    for each in given if isinstance(given, list | tuple) else [given]:
+    for each in expand_patterns(given, options):
         if isinstance(each, zarr.Group | zarr.Array):
             roots.append((open_input(each.store)[0], each.path))
         else:
-            roots.append(open_input(each, options))  # type: ignore[arg-type]
+            roots.append(open_input(each, options))
         check_finished(*roots[-1])
     if not roots:
         raise InputError("The list of stores is empty. Check the pattern that was to find them.")
