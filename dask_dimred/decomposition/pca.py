@@ -39,6 +39,8 @@ class PCA(LinearReduction):
     components_ : ndarray of shape (n_components, n_features)
         The largest loading of each is positive. Those beyond the rank of the data are zero.
     explained_variance_, explained_variance_ratio_, singular_values_ : ndarray (n_components,)
+    explained_variance_error_ : ndarray of shape (n_components,)
+        North's sampling error of each variance. It assumes independent samples.
     mean_ : ndarray of shape (n_features,)
     scale_ : ndarray of shape (n_features,), or None without `scale`
     noise_variance_ : float
@@ -130,6 +132,11 @@ class PCA(LinearReduction):
             "mean_": mean,
             "scale_": found.divisor if self.scale else None,
         }
+
+    @property
+    def explained_variance_error_(self) -> Array:
+        """North's sampling error: each variance times the root of 2 / n, for n independent rows."""
+        return self.explained_variance_ * np.sqrt(2 / self.n_samples_)
 
     def _units(self) -> tuple[Array, Array]:
         """Give the unit of each score, as a column, and the unit of each feature."""
