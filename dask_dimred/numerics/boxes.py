@@ -57,31 +57,67 @@ class Tiles:
     def sizes(self) -> Array:
         return reduce(np.multiply.outer, self._sides()).ravel()
 
+    @property
+    def count(self) -> int:
+        return math.prod(-(-end // size) for end, size in zip(self.shape, self.unit, strict=True))
+
     def boxes(self, span: slice) -> Iterator[Box]:
         for box in boxes([sides.size for sides in self._sides()], span):
             axes = zip(box, self.unit, self.shape, strict=True)
             yield tuple(slice(at.start * size, min(at.stop * size, end)) for at, size, end in axes)
+
+    def first(self, tile: int) -> int:
+        """Give the number of a tile's first column."""
+        corner = [side.start for side in next(self.boxes(slice(tile, tile + 1)))]
+        return int(np.ravel_multi_index(corner, self.shape))
+
+    def numbers(self, span: slice) -> Array:
+        grids = (tuple(np.ogrid[box]) for box in self.boxes(span))
+        return np.concatenate([np.ravel_multi_index(at, self.shape).ravel() for at in grids])
+
+
+@dataclass(frozen=True)
+class TilesInTurn:
+    """Those of several maps whose columns lie side by side, numbered map after map."""
+
+    maps: tuple[Tiles, ...]
+
+    def patches(self, span: slice) -> Iterator[tuple[int, int, "Patch"]]:
+        """Yield the maps that a run reaches: the number of each, its first column, its patch."""
+        tile = column = 0
+        for number, own in enumerate(self.maps):
+            start, stop = max(span.start - tile, 0), min(span.stop - tile, own.count)
+            if start < stop:
+                yield number, column, Patch(own, slice(start, stop))
+            tile, column = tile + own.count, column + math.prod(own.shape)
+
+    def first(self, tile: int) -> int:
+        _, column, patch = next(self.patches(slice(tile, tile + 1)))
+        return column + patch.start
+
+    def numbers(self, span: slice) -> Array:
+        return np.concatenate([column + patch.numbers for _, column, patch in self.patches(span)])
 
 
 @dataclass(frozen=True)
 class Patch:
     """The columns in a run of tiles, box after box."""
 
-    tiles: Tiles
+    tiles: Tiles | TilesInTurn
     span: slice
 
     @property
     def boxes(self) -> list[Box]:
+        assert isinstance(self.tiles, Tiles)
         return list(self.tiles.boxes(self.span))
 
     @property
     def start(self) -> int:
-        return int(np.ravel_multi_index([side.start for side in self.boxes[0]], self.tiles.shape))
+        return self.tiles.first(self.span.start)
 
     @property
     def numbers(self) -> Array:
-        grids = (tuple(np.ogrid[box]) for box in self.boxes)
-        return np.concatenate([np.ravel_multi_index(at, self.tiles.shape).ravel() for at in grids])
+        return self.tiles.numbers(self.span)
 
 
 # The columns of a block.

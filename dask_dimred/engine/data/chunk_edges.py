@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.numerics.boxes import Columns, Patch, Tiles
+from dask_dimred.numerics.boxes import Columns, Patch, Tiles, TilesInTurn
 
 # "rows" are blocks with every column, "columns" blocks with every row, and "any" the cheapest.
 Direction: TypeAlias = Literal["rows", "columns", "any"]
@@ -39,7 +39,7 @@ class ChunkEdges:
         The share of those bytes in the columns ahead of each edge.
     most : float
         The bytes beyond which a block would hold too many chunks.
-    tiles : Tiles or None
+    tiles : Tiles, TilesInTurn or None
         With them, the columns are counted tile after tile, and not in their own order.
     marks : ndarray of int or None
         The number of the tile at each edge.
@@ -52,7 +52,7 @@ class ChunkEdges:
     bytes_before: Array
     share_before: Array
     most: float = math.inf
-    tiles: Tiles | None = None
+    tiles: Tiles | TilesInTurn | None = None
     marks: Array | None = None
     wasteful: bool = False
 

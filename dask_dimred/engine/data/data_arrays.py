@@ -79,7 +79,7 @@ def divide(whole: Domain, axes: Sequence[int], units: Any) -> tuple[Domain, Feat
         names = index.values
         grid = replace(grid, coordinates=[each for each in loaded if each is not index])
     units = units if isinstance(units, str) else None
-    return rows, Features(math.prod(grid.shape), names, grid, units)
+    return rows, Features(math.prod(grid.shape), names, grid, units, stored_dims=list(whole.dims))
 
 
 def is_labelled(X: Any) -> bool:
@@ -129,6 +129,7 @@ def flattened(
     dims = list(map(str, X.dims))
     axes = sample_axes(dims, chosen)
     rows, features = divide(Domain(dims, X.shape, _coordinates(X)), axes, X.attrs.get("units"))
+    features = replace(features, name=None if X.name is None else str(X.name))
     decoder = Decoder.of_labelled(X)
     if X.ndim > 2 and not X.chunks and not is_loaded(X):
         X = X.chunk("auto")  # its store would otherwise be loaded whole

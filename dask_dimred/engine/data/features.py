@@ -1,5 +1,6 @@
 """What the columns of a matrix are, and how those of two matrices differ."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +25,12 @@ class Features:
         The grid, if the features have several axes or a named one.
     logged : bool
         Whether the store says that the values are logarithms.
+    name : str or None
+        That of the variable.
+    stored_dims : sequence of str
+        Its dimensions, those of the samples among them, in their stored order.
+    variables : sequence of Features
+        Those of each variable, if several lie side by side. The whole then has no grid.
     """
 
     count: int
@@ -31,6 +38,9 @@ class Features:
     domain: Domain | None = None
     units: str | None = None
     logged: bool = False
+    name: str | None = None
+    stored_dims: Sequence[str] = ()
+    variables: Sequence["Features"] = ()
 
 
 def named_grid(features: Features) -> Domain:
@@ -161,8 +171,26 @@ def scalars_differ(given: Domain, known: Domain) -> dict[str, str]:
     return {name: text for name, text in found.items() if text}
 
 
+def _check_variables(given: Features, known: Features, who: str, whose: str) -> None:
+    own, theirs = ([each.name for each in side.variables or [side]] for side in (given, known))
+    moved = any(name in theirs and theirs.index(name) != at for at, name in enumerate(own))
+    if moved or len(own) != len(theirs):
+        raise InputError(
+            f"{who} has {f'the variables {own}' if given.variables else 'one variable'}, and "
+            f"{whose} has {theirs if known.variables else 'one'}. Give the same, in that order."
+        )
+    if own != theirs:
+        warn(f"{who} has the variables {own}, and {whose} has {theirs}. Check that they agree.")
+    for mine, other in zip(given.variables, known.variables, strict=True):
+        check_features(mine, other, f"{mine.name!r} in {who}", f"{other.name!r} in {whose}")
+
+
 def check_features(given: Features, known: Features, who: str, whose: str) -> None:
     """Refuse other features than the `known` ones. What either leaves unsaid is not compared."""
+    if (given.variables or known.variables) and all(
+        side.variables or (side.domain and len(side.domain.dims) > 1) for side in (given, known)
+    ):
+        _check_variables(given, known, who, whose)
     found = None
     if given.names is not None and known.names is not None:
         found = _names_differ(given.names, known.names)
