@@ -17,6 +17,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dask_dimred as ddr
+from dask_dimred.cluster.workers import active_client
+from dask_dimred.storage.cleanup import remove_released
 from dask_dimred.storage.scratch import Scratch
 from tests.support import exact
 from tests.support.data import sheet, sparse_blocks, stored, topics
@@ -44,6 +46,10 @@ assert "pynndescent" not in sys.modules
 
 def folders(scratch):
     gc.collect()
+    if client := active_client():
+        # A folder outlasts the futures that read it, and those go on the client's own thread.
+        client.scheduler_info()
+        remove_released()
     return list(scratch.iterdir())
 
 
