@@ -73,7 +73,7 @@ def test_what_cannot_be_saved_leaves_the_earlier_model(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda root: root.update(dimred_format_version=4), "format version 4.*Upgrade"),
+        (lambda root: root.update(dimred_format_version=5), "format version 5.*Upgrade"),
         (lambda root: root.update(dimred_format="embedding"), "not a saved model"),
         (lambda root: root["dimred_model"].update({"class": "os.system"}), "this release lacks"),
         (lambda root: root["dimred_model"]["fitted"].update(__class__=1), "damaged"),
@@ -188,3 +188,17 @@ def test_models_and_outputs_of_format_3_open(tmp_path):
     found = xr.open_zarr(tmp_path, decode_coords="all")
     assert_allclose(found["embedding"], given["field_scores"])
     assert (found["level"], found["components"].encoding["grid_mapping"]) == (500, "crs")
+
+
+def test_a_graph_index_of_format_3_opens():
+    search = ddr.load_model(RELEASED / "model-3-graph.zip")
+    assert search.algorithm_ == "graph"
+    assert exact.recall(search.kneighbors()[1], exact.all_distances(CURVE)) >= 0.99
+    assert_allclose(search.kneighbors(CURVE[[3, 590]], 1)[0], 0, atol=1e-6)
+
+
+def test_a_umap_of_format_3_opens():
+    model = ddr.load_model(RELEASED / "model-3-umap.zip")
+    assert model.embedding_.shape == (600, 2)
+    gaps = np.linalg.norm(model.transform(CURVE) - model.embedding_, axis=1)
+    assert np.median(gaps) < 0.1 * model.embedding_.std()
