@@ -1,6 +1,7 @@
 """Results inside an AnnData store, under the names that scanpy looks for."""
 
 import contextlib
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from sklearn.base import is_classifier
 from zarr.abc.store import Store
 
 from dask_dimred.engine.data.source import Source, source_of
@@ -24,35 +26,61 @@ from dask_dimred.io.catalog import path_of, read_node
 from dask_dimred.io.embedding import input_labels
 from dask_dimred.io.fingerprint import digest, sizes
 from dask_dimred.io.locations import Location, StorageOptions, open_input, open_output
+from dask_dimred.io.predictions import codes_in
 from dask_dimred.methods import Method, method_of
 from dask_dimred.storage import stores
+from dask_dimred.supervised.predicting import predictions, targets_of
 
 _ARRAY = {"encoding-type": "array", "encoding-version": "0.2.0"}
+_CATEGORICAL = {"encoding-type": "categorical", "encoding-version": "0.2.0", "ordered": False}
+_PREDICTED = "predicted"
 
 
 def _last_method(model: Any) -> Method:
     last = steps_of(model)[-1]
     method = method_of(last)
-    if not method.name or method.gives not in ("components", "graph"):
+    if not method.name or method.keeps_features:
         raise InputError(
             f"AnnData has no place for the result of a {type(last).__name__}. Give one of "
-            "dask_dimred's reducers, or its NearestNeighbors."
+            "dask_dimred's reducers or neighbour estimators."
         )
     return method
 
 
-def _keys(method: Method) -> list[str]:
+def _check_key(key: Any, index: Any) -> None:
+    if not isinstance(key, str) or not re.fullmatch(r"(?!__|zarr\.json$)[^./\\\s][^/\\]*", key):
+        raise InputError(f"key_added (--key-added) is {key!r}. Give a plain name, with no slash.")
+    if key in ("_index", index):
+        raise InputError(f"key_added (--key-added) is {key!r}, the cells' names. Give another.")
+
+
+def _keys(method: Method, key: str | None, doubt: str) -> list[str]:
     """Name a method's main result, its other one, and its entry in `uns`."""
-    name = method.name
+    name = key or method.name
+    if method.gives == "predictions":
+        name = key or _PREDICTED
+        return [f"obs/{name}", f"obs/{name}_{doubt}", f"uns/{name}"]
     if method.gives == "graph":
-        return [*(f"obsp/{graph}" for graph in GRAPHS), f"uns/{name}"]
+        return [*(f"obsp/{key}_{at}" if key else f"obsp/{at}" for at in GRAPHS), f"uns/{name}"]
+    if key:
+        return [f"obsm/{key}", f"varm/{key}", f"uns/{key}"]
     return [f"obsm/X_{name}", f"varm/{'PCs' if method.scanpy_pca else name}", f"uns/{name}"]
+
+
+def check_one_target(model: Any) -> None:
+    if targets_of(model).several:
+        raise InputError(
+            "The model predicts several targets, and a column of obs holds one. Write them to a "
+            "new output, with `dask-dimred predict`."
+        )
 
 
 class InPlace:
     """Puts the results of `model` for the rows of `source` into their store.
 
-    Those of some methods that come `before` its last go in with them, or none does.
+    Those of some methods that come `before` its last go in with them, or none does. Under
+    `key_added`, their keys have the method's name after it. With `predicts`, a reducer that can
+    also classify does that.
     """
 
     def __init__(
@@ -66,19 +94,29 @@ class InPlace:
         storage_options: StorageOptions,
         path: str = "",
         before: Sequence[Method] = (),
+        key_added: str | None = None,
+        predicts: bool = False,
     ) -> None:
         self._write_elem = optional("anndata", "anndata", "Writing into AnnData").io.write_elem
         self._store, root = open_input(location, storage_options)
-        self._path, self._methods = path or root, [*before, _last_method(model)]
-        self._source = source
+        last = _last_method(model)
+        last = replace(last, gives="predictions") if predicts else last
+        self._path, self._methods, self._source = path or root, [*before, last], source
         group = read_node(self._store, self._path)
         self.address = stores.address(self._store)
         if group is None or not is_anndata(self._store, self._path):
             raise InputError(f"{self.address} is no AnnData store. Write to a new output instead.")
         if stores.is_zip(self._store):
             raise InputError(f"{self.address} is a zip, which cannot be changed. Unpack it first.")
-        self.keys = _keys(self._methods[-1])
-        self._all_keys = [key for method in self._methods for key in _keys(method)]
+        if key_added is not None:
+            table = read_node(self._store, stores.join_keys(self._path, "obs"))
+            _check_key(key_added, table and table.attributes.get("_index"))
+        added = [*(key_added and f"{key_added}_{method.name}" for method in before), key_added]
+        doubt = "confidence" if is_classifier(steps_of(model)[-1]) else "spread"
+        pairs = zip(self._methods, added, strict=True)
+        self._keys = {method.name: _keys(method, key, doubt) for method, key in pairs}
+        self.keys = self._keys[last.name]
+        self._all_keys = [key for own in self._keys.values() for key in own]
         self._check_parents()
         self._check_rows(n_rows)
         writable = open_output(location, storage_options)
@@ -102,8 +140,8 @@ class InPlace:
 
     @property
     def draft(self) -> Any:
-        """The drafted scores of all cells."""
-        return self._amendment.root[self.keys[0]]
+        """The drafted scores of all cells, or how sure their predictions are."""
+        return self._amendment.root[self.keys[self._methods[-1].gives == "predictions"]]
 
     def allow_overwrite(self) -> None:
         self._amendment.overwrite = True
@@ -189,7 +227,7 @@ class InPlace:
 
     def add_embedding(self, Z: Any, model: Any) -> None:
         last = steps_of(model)[-1]
-        scores, by_gene, notes = _keys(method_of(last))
+        scores, by_gene, notes = self._keys[method_of(last).name]
         params = embedding_parameters(model, self._source, self._store, self._path)
         spectrum = {
             name.removeprefix("explained_"): getattr(last, f"{name}_")
@@ -201,6 +239,24 @@ class InPlace:
         if "obsm" not in self._amendment.root:
             self._put("obsm", {})
         self._amendment.add_arrays({scores: self._all_cells(Z)}, _ARRAY, self._source.inputs)
+
+    def add_predictions(self, table: Any, model: Any) -> None:
+        """Draft two columns of `obs`. Labels are categories, which a missing sample lacks."""
+        targets, (answers, doubts, notes) = targets_of(model), self.keys
+        check_one_target(model)
+        params = embedding_parameters(model, self._source, self._store, self._path)
+        self._put(notes, {"params": params})
+        self._put("obs", {})
+        table = self._all_cells(da.asarray(table))
+        columns = {answers: table[:, 0], doubts: table[:, 1]}
+        if targets.classes is not None:
+            (classes,) = targets.classes
+            self._amendment.root.create_group(answers, attributes=_CATEGORICAL)
+            text = classes.dtype.kind == "U"
+            self._put(f"{answers}/categories", classes.astype(object) if text else classes)
+            codes = columns.pop(answers).map_blocks(codes_in, meta=np.empty(0, np.int32))
+            columns[f"{answers}/codes"] = codes
+        self._amendment.add_arrays(columns, _ARRAY, self._source.inputs)
 
     def add_neighbors(self, search: Any) -> None:
         """Draft the graph among the training rows of a fitted search."""
@@ -217,23 +273,26 @@ class InPlace:
         }
         at = [method.gives for method in self._methods].index("graph")
         if at:
-            params["use_rep"] = _keys(self._methods[at - 1])[0].removeprefix("obsm/")
+            params["use_rep"] = self._keys[self._methods[at - 1].name][0].removeprefix("obsm/")
         elif key := getattr(getattr(finder, "preprocessing_", None), "key", None):
             params["use_rep"] = matrix_named(key).get("obsm", "X")
-        names = {f"{graph}_key": graph for graph in GRAPHS}
-        self._put(
-            _keys(self._methods[at])[2], {**names, "params": params, "recall": finder.recall_}
-        )
+        *keys, notes = self._keys[self._methods[at].name]
+        places = dict(zip(GRAPHS, keys, strict=True))
+        names = {f"{graph}_key": key.removeprefix("obsp/") for graph, key in places.items()}
+        self._put(notes, {**names, "params": params, "recall": finder.recall_})
         self._put("obsp", {})
         layout = {
             "encoding-type": "csr_matrix",
             "encoding-version": "0.1.0",
             "shape": [len(ids)] * 2,
         }
-        for graph in GRAPHS:
-            self._amendment.root.create_group(f"obsp/{graph}", attributes=layout)
-        arrays = sparse_graphs(distances, ids, self._source.samples.kept)
-        self._amendment.add_arrays({f"obsp/{at}": own for at, own in arrays.items()}, {})
+        for key in keys:
+            self._amendment.root.create_group(key, attributes=layout)
+        arrays = {}
+        for name, values in sparse_graphs(distances, ids, self._source.samples.kept).items():
+            graph, part = name.split("/")
+            arrays[f"{places[graph]}/{part}"] = values
+        self._amendment.add_arrays(arrays, {})
 
 
 def write_anndata(
@@ -241,22 +300,28 @@ def write_anndata(
     X: Any,
     store: Location,
     *,
+    key_added: str | None = None,
     overwrite: bool = False,
     storage_options: StorageOptions = None,
 ) -> None:
     """Put a fitted model's results for X into an AnnData store, under scanpy's names.
 
     A reducer writes `obsm/X_<method>` and `uns/<method>`, and a linear one its loadings to `varm`.
-    `NearestNeighbors` writes `obsp/distances`, `obsp/connectivities` and `uns/neighbors`. The cost
-    is one pass, and for a graph one search. A failure leaves the store as it was.
+    `NearestNeighbors` writes `obsp/distances`, `obsp/connectivities` and `uns/neighbors`. A
+    neighbour classifier writes `obs/predicted` and `obs/predicted_confidence`, and a regressor
+    `obs/predicted` and `obs/predicted_spread`. The cost is one pass, and for a neighbour estimator
+    one search. A failure leaves the store as it was.
 
     Parameters
     ----------
-    model : fitted reducer, a Pipeline that ends in one, or NearestNeighbors
+    model : fitted reducer or neighbour predictor, a Pipeline that ends in one, or NearestNeighbors
     X : array of shape (n_cells, n_features)
         The cells of the store; for a search, its training data. Cells that `obs_mask` left out get
         NaN, or no edges.
     store : path, URL or Zarr store
+    key_added : str, optional
+        As in scanpy, the name in `obsm`, `varm` and `uns`, or the start of the names in `obsp`. For
+        a predictor it stands for "predicted".
     overwrite : bool, default=False
         Replace those keys if they exist. A stored graph that was built on replaced scores gets a
         warning.
@@ -275,19 +340,21 @@ def write_anndata(
     >>> anndata.read_zarr(store).obsm["X_pca"].shape
     (5, 2)
     """
-    searching = _last_method(model).gives == "graph"
+    gives = _last_method(model).gives
     matrix = check_before_transform(model, X)
-    if searching and (hasattr(model, "steps") or not model._was_fitted_on(X)):
+    if gives == "graph" and (hasattr(model, "steps") or not model._was_fitted_on(X)):
         raise InputError("The graph is among the training rows. Give a search fitted on X itself.")
     how: Any = {"overwrite": overwrite, "storage_options": storage_options}
     # X as it was opened, and what came before `model`.
     opened = source_of(X).recipe if isinstance(X, da.Array) else None
     source = replace(matrix.source, recipe=opened, history=matrix.source.history[:-1])
-    output = InPlace(store, model, source, matrix.n_rows, **how)
+    output = InPlace(store, model, source, matrix.n_rows, key_added=key_added, **how)
     with output.drafting():
         steps = [*source.history, *map(described, steps_of(model))]
         output.record |= {"inputs": input_labels(matrix.source), "steps": steps}
-        if searching:
+        if gives == "graph":
             output.add_neighbors(model)
+        elif gives == "predictions":
+            output.add_predictions(predictions(model, X), model)
         else:
             output.add_embedding(model.transform(X), model)

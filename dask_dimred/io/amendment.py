@@ -3,7 +3,8 @@
 Workers write to a draft in scratch storage. Only when that is whole does this process touch the
 store: it copies what it will replace, writes a journal, and copies the draft in. Metadata goes out
 first and comes in last, so that a kill leaves an element whole or invisible. The next amendment
-then undoes the killed one from its journal.
+then undoes the killed one from its journal. A column of `obs` or `var` is on its table's list only
+while it is whole.
 
 A publication's way is closed here: the root is not ours to make unreadable, and the chunks must
 have the keys that anndata would give them.
@@ -12,7 +13,7 @@ have the keys that anndata would give them.
 import contextlib
 import json
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import zarr
@@ -22,13 +23,14 @@ from dask_dimred.cluster.workers import Place, check_cluster
 from dask_dimred.errors import OutputExistsError, RunError, warn
 from dask_dimred.io.catalog import Node, path_of, read_node
 from dask_dimred.io.chunk_writer import Values, write_chunks
-from dask_dimred.io.consolidation import DEFINING, entries_under, listings_of
+from dask_dimred.io.consolidation import DEFINING, entries_under, listings_of, set_attribute
 from dask_dimred.storage import stores
 from dask_dimred.storage.scratch import Scratch
 from dask_dimred.storage.stores import read_json
 from dask_dimred.storage.transaction import Transaction, refusing
 
 _UNDO = ".dimred-undo"
+_COLUMNS = "column-order"
 _REMEDY = "Use a copy that you can write to."
 
 
@@ -50,6 +52,33 @@ def _remove(store: Store, path: str) -> None:
     for name in DEFINING:
         stores.delete(store, f"{path}/{name}")
     stores.delete_tree(store, path)
+
+
+def _tables(store: Store, home: str, paths: Sequence[str]) -> dict[str, list[str]]:
+    """Give the columns that each table has now, of those in which some of the paths lie."""
+    nodes = (read_node(store, parent) for parent in {*map(posixpath.dirname, paths)} - {home})
+    return {
+        node.path.removeprefix(home).lstrip("/"): list(node.attributes[_COLUMNS])
+        for node in nodes
+        if node and _COLUMNS in node.attributes
+    }
+
+
+@contextlib.contextmanager
+def _unlisted(
+    store: Store, home: str, paths: Sequence[str], tables: Mapping[str, list[str]]
+) -> Iterator[None]:
+    """Take the columns among some paths off their lists, as anndata fails on one that is absent."""
+    places = {path_of(home, table): columns for table, columns in tables.items()}
+    for table, columns in places.items():
+        others = [name for name in columns if f"{table}/{name}" not in paths]
+        set_attribute(store, home, table, _COLUMNS, others)
+    yield
+    for table, columns in places.items():
+        own = [posixpath.basename(path) for path in paths if posixpath.dirname(path) == table]
+        gone = [name for name in own if not read_node(store, f"{table}/{name}")]
+        names = [name for name in dict.fromkeys([*columns, *own]) if name not in gone]
+        set_attribute(store, home, table, _COLUMNS, names)
 
 
 def _replace(store: Store, home: str, paths: Sequence[str], origin: Store, prefix: str) -> None:
@@ -134,7 +163,8 @@ class Amendment(Transaction):
         journal = read_json(self._store, f"{self._undo}/journal")
         if journal:
             paths = [path_of(self._group.path, name) for name in journal["elements"]]
-            _replace(self._store, self._group.path, paths, self._store, f"{self._undo}/old")
+            with _unlisted(self._store, self._group.path, paths, journal.get("tables", {})):
+                _replace(self._store, self._group.path, paths, self._store, f"{self._undo}/old")
             stores.delete(self._store, f"{self._undo}/journal")
         stores.delete_tree(self._store, self._undo)
         return bool(journal)
@@ -144,12 +174,14 @@ class Amendment(Transaction):
         self._check_free()
         store, home, paths = self._store, self._group.path, self._whole_paths()
         before = [(listing, listing.read()) for listing in listings_of(store, home, paths)]
-        journal = {"elements": [path.removeprefix(home) for path in paths]}
+        tables = _tables(store, home, paths)
+        journal = {"elements": [path.removeprefix(home) for path in paths], "tables": tables}
         try:
             for path in paths:
                 _copy(store, path, store, f"{self._undo}/old/{path}")
             stores.put(store, f"{self._undo}/journal", json.dumps(journal).encode())
-            _replace(store, home, paths, self._draft, "")
+            with _unlisted(store, home, paths, tables):
+                _replace(store, home, paths, self._draft, "")
             stores.delete(store, f"{self._undo}/journal")
         except BaseException:
             with contextlib.suppress(OSError):  # the journal then tells the next run what to do

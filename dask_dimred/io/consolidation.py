@@ -103,6 +103,17 @@ class Listing:
             entries.update(ordered)
             stores.put(self.store, self.key, json.dumps(document, indent=2).encode())
 
+    def update(self, key: str, document: dict[str, Any]) -> None:
+        """List the new attributes of one group, whose members stay as they are."""
+        inline = posixpath.basename(key) == "zarr.json"
+        with self.claimed():
+            listed = json.loads(self.read())
+            entries = _entries_in(listed) or {}
+            if (name := self._name(posixpath.dirname(key) if inline else key)) in entries:
+                new = entries[name] | {"attributes": document["attributes"]} if inline else document
+                entries[name] = new
+                stores.put(self.store, self.key, json.dumps(listed, indent=2).encode())
+
     def restore(self, paths: Sequence[str], text: bytes) -> None:
         """Put back the very bytes that it had, unless another run has edited it since."""
         with self.claimed():
@@ -128,6 +139,16 @@ def listings_of(store: Store, home: str, paths: Sequence[str]) -> list[Listing]:
                 if entries is not None and listing.covered(entries, paths):
                     found.append(listing)
     return found
+
+
+def set_attribute(store: Store, home: str, group: str, name: str, value: Any) -> None:
+    """Change an attribute of a group within the group `home`, and all copies of it."""
+    inline = read_json(store, key := f"{group}/zarr.json")
+    document = inline or read_json(store, key := f"{group}/.zattrs") or {}
+    (document["attributes"] if inline else document)[name] = value
+    stores.put(store, key, json.dumps(document, indent=2).encode())
+    for listing in listings_of(store, home, [key]):
+        listing.update(key, document)
 
 
 def entries_under(store: Store, paths: Sequence[str]) -> dict[str, Any]:

@@ -106,14 +106,19 @@ class Rows:
 
     def add(self, arrays: Mapping[str, Any], last_dim: str, inputs: Sequence[Place]) -> None:
         """Write 2-D arrays that have these rows."""
+        placed = {name: on_domain(own, self.samples) for name, own in arrays.items()}
+        self.add_placed(placed, [last_dim], inputs)
+
+    def add_placed(
+        self, arrays: Mapping[str, Any], last_dims: Sequence[str], inputs: Sequence[Place]
+    ) -> None:
+        """Write arrays that have a row for each place of the domain, as `on_domain` gives them."""
         dims, lead = (self.domain.dims, self.domain.shape) if self.domain else (["sample"], None)
         attributes = self.attributes | ({SAMPLE_DIMS: list(dims)} if len(dims) > 1 else {})
         if (stored := self.samples.stored) and list(stored.order) != list(stored.domain.dims):
             attributes[STORED_ORDER] = [list(stored.domain.dims).index(at) for at in stored.order]
-        values = {
-            name: Values.of(on_domain(own, self.samples), lead) for name, own in arrays.items()
-        }
-        self.output.add_together(values, [*dims, last_dim], attributes, inputs)
+        values = {name: Values.of(own, lead) for name, own in arrays.items()}
+        self.output.add_together(values, [*dims, *last_dims], attributes, inputs)
 
 
 def grid_beside(maps: Maps, rows: Domain | None) -> Domain:

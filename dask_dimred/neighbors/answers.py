@@ -104,3 +104,13 @@ def as_means(
 ) -> tuple[Array]:
     means = (targets.take(TARGETS, ids) * _weights(weights, distances)[..., None]).sum(axis=1)
     return (means[:, 0] if flat else means,)
+
+
+def as_means_and_spreads(
+    targets: Table, _: None, weights: Weights, distances: Array, ids: Array
+) -> tuple[Array]:
+    """Give each target's weighted mean, and then each one's weighted standard deviation."""
+    values, votes = targets.take(TARGETS, ids), _weights(weights, distances)[..., None]
+    means = (values * votes).sum(axis=1)
+    variances = (np.square(values - means[:, None]) * votes).sum(axis=1)
+    return (np.hstack([means, np.sqrt(variances)]),)

@@ -55,6 +55,11 @@ class KNeighborsRegressor(RegressorMixin, Predictor):
         tail = self.targets_.layouts[TARGETS].tail if self.outputs_2d_ else ()
         return self._predict(X, answers.as_means, not tail, [np.empty((0, *tail))])[0]
 
+    def _means_and_spreads(self, X: Any) -> Any:
+        """Give `predict` in columns, and beside them the deviation of the neighbours' targets."""
+        (count,) = self.targets_.layouts[TARGETS].tail
+        return self._predict(X, answers.as_means_and_spreads, None, [np.empty((0, 2 * count))])[0]
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Compute R², averaged over the targets, in one pass.
 

@@ -65,3 +65,11 @@ def fourth_powers(block: Block, codes: Array, means: Array, scale: Array, tile_b
         tile /= scale
         total += np.square(np.einsum("ij,ij->i", tile, tile)).sum()
     return total
+
+
+def likeliest(shares: Array) -> Array:
+    """Give each row's greatest share after its column, or twice NaN for a missing sample."""
+    most = shares.max(axis=1)
+    return np.column_stack([np.where(np.isnan(most), most, shares.argmax(axis=1)), most]).astype(
+        shares.dtype
+    )
