@@ -15,7 +15,7 @@ from dask_dimred.neighbors.base import (
 )
 from dask_dimred.neighbors.choice import ALGORITHMS
 from dask_dimred.neighbors.index import Criterion
-from dask_dimred.numerics.search.metric import resolve_metric
+from dask_dimred.numerics.search.metric import check_is_distance, resolve_metric
 from dask_dimred.parameters import check_choice
 
 
@@ -58,6 +58,7 @@ def reusing(request: SearchRequest, search: Any, matrix: Matrix) -> SearchReques
             "dask_dimred.NearestNeighbors that was fitted on X."
         )
     check_is_fitted(search)
+    check_is_distance(search.index_.metric.name, "A graph made of `neighbors`")
     index, (n, width) = search.index_, (search.n_samples_fit_, search.n_features_in_)
     n += search._empty_samples.size * matrix.gaps
     if matrix.n_rows not in (None, n) or matrix.n_features != width:

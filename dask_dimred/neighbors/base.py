@@ -31,7 +31,7 @@ from dask_dimred.neighbors.recall import RecallSample, recall_sample_size
 from dask_dimred.neighbors.search_costs import recall_cost
 from dask_dimred.neighbors.tuning import Tuned, calibrate, tune
 from dask_dimred.numerics.blocks import Array, Block
-from dask_dimred.numerics.search.metric import Metric, resolve_metric
+from dask_dimred.numerics.search.metric import INNER_PRODUCT, Metric, resolve_metric
 from dask_dimred.parameters import check_choice, check_count, check_seed, is_number, require
 from dask_dimred.storage.scratch import new_files
 from dask_dimred.storage.tables import Table, row_arrays
@@ -47,9 +47,14 @@ def check_neighbour_count(k: Any, n_rows: int | None, *, own_left_out: bool = Fa
         )
 
 
-def check_radius(radius: Any) -> None:
-    holds = isinstance(radius, numbers.Real) and 0 <= float(radius) < math.inf
-    require(holds, "radius", radius, "a finite number from 0")
+def check_radius(radius: Any, metric: Any = None) -> None:
+    signed = metric == INNER_PRODUCT
+    holds = (
+        isinstance(radius, numbers.Real)
+        and math.isfinite(radius)
+        and (signed or float(radius) >= 0)
+    )
+    require(holds, "radius", radius, "a finite number" if signed else "a finite number from 0")
 
 
 def check_target_recall(target: Any) -> None:
@@ -81,7 +86,7 @@ class NeighborsEstimator(Estimator):
 
     def _metric(self, matrix: Matrix) -> Metric:
         shape = matrix.dtype, matrix.n_features
-        return resolve_metric(self.metric, self.p, *shape, sparse=matrix.sparse)
+        return resolve_metric(self.metric, self.p, *shape, sparse=matrix.sparse, ranks_only=True)
 
     def _check(self, matrix: Matrix) -> None:
         check_neighbour_count(self.n_neighbors, matrix.n_rows)

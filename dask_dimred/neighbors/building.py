@@ -30,6 +30,7 @@ from dask_dimred.neighbors.probing import group_arrays
 from dask_dimred.neighbors.segments import Divider, Router, Segment, SegmentMaker
 from dask_dimred.numerics.blocks import Array, Block, result_dtype
 from dask_dimred.numerics.search import kmeans, leaves
+from dask_dimred.numerics.search.products import for_clustering
 from dask_dimred.numerics.search.sketch import learn_basis, sketch
 from dask_dimred.storage.scratch import MemoryFiles, check_space, places_of
 from dask_dimred.storage.tables import Layout, Table, end_to_end, row_arrays
@@ -73,7 +74,8 @@ def _learn_routes(
         rows = rows[np.delete(np.arange(size), np.concatenate(common))]
     count = min(most, rows.shape[0], math.ceil(n * rows.shape[0] / size / segment_rows))
     if count > 1:
-        arrays["centres"] = kmeans.train(sketch(rows, basis), count, rng, build.budget.tile)
+        points = for_clustering(sketch(rows, basis), request.metric)
+        arrays["centres"] = kmeans.train(points, count, rng, build.budget.tile)
     return arrays, max(1, count), len(common)
 
 
@@ -145,7 +147,7 @@ def _list_leaves(
     arrays = _leaf_arrays(segments, buckets, router.n_centres)
     if "centres" in arrays:
         rng = np.random.default_rng([maker.seed, 4])
-        arrays |= group_arrays(arrays["centres"], rng, router.tile_bytes)
+        arrays |= group_arrays(arrays["centres"], router.metric, rng, router.tile_bytes)
     if (basis := router.basis) is not None:
         arrays["basis"] = basis
     table = Table(maker.files, end_to_end([segment.layouts for segment in segments]))

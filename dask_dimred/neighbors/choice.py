@@ -13,7 +13,7 @@ from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.search import beams
 from dask_dimred.numerics.search.metric import Metric
-from dask_dimred.numerics.search.pairs import ABSOLUTE, GIVEN, SQUARED
+from dask_dimred.numerics.search.pairs import ABSOLUTE, GIVEN, PRODUCT, SQUARED
 from dask_dimred.numerics.search.sketch import SKETCH_WIDTH
 
 ALGORITHMS = ("auto", "brute", "partition", "graph", "nndescent")
@@ -71,13 +71,17 @@ def may_link(asked: str, n: int, width: int, metric: Metric) -> bool:
 def choose_algorithm(asked: str, n: int, width: int, metric: Metric, target_recall: float) -> str:
     if asked == "graph" and (why := _why_no_graph(n, width, metric)):
         raise InputError(f"The algorithm 'graph' {why}. Use 'auto'.")
+    if asked == "nndescent" and metric.kind == PRODUCT:
+        raise InputError("The algorithm 'nndescent' cannot link rows by inner_product. Use 'auto'.")
     if target_recall == 1:
         chosen, why = "brute", "target_recall is 1"
     elif asked != "auto":
         return asked
     else:
         chosen, why = "partition", "dense rows under this metric are compared fastest in clusters"
-        if metric.sparse or metric.kind == GIVEN:
+        if metric.kind == PRODUCT:
+            why = "the largest products lie in few clusters"
+        elif metric.sparse or metric.kind == GIVEN:
             subject = "the rows are sparse" if metric.sparse else f"the metric is {metric.name}"
             chosen, why = "nndescent", f"{subject}, and a graph needs the fewest comparisons"
         entries = min(width, USUAL_ENTRIES)

@@ -32,7 +32,8 @@ class NearestNeighbors(NeighborsEstimator):
         segment, for sparse rows and other metrics. "auto" chooses, and logs why.
     metric : str, default="minkowski"
         "euclidean", "manhattan", "cosine", "correlation", or one of pynndescent's that the manual
-        lists, such as "chebyshev", "jaccard" or "hellinger".
+        lists, such as "chebyshev", "jaccard" or "hellinger". Under "inner_product" the distance is
+        the negative product, so a radius of -0.9 asks for products of at least 0.9.
     p : float, default=2
         The power of "minkowski": 2 is Euclidean, and 1 Manhattan.
     target_recall : float, default=0.99
@@ -89,18 +90,22 @@ class NearestNeighbors(NeighborsEstimator):
 
     def _check(self, matrix: Matrix) -> None:
         super()._check(matrix)
-        check_radius(self.radius)
+        check_radius(self.radius, self.metric)
 
     def _conclude(self, tuned: Tuned) -> dict[str, Any]:
         return self._search_attributes(tuned)
 
     def _within(self, matrix: Matrix | None, radius: float | None) -> Criterion:
         radius = self.radius if radius is None else radius
-        check_radius(radius)
+        check_radius(radius, self.effective_metric_)
         radius, real = float(radius), distance_type(self.index_, matrix).type
-        if real is np.float32 and radius < np.finfo(real).max and float(real(radius)) == radius:
+        if (
+            real is np.float32
+            and abs(radius) < np.finfo(real).max
+            and float(real(radius)) == radius
+        ):
             # Take in every distance that is reported as this very number.
-            radius += 0.499999 * float(np.spacing(real(radius)))
+            radius += 0.499999 * (float(np.nextafter(real(radius), real(np.inf))) - radius)
         return Criterion(radius=radius)
 
     def radius_neighbors(

@@ -30,6 +30,7 @@ from dask_dimred.neighbors.base import NeighborsEstimator
 from dask_dimred.neighbors.queries import Finish
 from dask_dimred.neighbors.tuning import Tuned
 from dask_dimred.numerics.blocks import Block
+from dask_dimred.numerics.search.metric import check_is_distance
 from dask_dimred.parameters import check_choice
 from dask_dimred.storage.scratch import places_of
 from dask_dimred.storage.tables import Table
@@ -70,13 +71,15 @@ class Predictor(NeighborsEstimator):
         y = required_targets(y, type(self).__name__)
         return replace(as_matrix(X), targets=y)
 
-    def _check_weights(self) -> None:
+    def _check_weights(self, metric: str) -> None:
         if self.weights is not None and not callable(self.weights):
             check_choice("weights", self.weights, ("uniform", "distance"))
+        if self.weights == "distance":
+            check_is_distance(metric, "weights='distance'")
 
     def _check(self, matrix: Matrix) -> None:
         check_length(matrix.targets, matrix.n_rows)
-        self._check_weights()
+        self._check_weights(self.metric)
         super()._check(matrix)
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
@@ -111,8 +114,8 @@ class Predictor(NeighborsEstimator):
 
         The caller makes `later_bytes` more of each row.
         """
-        self._check_weights()
         matrix = self._queries(X)
+        self._check_weights(self.index_.metric.name)
         criterion = self._criterion(matrix)
         targets = for_workers(self.targets_) if matrix and matrix.lazy else self.targets_
         row_bytes = _BYTES_PER_VOTE * criterion.k * targets.layouts[TARGETS].tail[0]

@@ -12,8 +12,10 @@ import numpy as np
 
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.numerics.blocks import Array, Block
-from dask_dimred.numerics.search import kmeans, leaves
-from dask_dimred.numerics.search.pairs import for_numba
+from dask_dimred.numerics.search import leaves
+from dask_dimred.numerics.search.metric import INNER_PRODUCT, Metric
+from dask_dimred.numerics.search.pairs import PRODUCT, for_numba
+from dask_dimred.numerics.search.products import centres_of, for_clustering, for_probing
 from dask_dimred.numerics.search.scan import EUCLIDEAN, Nearest, Scanner, in_rounds, nearest
 from dask_dimred.numerics.search.sketch import sketch
 from dask_dimred.storage.tables import Table
@@ -26,16 +28,19 @@ _LEAST_GROUPS_PROBED = 6
 _CENTRES_PER_PROBE = 96
 
 
-def group_arrays(centres: Array, rng: np.random.Generator, tile_bytes: int) -> dict[str, Array]:
+def group_arrays(
+    centres: Array, metric: Metric, rng: np.random.Generator, tile_bytes: int
+) -> dict[str, Array]:
     """Give the arrays that sort the centres into groups; none if there are few."""
     if len(centres) <= _MOST_UNGROUPED:
         return {}
     size = math.isqrt(len(centres))
-    groups = leaves.by_kmeans(centres, np.arange(len(centres)), size, rng, tile_bytes)
+    points = for_clustering(centres, metric)
+    groups = leaves.by_kmeans(points, np.arange(len(centres)), size, rng, tile_bytes)
     members, sizes = np.concatenate(groups), [group.size for group in groups]
     labels = np.repeat(np.arange(len(groups)), sizes)
     return {
-        "group_centres": kmeans.means(centres[members], labels, len(groups)),
+        "group_centres": centres_of(centres[members], labels, len(groups), metric),
         "group_members": members,
         "group_edges": np.cumsum([0, *sizes]),
     }
@@ -47,9 +52,10 @@ def prober_bytes(table: Table) -> int:
 
 
 class Prober:
-    """The centres of an index, in memory."""
+    """The centres of an index, in memory. Under inner products, the nearest have the largest."""
 
-    def __init__(self, table: Table, tile_bytes: int) -> None:
+    def __init__(self, table: Table, tile_bytes: int, metric: Metric = EUCLIDEAN) -> None:
+        self._metric = Metric(INNER_PRODUCT) if metric.kind == PRODUCT else EUCLIDEAN
         self.centres, self._tile_bytes = table.read("centres"), tile_bytes
         self._basis = table.read("basis") if "basis" in table else None
         names = ("group_centres", "group_members", "group_edges")
@@ -57,28 +63,33 @@ class Prober:
 
     def choose(self, queries: Block, probes: int) -> Array:
         """Give each query's leaves, nearest first. `NO_ROW` pads them."""
-        points = sketch(queries, self._basis)
+        points = for_probing(sketch(queries, self._basis), self._metric)
         if not self._groups:
-            return nearest(points, self.centres, probes, self._tile_bytes).ids
+            return nearest(points, self.centres, probes, self._tile_bytes, self._metric).ids
         centres, members, edges = self._groups
         wanted = math.ceil(_CENTRES_PER_PROBE * probes * len(centres) / len(members))
         count = min(len(centres), max(_LEAST_GROUPS_PROBED, wanted))
         found = Nearest(len(points), probes)
-        scanner = Scanner(EUCLIDEAN, for_numba(points), found, self._tile_bytes)
-        for groups in in_rounds(nearest(points, centres, count, self._tile_bytes).ids):
+        scanner = Scanner(self._metric, for_numba(points), found, self._tile_bytes)
+        probing = for_probing(points, self._metric)
+        for groups in in_rounds(
+            nearest(probing, centres, count, self._tile_bytes, self._metric).ids
+        ):
             for group, who in groups.items():
                 own = members[edges[group] : edges[group + 1]]
                 scanner.scan(who, self.centres[own], own)
         return found.ids
 
 
-def _choose(table: Table, tile_bytes: int, queries: Block, probes: int) -> Array:
-    return Prober(table, tile_bytes).choose(queries, probes)
+def _choose(table: Table, tile_bytes: int, metric: Metric, queries: Block, probes: int) -> Array:
+    return Prober(table, tile_bytes, metric).choose(queries, probes)
 
 
-def chooser_for_client(table: Table, tile_bytes: int) -> Callable[[Block, int], Array]:
+def chooser_for_client(
+    table: Table, tile_bytes: int, metric: Metric
+) -> Callable[[Block, int], Array]:
     """Give `Prober.choose`, which is called in a task if the centres are many."""
     if prober_bytes(table) <= MOST_PROBED_IN_CLIENT:
-        return Prober(table, tile_bytes).choose
-    choose = partial(_choose, table, tile_bytes)
+        return Prober(table, tile_bytes, metric).choose
+    choose = partial(_choose, table, tile_bytes, metric)
     return lambda *asked: for_each("choose-leaves", choose, [asked]).run(lazy=table.lazy)[0]

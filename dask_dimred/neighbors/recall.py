@@ -21,7 +21,7 @@ from dask_dimred.storage.tables import Table
 
 _SAMPLE_ROWS = (500, 4000)
 # Two kernels may sum one distance in different orders.
-_SAME_DISTANCE = 1 + 1e-9
+_SAME_DISTANCE = 1e-9
 _SECONDS_PER_TASK, _MOST_TASKS = 0.2, 1024
 _ROWS_PER_TASK, _MEASURING_TASKS = 2**16, (2, 64)
 
@@ -128,7 +128,7 @@ def _hits(search: Search, sample: RecallSample, part: slice, farthest: Array) ->
     found = search.answer(rows[part], None if own is None else own[part], positions)
     if search.criterion.radius is not None:
         return np.diff(found[0].indptr)
-    return (found[0] <= farthest[:, None] * _SAME_DISTANCE).sum(axis=1)
+    return (found[0] <= (farthest + _SAME_DISTANCE * abs(farthest))[:, None]).sum(axis=1)
 
 
 class Truth:
@@ -154,9 +154,9 @@ class Truth:
         self._who, tags, distances = _nearest(k, (who[others], tags[others], distances[others]))
         self._leaves = tags % index.n_leaves
         self.totals = np.bincount(self._who, minlength=sample.size)
-        self._farthest = np.zeros(sample.size)
+        self._farthest = np.where(self.totals, -np.inf, 0)
         np.maximum.at(self._farthest, self._who, distances)
-        self._choose = chooser_for_client(index.table, search.budget.tile)
+        self._choose = chooser_for_client(index.table, search.budget.tile, index.metric)
 
     def _parameters(self, probes: int, hits: Array) -> SearchParameters:
         total = max(1, self.totals.sum())

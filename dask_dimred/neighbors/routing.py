@@ -132,7 +132,8 @@ def _send(search: Search, there: Shuffle, cuts: Array, batch: Block, numbers: ra
     if not numbers:
         return np.empty(0, PART)
     index, ids = search.index, np.array(numbers)
-    queries, prober = index.metric.prepare(batch, ids), Prober(index.table, search.budget.tile)
+    queries = index.metric.prepare(batch, ids)
+    prober = Prober(index.table, search.budget.tile, index.metric)
     places = index.table.read("cell_edges")[:-1].take(prober.choose(queries, 1)[:, 0], mode="clip")
     return there.send(numbers[0], cuts.searchsorted(places, "right") - 1, [places, ids, queries])
 

@@ -153,7 +153,7 @@ class Run:
             self._scanner.scan(who, rows, labels)
 
     def probe(self) -> None:
-        chosen = Prober(self._index.table, self._tile_bytes).choose(
+        chosen = Prober(self._index.table, self._tile_bytes, self._index.metric).choose(
             self._queries, self._search.probes
         )
         if self._search.algorithm == "nndescent":

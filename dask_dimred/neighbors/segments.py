@@ -13,6 +13,7 @@ from dask_dimred.neighbors.index import LINKED, PLAIN, REPEATED
 from dask_dimred.numerics.blocks import Array, Block, join, spans
 from dask_dimred.numerics.search import kmeans, leaves, nndescent
 from dask_dimred.numerics.search.metric import Metric
+from dask_dimred.numerics.search.products import centres_of, for_clustering
 from dask_dimred.numerics.search.sketch import sketch
 from dask_dimred.numerics.search.walk import DEGREE, both_ways
 from dask_dimred.storage.scratch import Files
@@ -60,7 +61,7 @@ class Router:
     def _buckets(self, rows: Block) -> Array:
         buckets = np.zeros(rows.shape[0], np.int64)
         if self.n_centres > 1:
-            points = sketch(rows, self.basis)
+            points = for_clustering(sketch(rows, self.basis), self.metric)
             buckets = kmeans.assign(points, self.guide.read("centres"), self.tile_bytes)
         if self.n_common:
             known = self.guide.read_rows("common", self.width, 0, self.n_common)
@@ -98,7 +99,7 @@ class Divider:
         points, seen = [], 0
         for rows, ids in source.parts(bucket):
             own = chosen[slice(*np.searchsorted(chosen, [seen, seen + ids.size]))]
-            points.append(sketch(rows[own - seen], basis))
+            points.append(for_clustering(sketch(rows[own - seen], basis), router.metric))
             seen += ids.size
         count = min(FAN_OUT, math.ceil(bucket.n_rows / self.segment_rows))
         rng = np.random.default_rng([*seed, 1])
@@ -106,9 +107,10 @@ class Divider:
         del points
         receipts = []
         for rows, ids in map(source.read, bucket.split(most_rows)):
-            nearest = kmeans.assign(sketch(rows, basis), centres, router.tile_bytes)
+            placed = for_clustering(sketch(rows, basis), router.metric)
+            nearest = kmeans.assign(placed, centres, router.tile_bytes)
             receipts.append(target.send(ids[0], nearest, [rows, ids]))
-            del rows
+            del rows, placed
         parts = target.buckets(receipts)
         return [replace(part, number=bucket.number) for part in parts if part.n_rows]
 
@@ -123,13 +125,13 @@ class Segment(NamedTuple):
 
 
 def _arranged(
-    points: Array, clusters: list[Array], repeated: list[Array]
+    points: Array, clusters: list[Array], repeated: list[Array], metric: Metric
 ) -> tuple[list[Array], Array]:
     """Give all leaves and their centres. Near clusters follow each other, to be read together."""
     groups, labels = [*clusters, *repeated], np.empty(len(points), np.int64)
     for label, group in enumerate(groups):
         labels[group] = label
-    centres, count = kmeans.means(points, labels, len(groups)), len(clusters)
+    centres, count = centres_of(points, labels, len(groups), metric), len(clusters)
     order = [*leaves.by_halving(centres[:count]), *range(count, len(groups))]
     return [groups[at] for at in order], centres[order]
 
@@ -155,8 +157,10 @@ class SegmentMaker:
             groups, centres = [*leaves.in_order(others, self.leaf_rows), *repeated], None
         else:
             points = sketch(rows, router.basis)
-            groups = leaves.by_kmeans(points, others, self.leaf_rows, rng, router.tile_bytes)
-            groups, centres = _arranged(points, groups, repeated)
+            placed = for_clustering(points, router.metric)
+            groups = leaves.by_kmeans(placed, others, self.leaf_rows, rng, router.tile_bytes)
+            del placed
+            groups, centres = _arranged(points, groups, repeated, router.metric)
         order, sizes = np.concatenate(groups), np.array([group.size for group in groups])
         rows = rows[order]
 

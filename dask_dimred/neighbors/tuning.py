@@ -56,12 +56,16 @@ def _exact_seconds(index: Index) -> float:
     return exact_seconds(index.n_rows, index.n_rows, index.metric, index.width, index.entries)
 
 
-def _most_probes(search: Search) -> int:
+def exact_is_affordable(index: Index, n_queries: int) -> bool:
+    return _exact_seconds(index) * n_queries / index.n_rows <= _AFFORDABLE_SECONDS
+
+
+def most_probes(search: Search) -> int:
     index, algorithm = search.index, replace(search, probes=1).algorithm
     if algorithm != "partition":
         return min(index.n_rows if index.graph else index.n_leaves, _MOST_PROBES[algorithm])
     # Probing a third of the leaves takes about as long as exact search.
-    affordable = _exact_seconds(index) <= _AFFORDABLE_SECONDS
+    affordable = exact_is_affordable(index, index.n_rows)
     return min(index.n_leaves // 3, index.n_leaves if affordable else _MOST_PROBES[algorithm])
 
 
@@ -98,7 +102,7 @@ def _raised(truth: Truth, search: Search, most: int) -> SearchParameters:
 
 def _least_search(truth: Truth, search: Search, least: int) -> SearchParameters | None:
     """Give the least search that reaches the target, or else the best that was tried."""
-    most, graph = max(least, _most_probes(search)), search.index.graph
+    most, graph = max(least, most_probes(search)), search.index.graph
     if not (graph and search.criterion.radius is None):
         probes = _fewest_leaves(truth, least, most, search.index.target_recall)
         return _raised(truth, replace(search, probes=probes), most) if probes else None
@@ -113,7 +117,7 @@ def _least_search(truth: Truth, search: Search, least: int) -> SearchParameters 
 def _settled(truth: Truth, search: Search, found: SearchParameters | None) -> SearchParameters:
     """Accept a search that reaches the target. Else search exactly, or warn if that is too slow."""
     index, criterion, target = search.index, search.criterion, search.index.target_recall
-    probes, cost = found.probes if found else max(1, _most_probes(search)), _exact_seconds(index)
+    probes, cost = found.probes if found else max(1, most_probes(search)), _exact_seconds(index)
     effort = f"{probes} of {index.n_leaves:,} leaves (k-means clusters) probed"
     if replace(search, probes=probes).algorithm == "graph":
         effort = f"{probes} spare candidates on a walk along the graph"
@@ -209,7 +213,7 @@ def tune(
         return Tuned(index, calibrate(index, criterion, budget, edges_per_row=edges_per_row))
     search = Search(index, criterion, 0, budget)
     truth, exact = Truth(search), _exact_seconds(index)
-    probes = _fewest_leaves(truth, 1, max(1, _most_probes(search)), index.target_recall)
+    probes = _fewest_leaves(truth, 1, max(1, most_probes(search)), index.target_recall)
     scanning = exact * (probes or index.n_leaves) / index.n_leaves
     if forced or walk_seconds(index.n_rows, index.width, criterion.k) < scanning:
         needed = f"{probes:,}" if probes else "too many"

@@ -8,7 +8,15 @@ import scipy.sparse as sp
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search import nndescent, operands
 from dask_dimred.numerics.search.metric import Metric
-from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, NumbaRows, for_numba, frozen
+from dask_dimred.numerics.search.pairs import (
+    ABSOLUTE,
+    CENTRED,
+    GIVEN,
+    PRODUCT,
+    NumbaRows,
+    for_numba,
+    frozen,
+)
 
 # Between these squared lengths, float32 neither overflows nor loses digits to underflow.
 _SINGLE_RANGE = (1e-20, 1e30)
@@ -102,6 +110,50 @@ class _EuclideanTile(Tile):
         return Bounds(kept[:n], lower, slack, 1 + 5 * error)
 
 
+def _squared_lengths(rows: Array) -> Array:
+    return np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
+
+
+def _fits_single(squares: Array) -> bool:
+    return bool(
+        ((squares == 0) | ((_SINGLE_RANGE[0] < squares) & (squares < _SINGLE_RANGE[1]))).all()
+    )
+
+
+class _ProductTile(Tile):
+    """One float32 product gives `-q.x`, less its worst error, which is a share of `|q| |x|`."""
+
+    def __init__(self, rows: Array, space: Workspace) -> None:
+        squares = _squared_lengths(rows)
+        self._rows, self._space, self._lengths = rows, space, np.sqrt(squares)
+        self._fill(np.float32 if _fits_single(squares) else np.float64)
+
+    def _fill(self, dtype: Any) -> None:
+        n, width = self._rows.shape
+        self._error = _rounding(width, dtype)
+        self._operand = self._space.array("rows", n, width + 1, dtype)
+        self._operand[:, :width], self._operand[:, width] = self._rows, self._error * self._lengths
+        np.negative(self._operand, out=self._operand)
+
+    def sharpen(self) -> None:
+        if self._operand.dtype == np.float32:
+            self._fill(np.float64)
+
+    def bounds(self, Q: NumbaRows, who: Array, limits: Array) -> Bounds:
+        asked = Q[who]
+        squares = _squared_lengths(asked)
+        if not _fits_single(squares):
+            self.sharpen()
+        (height, width), dtype, lengths = self._operand.shape, self._operand.dtype, np.sqrt(squares)
+        largest = lengths * self._lengths.max()
+        kept = np.flatnonzero(-(1 + self._error) * largest <= limits[who, -1])
+        queries = self._space.array("queries", kept.size, width, dtype)
+        queries[:, :-1], queries[:, -1] = asked[kept], lengths[kept]
+        lower = self._space.array("lower", kept.size, height, dtype)
+        np.matmul(queries, self._operand.T, out=lower)
+        return Bounds(who[kept], lower, 3 * self._error * largest[kept], 1.0)
+
+
 class _ManhattanTile(Tile):
     def __init__(self, rows: Array, space: Workspace) -> None:
         self._columns, self._space = frozen(rows.T), space
@@ -131,6 +183,11 @@ class _SparseTile(Tile):
         error = 4 * _rounding(width, np.float64)
         lower = np.empty((who.size, own_sizes.size))
         operands.overlaps(absolute, Q, who, self._columns, lower)
+        if self._kind == PRODUCT:
+            lengths, own_lengths = error * np.sqrt(sizes), np.sqrt(own_sizes)
+            lower *= -1 / 2
+            lower -= np.outer(lengths, own_lengths)
+            return Bounds(who, lower, 2 * lengths * own_lengths.max(), 1.0)
         np.subtract((1 - error) * own_sizes, lower, out=lower)
         lower += (1 - error) * sizes[:, None]
         if self._kind == CENTRED:
@@ -153,4 +210,5 @@ def tile_of(rows: Block, metric: Metric, space: Workspace) -> Tile:
         return _MeasuredTile(rows, metric)
     if metric.sparse:
         return _SparseTile(rows, metric.kind)
-    return (_ManhattanTile if metric.kind == ABSOLUTE else _EuclideanTile)(rows, space)
+    tile = {ABSOLUTE: _ManhattanTile, PRODUCT: _ProductTile}.get(metric.kind, _EuclideanTile)
+    return tile(rows, space)

@@ -12,10 +12,11 @@ import scipy.sparse as sp
 
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block, dense, result_dtype, spans
-from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, SQUARED
+from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, PRODUCT, SQUARED
 
 _ANGULAR = ("cosine", "correlation")
-OWN = ("euclidean", "manhattan", *_ANGULAR)
+INNER_PRODUCT = "inner_product"
+OWN = ("euclidean", "manhattan", *_ANGULAR, INNER_PRODUCT)
 # pynndescent's, listed here so that a mistake is caught without its slow import.
 _OF_DISTRIBUTIONS = ("hellinger", "jensen_shannon", "wasserstein_1d")
 _OF_SETS = (
@@ -65,7 +66,7 @@ class Metric:
             return GIVEN
         if self.name == "correlation" and self.sparse:
             return CENTRED
-        return ABSOLUTE if self.name == "manhattan" else SQUARED
+        return {"manhattan": ABSOLUTE, INNER_PRODUCT: PRODUCT}.get(self.name, SQUARED)
 
     def reported(self, measured: Array) -> Array:
         """Turn what the kernels measure into distances."""
@@ -169,9 +170,26 @@ class Metric:
         return block
 
 
-def resolve_metric(name: Any, p: Any, dtype: np.dtype[Any], width: int, *, sparse: bool) -> Metric:
-    """Check a metric against the data that it is for, without reading them."""
+def check_is_distance(name: Any, user: str) -> None:
+    if isinstance(name, str) and name == INNER_PRODUCT:
+        raise InputError(
+            f"{user} needs a true distance, and the metric 'inner_product' is none: it can be "
+            "negative, and a row need not be nearest to itself. Use 'cosine', which gives the same "
+            "neighbours for rows of unit length, or 'euclidean'."
+        )
+
+
+def resolve_metric(
+    name: Any, p: Any, dtype: np.dtype[Any], width: int, *, sparse: bool, ranks_only: bool = False
+) -> Metric:
+    """Check a metric against the data that it is for, without reading them.
+
+    It must be a true distance, unless it `ranks_only` the rows.
+    """
     known = sorted([*OWN, *FOREIGN, *_ALIASES])
+    if not ranks_only:
+        check_is_distance(name, "This method")
+        known.remove(INNER_PRODUCT)
     if not isinstance(name, str) or name not in known:
         close = difflib.get_close_matches(str(name).lower(), known, n=1)
         hint = f"Did you mean {close[0]!r}? " if close else ""

@@ -23,8 +23,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 NumbaRows: TypeAlias = Any
 
 # Sums of squared differences, of absolute ones, and of squared ones less their mean.
-# With GIVEN, the bounds are the distances.
-SQUARED, ABSOLUTE, CENTRED, GIVEN = range(4)
+# With GIVEN, the bounds are the distances. PRODUCT is the negative inner product.
+SQUARED, ABSOLUTE, CENTRED, GIVEN, PRODUCT = range(5)
 
 # Sums may be reordered, for SIMD. Infinity keeps its meaning.
 _REORDER = {"reassoc", "contract", "nsz"}
@@ -54,6 +54,9 @@ def _dense_pair(kind: int, A: NumbaRows, i: int, B: NumbaRows, j: int) -> float:
     if kind == ABSOLUTE:
         for c in range(a.size):
             total += abs(np.float64(a[c]) - np.float64(b[c]))
+    elif kind == PRODUCT:
+        for c in range(a.size):
+            total -= np.float64(a[c]) * np.float64(b[c])
     else:
         for c in range(a.size):
             gap = np.float64(a[c]) - np.float64(b[c])
@@ -67,13 +70,14 @@ def _sparse_pair(kind: int, A: NumbaRows, i: int, B: NumbaRows, j: int) -> float
     while a < a_end or b < b_end:
         left = A[1][a] if a < a_end else width
         right = B[1][b] if b < b_end else width
-        gap = 0.0
+        x = y = 0.0
         if left <= right:
-            gap, a = A[2][a], a + 1
+            x, a = A[2][a], a + 1
         if right <= left:
-            gap, b = gap - B[2][b], b + 1
+            y, b = B[2][b], b + 1
+        gap = x - y
         signed += gap
-        total += abs(gap) if kind == ABSOLUTE else gap * gap
+        total += abs(gap) if kind == ABSOLUTE else -x * y if kind == PRODUCT else gap * gap
     return max(0.0, total - signed * signed / width) if kind == CENTRED else total
 
 
