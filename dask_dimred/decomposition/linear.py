@@ -33,6 +33,7 @@ class Variant:
     centre: bool = False
     scale: bool = False
     whiten: bool = False
+    max_value: float | None = None
 
 
 def _tidy(problem: Problem, found: Spectrum) -> Spectrum:
@@ -91,7 +92,14 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         if how.scale:
             warn_of_lost_weights(matrix)
         problem = Problem(
-            matrix, budget, self.n_components, how.centre, how.scale, self.tol, self.max_iter
+            matrix,
+            budget,
+            self.n_components,
+            how.centre,
+            how.scale,
+            self.tol,
+            self.max_iter,
+            how.max_value,
         )
         solver = choose(problem) if how.solver == "auto" else how.solver
         if solver == "randomized":

@@ -8,7 +8,7 @@ from dask_dimred.decomposition.linear import LinearReduction, Variant
 from dask_dimred.decomposition.solvers.problem import Spectrum
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.parameters import check_flag
+from dask_dimred.parameters import check_flag, is_number, require
 
 
 class PCA(LinearReduction):
@@ -26,6 +26,10 @@ class PCA(LinearReduction):
     scale : bool, default=False
         Divide each feature by its standard deviation first, as `StandardScaler` does. The
         `weights` of `open_matrix` apply after that.
+    max_value : float, optional
+        With `scale`, clip the scaled values to this on both sides and centre them again, as
+        scanpy's `pp.scale` and `pp.pca` do. The deviations are then scanpy's too, over n - 1.
+        Sparse data stay sparse.
     tol : float, default=0.01
         The randomized solver stops when `residual_` is this small. The relative error of the
         variances is then near its square.
@@ -43,6 +47,9 @@ class PCA(LinearReduction):
         North's sampling error of each variance. It assumes independent samples.
     mean_ : ndarray of shape (n_features,)
     scale_ : ndarray of shape (n_features,), or None without `scale`
+    bounds_ : ndarray of shape (2, n_features), or None without `max_value`
+        The least and the greatest value of each feature that `transform` lets through. `mean_` is
+        that of the clipped values.
     noise_variance_ : float
         The mean variance of the components that were not kept.
     n_components_, n_samples_, n_features_in_ : int
@@ -77,6 +84,7 @@ class PCA(LinearReduction):
     "full" (TSQR)      1                            56 d^2 bytes
     =================  ===========================  ================================
 
+    With `max_value`, "covariance_eigh" and "full" take a pass more, for the bounds.
     Chunks that run against the solver's direction add a pass that copies the data to scratch.
     Large float32 data are read again in float64 if that is needed to resolve a component.
 
@@ -99,6 +107,7 @@ class PCA(LinearReduction):
         svd_solver: str = "auto",
         whiten: bool = False,
         scale: bool = False,
+        max_value: float | None = None,
         tol: float = 0.01,
         max_iter: int = 30,
         random_state: Any = None,
@@ -107,18 +116,29 @@ class PCA(LinearReduction):
         self.svd_solver = svd_solver
         self.whiten = whiten
         self.scale = scale
+        self.max_value = max_value
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
 
     @property
     def _variant(self) -> Variant:
-        scale, whiten = bool(self.scale), bool(self.whiten)
-        return Variant("svd_solver", self.svd_solver, centre=True, scale=scale, whiten=whiten)
+        return Variant(
+            "svd_solver",
+            self.svd_solver,
+            centre=True,
+            scale=bool(self.scale),
+            whiten=bool(self.whiten),
+            max_value=self.max_value,
+        )
 
     def _check(self, matrix: Matrix) -> None:
         check_flag("whiten", self.whiten)
         check_flag("scale", self.scale)
+        if (most := self.max_value) is not None:
+            holds = is_number(most) and 0 < most < np.inf
+            require(holds, "max_value", most, "a finite number above 0, or None")
+            require(self.scale, "scale", self.scale, "True for max_value to clip scaled values")
         super()._check(matrix)
 
     def _conclude(self, found: Spectrum) -> dict[str, Any]:
@@ -131,6 +151,7 @@ class PCA(LinearReduction):
             "noise_variance_": rest / (n - 1) / dropped if dropped > 0 else 0.0,
             "mean_": mean,
             "scale_": found.divisor if self.scale else None,
+            "bounds_": found.bounds,
         }
 
     @property
@@ -147,7 +168,9 @@ class PCA(LinearReduction):
     def _to_scores(self) -> dict[str, Array]:
         score_units, feature_units = self._units()
         weights = np.ascontiguousarray((self.components_ / score_units / feature_units).T)
-        return {"weights": weights, "centre": np.nan_to_num(self.mean_)}
+        operands = {"weights": weights, "centre": np.nan_to_num(self.mean_)}
+        bounds = getattr(self, "bounds_", None)  # formats before 4 lack it
+        return operands if bounds is None else operands | {"bounds": bounds}
 
     def _to_features(self) -> dict[str, Array]:
         score_units, feature_units = self._units()

@@ -21,10 +21,14 @@ _MAX_TILE_ROWS = 8192
 
 @dataclass(frozen=True)
 class Tiling:
-    """The precision of the arithmetic on a tile, and the most bytes that a tile takes."""
+    """The precision of the arithmetic on a tile, and the most bytes that a tile takes.
+
+    The kernels of `moments.py` clip each tile to the `bounds`, as `clipping.py` describes.
+    """
 
     dtype: type[np.floating[Any]]
     nbytes: int
+    bounds: Array | None = None
 
     @property
     def itemsize(self) -> int:

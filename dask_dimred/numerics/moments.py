@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from dask_dimred.numerics.blocks import Array, Block, Tiling, spans, sparse_spans
 from dask_dimred.numerics.boxes import Columns, in_order
+from dask_dimred.numerics.clipping import clipped
 from dask_dimred.numerics.symmetric import add_inner_products, mirrored
 
 _SHIFT_SAMPLE = 8
@@ -44,17 +45,21 @@ class Moments:
         mean = self.mean + (other.mean - self.mean) * (other.count / count)
         return Moments(count, mean, self.squares + other.squares + self.bridge(other) ** 2)
 
-    def scale(self, weights: Array | None = None) -> Array:
+    def scale(self, weights: Array | None = None, ddof: int = 0) -> Array:
         """Give each column's standard deviation, or 1 where it is constant to rounding.
 
         For columns that have been multiplied by `weights` it is the deviation before that, so that
         dividing by it leaves the weights in force.
         """
-        deviation = np.sqrt(self.squares / self.count)
+        deviation = np.sqrt(self.squares / max(1, self.count - ddof))
         constant = deviation <= 4 * np.finfo(np.float64).eps * np.abs(self.mean)
         if weights is not None:
             deviation = deviation / np.where(weights > 0, weights, 1)
         return np.where(constant, 1.0, deviation)
+
+    def bounds(self, max_value: float) -> Array:
+        """Give the values that scanpy's scaling takes to minus and plus `max_value`, in 2 rows."""
+        return self.mean + np.outer([-max_value, max_value], self.scale(ddof=1))
 
 
 def in_column_order(found: Moments, stripes: Sequence[Columns]) -> Moments:
@@ -85,8 +90,9 @@ def centre(values: Array, out: Array) -> Array:
     return shift.astype(np.float64) + rest
 
 
-def _pieces(block: Block, height: int) -> Iterator[Block]:
-    return (block[rows] for rows in spans(block.shape[0], height))
+def _pieces(block: Block, tiling: Tiling, fewest: int = 1) -> Iterator[Block]:
+    height = max(tiling.rows(block.shape[1]), fewest)
+    return (clipped(block[rows], tiling.bounds) for rows in spans(block.shape[0], height))
 
 
 def _feed(
@@ -120,7 +126,7 @@ def column_squares(tile: Array) -> Array:
 def _runs(block: Block, tiling: Tiling, width: int = 0) -> Iterator[Block]:
     """Cut a sparse block into float64 copies, with room for `width` results in each row."""
     for rows in sparse_spans(block, tiling.nbytes, width):
-        yield block[rows].astype(np.float64).sorted_indices()
+        yield clipped(block[rows], tiling.bounds).astype(np.float64, copy=False).sorted_indices()
 
 
 def _sparse_moments(rows: Block) -> Moments:
@@ -144,7 +150,7 @@ def moments(block: Block, tiling: Tiling) -> Moments:
         squares[:] += column_squares(tile)
 
     width = block.shape[1]
-    count, mean = _feed(_pieces(block, tiling.rows(width)), width, tiling.dtype, consume)
+    count, mean = _feed(_pieces(block, tiling), width, tiling.dtype, consume)
     return Moments(count, mean, squares)
 
 
@@ -194,7 +200,7 @@ def scatter(block: Block, tiling: Tiling) -> Scatter:
         pairs = np.square(np.diff(block.indptr), dtype=float).sum()
         if SPARSE_PRICE * pairs < n_rows * width**2:
             return _sparse_scatter(block, tiling)
-    return scatter_of_pieces(_pieces(block, tiling.rows(width)), width, tiling.dtype)
+    return scatter_of_pieces(_pieces(block, tiling), width, tiling.dtype)
 
 
 def scatter_of_pieces(pieces: Iterable[Block], width: int, dtype: DTypeLike) -> Scatter:
@@ -251,7 +257,7 @@ def probe_scatter(block: Block, tiling: Tiling, probe: Array) -> ProbedScatter:
         image[:] += (tile @ probe).T @ tile
 
     # With fewer rows than vectors, adding to `image` would cost more than the products.
-    pieces = _pieces(block, max(tiling.rows(width), n_vectors))
+    pieces = _pieces(block, tiling, n_vectors)
     count, mean = _feed(pieces, width, tiling.dtype, consume)
     return ProbedScatter(Moments(count, mean, squares), image.T, mean @ probe)
 
@@ -281,5 +287,5 @@ def factor_scatter(block: Block, tiling: Tiling) -> ScatterFactor:
         factor = _triangle(np.vstack([factor, tile]))
 
     width = block.shape[1]
-    count, mean = _feed(_pieces(block, tiling.rows(width)), width, tiling.dtype, consume)
+    count, mean = _feed(_pieces(block, tiling), width, tiling.dtype, consume)
     return ScatterFactor(Moments(count, mean, column_squares(factor)), factor)

@@ -1,15 +1,16 @@
-"""One pass for the d x d scatter, then its eigenvectors."""
+"""One pass for the d x d scatter, then its eigenvectors. Clipping needs a pass before it."""
 
 from functools import partial
 
 import numpy as np
 
 from dask_dimred.decomposition.solvers.problem import Problem, Proposal, Spectrum
+from dask_dimred.decomposition.solvers.scaling import clipped_pass, column_moments
 from dask_dimred.engine.compute.copying import oriented
-from dask_dimred.engine.compute.passes import Pass, run_pass
+from dask_dimred.engine.compute.passes import Pass
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.stages import Cost, Stage
-from dask_dimred.numerics.moments import SPARSE_PRICE, Scatter, scatter
+from dask_dimred.numerics.moments import SPARSE_PRICE, Moments, Scatter, scatter
 from dask_dimred.numerics.spectrum import EIGH_ERROR, leading_eigenpairs, product_error
 
 _REMEDY = "use the randomized solver or smaller chunks"
@@ -22,16 +23,19 @@ def propose(problem: Problem) -> Proposal:
     step = partial(scatter, tiling=problem.tiling)
     reduction = Reduction("covariance", step, Scatter.merge, size)
     cost = Cost(passes=(1, 1), task_memory=grid.memory, remedy=_REMEDY)
-    summed = Stage(reduction.name, run_pass, grid, reduction, cost=cost)
+    raw = column_moments(problem, grid) if problem.max_value else None
+    summed = Stage(reduction.name, clipped_pass, grid, reduction, problem, raw, cost=cost)
     cost = Cost(client_memory=4 * size, remedy=_REMEDY)
-    solve = Stage("solve", _solve, problem, summed, cost=cost)
+    solve = Stage("solve", _solve, problem, summed, raw, cost=cost)
     share = min(1.0, SPARSE_PRICE * problem.density**2)
-    return Proposal(solve, flops=share * n * d * d + 4.0 * d**3, passes=1)
+    return Proposal(
+        solve, flops=share * n * d * d + 4.0 * d**3, passes=1 + (raw.cost.passes[0] if raw else 0)
+    )
 
 
-def _solve(problem: Problem, found: Pass) -> Spectrum:
+def _solve(problem: Problem, found: Pass, raw: Moments | None) -> Spectrum:
     moments, centred = found.result.moments, found.result.matrix
-    divisor = problem.accept(moments)
+    divisor = problem.accept(raw or moments)
     matrix = centred / divisor
     matrix /= divisor[:, None]
     if not problem.centre:
@@ -42,4 +46,5 @@ def _solve(problem: Problem, found: Pass) -> Spectrum:
     values, vectors, spreads = values[:k], vectors[:k], spreads[:k]
     error = product_error(vectors, moments.squares / divisor**2, problem.eps)
     error += EIGH_ERROR * values[0]
-    return Spectrum(values, vectors, spreads, error, moments, divisor, found.left_out)
+    bounds = problem.bounds(raw or moments)
+    return Spectrum(values, vectors, spreads, error, moments, divisor, found.left_out, bounds)

@@ -34,10 +34,10 @@ def _scaling(problem: Problem) -> dict[str, Array]:
 
 def propose(problem: Problem) -> Proposal:
     n, d = count_rows(problem.matrix), problem.matrix.n_features
-    size = 8 * n * n + 16 * d
+    size = 8 * n * n + (32 if problem.max_value else 16) * d
     reserve = (PARTIALS_ALIVE + 1) * size
     grid = oriented(problem.matrix, problem.budget, "columns", reserve, wish=size)
-    step = partial(gram, tiling=problem.tiling)
+    step = partial(gram, tiling=problem.tiling, max_value=problem.max_value)
     reduction = Reduction("gram", step, Gram.merge, size, _scaling(problem), "columns")
     k = 1 if is_fraction(problem.n_components) else problem.count or problem.rank_bound(n)
     cost = Cost(passes=(1, 1), task_memory=grid.memory, remedy=_REMEDY)
@@ -50,7 +50,8 @@ def propose(problem: Problem) -> Proposal:
 
 def _solve(problem: Problem, grid: Grid, found: Pass) -> Spectrum:
     products, moments = found.result, in_column_order(found.result.moments, grid.columns)
-    divisor = problem.accept(moments)
+    raw = in_column_order(products.raw, grid.columns) if problem.max_value else moments
+    divisor = problem.accept(raw)
     matrix = products.matrix.copy()
     if not problem.centre:
         matrix += products.along_mean[:, None]
@@ -63,7 +64,8 @@ def _solve(problem: Problem, grid: Grid, found: Pass) -> Spectrum:
     # With a variance threshold, the size of the result is known only now.
     memory = _client_memory(moments.count, divisor.size, len(values))
     check_client_memory("gram-loadings", memory, problem.budget, _REMEDY)
-    step, operands = partial(loadings, tiling=problem.tiling), _scaling(problem) | {"left": left.T}
+    step = partial(loadings, tiling=problem.tiling, max_value=problem.max_value)
+    operands = _scaling(problem) | {"left": left.T}
     reduction = Reduction("gram-loadings", step, operands=operands, position="columns")
     vectors = np.hstack(run_pass(grid, reduction, grid.stripes).results, dtype=np.float64)
     vectors = in_order(vectors, grid.columns)
@@ -73,4 +75,5 @@ def _solve(problem: Problem, grid: Grid, found: Pass) -> Spectrum:
     vectors /= np.where(lengths > 0, lengths, 1)[:, None]
     # The squared lengths measure the values a second time, and expose those that are only noise.
     error = max(8 * problem.eps, EIGH_ERROR) * values[0] + 2 * np.abs(values - lengths**2)
-    return Spectrum(values, vectors, spreads, error, moments, divisor, found.left_out)
+    bounds = problem.bounds(raw)
+    return Spectrum(values, vectors, spreads, error, moments, divisor, found.left_out, bounds)

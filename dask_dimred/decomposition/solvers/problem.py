@@ -40,6 +40,8 @@ class Problem:
     ----------
     n_components : int, float or None
         A count, a fraction of the variance to reach, or None for all.
+    max_value : float or None
+        Standardised values are clipped to it, and centred again.
     precision : type
         Of the products inside a tile. Sums over tiles are always float64.
     """
@@ -51,6 +53,7 @@ class Problem:
     scale: bool
     tol: float
     max_iter: int
+    max_value: float | None = None
     seed: int | None = None
     precision: type[np.floating[Any]] = np.float64
 
@@ -78,11 +81,17 @@ class Problem:
         return min(n_rows or self.matrix.n_features, self.matrix.n_features)
 
     def accept(self, moments: Moments) -> Array:
-        """Check what the first pass found, and give the number that divides each column."""
+        """Check the columns before any clipping, and give the number that divides each."""
         check_size(self.n_components, moments.count, self.matrix.n_features)
         if not np.isfinite(moments.squares.sum()):
             raise Overflow
-        return moments.scale(self.matrix.weights) if self.scale else np.ones_like(moments.mean)
+        if not self.scale:
+            return np.ones_like(moments.mean)
+        # `max_value` is scanpy's, and so is the deviation that goes with it.
+        return moments.scale(self.matrix.weights, ddof=self.max_value is not None)
+
+    def bounds(self, raw: Moments) -> Array | None:
+        return None if self.max_value is None else raw.bounds(self.max_value)
 
     def kept(self, spreads: Array, moments: Moments, divisor: Array) -> int | None:
         """Count the components to keep, given the scores' centred sums of squares.
@@ -110,7 +119,9 @@ class Spectrum:
     error : ndarray of shape (k,)
         How far rounding in the solver may have moved each value.
     moments, divisor
-        The raw columns, and what each was divided by.
+        The columns, clipped but not scaled, and what each was divided by.
+    bounds : ndarray of shape (2, d), or None
+        What they were clipped to.
     residuals, iterations
         Of an iterative solver: one residual for each component, and its number of passes.
     """
@@ -122,6 +133,7 @@ class Spectrum:
     moments: Moments
     divisor: Array
     left_out: Array
+    bounds: Array | None
     residuals: Array | float = 0.0
     iterations: int = 1
 

@@ -1,20 +1,20 @@
 """Block Krylov iteration from a random start: one pass for each product with the scatter."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from dask_dimred.decomposition.solvers.problem import Problem, Proposal, Spectrum
+from dask_dimred.decomposition.solvers.scaling import clipped_pass, column_moments
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
-from dask_dimred.engine.compute.passes import Pass, run_pass
+from dask_dimred.engine.compute.passes import Pass
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction, pass_counts
 from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.fit.running import run
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.krylov import MAX_BLOCKS, BlockKrylov
-from dask_dimred.numerics.moments import Moments, ProbedScatter, moments, probe_scatter
+from dask_dimred.numerics.moments import Moments, ProbedScatter, probe_scatter
 
 _REMEDY = "ask for fewer components, or use smaller chunks"
 _USUAL_PASSES = 6
@@ -49,29 +49,25 @@ def _client_memory(problem: Problem, width: int) -> int:
     return 5 * 8 * d * min(d, width * min(MAX_BLOCKS, problem.max_iter))
 
 
-def _column_moments(problem: Problem, grid: Grid) -> Stage[Pass]:
-    step = partial(moments, tiling=replace(problem.tiling, dtype=np.float64))
-    reduction = Reduction("column-moments", step, Moments.merge)
-    return Stage(reduction.name, run_pass, grid, reduction, cost=Cost((1, 1), grid.memory))
-
-
 def propose(problem: Problem) -> Proposal:
     width = _first_width(problem)
     grid = _blocks(problem, width)
-    columns = _column_moments(problem, grid) if problem.scale else None
+    raw = column_moments(problem, grid) if problem.scale else None
     cost = Cost((1, problem.max_iter), grid.memory, _client_memory(problem, width), remedy=_REMEDY)
     size = 8 * problem.matrix.n_features * width
     products = pass_counts(grid, Reduction("krylov", probe_scatter, partial_bytes=size))
     cost = cost.counting(products * problem.max_iter)
-    solve = Stage("solve", _solve, problem, columns, cost=cost, after=grid.stages)
+    solve = Stage("solve", _solve, problem, raw, cost=cost, after=grid.stages)
     n, d = problem.matrix.n_rows or 0, problem.matrix.n_features
     share = min(1.0, _SPARSE_PRICE * problem.density)
     merging = _FLOPS_PER_MERGE * (len(grid.heights) - 1)
     flops = _USUAL_PASSES * width * d * (4 * share * n + merging + 60.0 * _USUAL_PASSES * width)
-    return Proposal(solve, flops, _USUAL_PASSES + problem.scale)
+    return Proposal(solve, flops, _USUAL_PASSES + (raw.cost.passes[0] if raw else 0))
 
 
-def _multiply(problem: Problem, width: int, block: Array, divisor: Array) -> tuple[Array, Pass]:
+def _multiply(
+    problem: Problem, width: int, block: Array, divisor: Array, raw: Moments | None
+) -> tuple[Array, Pass]:
     """Apply the scatter in one pass, which is budgeted anew because the block may have grown.
 
     Also give the block: that of a kept pass may differ from one proposed on another machine.
@@ -83,17 +79,22 @@ def _multiply(problem: Problem, width: int, block: Array, divisor: Array) -> tup
     reduction = Reduction("krylov", step, ProbedScatter.merge, 8 * probe.size, {"probe": probe})
     cost = Cost((1, 1), grid.memory, _client_memory(problem, width), remedy=_REMEDY)
     # A grown block may be the first to need a copy, which the grid then brings with it.
-    stage = Stage(reduction.name, lambda own: (block, run_pass(own, reduction)), grid, cost=cost)
+    stage = Stage(
+        reduction.name,
+        lambda own: (block, clipped_pass(own, reduction, problem, raw)),
+        grid,
+        cost=cost,
+    )
     return run(stage, problem.budget, problem.matrix)
 
 
-def _solve(problem: Problem, to_scale_by: Pass | None) -> Spectrum:
+def _solve(problem: Problem, raw: Moments | None) -> Spectrum:
     d = problem.matrix.n_features
-    divisor = problem.accept(to_scale_by.result) if to_scale_by else np.ones(d)
+    divisor = problem.accept(raw) if raw else np.ones(d)
     krylov = BlockKrylov(d, problem.eps, np.random.default_rng(problem.seed))
     width = _first_width(problem)
     for iteration in range(1, problem.max_iter + 1):  # noqa: B007
-        block, found = _multiply(problem, width, krylov.propose(width), divisor)
+        block, found = _multiply(problem, width, krylov.propose(width), divisor, raw)
         columns: Moments = found.result.moments
         problem.accept(columns)
         # Without centring, the matrix is the scatter plus the outer product of this.
@@ -114,4 +115,5 @@ def _solve(problem: Problem, to_scale_by: Pass | None) -> Spectrum:
     k = problem.kept(spreads, columns, divisor)
     error = np.full(len(values[:k]), krylov.noise)
     kept = (values[:k], vectors[:k], spreads[:k], error)
-    return Spectrum(*kept, columns, divisor, found.left_out, residuals[:k], iteration)
+    bounds = problem.bounds(raw or columns)
+    return Spectrum(*kept, columns, divisor, found.left_out, bounds, residuals[:k], iteration)

@@ -10,11 +10,12 @@ import numpy as np
 import scipy.linalg
 
 from dask_dimred.decomposition.solvers.problem import Problem, Proposal, Spectrum
+from dask_dimred.decomposition.solvers.scaling import clipped_pass, column_moments
 from dask_dimred.engine.compute.copying import oriented
-from dask_dimred.engine.compute.passes import Pass, run_pass
+from dask_dimred.engine.compute.passes import Pass
 from dask_dimred.engine.compute.reductions import Reduction
 from dask_dimred.engine.compute.stages import Cost, Stage
-from dask_dimred.numerics.moments import ScatterFactor, column_squares, factor_scatter
+from dask_dimred.numerics.moments import Moments, ScatterFactor, column_squares, factor_scatter
 
 _REMEDY = "use another solver or smaller chunks"
 # Two factors, their stack, LAPACK's copy of the stack, and the result.
@@ -28,15 +29,17 @@ def propose(problem: Problem) -> Proposal:
     step = partial(factor_scatter, tiling=problem.tiling)
     reduction = Reduction("tsqr", step, ScatterFactor.merge, 2 * size)
     cost = Cost(passes=(1, 1), task_memory=grid.memory, remedy=_REMEDY)
-    factored = Stage(reduction.name, run_pass, grid, reduction, cost=cost)
+    raw = column_moments(problem, grid) if problem.max_value else None
+    factored = Stage(reduction.name, clipped_pass, grid, reduction, problem, raw, cost=cost)
     cost = Cost(client_memory=8 * size, remedy=_REMEDY)
-    solve = Stage("solve", _solve, problem, factored, cost=cost)
-    return Proposal(solve, flops=4.0 * (n or 0) * d * d + 20.0 * d**3, passes=1)
+    solve = Stage("solve", _solve, problem, factored, raw, cost=cost)
+    passes = 1 + (raw.cost.passes[0] if raw else 0)
+    return Proposal(solve, flops=4.0 * (n or 0) * d * d + 20.0 * d**3, passes=passes)
 
 
-def _solve(problem: Problem, found: Pass) -> Spectrum:
+def _solve(problem: Problem, found: Pass, raw: Moments | None) -> Spectrum:
     moments = found.result.moments
-    divisor = problem.accept(moments)
+    divisor = problem.accept(raw or moments)
     centred = found.result.factor / divisor
     mean_row = np.sqrt(moments.count) * moments.mean
     factor = centred if problem.centre else np.vstack([centred, mean_row])
@@ -46,4 +49,5 @@ def _solve(problem: Problem, found: Pass) -> Spectrum:
     k = problem.kept(spreads, moments, divisor)
     drift = 8 * problem.eps * singular[0]
     error = drift * (2 * singular[:k] + drift)
-    return Spectrum(values[:k], vectors[:k], spreads[:k], error, moments, divisor, found.left_out)
+    kept = (values[:k], vectors[:k], spreads[:k], error)
+    return Spectrum(*kept, moments, divisor, found.left_out, problem.bounds(raw or moments))

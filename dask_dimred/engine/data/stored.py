@@ -16,6 +16,7 @@ from dask_dimred.engine.data.chunk_edges import ChunkEdges
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Block
 from dask_dimred.numerics.boxes import Columns
+from dask_dimred.numerics.moments import Moments
 from dask_dimred.storage import stores
 
 
@@ -50,10 +51,14 @@ def signature_of(node: zarr.Array[Any] | zarr.Group) -> StoreSignature:
 
 
 class StoredMatrix(ABC):
-    """Reads blocks of a matrix. It is small, and travels in task graphs."""
+    """Reads blocks of a matrix. It is small, and travels in task graphs.
+
+    It has the `moments` of its columns if a pass has measured just these values.
+    """
 
     ndim = 2
     sparse = False
+    moments: Moments | None = None
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     label: str
