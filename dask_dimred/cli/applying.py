@@ -11,6 +11,7 @@ import numpy as np
 from dask_dimred.cli.inputs import Data
 from dask_dimred.cli.job import Job
 from dask_dimred.cli.outputs import Destination
+from dask_dimred.engine.data.coordinates import IDS
 from dask_dimred.engine.data.features import coordinates_differ
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.subsets import samples_along, select_along, select_rows
@@ -20,6 +21,7 @@ from dask_dimred.errors import InputError, LeftOutWarning, warn
 from dask_dimred.io import growth
 from dask_dimred.io.axes import apart_from
 from dask_dimred.io.embedding import NAMES
+from dask_dimred.io.ids import names_differ
 from dask_dimred.io.locations import open_input
 from dask_dimred.io.matrix import as_dask, open_stored
 from dask_dimred.numerics.bitmask import BitMask
@@ -101,11 +103,16 @@ class Applying:
         old, new = written.source.samples.domain, self.source.samples.domain
         assert old is not None
         assert new is not None
+        if old.ids and not new.ids:
+            raise InputError(f"OUTPUT has ids, and would lose them. Pass --ids {old.ids.name}.")
         new = select_along(new, new.dims[0], np.arange(new.shape[0]) < old.shape[0])
         for own in apart_from(new, NAMES).coordinates:
             if (known := old.along(own.name)) and own.dims and not known.dims:
                 known = known.repeated(old.dims[0], old.shape[0])  # it was of a single store
-            if known and (found := coordinates_differ(own, known)):
+            # Names may be too many to hold at once, and need no decoding.
+            named = own.values.ndim == 1 and (own.role == IDS or own.values.dtype.kind == "O")
+            differ = names_differ if named and not own.time_coding else coordinates_differ
+            if known and (found := differ(own, known)):
                 raise InputError(f"The earlier rows have changed: {found}. {ANEW}")
 
     def _extended(self, earlier: da.Array) -> da.Array:

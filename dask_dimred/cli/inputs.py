@@ -41,7 +41,7 @@ class Data:
             if key is None and given.level is None:
                 key = _usual_key(given.stores[0], storage, known.key)
         matrix, parts = open_stored(
-            given.stores, key, dims, given.level, storage, given.missing_values
+            given.stores, key, dims, given.level, storage, given.missing_values, ids=given.ids
         )
         recipe = matrix.source.recipe
         assert recipe is not None

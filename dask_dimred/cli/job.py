@@ -69,6 +69,7 @@ class Input:
         int | None,
         Option("of an OME-Zarr image (default: 0)", "N", int, (int,)),
     ] = None
+    ids: Annotated[str | None, Option("the column that names the rows, for OUTPUT", "KEY")] = None
     missing_values: Annotated[
         Sequence[float] | None,
         Option(
@@ -122,7 +123,7 @@ class Input:
 
 
 # The options of `Input` that choose stored values, and those that then prepare them.
-SELECTION = ("key", "sample_dims", "level", "missing_values", "obs_mask", "time_range")
+SELECTION = ("key", "sample_dims", "level", "ids", "missing_values", "obs_mask", "time_range")
 PREPROCESSING = ("normalize_total", "log1p", "var_mask", "climatology", "missing", "weights")
 
 

@@ -83,6 +83,18 @@ class Column:
             return np.dtype(object)
         return self.decoder.dtype if self.decoder else stored.newbyteorder("=")
 
+    @property
+    def plain_dtype(self) -> np.dtype[Any]:
+        """The type that holds every stored value, if none is missing."""
+        if self.categories is not None:
+            whole = all(isinstance(each, int) for each in self.categories)
+            return np.dtype(np.int64 if whole else object)
+        return replace(self, mask=None, decoder=None).dtype
+
+    def undecoded(self) -> "Column":
+        """Give the numbers as stored. Decoding makes floats of them, which round large ones."""
+        return replace(self, decoder=None)
+
     def __getitem__(self, key: Any) -> Array:
         with reading([self.signature]):
             values = _read(self.inventory, key, self.field)

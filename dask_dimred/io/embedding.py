@@ -21,7 +21,7 @@ from dask_dimred.engine.fit.provenance import RECORD, described, steps_of
 from dask_dimred.errors import InputError
 from dask_dimred.io.axes import Maps, apart_from, maps_of, names_in
 from dask_dimred.io.chunk_writer import Values
-from dask_dimred.io.inputs import SAMPLE_DIMS, STORED_ORDER
+from dask_dimred.io.inputs import IDS_NAME, SAMPLE_DIMS, STORED_ORDER
 from dask_dimred.io.locations import Location, StorageOptions
 from dask_dimred.io.publication import Publication
 from dask_dimred.numerics.blocks import as_block
@@ -93,7 +93,8 @@ def add_coordinates(output: Publication, domain: Domain) -> dict[str, Any]:
         values, attributes = each.for_zarr()
         output.add(each.name, values, each.dims, attributes)
     others = [each.name for each in domain.coordinates if each.name not in domain.dims]
-    return grid_mapping(domain) | ({"coordinates": " ".join(others)} if others else {})
+    tied = grid_mapping(domain) | ({"coordinates": " ".join(others)} if others else {})
+    return tied | ({IDS_NAME: domain.ids.name} if domain.ids else {})
 
 
 class Rows:

@@ -30,6 +30,8 @@ Input: TypeAlias = Location | zarr.Group | zarr.Array[Any]
 SAMPLE_DIMS = "dimred_sample_dims"
 # If those had another order in the input: their positions, in that order.
 STORED_ORDER = "dimred_stored_order"
+# The name of the coordinate that holds the ids of its rows.
+IDS_NAME = "dimred_ids"
 
 
 def open_roots(given: Input | Sequence[Input], options: StorageOptions) -> list[tuple[Store, str]]:

@@ -180,7 +180,8 @@ def _first_time(times: Coordinate) -> object:
 
 def report_repeats(whole: Domain, heights: Sequence[int]) -> None:
     """Warn of samples that several stores have, by their times or their names."""
-    index, spans = whole.along(whole.dims[0]), ranges([height for height in heights if height])
+    index = whole.ids or whole.along(whole.dims[0])
+    spans = ranges([height for height in heights if height])
     if index and index.time_coding:
         times = np.asarray(index.values)
         distinct = np.hstack([np.unique(times[own]) for own in spans])
@@ -191,7 +192,7 @@ def report_repeats(whole: Domain, heights: Sequence[int]) -> None:
                 f"{_first_time(replace(index, values=repeated))}, and count as often. Cut them to "
                 "separate periods, unless they are members of an ensemble."
             )
-    elif index and index.values.dtype.kind == "O":
+    elif index and (whole.ids or index.values.dtype.kind == "O"):
         names = _shared_names([index.values[own] for own in spans])
         for name in names[:1]:
             warn(

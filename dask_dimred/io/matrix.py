@@ -23,6 +23,7 @@ from dask_dimred.engine.data.subsets import samples_along, select_rows
 from dask_dimred.engine.fit.preprocessing import prepare
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io import operands
+from dask_dimred.io.ids import named_by, with_ids
 from dask_dimred.io.inputs import Input, Opened, open_one, open_roots
 from dask_dimred.io.joining import join_sources, report_repeats
 from dask_dimred.io.locations import StorageOptions
@@ -50,6 +51,8 @@ def open_stored(
     level: int | None,
     storage_options: StorageOptions,
     missing_values: Any = None,
+    *,
+    ids: str | None = None,
 ) -> tuple[Matrix, list[Opened]]:
     """Open all rows as they are stored. Also give each store's part."""
     markers = as_missing_values(missing_values)
@@ -63,8 +66,11 @@ def open_stored(
         raise InputError(f"This is a Dataset. Pass one of its variables: {list(store.data_vars)}.")
     else:
         parts = [open_one(*root, key, chosen, level) for root in open_roots(store, storage_options)]
+        parts, ids = with_ids(parts, ids)
         source = join_sources([part.source for part in parts])
         matrix = Matrix(source.stored, source).marking(markers)
+    if ids is not None:
+        matrix = replace(matrix, source=named_by(matrix.source, ids))
     assert matrix.source.recipe is not None
     recipe = replace(matrix.source.recipe, missing_values=markers)
     return replace(matrix, source=replace(matrix.source, recipe=recipe)), parts
@@ -140,6 +146,7 @@ def open_matrix(
     *,
     sample_dims: str | int | SampleDims = None,
     level: int | None = None,
+    ids: str | None = None,
     missing_values: float | Sequence[float] | None = None,
     obs_mask: Any = None,
     time_range: tuple[Any, Any] | None = None,
@@ -170,6 +177,9 @@ def open_matrix(
         By default the first. The other dimensions are flattened into the features.
     level : int, optional
         The level of an OME-Zarr image, from 0, which is the finest and the default.
+    ids : str, optional
+        The column that names the rows: one of `obs`, a coordinate, or a key in the store. It goes
+        to every output, and is read only block by block. An output keeps its ids when it is opened.
     missing_values : number or list of numbers, optional
         Stored values that mean missing, beside those that the array's attributes mark. `()` says
         that there are none, which silences the warnings about values that might be markers. A
@@ -211,7 +221,9 @@ def open_matrix(
     >>> open_matrix(store, sample_dims=[1, 2]).shape
     (64, 100)
     """
-    matrix, parts = open_stored(store, key, sample_dims, level, storage_options, missing_values)
+    matrix, parts = open_stored(
+        store, key, sample_dims, level, storage_options, missing_values, ids=ids
+    )
     recipe = recipe_for(
         matrix,
         parts,

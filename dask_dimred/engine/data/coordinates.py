@@ -14,8 +14,8 @@ from dask_dimred.engine.data import calendars
 from dask_dimred.engine.data.readers.decoding import MARKERS, PACKING, as_marker
 from dask_dimred.errors import InputError, optional
 
-# The roles of a coordinate: a level of a pandas MultiIndex, or CF's grid mapping.
-LEVEL, PROJECTION = "level", "projection"
+# The roles of a coordinate: a level of a pandas MultiIndex, CF's grid mapping, or the rows' ids.
+LEVEL, PROJECTION, IDS = "level", "projection", "ids"
 
 _TIME_CODING = ("units", "calendar")
 _USUAL_NAMES = {"latitude": "lat", "nav_lat": "lat", "longitude": "lon", "nav_lon": "lon"}
@@ -53,7 +53,7 @@ class Coordinate:
     notes : str
         The attributes, as JSON text, which a saved model keeps as it is.
     role : str
-        `LEVEL`, `PROJECTION`, or empty.
+        `LEVEL`, `PROJECTION`, `IDS`, or empty.
     """
 
     name: str
@@ -209,6 +209,10 @@ class Domain:
     @property
     def projection(self) -> Coordinate | None:
         return next((each for each in self.coordinates if each.role == PROJECTION), None)
+
+    @property
+    def ids(self) -> Coordinate | None:
+        return next((each for each in self.coordinates if each.role == IDS), None)
 
     @property
     def is_map(self) -> bool:

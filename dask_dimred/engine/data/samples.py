@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dask_dimred.engine.data.coordinates import Domain
+from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array
 
@@ -80,6 +80,11 @@ class Samples:
         """Describe all rows of a store, whose dimensions are in `order` among others."""
         own = [dim for dim in order if dim in domain.dims] or domain.dims
         return cls(domain, gaps=gaps, stored=StoredRows(domain, own, domain.shape[:1]))
+
+    @property
+    def ids(self) -> Coordinate | None:
+        """The column that names the rows. Its values are a dask array of numbers or text."""
+        return self.domain.ids if self.domain else None
 
     def spread(self, dims: Sequence[str], values: Any) -> Array:
         """Give a value for each row, from values along some of the axes."""
