@@ -1,14 +1,20 @@
 """Principal component analysis."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from dask_dimred.cluster.budget import Budget
 from dask_dimred.decomposition.linear import LinearReduction, Variant
+from dask_dimred.decomposition.rotation import ONE_COMPONENT, Rotated, rotated
 from dask_dimred.decomposition.solvers.problem import Spectrum
+from dask_dimred.engine.compute.stages import Plan
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.fit.estimator import NotConvergedWarning
+from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.parameters import check_flag, is_number, require
+from dask_dimred.parameters import check_choice, check_flag, is_fraction, is_number, require
 
 
 class PCA(LinearReduction):
@@ -30,6 +36,10 @@ class PCA(LinearReduction):
         With `scale`, clip the scaled values to this on both sides and centre them again, as
         scanpy's `pp.scale` and `pp.pca` do. The deviations are then scanpy's too, over n - 1.
         Sparse data stay sparse.
+    rotation : {"varimax"} or None, default=None
+        Rotate the kept components, times the roots of their variances and with Kaiser's
+        normalisation, so that each has a few large loadings. They are sorted again by variance.
+        The scores stay uncorrelated, but the components are no longer orthogonal.
     tol : float, default=0.01
         The randomized solver stops when `residual_` is this small. The relative error of the
         variances is then near its square.
@@ -42,9 +52,12 @@ class PCA(LinearReduction):
     ----------
     components_ : ndarray of shape (n_components, n_features)
         The largest loading of each is positive. Those beyond the rank of the data are zero.
+    projection_ : ndarray of shape (n_components, n_features), or None without `rotation`
+        What `transform` multiplies the rows by, in place of `components_`.
     explained_variance_, explained_variance_ratio_, singular_values_ : ndarray (n_components,)
     explained_variance_error_ : ndarray of shape (n_components,)
-        North's sampling error of each variance. It assumes independent samples.
+        North's sampling error of each variance. It assumes independent samples, and after a
+        rotation takes the component as given.
     mean_ : ndarray of shape (n_features,)
     scale_ : ndarray of shape (n_features,), or None without `scale`
     bounds_ : ndarray of shape (2, n_features), or None without `max_value`
@@ -108,6 +121,7 @@ class PCA(LinearReduction):
         whiten: bool = False,
         scale: bool = False,
         max_value: float | None = None,
+        rotation: str | None = None,
         tol: float = 0.01,
         max_iter: int = 30,
         random_state: Any = None,
@@ -117,6 +131,7 @@ class PCA(LinearReduction):
         self.whiten = whiten
         self.scale = scale
         self.max_value = max_value
+        self.rotation = rotation
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
@@ -140,18 +155,46 @@ class PCA(LinearReduction):
             require(holds, "max_value", most, "a finite number above 0, or None")
             require(self.scale, "scale", self.scale, "True for max_value to clip scaled values")
         super()._check(matrix)
+        if self.rotation is not None:
+            check_choice("rotation", self.rotation, ["varimax"])
+            if self.n_components == 1 or matrix.n_features == 1:
+                raise InputError(f"{ONE_COMPONENT}. Ask for more, or leave out rotation.")
 
-    def _conclude(self, found: Spectrum) -> dict[str, Any]:
+    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        plan = super()._plan(matrix, budget)
+        if self.rotation is None:
+            return plan
+        (spectrum,), d = plan.outputs, matrix.n_features
+        k = 2 if is_fraction(self.n_components) else self.n_components or min(matrix.n_rows or d, d)
+        return replace(plan, outputs=[spectrum, rotated(spectrum, int(k), d, budget)])
+
+    def _conclude(self, found: Spectrum, turned: Rotated | None = None) -> dict[str, Any]:
         n, mean = found.moments.count, found.moments.mean.copy()
         mean[found.left_out] = np.nan
         dropped = min(n, mean.size - found.left_out.size) - len(found.values)
         rest = max(0.0, found.total - float(found.values.sum()))
-        return super()._conclude(found) | {
+        fitted = super()._conclude(found) | {
             "explained_variance_": found.values / (n - 1),
             "noise_variance_": rest / (n - 1) / dropped if dropped > 0 else 0.0,
             "mean_": mean,
             "scale_": found.divisor if self.scale else None,
             "bounds_": found.bounds,
+            "projection_": None,
+        }
+        if turned is None:
+            return fitted
+        if not turned.converged:
+            warn(
+                "The varimax rotation did not converge, so its components are not the simplest "
+                "that there are. That happens where some are noise. Rotate fewer.",
+                NotConvergedWarning,
+            )
+        return fitted | {
+            "components_": turned.patterns,
+            "projection_": turned.projection,
+            "singular_values_": np.sqrt(turned.values),
+            "explained_variance_": turned.values / (n - 1),
+            "explained_variance_ratio_": turned.values / (found.total or 1),
         }
 
     @property
@@ -167,9 +210,11 @@ class PCA(LinearReduction):
 
     def _to_scores(self) -> dict[str, Array]:
         score_units, feature_units = self._units()
-        weights = np.ascontiguousarray((self.components_ / score_units / feature_units).T)
+        # Formats before 4 have neither attribute.
+        onto, bounds = getattr(self, "projection_", None), getattr(self, "bounds_", None)
+        onto = self.components_ if onto is None else onto
+        weights = np.ascontiguousarray((onto / score_units / feature_units).T)
         operands = {"weights": weights, "centre": np.nan_to_num(self.mean_)}
-        bounds = getattr(self, "bounds_", None)  # formats before 4 lack it
         return operands if bounds is None else operands | {"bounds": bounds}
 
     def _to_features(self) -> dict[str, Array]:

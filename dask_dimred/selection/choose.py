@@ -102,6 +102,10 @@ def _counts(name: str, given: Any) -> Array:
     return np.unique(values)
 
 
+def _rotates(reducer: Any) -> bool:
+    return getattr(_steps(reducer)[-1], "rotation", None) is not None
+
+
 def _by_variance(reducer: Any, X: Any, y: Any, candidates: Any, variance: float) -> Selection:
     parameters.check_fraction("variance", variance)
     last = _steps(reducer)[-1]
@@ -114,7 +118,10 @@ def _by_variance(reducer: Any, X: Any, y: Any, candidates: Any, variance: float)
     size = variance if method.takes_share else None
     if candidates is not None:
         size = int(candidates[-1])
-    fitted = _steps(_sized(reducer, size).fit(X, y))[-1]
+    sized = _sized(reducer, size)
+    if _rotates(sized):  # k components hold the same share, rotated or not
+        _steps(sized)[-1].rotation = None
+    fitted = _steps(sized.fit(X, y))[-1]
     shares = fitted.explained_variance_ratio_.cumsum()
     candidates = np.arange(1, shares.size + 1) if candidates is None else candidates
     shares = shares[candidates - 1]
@@ -140,7 +147,7 @@ def _usual_candidates(reducer: Any, width: int, labels: Labels, n_training: int)
     if any(method_of(step).fewer_than_classes for step in steps):
         # A class of one row is absent from one fold's training rows.
         limits.append(max(1, int((labels.counts > 1).sum()) - 1))
-    return np.unique(np.minimum(_USUAL_DIMENSIONS, min(limits)))
+    return np.unique(np.clip(_USUAL_DIMENSIONS, 1 + _rotates(reducer), min(limits)))
 
 
 def _by_accuracy(
@@ -166,7 +173,9 @@ def _by_accuracy(
     )
 
     last = _steps(reducer)[-1]
-    groups = [candidates] if method_of(last).nests(last) else candidates[:, None]
+    groups = (
+        [candidates] if method_of(last).nests(last) and not _rotates(last) else candidates[:, None]
+    )
     scores = np.empty((cv, candidates.size, ks.size))
     for fold in range(cv):
         rows = folds.training(fold), folds.test(fold)
