@@ -100,6 +100,7 @@ class SameStore:
             overwrite=job.output.overwrite,
             storage_options=job.storage_options_for("input"),
             path=home.path,
+            chosen_here=data.recipe,
             before=stored_before_the_last(job),
         )
         self.context = target.drafting()

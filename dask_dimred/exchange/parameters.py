@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 from zarr.abc.store import Store
 
+from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
+from dask_dimred.engine.data.realigning import places_of
 from dask_dimred.engine.data.source import Source
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.io.catalog import open_array, read_node
 from dask_dimred.methods import method_of
+from dask_dimred.numerics.blocks import Array
 from dask_dimred.storage import stores
 
 _VARIABLE = "highly_variable"
@@ -49,8 +52,24 @@ def matrix_named(key: str | None) -> dict[str, Any]:
     return {"use_raw": True} if (parent, name) == ("raw", "X") else named.get(parent, {})
 
 
-def embedding_parameters(model: Any, source: Source, store: Store, home: str) -> dict[str, Any]:
-    """Say how `model` makes scores of the matrix `source`, of the AnnData at `home`."""
+def by_gene(values: Array, names: Array | None, opened: Preprocessing | None) -> Array:
+    """Give values of a model's features for those of a store, with zeros for its other genes."""
+    own = opened.features.names if opened else None
+    if own is None or names is None or np.array_equal(own, names):
+        return values
+    places = places_of(own, names, "the model", "X", vital=names[:0])
+    found = values[places]
+    found[places < 0] = 0
+    return found
+
+
+def embedding_parameters(
+    model: Any, source: Source, store: Store, home: str, column: str | None = None
+) -> dict[str, Any]:
+    """Say how `model` makes scores of the matrix `source`, of the AnnData at `home`.
+
+    `column` is that of `var` to which the model's genes are being written.
+    """
     steps = steps_of(model)
     recipe = getattr(steps[0], "preprocessing_", None)
     opened = source.recipe or recipe
@@ -63,13 +82,15 @@ def embedding_parameters(model: Any, source: Source, store: Store, home: str) ->
         params["normalize_total"] = recipe.total
     if recipe and recipe.log1p:
         params["log1p"] = True
+    if recipe and recipe.normalize:
+        params["normalize"] = recipe.normalize
     if recipe and recipe.weights is not None:
-        params["weights"] = recipe.weights
-    column = None
+        params["weights"] = by_gene(recipe.weights, recipe.features.names, opened)
     if recipe and recipe.var_mask is not None:
-        if "use_raw" not in params and "obsm" not in params:
-            column = _column_with(store, stores.join_keys(home, "var"), recipe.var_mask)
-        params["mask_var"] = column or recipe.var_mask
+        mask = by_gene(recipe.var_mask, recipe.features.names, opened)
+        if not column and "use_raw" not in params and "obsm" not in params:
+            column = _column_with(store, stores.join_keys(home, "var"), mask)
+        params["mask_var"] = column or mask
     if method_of(steps[-1]).scanpy_pca:
         params["zero_center"] = True
         # An array that was computed from a prepared one does not say which genes it has.

@@ -12,13 +12,19 @@ import numpy as np
 from sklearn.base import is_classifier
 from zarr.abc.store import Store
 
+from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
 from dask_dimred.engine.data.source import Source, source_of
 from dask_dimred.engine.data.subsets import restore_rows, select_rows
 from dask_dimred.engine.fit.estimator import check_before_transform
 from dask_dimred.engine.fit.provenance import RECORD, described, steps_of, versions
 from dask_dimred.errors import InputError, optional, warn
 from dask_dimred.exchange.graphs import GRAPHS, sparse_graphs
-from dask_dimred.exchange.parameters import embedding_parameters, graphs_built_on, matrix_named
+from dask_dimred.exchange.parameters import (
+    by_gene,
+    embedding_parameters,
+    graphs_built_on,
+    matrix_named,
+)
 from dask_dimred.io.amendment import Amendment
 from dask_dimred.io.anndata import index_of, is_anndata
 from dask_dimred.io.axes import maps_of
@@ -34,6 +40,7 @@ from dask_dimred.supervised.predicting import predictions, targets_of
 _ARRAY = {"encoding-type": "array", "encoding-version": "0.2.0"}
 _CATEGORICAL = {"encoding-type": "categorical", "encoding-version": "0.2.0", "ordered": False}
 _PREDICTED = "predicted"
+_GENE_COLUMNS = ("highly_variable", "means", "dispersions", "dispersions_norm")
 
 
 def _last_method(model: Any) -> Method:
@@ -67,6 +74,15 @@ def _keys(method: Method, key: str | None, doubt: str) -> list[str]:
     return [f"obsm/X_{name}", f"varm/{'PCs' if method.scanpy_pca else name}", f"uns/{name}"]
 
 
+def _gene_keys(recipe: Preprocessing | None, key: str | None) -> list[str]:
+    """Name the places for the genes that were chosen among those in `var`, if any were."""
+    if not (recipe and recipe.highly_variable) or matrix_named(recipe.key).keys() - {"layer"}:
+        return []
+    if key:
+        return [f"var/{key}_{_GENE_COLUMNS[0]}"]
+    return [*(f"var/{name}" for name in _GENE_COLUMNS), "uns/hvg"]
+
+
 def check_one_target(model: Any) -> None:
     if targets_of(model).several:
         raise InputError(
@@ -80,7 +96,8 @@ class InPlace:
 
     Those of some methods that come `before` its last go in with them, or none does. Under
     `key_added`, their keys have the method's name after it. With `predicts`, a reducer that can
-    also classify does that.
+    also classify does that. `chosen_here` is the recipe of a fit on these very cells, whose
+    variable genes then go into `var`.
     """
 
     def __init__(
@@ -96,6 +113,7 @@ class InPlace:
         before: Sequence[Method] = (),
         key_added: str | None = None,
         predicts: bool = False,
+        chosen_here: Preprocessing | None = None,
     ) -> None:
         self._write_elem = optional("anndata", "anndata", "Writing into AnnData").io.write_elem
         self._store, root = open_input(location, storage_options)
@@ -117,6 +135,8 @@ class InPlace:
         self._keys = {method.name: _keys(method, key, doubt) for method, key in pairs}
         self.keys = self._keys[last.name]
         self._all_keys = [key for own in self._keys.values() for key in own]
+        self._model, self._gene_keys = model, _gene_keys(chosen_here, key_added)
+        self._all_keys += self._gene_keys
         self._check_parents()
         self._check_rows(n_rows)
         writable = open_output(location, storage_options)
@@ -178,6 +198,7 @@ class InPlace:
             for key in self._all_keys:
                 self._report_graphs(key)
             yield
+            self._add_genes()
             root = self._amendment.root
             root[self.keys[2]].attrs[RECORD] = self.record | {"files_id": self._files(root.store)}
 
@@ -209,6 +230,19 @@ class InPlace:
         kept = self._source.samples.kept
         return restore_rows(values, kept) if kept else values
 
+    def _add_genes(self) -> None:
+        """Draft what scanpy's `pp.highly_variable_genes` would have written."""
+        if self._gene_keys:
+            recipe = steps_of(self._model)[0].preprocessing_
+            means, spread, scores = recipe.gene_statistics
+            values = recipe.var_mask, np.log1p(means), spread, scores.astype(np.float32)
+            for key, value in zip(self._gene_keys, [*values, {"flavor": "seurat"}], strict=False):
+                self._put(key, value)
+
+    def _parameters(self, model: Any) -> dict[str, Any]:
+        column = self._gene_keys[0].removeprefix("var/") if self._gene_keys else None
+        return embedding_parameters(model, self._source, self._store, self._path, column)
+
     def _loadings(self, model: Any, home: str) -> Any:
         """Give a linear model's components by gene, if its features are the store's genes."""
         maps = maps_of(model)
@@ -216,26 +250,29 @@ class InPlace:
         key = getattr(self._source.recipe, "key", None)
         if maps is None or names is None or "obsm" in matrix_named(key):
             return None
+        loadings = np.nan_to_num(maps.values.T)  # scanpy gives zeros to the genes that it left out
         genes = index_of(self._store, stores.join_keys(self._path, "var"))
-        if genes is None or not np.array_equal(genes.load().astype(str), names.values):
-            warn(
-                f"The model's features are not the genes in var, so {home} is not written. "
-                "Save the model to keep its components."
-            )
-            return None
-        return np.nan_to_num(maps.values.T)  # scanpy gives zeros to the genes that it left out
+        if genes and np.array_equal(genes.load().astype(str), names.values):
+            return loadings
+        if self._source.recipe and "use_raw" not in matrix_named(key):
+            return by_gene(loadings, names.values, self._source.recipe)
+        warn(
+            f"The model's features are not the genes in var, so {home} is not written. "
+            "Save the model to keep its components."
+        )
+        return None
 
     def add_embedding(self, Z: Any, model: Any) -> None:
         last = steps_of(model)[-1]
-        scores, by_gene, notes = self._keys[method_of(last).name]
-        params = embedding_parameters(model, self._source, self._store, self._path)
+        scores, varm, notes = self._keys[method_of(last).name]
+        params = self._parameters(model)
         spectrum = {
             name.removeprefix("explained_"): getattr(last, f"{name}_")
             for name in method_of(last).variances
         }
         self._put(notes, {"params": params, **spectrum})
-        if (loadings := self._loadings(model, by_gene)) is not None:
-            self._put(by_gene, loadings)
+        if (loadings := self._loadings(model, varm)) is not None:
+            self._put(varm, loadings)
         if "obsm" not in self._amendment.root:
             self._put("obsm", {})
         self._amendment.add_arrays({scores: self._all_cells(Z)}, _ARRAY, self._source.inputs)
@@ -244,8 +281,7 @@ class InPlace:
         """Draft two columns of `obs`. Labels are categories, which a missing sample lacks."""
         targets, (answers, doubts, notes) = targets_of(model), self.keys
         check_one_target(model)
-        params = embedding_parameters(model, self._source, self._store, self._path)
-        self._put(notes, {"params": params})
+        self._put(notes, {"params": self._parameters(model)})
         self._put("obs", {})
         table = self._all_cells(da.asarray(table))
         columns = {answers: table[:, 0], doubts: table[:, 1]}
@@ -348,6 +384,10 @@ def write_anndata(
     # X as it was opened, and what came before `model`.
     opened = source_of(X).recipe if isinstance(X, da.Array) else None
     source = replace(matrix.source, recipe=opened, history=matrix.source.history[:-1])
+    fitted = getattr(steps_of(model)[0], "preprocessing_", None)
+    how["chosen_here"] = (
+        opened if opened and fitted and opened.identity == fitted.identity else None
+    )
     output = InPlace(store, model, source, matrix.n_rows, key_added=key_added, **how)
     with output.drafting():
         steps = [*source.history, *map(described, steps_of(model))]

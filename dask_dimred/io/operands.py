@@ -9,6 +9,7 @@ from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.engine.data.data_arrays import is_labelled
 from dask_dimred.engine.data.features import coordinates_differ
 from dask_dimred.engine.data.readers.decoding import Decoder
+from dask_dimred.engine.data.realigning import places_of
 from dask_dimred.engine.data.samples import StoredRows
 from dask_dimred.errors import InputError
 from dask_dimred.io.catalog import find_arrays, listing, path_of, read_node
@@ -90,17 +91,36 @@ def _check_has_store(option: str, parts: Sequence[Opened]) -> None:
         raise InputError(f"{option} is a key, and a DataArray has no store. Give the values.")
 
 
+def _in_var(option: str, domain: Domain, part: Opened, key: str) -> tuple[Array, Array]:
+    """Give the values that a store has for the joined features, and which of those it has."""
+    names, joined = part.source.names, domain.along(domain.dims[0])
+    if names is None or joined is None or np.array_equal(names, joined.values):
+        values = _stored(option, domain, part, key, "var")
+        return values, np.ones(values.size, bool)
+    places = places_of(joined.values, names, stores.address(part.store), "the other stores")
+    values = _stored(option, Domain(domain.dims, names.shape), part, key, "var")
+    return values[places], places >= 0
+
+
 def _for_features(option: str, domain: Domain, parts: Sequence[Opened], value: Any) -> Array:
     if not isinstance(value, str):
         return _given(option, domain, value)
     _check_has_store(option, parts)
     having = [part for part in parts if part.column(value, "var")] or parts[:1]
-    first, *others = (_stored(option, domain, part, value, "var") for part in having)
-    if any(((own != first) & ((own == own) | (first == first))).any() for own in others):
+    (values, known), *others = (_in_var(option, domain, part, value) for part in having)
+    for own, has in others:
+        if (known & has & (own != values) & ((own == own) | (values == values))).any():
+            raise InputError(
+                f"The stores differ in {value!r}, so it cannot be the {option} of all. Give the "
+                "values."
+            )
+        values, known = np.where(known, values, own), known | has
+    if not known.all():
         raise InputError(
-            f"The stores differ in {value!r}, so it cannot be the {option} of all. Give the values."
+            f"{np.count_nonzero(~known):,} of the joined features are in no store that has "
+            f"{value!r}, so it cannot be the {option} of all. Use join='inner', or give the values."
         )
-    return first
+    return values
 
 
 def _as_mask(option: str, values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Counts, normalised by each row's total and taken to the logarithm. Zeros stay zeros."""
+"""Rows normalised by their total or length, and taken to the logarithm. Zeros stay zeros."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -44,6 +44,17 @@ def row_totals(block: Block) -> Array:
     return totals
 
 
+def row_squares(block: Block) -> Array:
+    """Sum the squares in each row in float64. NaN is skipped here too."""
+    if sp.issparse(block):
+        squares = np.square(np.nan_to_num(block.data, posinf=0, neginf=0), dtype=np.float64)
+        return sp.csr_array((squares, block.indices, block.indptr), block.shape).sum(axis=1)
+    sums = np.einsum("ij,ij->i", block, block, dtype=np.float64)
+    for row in np.flatnonzero(~np.isfinite(sums)):
+        sums[row] = np.square(block[row][np.isfinite(block[row])], dtype=np.float64).sum()
+    return sums
+
+
 def normalise(block: Block, totals: Array, target: float) -> None:
     """Bring the rows of a block of floats from `totals` to `target`. An empty row stays so."""
     factors = (target / np.where(totals > 0, totals, target)).astype(block.dtype)
@@ -53,10 +64,14 @@ def normalise(block: Block, totals: Array, target: float) -> None:
         block *= factors[:, None]
 
 
-def log1p(block: Block) -> None:
+def check_above_minus_one(block: Block) -> None:
     if (least := _least(block)) <= -1:
         raise InputError(
             f"log1p needs values above -1, and X has {least:g}. Choose the raw counts by key, "
             "such as 'layers/counts' or 'raw/X', or leave out log1p."
         )
+
+
+def log1p(block: Block) -> None:
+    check_above_minus_one(block)
     np.log1p(_values(block), out=_values(block))

@@ -146,19 +146,6 @@ def test_new_cells_are_never_prepared_twice_or_in_another_way(store):
 
 
 @pytest.mark.parametrize(
-    ("genes", "message"),
-    [
-        (slice(None, None, -1), "another order; column 0 is 'gène23'"),
-        (slice(2, None), "2 are absent .'gène0'"),
-    ],
-)
-def test_other_genes_are_refused_by_name(genes, message, store, tmp_path):
-    model = ddr.PCA(2).fit(ddr.open_matrix(store, **STEPS))
-    with pytest.raises(ddr.InputError, match=message):
-        model.transform(ddr.open_matrix(write_cells(cells()[:, genes].copy(), tmp_path)))
-
-
-@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"obs_mask": "god"}, "no such array or column.*good"),

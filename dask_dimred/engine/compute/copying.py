@@ -9,15 +9,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 
-from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.cluster.execution import compute
 from dask_dimred.cluster.layers import task_name, with_layer
+from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import Place, check_cluster, reading
 from dask_dimred.engine.compute.block_sources import Region, fetch_from
 from dask_dimred.engine.compute.grid import Grid, block_shape, cut, target_bytes
@@ -193,3 +195,21 @@ def oriented(
     copied = through_copy(matrix, budget, direction, reserve, nbytes)
     peak = max(copied.memory, copied.stages[0].cost.task_memory)
     return copied if peak < direct.memory else direct
+
+
+def in_whole_rows(matrix: Matrix, *, copy: bool = True) -> Any:
+    """Give the data in a form whose blocks have every column, for a step that needs that.
+
+    Where those would not fit, and `copy` allows, computing the result first copies the matrix.
+    """
+    stored = matrix.source.stored
+    if not matrix.lazy or len(stored.finest.widths if stored else matrix.data.chunks[1]) == 1:
+        return matrix.data
+    budget = current_budget(lazy=True)
+    grid = (oriented if copy else cut)(matrix, budget, "rows", 2 * budget.task // 3)
+    if stored and not grid.stages:
+        return stored
+    blocks = [[grid.blocks_from.fetch(band)] for band in grid.bands]
+    meta = np.empty((0, matrix.n_features), matrix.dtype)
+    tasks = for_each("join-columns", next, blocks, grid.blocks_from.graph())
+    return tasks.as_array(grid.heights, sp.csr_array(meta) if matrix.sparse else meta)

@@ -19,6 +19,10 @@ FILL = (
     "Open X with missing='drop' or missing='fill' (--missing), and fit on that, to leave out such "
     "features or to fill their gaps."
 )
+_ABSENT = (
+    "If X lacks that feature throughout, as under another land mask, open it with "
+    "absent_features='mean' (--absent-features)."
+)
 
 
 class MissingValueError(InputError):
@@ -133,5 +137,7 @@ def admit(block: Block, region: Region, left_out: Array, *, in_place: bool, gaps
         block[absent] = np.nan
         return block
     if fault := missing.first_fault(block, suspects[~ignored]):
-        raise _located(fault, region)
+        refusal = _located(fault, region)
+        throughout = missing.all_nan(block, np.array([fault.column])).size
+        raise MissingValueError(f"{refusal} {_ABSENT}") if throughout else refusal
     return missing.blank(block, suspects[ignored], in_place=in_place)

@@ -42,6 +42,15 @@ class Features:
     stored_dims: Sequence[str] = ()
     variables: Sequence["Features"] = ()
 
+    def take(self, places: Array) -> "Features":
+        """Give some of these features, which have names and so lie along one axis."""
+        assert self.names is not None
+        domain = self.domain
+        if domain:
+            own = [replace(c, values=c.values[places]) if c.dims else c for c in domain.coordinates]
+            domain = Domain(domain.dims, [places.size], own)
+        return replace(self, count=places.size, names=self.names[places], domain=domain)
+
 
 def named_grid(features: Features) -> Domain:
     """Give the axes of the features, with any names as a coordinate."""
@@ -59,18 +68,18 @@ def names_of(table: Any) -> Array | None:
     return np.array(names, dtype=object) if named else None
 
 
-def _some(names: list[str]) -> str:
+def some_of(names: list[str]) -> str:
     return ", ".join(map(repr, names[:_MOST_NAMED])) + ", ..." * (len(names) > _MOST_NAMED)
 
 
-def _names_differ(names: Array, known: Array) -> str | None:
+def names_differ(names: Array, known: Array) -> str | None:
     if np.array_equal(names, known):
         return None
     own, theirs = set(names), set(known)
     lacking = [name for name in known if name not in own]
     extra = [name for name in names if name not in theirs]
-    found = [f"{len(lacking):,} are absent ({_some(lacking)})"] if lacking else []
-    found += [f"{len(extra):,} are new ({_some(extra)})"] if extra else []
+    found = [f"{len(lacking):,} are absent ({some_of(lacking)})"] if lacking else []
+    found += [f"{len(extra):,} are new ({some_of(extra)})"] if extra else []
     if names.size == known.size:
         first = int(np.argmax(names != known))
         found = found or ["they are in another order"]
@@ -193,7 +202,7 @@ def check_features(given: Features, known: Features, who: str, whose: str) -> No
         _check_variables(given, known, who, whose)
     found = None
     if given.names is not None and known.names is not None:
-        found = _names_differ(given.names, known.names)
+        found = names_differ(given.names, known.names)
     if not found and given.domain and known.domain:
         found = domains_differ(given.domain, known.domain)
     if found:

@@ -59,6 +59,8 @@ class Source:
         Whether it was computed from weighted features, of which there is no record any more.
     rescaled, weights
         Whether it is another matrix with each feature shifted and scaled, and the weights of that.
+    absent_features, own_climatology
+        The options of `open_matrix` that say how a fitted model is to take these rows.
     """
 
     stored: StoredMatrix | None = None
@@ -73,6 +75,8 @@ class Source:
     weighted: bool = False
     rescaled: bool = False
     weights: Array | None = None
+    absent_features: str = "raise"
+    own_climatology: bool = False
 
     @classmethod
     def of_zarr(cls, array: zarr.Array[Any]) -> "Source":

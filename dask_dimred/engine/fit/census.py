@@ -1,6 +1,7 @@
 """Passes that look at the values before any screening: what is missing, means, and totals."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +19,8 @@ from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.blocks import Array, result_dtype
+from dask_dimred.numerics.blocks import Array, Block, result_dtype
 from dask_dimred.numerics.boxes import numbers
-from dask_dimred.numerics.counts import row_totals
 
 # A count and a sum.
 _TALLY_BYTES = 12
@@ -88,7 +88,7 @@ class Census:
             )
 
 
-def _budget(matrix: Matrix) -> Budget:
+def budget_for(matrix: Matrix) -> Budget:
     if matrix.lazy:
         check_cluster(matrix.source.inputs)
     return current_budget(lazy=matrix.lazy)
@@ -103,7 +103,7 @@ def _run(grid: Grid, reduction: Reduction, groups: Any, client_memory: int) -> l
 
 def _census_grid(matrix: Matrix, n_periods: int) -> Grid:
     """Cut along the chunks, unless the tallies of blocks so wide would not fit."""
-    budget = _budget(matrix)
+    budget = budget_for(matrix)
     share = budget.task // 3  # for the tallies, and a block's mask and copy
     grid = cut(matrix, budget, "any", share)
     tallies = PARTIALS_ALIVE * _TALLY_BYTES * n_periods
@@ -136,8 +136,14 @@ def take_census(matrix: Matrix, periods: Array | None = None, n_periods: int = 1
     return Census(present, counts, means)
 
 
-def take_totals(matrix: Matrix) -> Array:
-    """Sum each row, in one pass."""
-    grid = cut(matrix, _budget(matrix), "any")
-    reduction = Reduction("row-totals", row_totals, operator.add, screened=False)
+def take_totals(matrix: Matrix, name: str, summed: Callable[[Block], Array]) -> Array:
+    """Sum something over each row, in one pass."""
+    grid = cut(matrix, budget_for(matrix), "any")
+    reduction = Reduction(name, summed, operator.add, screened=False)
     return np.concatenate(_run(grid, reduction, grid.bands, 32 * matrix.data.shape[0]))
+
+
+def median_total(totals: Array) -> float:
+    if not totals.any():
+        raise InputError("Every row of X sums to zero, so there is nothing to normalise.")
+    return float(np.median(totals[totals > 0]))

@@ -21,13 +21,13 @@ from dask_dimred.engine.compute.maps import grid_for_projection
 from dask_dimred.engine.compute.screening import MissingValueError
 from dask_dimred.engine.compute.stages import Plan
 from dask_dimred.engine.compute.targets import counted
-from dask_dimred.engine.data.features import Features
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.data.subsets import select_rows
 from dask_dimred.engine.fit import checkpoints
 from dask_dimred.engine.fit.census import take_census
+from dask_dimred.engine.fit.new_rows import Training, like_training
 from dask_dimred.engine.fit.pickling import with_contents
-from dask_dimred.engine.fit.preprocessing import like_training, record_of
+from dask_dimred.engine.fit.preprocessing import record_of
 from dask_dimred.engine.fit.provenance import as_html, handled_by, quality_of, steps_of
 from dask_dimred.engine.fit.resuming import resumed
 from dask_dimred.engine.fit.running import run_stages
@@ -189,13 +189,9 @@ class Estimator(BaseEstimator, ABC):
         return BitMask.without(empty, count + empty.size) if empty.size else None
 
     def _new_rows(self, X: Any, *, prepare: bool = True) -> Matrix:
-        """Wrap the input of a fitted model, which must have the training features."""
+        """Wrap the input of a fitted model, and bring it to the training features."""
         check_is_fitted(self)
-        recipe = getattr(self, "preprocessing_", None)
-        known = Features(self.n_features_in_, getattr(self, "feature_names_in_", None))
-        return handled_by(
-            self, like_training(X, recipe, known, "X", type(self).__name__, run=prepare)
-        )
+        return handled_by(self, like_training(X, Training.of(self), run=prepare))
 
     def _check_width(self, matrix: Matrix, expected: int) -> None:
         if matrix.n_features != expected:

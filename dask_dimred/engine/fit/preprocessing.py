@@ -9,23 +9,24 @@ import numpy as np
 from dask_dimred import settings
 from dask_dimred.cluster.notices import Notice
 from dask_dimred.cluster.shared_tables import table_of
-from dask_dimred.engine.data.data_arrays import is_labelled
-from dask_dimred.engine.data.features import Features, check_features
-from dask_dimred.engine.data.matrix import Matrix, as_matrix
-from dask_dimred.engine.data.preprocessing.recipe import LOGGED, MEDIAN, NOT_COUNTS, Preprocessing
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.preprocessing.recipe import MEDIAN, NOT_COUNTS, Preprocessing
 from dask_dimred.engine.data.preprocessing.steps import Steps, apply_steps
 from dask_dimred.engine.data.preprocessing.times import CLIMATOLOGIES, calendar_of, periods_of
-from dask_dimred.engine.data.readers.decoding import AS_FORMAT_2
 from dask_dimred.engine.data.stored import StoredMatrix
-from dask_dimred.engine.fit.census import Census, take_census, take_totals
+from dask_dimred.engine.fit.census import Census, median_total, take_census, take_totals
+from dask_dimred.engine.fit.variable_genes import Choice, choose_genes
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, result_dtype
+from dask_dimred.numerics.counts import row_squares, row_totals
+from dask_dimred.numerics.dispersion import Holds
 from dask_dimred.storage.tables import Table
 
 logger = logging.getLogger(__name__)
 
 _LEAP_DAY = 365
+_UP_TO_THE_CHOICE = {"normalize_total", "log1p", "var_mask", "highly_variable"}
 
 
 def check_suits(matrix: Matrix, recipe: Preprocessing) -> Array | None:
@@ -74,14 +75,21 @@ def _table(matrix: Matrix, arrays: dict[str, Array]) -> Table:
     return table_of(arrays, lazy=matrix.lazy)
 
 
-def _median(totals: Array) -> float:
-    if not totals.any():
-        raise InputError("Every row of X sums to zero, so there is nothing to normalise.")
-    return float(np.median(totals[totals > 0]))
+def _with_periods(recipe: Preprocessing, census: Census, periods: Array) -> Preprocessing:
+    assert recipe.climatology is not None
+    sizes = np.bincount(periods[census.present])
+    if 2 * (alone := np.count_nonzero(sizes == 1)) > np.count_nonzero(sizes):
+        warn(
+            f"{alone} {CLIMATOLOGIES[recipe.climatology][2]}s of the year have a single sample, "
+            "which the climatology turns into zeros. Give several years, or leave out climatology."
+        )
+    return replace(recipe, periods=np.unique(periods), means=census.means)
 
 
 def _learnt(recipe: Preprocessing, census: Census, periods: Array | None) -> Preprocessing:
     unsteady = census.unsteady
+    if periods is not None and recipe.periods is not None:  # the model says which cells count
+        return _with_periods(recipe, census, periods)
     if recipe.missing == "raise":
         census.check_steady()
     elif recipe.missing == "drop":
@@ -95,16 +103,8 @@ def _learnt(recipe: Preprocessing, census: Census, periods: Array | None) -> Pre
         done = "left out" if recipe.missing == "drop" else "filled with their means"
         logger.info("%s cells are missing in some samples, and are %s", f"{unsteady.size:,}", done)
     if periods is not None and recipe.climatology:
-        word = CLIMATOLOGIES[recipe.climatology][2]
-        recipe = replace(recipe, periods=np.unique(periods))
-        sizes = np.bincount(periods[census.present])
-        if 2 * (alone := np.count_nonzero(sizes == 1)) > np.count_nonzero(sizes):
-            warn(
-                f"{alone} {word}s of the year have a single sample, which the climatology turns "
-                "into zeros. Give several years, or leave out climatology."
-            )
-    needed = recipe.climatology or recipe.missing == "fill"
-    return replace(recipe, means=census.means) if needed else recipe
+        recipe = _with_periods(recipe, census, periods)
+    return replace(recipe, means=census.means) if recipe.missing == "fill" else recipe
 
 
 def _for_columns(recipe: Preprocessing, width: int, dtype: np.dtype[Any]) -> dict[str, Array]:
@@ -145,6 +145,9 @@ def _with_steps(matrix: Matrix, recipe: Preprocessing, steps: Steps) -> Matrix:
 def outline(matrix: Matrix, recipe: Preprocessing) -> Matrix:
     """Give a matrix of the prepared shape, type and names, for checks that read no values."""
     check_suits(matrix, recipe)
+    if _is_choosing(recipe):  # any genes will do for the shape
+        among = np.ones(matrix.n_features, bool) if recipe.var_mask is None else recipe.var_mask
+        recipe = replace(recipe, var_mask=among & (among.cumsum() <= recipe.highly_variable))
     return _with_steps(matrix, recipe, _first_steps(matrix, recipe)) if recipe.steps else matrix
 
 
@@ -152,16 +155,39 @@ def passes_to_prepare(matrix: Matrix, recipe: Preprocessing) -> list[str]:
     """Name the passes that `prepare` would take."""
     whole, names = _has_whole_rows(matrix), []
     unknown = recipe.total is None and recipe.normalize_total == MEDIAN
-    if recipe.normalize_total is not None and (unknown or not whole):
+    if recipe.normalize_total is not None and (not whole or (unknown and not _is_choosing(recipe))):
         names.append("row-totals")
+    if _is_choosing(recipe):
+        names.append("variable-genes")
     if _is_learning(recipe) or (recipe.missing == "fill" and not whole):
         names.append("census")
+    if recipe.normalize and not whole:
+        names.append("row-lengths")
     return names
 
 
+def _is_choosing(recipe: Preprocessing) -> bool:
+    return recipe.highly_variable is not None and recipe.gene_statistics is None
+
+
+def _chosen(matrix: Matrix, recipe: Preprocessing, arrays: dict[str, Array]) -> Choice:
+    """Choose genes by the values after normalising, or by the counts if their median is unknown."""
+    holds: Holds = "normalised" if recipe.log1p else "logarithms"
+    if recipe.normalize_total == MEDIAN and recipe.total is None:
+        holds = "counts"
+    before = Preprocessing(recipe.features)
+    steps = replace(_first_steps(matrix, before), operands=_table(matrix, arrays))
+    steps = replace(steps, total=recipe.total, whole_rows=bool(recipe.total) and not arrays)
+    so_far = _with_steps(matrix, before, steps)
+    choice = choose_genes(so_far, recipe, holds)
+    matrix.passes = so_far.passes
+    return choice
+
+
 def _is_learning(recipe: Preprocessing) -> bool:
-    unlearnt = recipe.means is None and recipe.dropped is None
-    return unlearnt and (recipe.climatology is not None or recipe.missing != "raise")
+    if recipe.climatology is not None or recipe.missing == "fill":
+        return recipe.means is None
+    return recipe.missing == "drop" and recipe.dropped is None
 
 
 def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
@@ -172,15 +198,19 @@ def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
     if not recipe.steps:
         return matrix
     periods, whole = check_suits(matrix, recipe), _has_whole_rows(matrix)
-    steps, arrays, passes = _first_steps(matrix, recipe), {}, passes_to_prepare(matrix, recipe)
-    if recipe.normalize_total is not None:
-        unknown = recipe.total is None and recipe.normalize_total == MEDIAN
-        if "row-totals" in passes:
-            arrays["totals"] = take_totals(matrix)
-        total = _median(arrays["totals"]) if unknown else recipe.total or recipe.normalize_total
-        recipe = replace(recipe, total=float(total))
-        arrays = {} if whole else arrays
-        steps = replace(steps, total=recipe.total, whole_rows=whole)
+    arrays, passes, moments = {}, passes_to_prepare(matrix, recipe), None
+    if "row-totals" in passes:
+        arrays["totals"] = take_totals(matrix, "row-totals", row_totals)
+    if recipe.total is None and recipe.normalize_total not in (None, MEDIAN):
+        recipe = replace(recipe, total=float(recipe.normalize_total or 0))
+    elif recipe.total is None and arrays:
+        recipe = replace(recipe, total=median_total(arrays["totals"]))
+    arrays = {} if whole else arrays
+    if "variable-genes" in passes:
+        choice = _chosen(matrix, recipe, arrays)
+        recipe, moments = choice.recipe, choice.moments
+    steps = _first_steps(matrix, recipe)
+    steps = replace(steps, total=recipe.total, whole_rows=whole and recipe.total is not None)
 
     fill, learning = recipe.missing == "fill", _is_learning(recipe)
     if "census" in passes:
@@ -195,59 +225,16 @@ def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
         arrays |= {"present": census.present} if fill and not whole else {}
     arrays |= _for_columns(recipe, steps.width, steps.dtype)
     arrays |= {} if periods is None else {"periods": periods}
-    whole_rows = steps.whole_rows or (fill and whole)
+    whole_rows = steps.whole_rows or (whole and (fill or recipe.normalize is not None))
     steps = replace(steps, operands=_table(matrix, arrays), whole_rows=whole_rows)
-    return _with_steps(matrix, recipe, steps)
-
-
-def like_training(
-    X: Any, recipe: Preprocessing | None, known: Features, who: str, whose: str, *, run: bool
-) -> Matrix:
-    """Check new rows against a model's features, and with `run` prepare them by its recipe."""
-    dims = recipe.sample_dims if recipe else None
-    usable = dims and is_labelled(X) and all(d in X.dims or not isinstance(d, str) for d in dims)
-    markers = recipe.missing_values if recipe else None
-    if recipe and not recipe.knows_markers:
-        markers = AS_FORMAT_2
-    matrix = as_matrix(X, dims if usable else None, markers)
-    own = matrix.source.recipe
-    if (
-        markers is AS_FORMAT_2
-        and own
-        and (own.missing_values is not None or not matrix.source.stored)
-    ):
-        markers = None
-    if recipe is None or not recipe.steps:
-        check_features(matrix.features, recipe.features if recipe else known, who, whose)
-        if recipe and own:
-            _check_unprepared(recipe, own, who, whose)
-        return matrix.marking(markers) if own and not own.steps else matrix
-    if own is None:
-        _check_plain(matrix, recipe, known, who, whose)
-        return matrix
-    if own.steps and own.identity == recipe.identity:  # the raw rows share it, and have no steps
-        return matrix
-    check_features(own.features, recipe.features, who, whose)
-    recipe.check_covers(own)
-    if (recipe.log1p or recipe.total) and own.features.logged and not recipe.features.logged:
-        warn(f"{LOGGED}: {whose} normalises or takes logarithms itself.")
-    raw = matrix if matrix.source.raw is None else matrix.with_data(matrix.source.raw)
-    return (prepare if run else outline)(raw.marking(markers), recipe)
-
-
-def _check_unprepared(recipe: Preprocessing, own: Preprocessing, who: str, whose: str) -> None:
-    """A model with no steps may still be meant for these data, so neither case is refused."""
-    steps = [name for name in own.steps if name not in ("missing", "missing_values")]
-    if recipe.lost and not own.steps:
-        warn(
-            f"{whose} was fitted on an array that was changed after open_matrix had prepared it, "
-            f"so it did not keep the steps, and {who} has none. Open {who} with the same steps."
-        )
-    elif steps and not recipe.lost:
-        warn(
-            f"{who} was opened with {', '.join(steps)}, and {whose} was fitted without. Leave "
-            "that out, unless the training data were stored so prepared."
-        )
+    if "row-lengths" in passes:
+        so_far = _with_steps(matrix, recipe, steps)
+        arrays["lengths"] = np.sqrt(take_totals(so_far, "row-lengths", row_squares))
+        steps, matrix.passes = replace(steps, operands=_table(matrix, arrays)), so_far.passes
+    prepared = _with_steps(matrix, recipe, replace(steps, unit_length=recipe.normalize is not None))
+    if prepared.source.stored and set(recipe.steps) <= _UP_TO_THE_CHOICE:
+        prepared.source.stored.moments = moments
+    return prepared
 
 
 def record_of(matrix: Matrix) -> Preprocessing | None:
@@ -255,21 +242,3 @@ def record_of(matrix: Matrix) -> Preprocessing | None:
     source = matrix.source
     lost = source.prepared and source.recipe is None
     return Preprocessing.of(matrix.features, lost=True) if lost else source.recipe
-
-
-def _check_plain(
-    matrix: Matrix, recipe: Preprocessing, known: Features, who: str, whose: str
-) -> None:
-    """An array with no description may be raw or prepared, and is taken as prepared."""
-    fact = (
-        f"{whose} applies {', '.join(recipe.steps)} to what open_matrix gives and to a DataArray, "
-        f"but {who} is a plain array"
-    )
-    if matrix.n_features == recipe.features.count != known.count:
-        raise InputError(
-            f"{fact}, with all {matrix.n_features:,} stored features in place of the "
-            f"{known.count:,} selected. Open its store with open_matrix, or prepare it yourself."
-        )
-    check_features(matrix.features, known, who, whose)
-    if not matrix.source.prepared:
-        warn(f"{fact}, and is taken to be prepared already. If it is raw, use open_matrix.")

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
 
 _OPTIONS = (
-    *("missing_values", "normalize_total", "log1p", "var_mask"),
-    *("weights", "climatology", "missing"),
+    *("missing_values", "normalize_total", "log1p", "var_mask", "highly_variable"),
+    *("weights", "climatology", "missing", "normalize"),
 )
 MEDIAN = "median"
 LOGGED = (
@@ -41,7 +41,10 @@ class Preprocessing:
     total : float or None
         The total that each row is given: that number, or the median once it is known.
     var_mask, weights : ndarray or None
-        For each stored feature.
+        For each stored feature. Once `highly_variable` has chosen, the mask is its choice.
+    gene_statistics : ndarray of shape (3, n_stored_features), or None
+        What it chose by: the means of the normalised counts, their dispersions, and those
+        standardised.
     means : ndarray or None
         For each feature that `var_mask` keeps: a row for each month or day of the climatology,
         or a single row to fill gaps with. NaN where there was no value.
@@ -76,6 +79,9 @@ class Preprocessing:
     lost: bool = False
     missing_values: Sequence[float] | None = None
     knows_markers: bool = False
+    highly_variable: int | None = None
+    gene_statistics: Array | None = None
+    normalize: str | None = None
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
@@ -99,20 +105,52 @@ class Preprocessing:
         return self.weights[self.var_mask]
 
     def __repr__(self) -> str:
-        shown = [f"{name}={self._shown(name)}" for name in self.steps]
+        names = [name for name in self.steps if name != "var_mask" or not self.highly_variable]
+        shown = [f"{name}={self._shown(name)}" for name in names]
         return f"Preprocessing({', '.join(shown)})"
 
     def _shown(self, name: str) -> str:
         value = getattr(self, name)
         return f"<{value.size:,} values>" if isinstance(value, np.ndarray) else repr(value)
 
-    def check_covers(self, other: "Preprocessing") -> None:
-        """Refuse new data that were opened with an option which this record has otherwise."""
+    def without_means(self) -> "Preprocessing":
+        """Give the record for data that are to subtract their own climatology.
+
+        It has `periods`, if only an empty list, which tells it from one that is yet to be fitted.
+        """
+        return replace(self, means=None, periods=np.empty(0, int))
+
+    def lacking(self, absent: Array, *, measured: bool) -> "Preprocessing":
+        """Give the record for rows that have zeros in place of the `absent` stored features.
+
+        Unless those zeros were `measured`, the others get only their usual share of the total.
+        """
+        if self.total and self.gene_statistics is not None and not measured:
+            usual = self.gene_statistics[0]
+            self = replace(self, total=self.total * float(usual[~absent].sum() / usual.sum()))
+        if self.climatology is None:
+            return self
+        # Less a climatology those zeros would be large, and count in the length of a row.
+        columns = np.flatnonzero(absent if self.var_mask is None else absent[self.var_mask])
+        dropped = columns if self.dropped is None else np.union1d(self.dropped, columns)
+        return replace(self, dropped=dropped)
+
+    def check_covers(self, other: "Preprocessing", places: Array | None = None) -> None:
+        """Refuse new data that were opened with an option which this record has otherwise.
+
+        `places` are their columns for the features of this record, if those differ.
+        """
         for name in other.steps:
+            if name == "var_mask" and other.highly_variable:  # the model's genes apply
+                continue
             own, theirs = getattr(self, name), getattr(other, name)
+            if places is not None and isinstance(own, np.ndarray):
+                own, theirs = own[places >= 0], theirs[places[places >= 0]]
             if name == "missing_values" and not own:  # new data may have a marker of their own
                 continue
-            if isinstance(own, np.ndarray):
+            if name == "var_mask" and self.highly_variable:  # it may be what that chose among
+                same = bool(theirs[own].all())
+            elif isinstance(own, np.ndarray):
                 same = np.allclose(own, theirs, rtol=1e-5, atol=0, equal_nan=True)
             else:
                 same = not isinstance(theirs, np.ndarray) and own == theirs

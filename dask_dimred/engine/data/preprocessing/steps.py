@@ -31,13 +31,17 @@ class Steps:
     kept : BitMask or None
         The columns that remain.
     operands : Table
-        For each row: `totals`, `present`, and the `periods` of a climatology. For each remaining
-        column: `means` period after period, the `filling` of gaps, and `factors`. A step without
-        its operand is skipped.
+        For each row: `totals`, `present`, `lengths`, and the `periods` of a climatology. For each
+        remaining column: `means` period after period, the `filling` of gaps, `factors`, and
+        `stand_ins`, which replace it unless they are NaN. A step without its operand is skipped.
     whole_rows : bool
-        Whether `totals` and `present` come from each block, which must then have every column.
+        Whether those for each row but `periods` come from the block, which then has every column.
     not_counts : Notice or None
         What to say if the stored values are not whole numbers.
+    unit_length : bool
+        Whether rows are then divided by their length.
+    added : int
+        The values that stand-ins add to each sparse row.
     """
 
     dtype: np.dtype[Any]
@@ -48,6 +52,8 @@ class Steps:
     operands: Table
     whole_rows: bool = False
     not_counts: Notice | None = None
+    unit_length: bool = False
+    added: int = 0
 
     def _for_rows(self, name: str, rows: slice) -> Array:
         return self.operands.read(name, rows.start, rows.stop)
@@ -82,6 +88,24 @@ class Steps:
                 block.data *= factors[block.indices]
             else:
                 block *= factors
+        if self.unit_length:
+            counts.normalise(block, self._lengths(block, rows), 1)
+        if "stand_ins" in self.operands:
+            block = self._stand_in(block, rows, self._for_columns("stand_ins", numbers(columns)))
+        return block
+
+    def _lengths(self, block: Block, rows: slice) -> Array:
+        whole = self.whole_rows
+        return np.sqrt(counts.row_squares(block)) if whole else self._for_rows("lengths", rows)
+
+    def _stand_in(self, block: Block, rows: slice, values: Array) -> Block:
+        if sp.issparse(block):  # in which those columns are empty
+            row = sp.csr_array(np.nan_to_num(values)[None])
+            return block + row[np.zeros(block.shape[0], int)]
+        absent = ~np.isnan(values)
+        if "present" in self.operands:
+            absent = absent & self._for_rows("present", rows)[:, None]
+        np.copyto(block, values, where=absent)
         return block
 
     def _present(self, block: Array, rows: slice) -> Any:
@@ -110,6 +134,8 @@ class PreparedMatrix(StoredMatrix):
     def _adapted(self, cuts: ChunkEdges) -> ChunkEdges:
         """Count the bytes of all stored columns, since they are read before some are picked."""
         cuts, kept = cuts.scaled(self._growth), self._steps.kept
+        if added := self._steps.added * (self.dtype.itemsize + 4):
+            cuts = replace(cuts, bytes_before=cuts.bytes_before + added * cuts.rows)
         if self._steps.whole_rows:
             cuts = cuts.at_columns(np.array([0, -1]))
         if kept:
