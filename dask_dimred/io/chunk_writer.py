@@ -1,8 +1,9 @@
 """Writing an array's chunks so that no two tasks ever touch the same one."""
 
+import contextlib
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +12,14 @@ import numpy as np
 import zarr
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
+from zarr.abc.store import Store
 
 from dask_dimred import settings
 from dask_dimred.cluster.execution import compute
 from dask_dimred.cluster.layers import task_name, with_layer
 from dask_dimred.cluster.workers import Place, check_here
 from dask_dimred.errors import RunError
-from dask_dimred.numerics.blocks import as_block, check_declared, dense
+from dask_dimred.numerics.blocks import Array, as_block, check_declared, dense
 from dask_dimred.numerics.boxes import Box, boxes, extent, flat_edges
 from dask_dimred.storage import stores
 from dask_dimred.version import __version__
@@ -68,29 +70,42 @@ def _chunk_rows(values: Any) -> int:
     return rows * max(1, min(_SMALLEST_CHUNK // (rows * row_bytes), most // rows))
 
 
-def _store_rows(target: zarr.Array[Any], box: Box, values: Any) -> None:
-    shaped = values.reshape(*extent(box), *values.shape[1:])
+@contextlib.contextmanager
+def storing(store: Store) -> Iterator[None]:
+    """Explain a failure to write."""
     try:
-        with stores.reaching(target.store):
-            target[box] = shaped.astype(target.dtype, copy=False)
+        with stores.reaching(store):
+            yield
     except OSError as error:
         raise RunError(
-            f"Cannot write in {stores.address(target.store)}: {error}. Check the free space and "
-            "the permissions there."
+            f"Cannot write in {stores.address(store)}: {error}. Check the free space and the "
+            "permissions there."
         ) from error
+
+
+def _store_rows(target: zarr.Array[Any], box: Box, values: Any) -> None:
+    shaped = values.reshape(*extent(box), *values.shape[1:])
+    with storing(target.store):
+        target[box] = shaped.astype(target.dtype, copy=False)
+
+
+def checked_block(block: Any, dtype: Any, rows: slice, tail: Sequence[int]) -> Array:
+    """Give a block as a dense array, if it is what its dask array declares."""
+    values = dense(check_declared(as_block(block), dtype))
+    expected = (rows.stop - rows.start, *tail)
+    if values.shape != expected:  # Zarr would broadcast some of these
+        raise RunError(
+            f"The block at row {rows.start} has shape {values.shape}, and its array declares "
+            f"{expected}. Correct the chunks of the dask array."
+        )
+    return values
 
 
 def _write_task(
     shared: tuple[zarr.Array[Any], list[Place], str], run: tuple[slice, Box], block: Any
 ) -> None:
     (target, places, version), (rows, box) = shared, run
-    values = dense(check_declared(as_block(block), target.dtype))
-    expected = (rows.stop - rows.start, *target.shape[len(box) :])
-    if values.shape != expected:  # Zarr would broadcast some of these
-        raise RunError(
-            f"The block at row {rows.start} has shape {values.shape}, and its array declares "
-            f"{expected}. Correct the chunks of the dask array."
-        )
+    values = checked_block(block, target.dtype, rows, target.shape[len(box) :])
     check_here(places, version)
     with stores.fence(target.store, target.path, lambda: check_here(places, version)):
         _store_rows(target, box, values)

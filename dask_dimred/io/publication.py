@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import zarr
 from zarr.abc.store import Store
@@ -16,6 +17,7 @@ from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore, StorePath
 
 from dask_dimred.cluster.workers import Place, StoreSignature
+from dask_dimred.engine.data.coordinates import Domain
 from dask_dimred.engine.data.readers.inventory import count_absent_chunks
 from dask_dimred.engine.fit.provenance import RECORD, versions
 from dask_dimred.errors import InputError, OutputExistsError, RunError
@@ -89,7 +91,8 @@ class Publication(Transaction):
         check_apart("output", self.address, apart_from)
         self._inputs = tuple(f"{place}/" for role, place in apart_from if role == "input")
         self.attributes: dict[str, Any] = {RECORD: {"versions": versions()}}
-        self.kind, self.group = kind, AtomicGroup(self._store)
+        self.kind = kind
+        self.group: Any = AtomicGroup(self._store)
         self.arrays: dict[str, dict[str, Any]] = {}
         self.drafts: dict[str, zarr.Array[Any]] = {}
         folder = stores.folder_of(stores.unwrap(self._store))
@@ -99,13 +102,22 @@ class Publication(Transaction):
     def earlier(self) -> tuple[dict[str, Any], bool]:
         """Give the record of the group that is there now, and whether that has all its chunks."""
         # Zarr would make the folder by looking into it.
-        root = {} if self._new_folders else read_json(self._store, METADATA) or {}
+        root = {} if self._new_folders else self._root() or {}
         attributes = root.get("attributes") or {}
         if attributes.get("dimred_format") != self.kind:
             return {}, False
-        return attributes.get(RECORD, {}), all(map(self._is_whole, listed_arrays(root)))
+        return attributes.get(RECORD, {}), self._is_whole(root)
 
-    def _is_whole(self, name: str) -> bool:
+    def _root(self) -> dict[str, Any] | None:
+        return read_json(self._store, METADATA)
+
+    def _is_vacant(self, root: Mapping[str, Any] | None) -> bool:
+        return is_vacant(self._store, root)
+
+    def _is_whole(self, root: Mapping[str, Any]) -> bool:
+        return all(map(self._has_all_chunks, listed_arrays(root)))
+
+    def _has_all_chunks(self, name: str) -> bool:
         if not (node := read_node(self._store, name)):
             return False
         found = sizes(self._store, name)
@@ -137,17 +149,20 @@ class Publication(Transaction):
         return "Choose another path, or pass overwrite=True (--overwrite) to replace it."
 
     def _check_replaceable(self) -> None:
-        root = read_json(self._store, METADATA)
+        root = self._root()
         attributes = (root or {}).get("attributes") or {}
         if attributes.get("dimred_format") == self.kind:
             if not self.overwrite:
                 raise OutputExistsError(f"{self.address} exists. {self._remedy(attributes)}")
             check_version(attributes, self.address)
-        elif not is_vacant(self._store, root):
+        elif not self._is_vacant(root):
             raise OutputExistsError(
                 f"{self.address} exists, and is no {self.kind} that dask_dimred wrote, so it is "
                 "never replaced. Choose another path, or remove it yourself."
             )
+
+    def check_rows(self, domain: Domain) -> None:
+        """Refuse rows that the format has no place for. Zarr has one for all."""
 
     def add(
         self,
@@ -208,6 +223,10 @@ class Publication(Transaction):
         target = zarr.Array(zarr.AsyncArray(draft.metadata, at, config))  # type: ignore[call-overload]
         self.group.has_writers |= not isinstance(values.array, np.ndarray)
         return target, read_json(scratch_metadata, METADATA) or {}
+
+    def drafted(self, name: str) -> da.Array:
+        """Read back an array that has been added, and is not published yet."""
+        return da.from_zarr(self.drafts[name])
 
     @property
     def root_attributes(self) -> dict[str, Any]:

@@ -32,7 +32,7 @@ UNFINISHED = {
 
 _BARE_GROUP_KEYS = {"zarr_format", "node_type"}
 # Long enough for a writer that has just seen the marker to finish its one chunk.
-_STRAGGLER_SECONDS = 0.3
+STRAGGLER_SECONDS = 0.3
 
 
 def is_array_name(name: object) -> bool:
@@ -183,7 +183,7 @@ class AtomicGroup:
                 # them. So it is tried again, and failing that all stays as after a kill.
                 self._undo_swap()
                 self._mark("abandoned")  # from here on, tasks that still run refuse to write
-                time.sleep(_STRAGGLER_SECONDS * self.has_writers)
+                time.sleep(STRAGGLER_SECONDS * self.has_writers)
             self._sweep()
             stores.delete(self._store, MARKER)
             if not self.published and not self._present():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import methodcaller
 from typing import Any, NamedTuple, Protocol
 
 import dask.array as da
@@ -10,8 +11,11 @@ from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from numpy.typing import DTypeLike
 
 from dask_dimred.cluster.layers import task_name, with_layer
+from dask_dimred.cluster.tasks import for_each
+from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.numerics.blocks import Block, as_block, check_declared, join
 from dask_dimred.numerics.boxes import Columns
+from dask_dimred.storage.scratch import check_space
 
 
 class Region(NamedTuple):
@@ -56,6 +60,10 @@ def fetch_from(reader_key: str, regions: Sequence[Region]) -> GraphNode:
     return Task(None, read_regions, TaskRef(reader_key), DataNode(None, regions))
 
 
+def _after(reader: Reader, *_: None) -> Reader:
+    return reader
+
+
 @dataclass(frozen=True)
 class ReaderSource:
     """Each task reads its own blocks, so that none of them ever waits in a worker's memory."""
@@ -66,7 +74,13 @@ class ReaderSource:
     streams = True
 
     def graph(self) -> HighLevelGraph:
-        return with_layer(self.name, [DataNode(self.name, self.reader)])
+        stored = self.reader if isinstance(self.reader, StoredMatrix) else None
+        if not (packed := stored.unpacking(slice(0, stored.shape[0])) if stored else []):
+            return with_layer(self.name, [DataNode(self.name, self.reader)])
+        check_space(sum(each.disk_bytes for each in packed))
+        first = for_each("unpack", methodcaller("unpack"), [[each] for each in packed])
+        ready = Task(self.name, _after, DataNode(None, self.reader), *map(TaskRef, first.keys))
+        return with_layer(self.name, [ready], first.graph)
 
     def fetch(self, regions: Sequence[Region]) -> GraphNode:
         return fetch_from(self.name, regions)

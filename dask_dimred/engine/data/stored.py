@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import dask.array as da
 import numpy as np
@@ -50,6 +50,21 @@ def signature_of(node: zarr.Array[Any] | zarr.Group) -> StoreSignature:
     return StoreSignature.of("input", node.store, stores.join_keys(node.path, name))
 
 
+class Unpacking(Protocol):
+    """A part of a matrix that is too large for a block, and can only be decoded from its start."""
+
+    @property
+    def nbytes(self) -> int:
+        """Its size in scratch storage."""
+
+    @property
+    def disk_bytes(self) -> int:
+        """What it has yet to take of the scratch disk."""
+
+    def unpack(self) -> None:
+        """Decode it into scratch storage, from where `read` takes it, unless it is there."""
+
+
 class StoredMatrix(ABC):
     """Reads blocks of a matrix. It is small, and travels in task graphs.
 
@@ -79,6 +94,10 @@ class StoredMatrix(ABC):
     def marking(self, missing_values: Sequence[float]) -> "StoredMatrix":
         """Give the matrix with NaN for these stored values. A sparse one has no place for NaN."""
         return self
+
+    def unpacking(self, rows: slice) -> list[Unpacking]:
+        """List what tasks should unpack before others read these rows, to spare each the work."""
+        return []
 
     @property
     def finest(self) -> ChunkEdges:

@@ -13,7 +13,7 @@ from dask_dimred.cluster.tasks import blockwise
 from dask_dimred.engine.data.chunk_edges import ChunkEdges
 from dask_dimred.engine.data.coordinates import Domain
 from dask_dimred.engine.data.samples import Samples
-from dask_dimred.engine.data.stored import StoredMatrix
+from dask_dimred.engine.data.stored import StoredMatrix, Unpacking
 from dask_dimred.numerics.bitmask import BitMask, spread
 from dask_dimred.numerics.blocks import Array, Block, as_block, join
 from dask_dimred.numerics.boxes import Columns
@@ -50,12 +50,19 @@ class SelectedMatrix(StoredMatrix):
     def footprint(self, block_bytes: float) -> float:
         return block_bytes + self._whole.footprint(block_bytes)
 
-    def read(self, rows: slice, columns: Columns) -> Block:
-        span, pieces = self._kept.span(rows), []
+    def _stored_runs(self, rows: slice) -> list[slice]:
+        span = self._kept.span(rows)
         runs = self._runs.clip(span.start, span.stop)
-        for start, stop in runs[runs[:, 0] < runs[:, 1]].tolist():
-            wanted = self._kept.mask(slice(start, stop))
-            piece = self._whole.read(slice(start, stop), columns)
+        return list(itertools.starmap(slice, runs[runs[:, 0] < runs[:, 1]].tolist()))
+
+    def unpacking(self, rows: slice) -> list[Unpacking]:
+        runs = self._stored_runs(rows) if self._whole.unpacking(self._kept.span(rows)) else []
+        return list(dict.fromkeys(each for run in runs for each in self._whole.unpacking(run)))
+
+    def read(self, rows: slice, columns: Columns) -> Block:
+        pieces = []
+        for run in self._stored_runs(rows):
+            wanted, piece = self._kept.mask(run), self._whole.read(run, columns)
             pieces.append(piece if wanted.all() else piece[wanted])
         return join(pieces, axis=0)
 

@@ -1,6 +1,6 @@
 """Several stored matrices with the same columns, one below the other."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 import numpy as np
@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from dask_dimred.cluster.workers import reading
 from dask_dimred.engine.data.chunk_edges import ChunkEdges
-from dask_dimred.engine.data.stored import StoredMatrix
+from dask_dimred.engine.data.stored import StoredMatrix, Unpacking
 from dask_dimred.numerics.blocks import Array, Block, join, ranges
 from dask_dimred.numerics.boxes import Columns
 
@@ -69,13 +69,19 @@ class JoinedMatrix(StoredMatrix):
     def footprint(self, block_bytes: float) -> float:
         return block_bytes + max(part.footprint(block_bytes) for part in self._parts)
 
-    def read(self, rows: slice, columns: Columns) -> Block:
-        pieces = []
+    def _holding(self, rows: slice) -> Iterator[tuple[StoredMatrix, slice]]:
         for part, place in zip(self._parts, self._places, strict=True):
             start, stop = max(rows.start, place.start), min(rows.stop, place.stop)
             if start < stop:
-                with reading(part.signatures):
-                    piece = part.read(slice(start - place.start, stop - place.start), columns)
-                piece = piece.astype(self.dtype, copy=False)
-                pieces.append(sp.csr_array(piece) if self.sparse else piece)
+                yield part, slice(start - place.start, stop - place.start)
+
+    def unpacking(self, rows: slice) -> list[Unpacking]:
+        return [each for part, own in self._holding(rows) for each in part.unpacking(own)]
+
+    def read(self, rows: slice, columns: Columns) -> Block:
+        pieces = []
+        for part, own in self._holding(rows):
+            with reading(part.signatures):
+                piece = part.read(own, columns).astype(self.dtype, copy=False)
+            pieces.append(sp.csr_array(piece) if self.sparse else piece)
         return join(pieces, axis=0)
