@@ -15,6 +15,7 @@ _PATHS = {name: method.path for name, method in _methods.BY_CLASS.items()} | {
     "open_labels": "io.open_labels",
     "open_matrix": "io.open_matrix",
     "plan": "planning.forecast.plan",
+    "reconstruct": "exchange.reconstruction.reconstruct",
     "save_model": "persistence.models.save_model",
     "select_n_components": "selection.choose.select_n_components",
     "to_xarray": "exchange.xarray.to_xarray",
@@ -32,6 +33,7 @@ if _TYPE_CHECKING:
     from dask_dimred.decomposition import PCA as PCA
     from dask_dimred.decomposition import StandardScaler as StandardScaler
     from dask_dimred.decomposition import TruncatedSVD as TruncatedSVD
+    from dask_dimred.exchange.reconstruction import reconstruct as reconstruct
     from dask_dimred.exchange.scanpy import write_anndata as write_anndata
     from dask_dimred.exchange.xarray import to_xarray as to_xarray
     from dask_dimred.io import open_labels as open_labels

@@ -117,6 +117,7 @@ _PROJECTION = _METRIC | {
     "similarity": "numerics.manifold.similarity.Similarity",
 }
 
+KINDS_OF_MAPS = ("components", "correlation", "covariance")
 SHARES = "explained_variance_ratio"
 _VARIANCES = ("explained_variance", SHARES)
 _BOTH_CURVES = ("spectrum", "residual_variance")

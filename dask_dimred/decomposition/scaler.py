@@ -117,11 +117,11 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
             "empty_features_": found.left_out,
         }
 
-    def _units(self, matrix: Matrix) -> tuple[Array, Array]:
-        """Give new arrays of the shift and the divisor of each feature."""
-        self._check(matrix)
+    def _to_features(self) -> dict[str, Array]:
+        """Give new arrays of the `factor` and the `offset` that undo the scaling."""
         shift = self.mean_ * self.with_mean  # keeps the NaN of the features left out
-        return shift, np.ones_like(shift) if self.scale_ is None else self.scale_.copy()
+        factor = np.ones_like(shift) if self.scale_ is None else self.scale_.copy()
+        return {"factor": factor, "offset": shift}
 
     def transform(self, X: Any) -> Any:
         """Standardise rows, in one pass.
@@ -136,7 +136,8 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
             Lazy for dask or Zarr input, and sparse for sparse input.
         """
         matrix = self._new_rows(X)
-        shift, divisor = self._units(matrix)
+        self._check(matrix)
+        divisor, shift = self._to_features().values()
         return rescale_columns(
             matrix,
             "standardise",
@@ -162,15 +163,9 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         matrix = as_matrix(X)
         known = Features(self.n_features_in_, getattr(self, "feature_names_in_", None))
         check_features(matrix.features, known, "X", type(self).__name__)
-        shift, divisor = self._units(matrix)
-        return rescale_columns(
-            matrix,
-            "unstandardise",
-            self.empty_features_,
-            centre=np.zeros_like(shift),
-            factor=divisor,
-            offset=shift,
-        )
+        self._check(matrix)
+        operands = self._to_features() | {"centre": np.zeros(self.n_features_in_)}
+        return rescale_columns(matrix, "unstandardise", self.empty_features_, **operands)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,63 +1,72 @@
-"""Scores and components as an xarray Dataset."""
+"""Scores and maps as an xarray Dataset."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dask_dimred import parameters
 from dask_dimred.engine.compute.targets import counted
 from dask_dimred.engine.data.coordinates import LEVEL, Domain
+from dask_dimred.engine.data.scores import COMPONENT
 from dask_dimred.engine.data.subsets import on_domain
 from dask_dimred.engine.fit.estimator import check_before_transform
 from dask_dimred.errors import optional
-from dask_dimred.io.axes import apart_from, maps_of
-from dask_dimred.io.embedding import (
-    COMPONENT,
-    COMPONENTS,
-    KIND,
-    NAMES,
-    RATIO,
-    grid_beside,
-    grid_mapping,
-)
+from dask_dimred.io.axes import apart_from, check_fitted
+from dask_dimred.io.embedding import KIND, NAMES, grid_mapping
+from dask_dimred.io.map_arrays import component_axis, map_arrays, score_labels
+from dask_dimred.io.score_maps import scores_and_maps
+from dask_dimred.methods import KINDS_OF_MAPS
 
 
-def to_xarray(model: Any, X: Any) -> Any:
+def labelled(variables: Mapping[str, Any], domains: Sequence[Domain]) -> Any:
+    """Give a Dataset with the coordinates of some domains, and any MultiIndex made again."""
+    xr = optional("xarray", "xarray", "A result with coordinates")
+    coordinates = {each.name: each for domain in domains for each in domain.coordinates}
+    result = xr.Dataset(variables, {name: each.variable() for name, each in coordinates.items()})
+    levels = [each for each in coordinates.values() if each.role == LEVEL]
+    for dim in dict.fromkeys(each.dims[0] for each in levels):
+        result = result.set_index({dim: [each.name for each in levels if dim in each.dims]})
+    return result
+
+
+def to_xarray(model: Any, X: Any, *, maps: str = "components") -> Any:
     """Transform X, and give the result on its own coordinates.
 
     Parameters
     ----------
     model : fitted reducer, or a Pipeline that ends in one
-    X : what `open_matrix` gives, a DataArray, or any array that `model.transform` takes
+    X : what `open_matrix` gives, a DataArray, a Dataset, or any array that `model.transform` takes
+    maps : {"components", "correlation", "covariance"}, default="components"
+        What the maps hold: the components of a linear model; or, for any model, the correlation of
+        each feature of X with each score, or the covariance of its unweighted anomalies with that
+        score at unit variance. The last two take one pass now, or none if they follow from the
+        fit. If the chunks cut the rows, or the model is not linear, the scores are computed first.
 
     Returns
     -------
     xarray.Dataset
-        `embedding` has the sample dimensions of X and `component`, and is lazy if X is. A linear
-        model adds `components`, as maps that are NaN where a feature was left out, and
-        `explained_variance_ratio`.
+        `embedding` has the sample dimensions of X and `component`, which counts from 0. It is lazy
+        if X is. The maps are `components`, or `components_NAME` for each of several variables, and
+        are NaN where a feature was left out. With them comes any `explained_variance_ratio`.
 
     Examples
     --------
     >>> import numpy as np, xarray as xr
     >>> from dask_dimred import PCA
     >>> field = xr.DataArray(np.random.default_rng(0).random((9, 4, 5)), dims=["time", "y", "x"])
-    >>> result = to_xarray(PCA(2).fit(field), field)
+    >>> result = to_xarray(PCA(2).fit(field), field, maps="correlation")
     >>> result["embedding"].dims, result["components"].dims
     (('time', 'component'), ('component', 'y', 'x'))
     """
-    xr = optional("xarray", "xarray", "to_xarray")
-    maps, Z = maps_of(model), counted(model.transform(X))
+    optional("xarray", "xarray", "to_xarray")
+    parameters.check_choice("maps", maps, KINDS_OF_MAPS)
+    check_fitted(model)
+    Z, found = scores_and_maps(model, X, counted(model.transform(X)), maps)
     samples = check_before_transform(model, X).source.samples
     rows = apart_from(samples.domain or Domain(["sample"], Z.shape[:1]), NAMES)
     scores = on_domain(Z, samples).reshape(*rows.shape, -1)
-    variables: dict[str, Any] = {KIND: ([*rows.dims, COMPONENT], scores, grid_mapping(rows))}
-    coordinates = list(rows.coordinates)
-    if maps:
-        grid = grid_beside(maps, rows)
-        coordinates += grid.coordinates
-        variables[COMPONENTS] = [COMPONENT, *grid.dims], maps.values, grid_mapping(grid)
-        if maps.variance_ratio is not None:
-            variables[RATIO] = [COMPONENT], maps.variance_ratio
-    result = xr.Dataset(variables, {each.name: each.variable() for each in coordinates})
-    levels = [each for each in coordinates if each.role == LEVEL]
-    for dim in dict.fromkeys(each.dims[0] for each in levels):
-        result = result.set_index({dim: [each.name for each in levels if dim in each.dims]})
-    return result
+    variables = {KIND: ([*rows.dims, COMPONENT], scores, score_labels(model) | grid_mapping(rows))}
+    arrays = map_arrays(found, rows, NAMES) if found else {}
+    for name, own in arrays.items():
+        variables[name] = own.dims, own.values, own.attributes | grid_mapping(own.grid)
+    grids = [own.grid for own in arrays.values()]
+    return labelled(variables, [rows, component_axis(Z.shape[1]), *grids])

@@ -1,5 +1,6 @@
 """What the pictures share: where they are drawn, and how users' text gets into them."""
 
+from functools import partial
 from typing import Any
 
 from dask_dimred.engine.fit.provenance import steps_of
@@ -10,6 +11,23 @@ _LONGEST_TEXT = 40
 
 def library(module: str) -> Any:
     return optional(f"matplotlib.{module}", "plot", "Drawing")
+
+
+def _release(figure: Any, **_: Any) -> None:
+    library("pyplot").close(figure)
+
+
+def new_figure(width: float, height: float) -> Any:
+    """Give a figure that a notebook shows once, also if it is the value of a cell.
+
+    The notebook would show it as that value, and again with all open figures when the cell ends.
+    It asks a value for `_repr_mimebundle_` first, and goes on to the picture if that gives nothing.
+    """
+    pyplot = library("pyplot")
+    figure = pyplot.figure(figsize=(width, height), layout="constrained")
+    if "inline" in pyplot.get_backend():
+        figure._repr_mimebundle_ = partial(_release, figure)
+    return figure
 
 
 def axes_for(ax: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError
 from dask_dimred.plot.canvas import axes_for, fitted, library
 
@@ -23,6 +24,9 @@ def _counted(ax: Any, across: str, up: str, *, shares: bool) -> Any:
 def spectrum(model: Any, *, ax: Any = None) -> Any:
     """Draw each component's share of the variance and their running sum, or else its eigenvalue.
 
+    A PCA's shares have North's sampling errors as bars, which assume independent samples. Modes
+    whose bars overlap may be mixed with one another.
+
     Parameters
     ----------
     model : fitted PCA, SVD, LDA or nonlinear method, or a Pipeline that ends in one
@@ -39,6 +43,11 @@ def spectrum(model: Any, *, ax: Any = None) -> Any:
     if name != _RATIO:
         return _counted(ax, "Component", "Eigenvalue", shares=False)
     ax.plot(numbers, values.cumsum(), "C1.-", label="Together")
+    last = steps_of(model)[-1]
+    if (errors := getattr(last, "explained_variance_error_", None)) is not None:
+        variances = np.where(last.explained_variance_ > 0, last.explained_variance_, 1)
+        style = {"fmt": "none", "ecolor": "k", "elinewidth": 1, "capsize": 3 * (len(values) < 30)}
+        ax.errorbar(numbers, values, values * errors / variances, label="Sampling error", **style)
     ax.legend()
     return _counted(ax, "Component", "Share of the variance", shares=True)
 

@@ -1,5 +1,6 @@
 """A linear model's components: as maps, as images, or by their leading features."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 
 from dask_dimred.engine.data.coordinates import Domain
 from dask_dimred.errors import InputError
-from dask_dimred.io.axes import maps_of
+from dask_dimred.io.axes import COMPONENTS, Maps
+from dask_dimred.io.score_maps import CORRELATION, maps_of_the_fit, scores_and_maps
+from dask_dimred.methods import KINDS_OF_MAPS
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.parameters import check_count
-from dask_dimred.plot.canvas import library, plain
+from dask_dimred.parameters import check_choice, check_count
+from dask_dimred.plot.canvas import new_figure, plain
 
 _FEATURES_NAMED = 10
 
@@ -28,8 +31,8 @@ def _positions(domain: Domain, dim: str) -> Array | None:
     return values if steps.size and abs(steps.sum()) == steps.size else None
 
 
-def _draw_grid(ax: Any, values: Array, domain: Domain) -> None:
-    reach = np.nanmax(np.abs(values)) or 1
+def _draw_grid(ax: Any, values: Array, domain: Domain, reach: float) -> Any:
+    """Give what the colour bar is for."""
     style = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
     ax.set_facecolor("0.75")  # shows where cells were left out
     dims = [dim for dim, size in domain.sizes.items() if size > 1]
@@ -41,15 +44,14 @@ def _draw_grid(ax: Any, values: Array, domain: Domain) -> None:
         if across is None:
             across = np.arange(values.shape[1])
             ax.set_xticks([])
-        ax.pcolormesh(across, up, values, shading="nearest", rasterized=True, **style)
         ax.set(ylabel=plain(dims[0]), xlabel=plain(dims[1]))
-        return
+        return ax.pcolormesh(across, up, values, shading="nearest", rasterized=True, **style)
     if values.ndim == 3 and values.shape[2] <= 4:  # colour channels last
         values = np.moveaxis(values, 2, 0)
     elif up is not None and up[0] < up[-1]:
         style["origin"] = "lower"
-    ax.imshow(np.hstack(list(values.reshape(-1, *values.shape[-2:]))), **style)
     ax.set(xticks=[], yticks=[])
+    return ax.imshow(np.hstack(list(values.reshape(-1, *values.shape[-2:]))), **style)
 
 
 def _draw_line(ax: Any, values: Array, domain: Domain) -> None:
@@ -65,19 +67,56 @@ def _draw_line(ax: Any, values: Array, domain: Domain) -> None:
     ax.set_yticks(range(leading.size), list(map(plain, names.values[leading])))
 
 
+def _draw(ax: Any, maps: Maps, number: int, domain: Domain) -> None:
+    values, units = maps.values[number], maps.units
+    label = "Loading" if maps.kind == COMPONENTS else maps.kind.capitalize()
+    label += f" ({plain(units)})" if units not in (None, "1") else ""
+    if sum(size > 1 for size in domain.shape) < 2:
+        _draw_line(ax, values.ravel(), domain)
+        ax.set(**{"xlabel" if ax.patches else "ylabel": label})
+        return
+    reach = 1 if maps.kind == CORRELATION else np.nan_to_num(np.abs(values)).max() or 1
+    drawn = _draw_grid(ax, values.reshape(domain.shape), domain, reach)
+    ax.figure.colorbar(drawn, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label=label)
+
+
+def _maps_for(model: Any, X: Any, kind: str) -> Maps:
+    if X is None or kind == COMPONENTS:
+        found = maps_of_the_fit(model, kind)
+    else:
+        found = scores_and_maps(model, X, model.transform(X), kind)[1]
+    if found is None:
+        raise InputError(
+            "The model has no components over its input. Give a linear one, as PCA, or ask for "
+            "maps='correlation' with X."
+        )
+    return found
+
+
 def components(
-    model: Any, n_components: int = 6, *, shape: Sequence[int] | None = None, figure: Any = None
+    model: Any,
+    n_components: int = 6,
+    *,
+    maps: str = "components",
+    X: Any = None,
+    shape: Sequence[int] | None = None,
+    figure: Any = None,
 ) -> Any:
     """Draw the leading components on the grid that the model was fitted on.
 
     Red is positive, blue negative, and grey left out. Further axes are laid side by side. Features
-    with names and no grid are shown by their largest loadings.
+    with names and no grid are shown by their largest loadings. Several variables get a column each.
 
     Parameters
     ----------
-    model : fitted linear model, or a Pipeline of scalers and one
+    model : fitted linear model, or a Pipeline of scalers and one; with X, any reducer
     n_components : int, default=6
         The most that are drawn.
+    maps : {"components", "correlation", "covariance"}, default="components"
+        As in `to_xarray`.
+    X : array of shape (n_samples, n_features), optional
+        The data for correlation or covariance maps, which take one pass. An exact PCA has the
+        covariances of its training data without, and with `scale=True` their correlations too.
     shape : tuple of int, optional
         That of one sample, such as (28, 28), for a model that was fitted on flat rows.
     figure : Matplotlib figure or subfigure, optional
@@ -87,23 +126,22 @@ def components(
     Matplotlib figure
     """
     check_count("n_components", n_components)
-    if (maps := maps_of(model)) is None:
-        raise InputError("The model has no components over its input. Give a linear one, as PCA.")
-    domain, shown = maps.domain, maps.values[:n_components]
+    check_choice("maps", maps, KINDS_OF_MAPS)
+    whole, grid = _maps_for(model, X, maps), None
     if shape is not None:
-        if np.ndim(shape) != 1 or math.prod(shape) != shown[0].size:
-            raise InputError(f"shape is {shape}. Give sizes whose product is {shown[0].size:,}.")
-        domain = Domain([f"axis {axis}" for axis in range(len(shape))], shape)
-    columns = min(3, len(shown))
-    rows = math.ceil(len(shown) / columns)
-    if figure is None:
-        figure = library("pyplot").figure(figsize=(3.2 * columns, 2.6 * rows), layout="constrained")
-    for at, values in enumerate(shown):
-        ax = figure.add_subplot(rows, columns, at + 1)
-        if sum(size > 1 for size in domain.shape) > 1:
-            _draw_grid(ax, values.reshape(domain.shape), domain)
-        else:
-            _draw_line(ax, values.ravel(), domain)
-        share = "" if maps.variance_ratio is None else f": {maps.variance_ratio[at]:.1%}"
-        ax.set_title(f"Component {at + 1}{share}", fontsize="medium")
+        size = whole.features.count
+        if np.ndim(shape) != 1 or math.prod(shape) != size:
+            raise InputError(f"shape is {shape}. Give sizes whose product is {size:,}.")
+        grid = Domain([f"axis {axis}" for axis in range(len(shape))], shape)
+    variables = [whole] if grid else whole.by_variable()
+    panels = list(itertools.product(range(min(n_components, len(whole.values))), variables))
+    columns = len(variables) if variables[1:] else min(3, len(panels))
+    rows = math.ceil(len(panels) / columns)
+    figure = new_figure(4 * columns, 2.6 * rows) if figure is None else figure
+    for place, (number, own) in enumerate(panels, 1):
+        ax = figure.add_subplot(rows, columns, place)
+        _draw(ax, own, number, grid or own.domain)
+        share = "" if own.variance_ratio is None else f": {own.variance_ratio[number]:.1%}"
+        name = f" ({plain(own.features.name)})" if variables[1:] else ""
+        ax.set_title(f"Component {number + 1}{share}{name}", fontsize="medium")
     return figure

@@ -45,5 +45,7 @@ def pictures(model: Any, Z: Any, labels: Any) -> Iterator[tuple[str, str]]:
     # Only the first reducer has components over the features of the input.
     first = next((at for at, method in enumerate(methods) if not method.keeps_features), None)
     if first is not None and (maps := maps_of(head := model[: first + 1] if steps[1:] else model)):
-        figure = plot.components(head, figure=_figure(9, 2.6 * (1 + (len(maps.values) > 3))))
+        shown = min(3 if maps.features.variables else 6, len(maps.values))
+        rows = shown if maps.features.variables else 1 + (shown > 3)
+        figure = plot.components(head, shown, figure=_figure(9, 2.4 * rows))
         yield f"The leading components of {type(steps[first]).__name__}", _as_url(figure)

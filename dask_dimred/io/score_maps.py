@@ -1,0 +1,190 @@
+"""Maps of how each feature varies with each score: their correlation, or their covariance."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from dask_dimred import parameters
+from dask_dimred.cluster.budget import Budget, current_budget
+from dask_dimred.cluster.workers import check_cluster
+from dask_dimred.engine.compute.block_sources import MemoryReader, Reader, Region
+from dask_dimred.engine.compute.grid import Grid, cut
+from dask_dimred.engine.compute.passes import compute_groups, count_rows
+from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
+from dask_dimred.engine.compute.stages import Cost, Stage
+from dask_dimred.engine.compute.targets import counted
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.fit.provenance import steps_of
+from dask_dimred.engine.fit.running import run
+from dask_dimred.engine.fit.undoing import (
+    keeps_units,
+    prepared_for,
+    recipe_in_force,
+    reciprocal_factors,
+)
+from dask_dimred.errors import InputError
+from dask_dimred.io.axes import COMPONENTS, Maps, check_fitted, maps_of
+from dask_dimred.io.interim import kept_rows
+from dask_dimred.methods import KINDS_OF_MAPS, method_of
+from dask_dimred.numerics import affine
+from dask_dimred.numerics.blocks import Array, Block, dense
+from dask_dimred.numerics.boxes import numbers
+from dask_dimred.numerics.comoments import Comoments, comoments
+
+CORRELATION, COVARIANCE = KINDS_OF_MAPS[1:]
+_REMEDY = "ask for fewer components, or use smaller chunks"
+
+
+def _projected(block: Block, region: Region, tile: int, **operands: Array) -> Array:
+    return affine.project(block, region.columns, tile, **operands)
+
+
+def _read(reader: Reader, width: int, _: Block, region: Region, tile: int) -> Array:
+    assert region.rows is not None
+    return dense(reader.read(region.rows, slice(0, width)))
+
+
+def _measure(
+    scores_of: Callable[..., Array], tile: int, block: Block, region: Region, **operands: Array
+) -> Comoments | None:
+    """Leave out the missing samples, whose scores are NaN."""
+    if not block.shape[0]:
+        return None
+    scores = scores_of(block, region, tile, **operands)
+    present = ~np.isnan(scores).any(axis=1)
+    if not present.all():
+        scores, block = scores[present], block[present]
+    return comoments(scores, block, tile) if present.any() else None
+
+
+def _merge(earlier: Comoments | None, later: Comoments | None) -> Comoments | None:
+    return earlier.merge(later) if earlier and later else earlier or later
+
+
+def _memory(grid: Grid, k: int) -> int:
+    """Count a block, its copy without missing samples, its scores, and the sums of its stripe."""
+    height, width = max(grid.heights), max(grid.widths)
+    copy = int(height * width * grid.matrix.value_bytes) * grid.matrix.gaps
+    return grid.memory + copy + 24 * k * height + 8 * (PARTIALS_ALIVE + 1) * (k + 2) * width
+
+
+def _grid(matrix: Matrix, budget: Budget, k: int) -> Grid:
+    count_rows(matrix)
+    share = budget.task // 2
+    grid = cut(matrix, budget, "any", share)
+    return replace(grid, memory=_memory(grid, k) - share)
+
+
+def _whole_rows(matrix: Matrix, budget: Budget, k: int) -> Grid:
+    """Cut blocks whose scores a task can work out itself, for which it holds the components."""
+    count_rows(matrix)
+    grid = cut(matrix, budget, "rows", 16 * k * matrix.n_features)
+    return replace(grid, memory=_memory(grid, k))
+
+
+def _take(
+    grid: Grid, kind: str, k: int, left_out: Array, scores_of: Any, operands: dict[str, Array]
+) -> Array:
+    """Give a map for each score, in one pass."""
+    matrix, size = grid.matrix, 8 * (k + 2) * max(grid.widths)
+    step = partial(_measure, scores_of, grid.budget.tile)
+    reduction = Reduction(f"{kind}-maps", step, _merge, size, operands, "region")
+    cost = Cost((1, 1), grid.memory, 24 * k * matrix.n_features, remedy=_REMEDY)
+    stage = Stage(
+        reduction.name, compute_groups, grid, reduction, grid.stripes, left_out, cost=cost
+    )
+    if matrix.lazy:
+        check_cluster(matrix.source.inputs)
+    values = np.empty((k, matrix.n_features))
+    for columns, found in zip(grid.columns, run(stage, grid.budget, matrix), strict=True):
+        if found is None or found.scores.count < 2:
+            raise InputError(f"A {kind} needs at least 2 samples that are not missing. Give more.")
+        own = found.correlation() if kind == CORRELATION else found.covariance()
+        values[:, numbers(columns)] = own
+    return values
+
+
+def _is_training(model: Any, matrix: Matrix) -> bool:
+    own, theirs = matrix.source.recipe, getattr(model, "preprocessing_", None)
+    if not (own and theirs and own.identity == theirs.identity):
+        return False
+    same = all(getattr(own, name) is getattr(theirs, name) for name in ("means", "dropped"))
+    return same and matrix.n_rows == model.n_samples_ + len(model._empty_samples)
+
+
+def _held_by(model: Any, kind: str) -> Array | None:
+    """Give the maps of the training data, if they follow from the fit.
+
+    An exact PCA leaves a residual that is uncorrelated with the scores, and so are those with one
+    another. A feature's covariance with a unit score is then what that score adds to it.
+    """
+    exact = getattr(model, "residual_", None) == 0 and getattr(model, "max_value", None) is None
+    if not (exact and hasattr(model, "noise_variance_") and hasattr(model, "_to_features")):
+        return None
+    variance = model.explained_variance_
+    deviation = np.where(variance > 0, 1 if model.whiten else np.sqrt(variance), np.nan)
+    covariance = model._to_features()["weights"] * deviation[:, None]
+    if kind == COVARIANCE:
+        return covariance
+    if model.scale_ is None:
+        return None
+    # `scale_` is the deviation of the unweighted feature, over n, and 1 for a constant one.
+    spread = model.scale_ * np.sqrt(model.n_samples_ / (model.n_samples_ - 1))
+    spread[(model.scale_ == 1) & (np.nan_to_num(np.abs(covariance)).max(axis=0) < 1e-12)] = np.nan
+    weights = getattr(model.preprocessing_, "feature_weights", None)
+    spread *= 1 if weights is None else np.where(weights > 0, weights, np.nan)
+    return (covariance / spread).clip(-1, 1)
+
+
+def _as_maps(model: Any, matrix: Matrix | None, kind: str, values: Array, dtype: Any) -> Maps:
+    recipe = recipe_in_force(model, matrix)
+    undo = reciprocal_factors(recipe, values.shape[1])
+    values *= undo if kind == COVARIANCE else undo / undo
+    values[:, steps_of(model)[0].empty_features_] = np.nan
+    maps = Maps.of(model, values.astype(dtype), kind=kind, in_stored_units=kind == COVARIANCE)
+    return maps if keeps_units(recipe) else replace(maps, in_stored_units=False)
+
+
+def maps_of_the_fit(model: Any, kind: str) -> Maps | None:
+    """Give maps without the data."""
+    parameters.check_choice("maps", kind, KINDS_OF_MAPS)
+    check_fitted(model)
+    if kind == COMPONENTS:
+        return maps_of(model)
+    if (values := _held_by(model, kind)) is None:
+        raise InputError(
+            f"{kind.capitalize()} maps of this {type(model).__name__} take a pass over the data. "
+            "Give them as X."
+        )
+    return _as_maps(model, None, kind, values, model.components_.dtype)
+
+
+def scores_and_maps(model: Any, X: Any, Z: Any, kind: str) -> tuple[Any, Maps | None]:
+    """Give maps for the rows X with the scores Z. Also give those, kept if they were computed.
+
+    The maps take one pass, or none if they follow from the fit. Unless a task can project its own
+    rows, Z is computed before that pass, into scratch storage.
+    """
+    if kind not in (CORRELATION, COVARIANCE):
+        return Z, maps_of_the_fit(model, kind)
+    first, k = steps_of(model)[0], Z.shape[1]
+    if method_of(steps_of(model)[-1]).keeps_features:
+        raise InputError(f"A scaler has no components for {kind} maps. Add a reducer, such as PCA.")
+    with prepared_for(model, X) as matrix:
+        if (values := _held_by(model, kind)) is not None and _is_training(model, matrix):
+            return Z, _as_maps(model, matrix, kind, values, Z.dtype)
+        budget, left_out = current_budget(lazy=matrix.lazy), first.empty_features_
+        lazy = isinstance(Z, da.Array)
+        if lazy and hasattr(model, "_to_scores") and (grid := _whole_rows(matrix, budget, k)).fits:
+            values = _take(grid, kind, k, left_out, _projected, model._to_scores())
+        else:
+            grid = _grid(matrix, budget, k)
+            if lazy or matrix.lazy:
+                Z = kept_rows(da.asarray(counted(Z)))
+            reader = as_matrix(Z).data if isinstance(Z, da.Array) else MemoryReader(Z)
+            values = _take(grid, kind, k, left_out, partial(_read, reader, k), {})
+        return Z, _as_maps(model, matrix, kind, values, Z.dtype)
