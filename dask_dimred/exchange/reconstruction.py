@@ -38,7 +38,7 @@ def _inverse(model: Any) -> tuple[Array, Array]:
         ):
             raise InputError(
                 f"A {type(step).__name__} has no inverse that leads from components back to the "
-                "field. Reconstruct from a PCA or a TruncatedSVD, which a StandardScaler may precede."
+                "field. Use a PCA or a TruncatedSVD, which a StandardScaler may precede."
             )
         own = step._to_features()
         if patterns is None or offset is None:
@@ -138,7 +138,8 @@ def reconstruct(model: Any, X: Any, components: Any = None) -> Any:
     """Give the field that some or all components describe, in its stored units and dimensions.
 
     Scaling, weights and `log1p` are undone, and the mean and the climatology are added back. Cells
-    that were left out, such as land, and those whose weight is zero are NaN, as are missing samples.
+    that were left out, such as land, and those whose weight is zero are NaN, as are missing
+    samples.
 
     Computing the result takes one pass over X. Its chunks are equal and fit the memory budget, so
     `to_zarr` can write it. This process holds the components, and each task a part of them.

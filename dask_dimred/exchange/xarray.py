@@ -10,7 +10,7 @@ from dask_dimred.engine.data.scores import COMPONENT
 from dask_dimred.engine.data.subsets import on_domain
 from dask_dimred.engine.fit.estimator import check_before_transform
 from dask_dimred.errors import optional
-from dask_dimred.io.axes import apart_from, check_fitted
+from dask_dimred.io.axes import apart_from, check_fitted, score_units
 from dask_dimred.io.embedding import KIND, NAMES, grid_mapping
 from dask_dimred.io.map_arrays import component_axis, map_arrays, score_labels
 from dask_dimred.io.score_maps import scores_and_maps
@@ -64,7 +64,8 @@ def to_xarray(model: Any, X: Any, *, maps: str = "components") -> Any:
     samples = check_before_transform(model, X).source.samples
     rows = apart_from(samples.domain or Domain(["sample"], Z.shape[:1]), NAMES)
     scores = on_domain(Z, samples).reshape(*rows.shape, -1)
-    variables = {KIND: ([*rows.dims, COMPONENT], scores, score_labels(model) | grid_mapping(rows))}
+    attributes = score_labels(score_units(model)) | grid_mapping(rows)
+    variables = {KIND: ([*rows.dims, COMPONENT], scores, attributes)}
     arrays = map_arrays(found, rows, NAMES) if found else {}
     for name, own in arrays.items():
         variables[name] = own.dims, own.values, own.attributes | grid_mapping(own.grid)

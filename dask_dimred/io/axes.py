@@ -15,6 +15,7 @@ from dask_dimred.engine.data.features import (
     scalars_differ,
 )
 from dask_dimred.engine.fit.provenance import steps_of
+from dask_dimred.engine.fit.undoing import keeps_units, recipe_in_force
 from dask_dimred.errors import InputError
 from dask_dimred.methods import SHARES, method_of
 from dask_dimred.numerics.blocks import Array, ranges
@@ -97,6 +98,16 @@ def on_stored_features(values: Array, model: Any) -> Array:
     return whole
 
 
+def score_units(model: Any) -> str | None:
+    """Give the units of the scores. Only those of PCA and SVD have any that can be named."""
+    *before, last = steps_of(model)
+    if before or "explained_variance" not in method_of(last).variances:
+        return None
+    if getattr(last, "scale_", None) is not None or getattr(last, "whiten", False):
+        return "1"
+    return stored_features(model).units if keeps_units(recipe_in_force(model)) else None
+
+
 @dataclass(frozen=True)
 class Maps:
     """For each component a value at each stored feature, NaN where that was left out.
@@ -113,6 +124,7 @@ class Maps:
     values: Array
     features: Features
     variance_ratio: Array | None
+    score_units: str | None
     kind: str = COMPONENTS
     in_stored_units: bool = False
 
@@ -122,7 +134,7 @@ class Maps:
         last, features = steps_of(model)[-1], stored_features(model)
         ratio = last.explained_variance_ratio_ if SHARES in method_of(last).variances else None
         values = on_stored_features(values, model).reshape(-1, *named_grid(features).shape)
-        return cls(values, features, ratio, **details)
+        return cls(values, features, ratio, score_units(model), **details)
 
     @property
     def domain(self) -> Domain:

@@ -12,26 +12,24 @@ import zarr
 
 from dask_dimred.cluster.workers import Place, check_cluster
 from dask_dimred.engine.data.coordinates import Domain
-from dask_dimred.engine.data.features import scalars_differ
 from dask_dimred.engine.data.samples import Samples
+from dask_dimred.engine.data.scores import COMPONENT
 from dask_dimred.engine.data.source import Source, source_of
 from dask_dimred.engine.data.stored import check_matrix
 from dask_dimred.engine.data.subsets import on_domain
 from dask_dimred.engine.fit.provenance import RECORD, described, steps_of
 from dask_dimred.errors import InputError
-from dask_dimred.io.axes import Maps, apart_from, maps_of, names_in
+from dask_dimred.io.axes import COMPONENTS, Maps, apart_from, maps_of
 from dask_dimred.io.chunk_writer import Values
 from dask_dimred.io.inputs import IDS_NAME, SAMPLE_DIMS, STORED_ORDER
 from dask_dimred.io.locations import Location, StorageOptions
+from dask_dimred.io.map_arrays import RATIO, component_axis, map_arrays, score_labels
 from dask_dimred.io.publication import Publication
 from dask_dimred.numerics.blocks import as_block
 from dask_dimred.private_names import meta_of
 from dask_dimred.storage import stores
 
 KIND = "embedding"
-COMPONENT = "component"
-COMPONENTS = "components"
-RATIO = "explained_variance_ratio"
 NAMES = (KIND, COMPONENT, COMPONENTS, RATIO)
 
 
@@ -90,8 +88,9 @@ def grid_mapping(domain: Domain) -> dict[str, str]:
 def add_coordinates(output: Publication, domain: Domain) -> dict[str, Any]:
     """Copy coordinates undecoded. Give the attributes that tie an array to them."""
     for each in domain.coordinates:
-        values, attributes = each.for_zarr()
-        output.add(each.name, values, each.dims, attributes)
+        if each.name not in output.arrays:  # several variables may share it
+            values, attributes = each.for_zarr()
+            output.add(each.name, values, each.dims, attributes)
     others = [each.name for each in domain.coordinates if each.name not in domain.dims]
     tied = grid_mapping(domain) | ({"coordinates": " ".join(others)} if others else {})
     return tied | ({IDS_NAME: domain.ids.name} if domain.ids else {})
@@ -122,11 +121,12 @@ class Rows:
         self.output.add_together(values, [*dims, *last_dims], attributes, inputs)
 
 
-def grid_beside(maps: Maps, rows: Domain | None) -> Domain:
-    """Give the grid of the components, under names that nothing else in the output has."""
-    alike = maps.domain.scalars.keys() & rows.scalars.keys() if rows else set()
-    grid = maps.domain.without(alike - scalars_differ(maps.domain, rows or maps.domain).keys())
-    return apart_from(grid, [*NAMES, "sample", *(names_in(rows) if rows else ())])
+def _add_maps(rows: Rows, maps: Maps) -> None:
+    rows.attributes |= score_labels(maps.score_units)
+    add_coordinates(rows.output, component_axis(len(maps.values)))
+    for name, own in map_arrays(maps, rows.domain, NAMES).items():
+        tied = add_coordinates(rows.output, own.grid)
+        rows.output.add(name, own.values, own.dims, own.attributes | tied)
 
 
 def add_embedding(rows: Rows, Z: Any, source: Source, maps: Maps | None = None) -> None:
@@ -137,11 +137,7 @@ def add_embedding(rows: Rows, Z: Any, source: Source, maps: Maps | None = None) 
                 f"model has {len(maps.values)} components, and Z has {Z.shape[1]} columns. Give "
                 "the model that Z comes from."
             )
-        grid = grid_beside(maps, rows.domain)
-        tied = add_coordinates(rows.output, grid)
-        rows.output.add(COMPONENTS, maps.values, [COMPONENT, *grid.dims], tied)
-        if maps.variance_ratio is not None:
-            rows.output.add(RATIO, maps.variance_ratio, [COMPONENT])
+        _add_maps(rows, maps)
     if math.isnan(Z.size):
         Z = Z.copy().compute_chunk_sizes()
         check_matrix("Z", Z.shape, Z.dtype)

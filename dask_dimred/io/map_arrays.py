@@ -8,10 +8,7 @@ import numpy as np
 
 from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.engine.data.scores import COMPONENT
-from dask_dimred.engine.fit.provenance import steps_of
-from dask_dimred.engine.fit.undoing import keeps_units, recipe_in_force
-from dask_dimred.io.axes import COMPONENTS, Maps, grids_beside, stored_features
-from dask_dimred.methods import method_of
+from dask_dimred.io.axes import COMPONENTS, Maps, grids_beside
 from dask_dimred.numerics.blocks import Array
 
 RATIO = "explained_variance_ratio"
@@ -44,15 +41,7 @@ def component_axis(count: int) -> Domain:
     return Domain([COMPONENT], [count], [numbers])
 
 
-def score_labels(model: Any) -> dict[str, str]:
-    """Give the attributes of the scores. Only those of PCA and SVD have units that can be named."""
-    *before, last = steps_of(model)
-    method, units = method_of(last), None
-    if "explained_variance" in method.variances and not before:
-        if method.standardizes(last) or getattr(last, "whiten", False):
-            units = "1"
-        elif keeps_units(recipe_in_force(model)):
-            units = stored_features(model).units
+def score_labels(units: str | None) -> dict[str, str]:
     return _labels("Score", units)
 
 

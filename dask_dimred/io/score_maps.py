@@ -18,6 +18,7 @@ from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.compute.targets import counted
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.data.source import source_of
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.engine.fit.running import run
 from dask_dimred.engine.fit.undoing import (
@@ -108,12 +109,12 @@ def _take(
     return values
 
 
-def _is_training(model: Any, matrix: Matrix) -> bool:
-    own, theirs = matrix.source.recipe, getattr(model, "preprocessing_", None)
-    if not (own and theirs and own.identity == theirs.identity):
-        return False
-    same = all(getattr(own, name) is getattr(theirs, name) for name in ("means", "dropped"))
-    return same and matrix.n_rows == model.n_samples_ + len(model._empty_samples)
+def _is_training(model: Any, X: Any) -> bool:
+    """Tell whether X is all the rows of the very call of `open_matrix` that the model is of."""
+    own = source_of(X).recipe if isinstance(X, da.Array) else None
+    theirs = getattr(model, "preprocessing_", None)
+    same = own and theirs and own.identity == theirs.identity
+    return bool(same) and len(X) == model.n_samples_ + len(model._empty_samples)
 
 
 def _held_by(model: Any, kind: str) -> Array | None:
@@ -135,7 +136,7 @@ def _held_by(model: Any, kind: str) -> Array | None:
     # `scale_` is the deviation of the unweighted feature, over n, and 1 for a constant one.
     spread = model.scale_ * np.sqrt(model.n_samples_ / (model.n_samples_ - 1))
     spread[(model.scale_ == 1) & (np.nan_to_num(np.abs(covariance)).max(axis=0) < 1e-12)] = np.nan
-    weights = getattr(model.preprocessing_, "feature_weights", None)
+    weights = getattr(recipe_in_force(model), "feature_weights", None)
     spread *= 1 if weights is None else np.where(weights > 0, weights, np.nan)
     return (covariance / spread).clip(-1, 1)
 
@@ -174,9 +175,9 @@ def scores_and_maps(model: Any, X: Any, Z: Any, kind: str) -> tuple[Any, Maps | 
     first, k = steps_of(model)[0], Z.shape[1]
     if method_of(steps_of(model)[-1]).keeps_features:
         raise InputError(f"A scaler has no components for {kind} maps. Add a reducer, such as PCA.")
+    if (values := _held_by(model, kind)) is not None and _is_training(model, X):
+        return Z, _as_maps(model, None, kind, values, Z.dtype)
     with prepared_for(model, X) as matrix:
-        if (values := _held_by(model, kind)) is not None and _is_training(model, matrix):
-            return Z, _as_maps(model, matrix, kind, values, Z.dtype)
         budget, left_out = current_budget(lazy=matrix.lazy), first.empty_features_
         lazy = isinstance(Z, da.Array)
         if lazy and hasattr(model, "_to_scores") and (grid := _whole_rows(matrix, budget, k)).fits:

@@ -46,14 +46,14 @@ def anomalies(field, base):
     ids=["plain", "scaled", "whitened", "randomized", "svd", "pipeline", "kernel"],
 )
 def test_maps_of_the_training_data_and_of_others(model, chunks, tmp_path):
-    field, other = ocean(), ocean(30, seed=1) + 1
+    field, other = ocean(), ocean(seed=1) + 1
     field[7] = other[:11] = np.nan
     steps = {"climatology": "monthly", "weights": "coslat"}
     X = ddr.open_matrix(write_field(field, tmp_path / "x", chunks), **steps)
     new = ddr.open_matrix(write_field(other, tmp_path / "y", chunks))
     model.fit(X)
     for kind in KINDS:
-        for given, values in ((X, field), (new, other), (other, other)):
+        for given, values in ((X, field), (new, other), (other.chunk(time=20), other)):
             found = ddr.to_xarray(model, given, maps=kind)
             expected = by_formula(anomalies(values, field), found["embedding"], kind)
             assert_allclose(found["components"], expected, atol=1e-9)

@@ -46,7 +46,7 @@ def _chunk(own: _Expansion, scores: Array, periods: Array, *places: Array) -> Ar
 
 
 def _box(shape: Sequence[int], most: float) -> list[int]:
-    """Give the largest box of at most so many places, or else of one, that is a range in C order."""
+    """Give the largest box that is a range in C order, of at most so many places or else one."""
     inner = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     return [int(np.clip(most // each, 1, size)) for size, each in zip(shape, inner, strict=True)]
 
@@ -96,5 +96,6 @@ def expand(
         *places,
         name=task_name("reconstruct"),
         concatenate=True,
+        align_arrays=False,
         meta=np.empty((0,) * len(axes), dtype),
     )
