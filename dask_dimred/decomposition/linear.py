@@ -16,7 +16,8 @@ from dask_dimred.decomposition.solvers.problem import Problem, Spectrum, check_s
 from dask_dimred.engine.compute.maps import project_rows
 from dask_dimred.engine.compute.sampling import resolve_seed
 from dask_dimred.engine.compute.stages import Plan, Stage
-from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.scores import as_scores
 from dask_dimred.engine.fit.estimator import Estimator, NotConvergedWarning
 from dask_dimred.errors import InputError, warn
 from dask_dimred.methods import method_of
@@ -168,6 +169,7 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         Parameters
         ----------
         X : array of shape (n_samples, n_components)
+            The samples may have several dimensions, which are flattened. `reconstruct` keeps them.
 
         Returns
         -------
@@ -175,6 +177,6 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
             A lazy dask array for dask or Zarr input, and otherwise NumPy.
         """
         check_is_fitted(self)
-        matrix, name = as_matrix(X), f"{method_of(self).name}-inverse"
+        matrix, name = as_scores(X), f"{method_of(self).name}-inverse"
         self._check_width(matrix, self.n_components_)
         return project_rows(matrix, name, np.empty(0, int), **self._to_features())

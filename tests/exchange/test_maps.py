@@ -37,13 +37,13 @@ def anomalies(field, base):
     [
         (ddr.PCA(3), (10, 6, 8)),
         (ddr.PCA(3, scale=True), (48, 2, 3)),
-        (ddr.PCA(3, whiten=True), (20, 3, 4)),
+        (ddr.PCA(3, whiten=True, rotation="varimax"), (20, 3, 4)),
         (ddr.PCA(5, svd_solver="randomized", tol=0.5, random_state=0), (24, 6, 8)),
         (ddr.TruncatedSVD(3), (24, 6, 8)),
         (make_pipeline(ddr.StandardScaler(), ddr.PCA(2)), (24, 6, 8)),
         (ddr.KernelPCA(2), (24, 6, 8)),
     ],
-    ids=["plain", "scaled", "whitened", "randomized", "svd", "pipeline", "kernel"],
+    ids=["plain", "scaled", "rotated", "randomized", "svd", "pipeline", "kernel"],
 )
 def test_maps_of_the_training_data_and_of_others(model, chunks, tmp_path):
     field, other = ocean(), ocean(seed=1) + 1

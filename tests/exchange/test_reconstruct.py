@@ -40,12 +40,12 @@ def fitted(tmp_path):
 @pytest.mark.parametrize(
     "model",
     [
-        ddr.PCA(24),
+        ddr.PCA(24, rotation="varimax"),
         ddr.PCA(24, scale=True, whiten=True),
         ddr.TruncatedSVD(24),
         make_pipeline(ddr.StandardScaler(), ddr.PCA(26), ddr.PCA(24, whiten=True)),
     ],
-    ids=["plain", "scaled", "svd", "pipeline"],
+    ids=["rotated", "scaled", "svd", "pipeline"],
 )
 def test_all_modes_give_the_stored_field_back(model, tmp_path):
     field = ocean(36).transpose("lat", "time", "lon")

@@ -43,7 +43,8 @@ def test_scores_have_their_times_and_components_their_grid(chunks, solver, tmp_p
     assert found["embedding"].dims == ("time", "component")
     assert_allclose(found["embedding"], scores(sea_cells(weighted(field))), atol=1e-9)
     assert_allclose(sea_cells(found["components"]), theirs.components_, atol=1e-9)
-    xr.testing.assert_equal(found["components"][0].isnull(), field.isnull().all("time"))
+    first = found["components"].sel(component=0, drop=True)
+    xr.testing.assert_equal(first.isnull(), field.isnull().all("time"))
     xr.testing.assert_equal(found["time"], field["time"])
 
 
