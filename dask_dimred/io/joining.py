@@ -17,17 +17,20 @@ from dask_dimred.engine.data.features import (
     Features,
     check_features,
     domains_differ,
+    names_differ,
     scalars_differ,
 )
 from dask_dimred.engine.data.readers.joined import JoinedMatrix
+from dask_dimred.engine.data.realigning import check_related, places_of, realigned
 from dask_dimred.engine.data.samples import Samples, StoredRows
 from dask_dimred.engine.data.source import Source
-from dask_dimred.errors import InputError, optional, warn
+from dask_dimred.errors import InputError, LeftOutWarning, optional, warn
 from dask_dimred.numerics.blocks import Array, ranges
 
 _MOST_COMPARED = 10**6
 _CODING = ("units", "calendar")
 _STORE = "store"
+JOINS = ("exact", "inner", "outer")
 
 
 def _coding(coordinate: Coordinate) -> tuple[Any, ...]:
@@ -126,8 +129,57 @@ def _without(features: Features, scalars: set[str]) -> Features:
     return replace(features, domain=domain and domain.without(scalars & domain.scalars.keys()))
 
 
-def join_sources(sources: Sequence[Source]) -> Source:
-    """Check that the features agree. The coordinate "store" then says where each row is from."""
+def _joined_names(lists: Sequence[Array], labels: Sequence[str], join: str) -> Array:
+    """Give the names of the joined features, in the order in which they first occur."""
+    first, sets = lists[0], [set(own) for own in lists]
+    for own, members, label in zip(lists, sets, labels, strict=True):
+        check_related(own, first, label, labels[0])
+        if join == "exact" and members != sets[0]:
+            raise InputError(
+                f"The features of {label} should match those of {labels[0]}, but "
+                f"{names_differ(own, first)}. Pass join (--join): 'inner' keeps those that all "
+                "stores have, and 'outer' gives a store zeros for those that it lacks."
+            )
+    every = dict.fromkeys(name for own in lists for name in own)
+    shared = set.intersection(*sets)
+    if join == "inner" and not shared:
+        raise InputError("No feature is in all of the stores. Use join='outer', or fewer stores.")
+    return np.array([name for name in every if join == "outer" or name in shared], object)
+
+
+def _aligned(
+    features: Sequence[Features], labels: Sequence[str], join: str
+) -> tuple[Features, list[Array | None]]:
+    """Give the joined features, and each store's columns for them unless those are in place."""
+    best = max(range(len(features)), key=lambda at: _detail(features[at]))
+    known, lists = features[best], [own.names for own in features if own.names is not None]
+    if len(lists) < len(features) or all(np.array_equal(own, lists[0]) for own in lists):
+        for own, label in zip(features, labels, strict=True):
+            check_features(own, known, label, labels[best])
+        return known, [None] * len(features)
+    names = _joined_names(lists, labels, join)
+    places = [
+        places_of(names, own, label, "the other stores")
+        for own, label in zip(lists, labels, strict=True)
+    ]
+    for own, at, label in zip(features, places, labels, strict=True):
+        both = (at >= 0) & (places[best] >= 0)
+        check_features(own.take(at[both]), known.take(places[best][both]), label, labels[best])
+    sets = [set(own) for own in lists]
+    if count := (every := len(set.union(*sets))) - len(set.intersection(*sets)):
+        done = "are left out" if join == "inner" else "are zero in the others"
+        fact = f"{count:,} of the {every:,} features are in only some of the stores"
+        warn(f"{fact}, and {done}.", LeftOutWarning)
+    joined = replace(known.take(places[best]), names=names)
+    if joined.domain and (places[best] < 0).any():  # its coordinates do not cover the others
+        along = {own.name for own in joined.domain.coordinates if own.dims}
+        joined = replace(joined, domain=joined.domain.without(along))
+    in_place = [np.array_equal(own, names) for own in lists]
+    return joined, [None if same else at for at, same in zip(places, in_place, strict=True)]
+
+
+def join_sources(sources: Sequence[Source], join: str = "exact") -> Source:
+    """Match the features. The coordinate "store" then says where each row is from."""
     if len(sources) == 1:
         return sources[0]
     parts = [source.stored for source in sources if source.stored]
@@ -141,9 +193,11 @@ def join_sources(sources: Sequence[Source]) -> Source:
     everywhere = set.intersection(*(set(domain.scalars) for domain in domains))
     domains = [_by_sample(domain, varying, everywhere) for domain in domains]
     recipes = [replace(each, features=_without(each.features, varying)) for each in recipes]
-    best = max(range(len(recipes)), key=lambda at: _detail(recipes[at].features))
-    for recipe, label in zip(recipes, labels, strict=True):
-        check_features(recipe.features, recipes[best].features, label, labels[best])
+    features, places = _aligned([recipe.features for recipe in recipes], labels, join)
+    parts = [
+        own if at is None else realigned(own, at) for own, at in zip(parts, places, strict=True)
+    ]
+    best = max(recipes, key=lambda recipe: _detail(recipe.features))
     if len(keys := {recipe.key for recipe in recipes if recipe.key}) > 1:
         warn(f"The stores hold arrays of different names, {sorted(keys)}. Check that they agree.")
     if len({recipe.features.logged for recipe in recipes}) > 1:
@@ -153,7 +207,9 @@ def join_sources(sources: Sequence[Source]) -> Source:
     stored = first and StoredRows(whole, first.order, heights)
     samples = Samples(whole, gaps=any(own.samples.gaps for own in sources), stored=stored)
     inputs = tuple(signature for source in sources for signature in source.inputs)
-    return Source(JoinedMatrix(parts), inputs, samples, sources[best].names, recipes[best])
+    return Source(
+        JoinedMatrix(parts), inputs, samples, features.names, replace(best, features=features)
+    )
 
 
 def _share(names: Array, share: float) -> set[str]:

@@ -25,7 +25,7 @@ from dask_dimred.errors import InputError, warn
 from dask_dimred.io import operands
 from dask_dimred.io.ids import named_by, with_ids
 from dask_dimred.io.inputs import Input, Opened, open_one, open_roots
-from dask_dimred.io.joining import join_sources, report_repeats
+from dask_dimred.io.joining import JOINS, join_sources, report_repeats
 from dask_dimred.io.locations import StorageOptions
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import ranges
@@ -53,8 +53,10 @@ def open_stored(
     missing_values: Any = None,
     *,
     ids: str | None = None,
+    join: str = "exact",
 ) -> tuple[Matrix, list[Opened]]:
     """Open all rows as they are stored. Also give each store's part."""
+    parameters.check_choice("join", join, JOINS)
     markers = as_missing_values(missing_values)
     dims = [sample_dims] if isinstance(sample_dims, str | numbers.Integral) else sample_dims
     chosen = None if dims is None else list(dims)  # type: ignore[arg-type]
@@ -67,7 +69,7 @@ def open_stored(
     else:
         parts = [open_one(*root, key, chosen, level) for root in open_roots(store, storage_options)]
         parts, ids = with_ids(parts, ids)
-        source = join_sources([part.source for part in parts])
+        source = join_sources([part.source for part in parts], join)
         matrix = Matrix(source.stored, source).marking(markers)
     if ids is not None:
         matrix = replace(matrix, source=named_by(matrix.source, ids))
@@ -103,6 +105,14 @@ def with_rows(matrix: Matrix, parts: Sequence[Opened], obs_mask: Any, time_range
     return matrix
 
 
+def for_a_model(matrix: Matrix, absent_features: str, own_climatology: bool) -> Matrix:
+    """Note the options that take effect when a fitted model meets these rows."""
+    parameters.check_choice("absent_features", absent_features, ("raise", "zero", "mean"))
+    parameters.check_flag("own_climatology", own_climatology)
+    given = {"absent_features": absent_features, "own_climatology": bool(own_climatology)}
+    return replace(matrix, source=replace(matrix.source, **given))  # type: ignore[arg-type]
+
+
 def recipe_for(
     matrix: Matrix,
     parts: Sequence[Opened],
@@ -113,6 +123,8 @@ def recipe_for(
     weights: Any,
     climatology: str | None,
     missing: str,
+    highly_variable: int | None = None,
+    normalize: str | None = None,
 ) -> Preprocessing:
     """Check the options, and look up the mask and the weights."""
     total = normalize_total
@@ -124,6 +136,12 @@ def recipe_for(
     parameters.check_choice("missing", missing, ("raise", "drop", "fill"))
     if climatology is not None:
         parameters.check_choice("climatology", climatology, list(times.CLIMATOLOGIES))
+    if normalize is not None:
+        parameters.check_choice("normalize", normalize, ("l2",))
+    if highly_variable is not None:
+        parameters.check_count("highly_variable", highly_variable)
+        if total and not log1p:
+            raise InputError("highly_variable comes after log1p, as in scanpy. Add log1p.")
     recipe = matrix.source.recipe
     assert recipe is not None
     if (total or log1p) and recipe.features.logged:
@@ -137,6 +155,8 @@ def recipe_for(
         weights=None if weights is None else operands.column_weights(grid, parts, weights),
         climatology=climatology,
         missing=missing,
+        highly_variable=highly_variable and int(highly_variable),
+        normalize=normalize,
     )
 
 
@@ -147,24 +167,30 @@ def open_matrix(
     sample_dims: str | int | SampleDims = None,
     level: int | None = None,
     ids: str | None = None,
+    join: str = "exact",
     missing_values: float | Sequence[float] | None = None,
     obs_mask: Any = None,
     time_range: tuple[Any, Any] | None = None,
     normalize_total: float | str | None = None,
     log1p: bool = False,
     var_mask: Any = None,
+    highly_variable: int | None = None,
     climatology: str | None = None,
     missing: str = "raise",
     weights: Any = None,
+    normalize: str | None = None,
+    absent_features: str = "raise",
+    own_climatology: bool = False,
     storage_options: StorageOptions = None,
 ) -> da.Array:
     """Open a plain, AnnData, xarray or OME store as a lazy matrix with one row for each sample.
 
-    The steps from `obs_mask` to `weights` run in that order, on each block as it is read. A model
+    The steps from `obs_mask` to `normalize` run in that order, on each block as it is read. A model
     fitted on the result keeps those from `normalize_total` on, and applies them to new data.
 
-    Opening reads metadata, feature names and masks. `climatology` and `missing` take one pass now.
-    So does `normalize_total`, for the median or where the stored chunks cut the rows.
+    Opening reads metadata, feature names and masks. `highly_variable` takes one pass now, and so do
+    `climatology` and `missing`. So does `normalize_total` for the median, unless the genes are
+    chosen too. Where the stored chunks cut the rows, `normalize_total` and `normalize` take one.
 
     Parameters
     ----------
@@ -180,6 +206,9 @@ def open_matrix(
     ids : str, optional
         The column that names the rows: one of `obs`, a coordinate, or a key in the store. It goes
         to every output, and is read only block by block. An output keeps its ids when it is opened.
+    join : {"exact", "inner", "outer"}, default="exact"
+        The features of several stores, which match by name in any order: the same ones, those that
+        all have, or all of them, with zeros where a store lacks one.
     missing_values : number or list of numbers, optional
         Stored values that mean missing, beside those that the array's attributes mark. `()` says
         that there are none, which silences the warnings about values that might be markers. A
@@ -195,6 +224,9 @@ def open_matrix(
     log1p : bool, default=False
     var_mask : str or array of bool, optional
         The features to keep: a column of `var`, a key in the store, or the values.
+    highly_variable : int, optional
+        Keep this many genes: those of scanpy's `pp.highly_variable_genes(n_top_genes=...)`, with
+        any that tie with the last. It needs `log1p`, or stored natural logarithms.
     climatology : {"monthly", "daily"}, optional
         Subtract each feature's mean for the month, or for the day of the year.
     missing : {"raise", "drop", "fill"}, default="raise"
@@ -203,6 +235,15 @@ def open_matrix(
     weights : "coslat", str, array or DataArray, optional
         Multiply each feature: by the square root of the cosine of its latitude, by the array with
         this key, or by the values, which may be broadcast.
+    normalize : {"l2"}, optional
+        Give each row a length of 1. A row of zeros stays so.
+    absent_features : {"raise", "zero", "mean"}, default="raise"
+        What a fitted model sees of a feature that it uses and these data lack, by name or as NaN
+        in every sample: an error, zero, or its training mean. A warning counts them. Looking for
+        NaN takes a pass in `transform`.
+    own_climatology : bool, default=False
+        Have a model that was fitted with `climatology` subtract the means of these data, and not
+        its own. That takes a pass in `transform`.
     storage_options : dict, optional
         Passed to fsspec for a URL.
 
@@ -222,8 +263,9 @@ def open_matrix(
     (64, 100)
     """
     matrix, parts = open_stored(
-        store, key, sample_dims, level, storage_options, missing_values, ids=ids
+        store, key, sample_dims, level, storage_options, missing_values, ids=ids, join=join
     )
+    matrix = for_a_model(matrix, absent_features, own_climatology)
     recipe = recipe_for(
         matrix,
         parts,
@@ -233,6 +275,8 @@ def open_matrix(
         weights=weights,
         climatology=climatology,
         missing=missing,
+        highly_variable=highly_variable,
+        normalize=normalize,
     )
     matrix = with_rows(matrix, parts, obs_mask, time_range)
     return as_dask(prepare(matrix if matrix.lazy else as_matrix(as_dask(matrix)), recipe))

@@ -138,6 +138,5 @@ def admit(block: Block, region: Region, left_out: Array, *, in_place: bool, gaps
         return block
     if fault := missing.first_fault(block, suspects[~ignored]):
         refusal = _located(fault, region)
-        throughout = missing.all_nan(block, np.array([fault.column])).size
-        raise MissingValueError(f"{refusal} {_ABSENT}") if throughout else refusal
+        raise MissingValueError(f"{refusal} {_ABSENT}") if np.isnan(fault.value) else refusal
     return missing.blank(block, suspects[ignored], in_place=in_place)

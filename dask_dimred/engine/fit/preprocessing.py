@@ -21,6 +21,7 @@ from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, result_dtype
 from dask_dimred.numerics.counts import row_squares, row_totals
 from dask_dimred.numerics.dispersion import Holds
+from dask_dimred.numerics.moments import Moments
 from dask_dimred.storage.tables import Table
 
 logger = logging.getLogger(__name__)
@@ -145,10 +146,22 @@ def _with_steps(matrix: Matrix, recipe: Preprocessing, steps: Steps) -> Matrix:
 def outline(matrix: Matrix, recipe: Preprocessing) -> Matrix:
     """Give a matrix of the prepared shape, type and names, for checks that read no values."""
     check_suits(matrix, recipe)
-    if _is_choosing(recipe):  # any genes will do for the shape
-        among = np.ones(matrix.n_features, bool) if recipe.var_mask is None else recipe.var_mask
-        recipe = replace(recipe, var_mask=among & (among.cumsum() <= recipe.highly_variable))
-    return _with_steps(matrix, recipe, _first_steps(matrix, recipe)) if recipe.steps else matrix
+    if not _is_choosing(recipe):
+        return _with_steps(matrix, recipe, _first_steps(matrix, recipe)) if recipe.steps else matrix
+    # Any genes will do for the shape, and any moments for a plan to see that it needs no pass.
+    among = np.ones(matrix.n_features, bool) if recipe.var_mask is None else recipe.var_mask
+    recipe = replace(recipe, var_mask=among & (among.cumsum() <= recipe.highly_variable))
+    found = _with_steps(matrix, recipe, _first_steps(matrix, recipe))
+    measured = recipe.normalize_total != MEDIAN or not _has_whole_rows(matrix)
+    some = Moments(found.data.shape[0], *np.ones((2, found.n_features)))
+    return _knowing(found, recipe, some if measured else None)
+
+
+def _knowing(prepared: Matrix, recipe: Preprocessing, moments: Moments | None) -> Matrix:
+    """Pass on the moments of the chosen genes, unless a later step changes their values."""
+    if prepared.source.stored and set(recipe.steps) <= _UP_TO_THE_CHOICE:
+        prepared.source.stored.moments = moments
+    return prepared
 
 
 def passes_to_prepare(matrix: Matrix, recipe: Preprocessing) -> list[str]:
@@ -232,9 +245,7 @@ def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
         arrays["lengths"] = np.sqrt(take_totals(so_far, "row-lengths", row_squares))
         steps, matrix.passes = replace(steps, operands=_table(matrix, arrays)), so_far.passes
     prepared = _with_steps(matrix, recipe, replace(steps, unit_length=recipe.normalize is not None))
-    if prepared.source.stored and set(recipe.steps) <= _UP_TO_THE_CHOICE:
-        prepared.source.stored.moments = moments
-    return prepared
+    return _knowing(prepared, recipe, moments)
 
 
 def record_of(matrix: Matrix) -> Preprocessing | None:

@@ -1,0 +1,88 @@
+"""Another data set on a model's modes: with its own climatology, or under another land mask."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.decomposition import PCA
+
+import dask_dimred as ddr
+from tests.support.fields import ocean, write_field
+
+pytestmark = [
+    pytest.mark.usefixtures("small_blocks"),
+    pytest.mark.filterwarnings("ignore:9 column"),
+]
+
+SEA = ~np.isnan(ocean()[0].values.ravel())
+STEPS = {"climatology": "monthly", "weights": "coslat"}
+CHUNKS = pytest.mark.parametrize("chunks", [(10, 6, 8), (48, 2, 4)])
+
+
+def anomalies(field):
+    months = field.groupby("time.month")
+    weighted = (months - months.mean()) * np.sqrt(np.cos(np.radians(field.lat)))
+    return weighted.values.reshape(len(field), -1)[:, SEA]
+
+
+def with_other_coast(field):
+    """Make three cells of the sea land, and one of the land sea."""
+    field = field.copy()
+    field[:, 0, :3], field[:, 1, 2] = np.nan, 280
+    return field
+
+
+@CHUNKS
+@pytest.mark.parametrize("missing", ["raise", "drop", "fill"])
+def test_a_biased_run_subtracts_its_own_climatology(missing, chunks, tmp_path):
+    model = ddr.PCA(3).fit(ddr.open_matrix(ocean(), missing=missing, **STEPS))
+    run = ocean(seed=1)
+    run = run + (3 + np.sin(run.time.dt.month))
+    run.attrs, run.name, kept = {}, "sst", model.preprocessing_.means.copy()
+    store, theirs = write_field(run, tmp_path, chunks), PCA(3).fit(anomalies(ocean()))
+    for given in ({}, STEPS):
+        found = model.transform(ddr.open_matrix(store, own_climatology=True, **given))
+        assert_allclose(found, theirs.transform(anomalies(run)), atol=1e-9)
+    assert_allclose(model.preprocessing_.means, kept)
+
+
+def test_own_climatology_needs_one_to_replace_and_several_years():
+    with pytest.raises(ddr.InputError, match="PCA was fitted without"):
+        ddr.PCA(2).fit(ocean()).transform(ddr.open_matrix(ocean(), own_climatology=True))
+    model = ddr.PCA(2).fit(ddr.open_matrix(ocean(), **STEPS))
+    with pytest.warns(ddr.QualityWarning, match="12 months of the year have a single sample"):
+        model.transform(ddr.open_matrix(ocean(12), own_climatology=True))
+
+
+@CHUNKS
+def test_cells_that_are_land_only_in_the_new_data_add_nothing(chunks, tmp_path):
+    model, new = ddr.PCA(3).fit(ocean()), with_other_coast(ocean(seed=1))
+    new[5] = np.nan
+    store = write_field(new, tmp_path, chunks)
+    with pytest.raises(ddr.InputError, match=r"another land mask.*absent_features"):
+        model.transform(ddr.open_matrix(store)).compute()
+    with pytest.warns(ddr.QualityWarning, match="Of the 39 cells .* 3 are NaN in every sample"):
+        found = model.transform(ddr.open_matrix(store, absent_features="mean"))
+    theirs = PCA(3).fit(ocean().values.reshape(48, -1)[:, SEA])
+    expected = (
+        np.nan_to_num(new.values.reshape(48, -1)[:, SEA] - theirs.mean_) @ theirs.components_.T
+    )
+    expected[5] = np.nan
+    assert_allclose(found, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("missing", ["raise", "fill"])
+def test_both_at_once(missing):
+    model = ddr.PCA(3).fit(ddr.open_matrix(ocean(), missing=missing, **STEPS))
+    new = with_other_coast(ocean(seed=1) + 2)
+    X = ddr.open_matrix(new, absent_features="mean", own_climatology=True)
+    with pytest.warns(ddr.QualityWarning, match="3 are NaN in every sample"):
+        found = model.transform(X)
+    expected = PCA(3).fit(anomalies(ocean())).transform(np.nan_to_num(anomalies(new)))
+    assert_allclose(found, expected, atol=1e-9)
+
+
+def test_a_passing_gap_is_no_absent_feature():
+    new = ocean(seed=1)
+    new[3, 0, 0] = np.nan
+    with pytest.raises(ddr.InputError, match="NaN at row 3, column 0"):
+        ddr.PCA(2).fit(ocean()).transform(ddr.open_matrix(new, absent_features="mean")).compute()
