@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from sklearn.utils.validation import check_is_fitted
 
+from dask_dimred.engine.compute.stages import explain
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
 from dask_dimred.graph.fit import SearchRequest
@@ -71,6 +72,12 @@ def reusing(request: SearchRequest, search: Any, matrix: Matrix) -> SearchReques
             f"neighbors uses the {index.metric.name} metric, and this method the "
             f"{request.metric.name} one. Give both the same metric."
         )
+    if index.additions:  # a graph needs near rows at near positions, and parts are sorted apart
+        explain("The index of neighbors has grown in parts, so X is indexed anew as one")
+        algorithm = request.algorithm if search.algorithm == "auto" else search.algorithm
+        shape = index.metric.p, matrix.dtype, matrix.n_features
+        metric = resolve_metric(index.metric.name, *shape, sparse=matrix.sparse)
+        return replace(request, metric=metric, algorithm=algorithm)
     if index.table.lazy != matrix.lazy:
         raise InputError(
             "One of X and the training data of neighbors is in memory, and the other is lazy. "

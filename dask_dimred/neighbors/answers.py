@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dask_dimred.engine.compute.targets import TARGETS
 from dask_dimred.errors import InputError
+from dask_dimred.neighbors.stacks import Stack
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, spans
-from dask_dimred.storage.tables import Table
 
 _VOTES_AT_ONCE = 2**18
 
@@ -86,31 +85,31 @@ def winners(codes: Array, weights: Array) -> Array:
 
 
 def as_probabilities(
-    targets: Table, classes: Sequence[Array], weights: Weights, distances: Array, ids: Array
+    targets: Stack, classes: Sequence[Array], weights: Weights, distances: Array, ids: Array
 ) -> tuple[Array, ...]:
-    codes, votes = targets.take(TARGETS, ids), _weights(weights, distances)
+    codes, votes = targets.take(ids), _weights(weights, distances)
     return tuple(_shares(codes[..., i], votes, len(known)) for i, known in enumerate(classes))
 
 
 def as_codes(
-    targets: Table, flat: bool, weights: Weights, distances: Array, ids: Array
+    targets: Stack, flat: bool, weights: Weights, distances: Array, ids: Array
 ) -> tuple[Array]:
-    won = winners(targets.take(TARGETS, ids), _weights(weights, distances))
+    won = winners(targets.take(ids), _weights(weights, distances))
     return (won[:, 0] if flat else won,)
 
 
 def as_means(
-    targets: Table, flat: bool, weights: Weights, distances: Array, ids: Array
+    targets: Stack, flat: bool, weights: Weights, distances: Array, ids: Array
 ) -> tuple[Array]:
-    means = (targets.take(TARGETS, ids) * _weights(weights, distances)[..., None]).sum(axis=1)
+    means = (targets.take(ids) * _weights(weights, distances)[..., None]).sum(axis=1)
     return (means[:, 0] if flat else means,)
 
 
 def as_means_and_spreads(
-    targets: Table, _: None, weights: Weights, distances: Array, ids: Array
+    targets: Stack, _: None, weights: Weights, distances: Array, ids: Array
 ) -> tuple[Array]:
     """Give each target's weighted mean, and then each one's weighted standard deviation."""
-    values, votes = targets.take(TARGETS, ids), _weights(weights, distances)[..., None]
+    values, votes = targets.take(ids), _weights(weights, distances)[..., None]
     means = (values * votes).sum(axis=1)
     variances = (np.square(values - means[:, None]) * votes).sum(axis=1)
     return (np.hstack([means, np.sqrt(variances)]),)

@@ -15,21 +15,22 @@ from dask_dimred.cluster.budget import Budget, current_budget
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.sampling import Sample, resolve_seed, sample_indices, take_rows
-from dask_dimred.engine.compute.stages import Plan, Stage
+from dask_dimred.engine.compute.stages import Plan
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.subsets import restore_rows
 from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers, queries
-from dask_dimred.neighbors.build_costs import Build, Request
-from dask_dimred.neighbors.building import build_index
+from dask_dimred.neighbors.adding import Addition
+from dask_dimred.neighbors.build_costs import Request
 from dask_dimred.neighbors.choice import ALGORITHMS
+from dask_dimred.neighbors.growth import last_part, tuned_index, with_last_part
 from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
+from dask_dimred.neighbors.joint_recall import Comparisons, JointRecall
 from dask_dimred.neighbors.queries import Finish, distance_type
 from dask_dimred.neighbors.recall import RecallSample, recall_sample_size
-from dask_dimred.neighbors.search_costs import recall_cost
-from dask_dimred.neighbors.tuning import Tuned, calibrate, tune
+from dask_dimred.neighbors.tuning import Tuned, calibrate
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.search.metric import INNER_PRODUCT, Metric, resolve_metric
 from dask_dimred.parameters import check_choice, check_count, check_seed, is_number, require
@@ -61,13 +62,18 @@ def check_target_recall(target: Any) -> None:
     require(is_number(target) and 0 < target <= 1, "target_recall", target, "above 0 and at most 1")
 
 
-def _attributes_of(index: Index, parameters: SearchParameters) -> dict[str, Any]:
+def _attributes_of(
+    parts: Sequence[Index], measured: SearchParameters, comparisons: list[Comparisons]
+) -> dict[str, Any]:
+    """The `comparisons` are those of the sample of `calibrate`, and then of each part's."""
+    shown = next((part for part in parts if part.probes), parts[0])
     return {
-        "index_": replace(index, probes=parameters.probes),
-        "algorithm_": index.algorithm if parameters.probes else "brute",
-        "n_probes_": parameters.probes,
-        "recall_": parameters.recall,
-        "recall_standard_error_": parameters.standard_error,
+        "index_": Index.joined(parts),
+        "algorithm_": shown.algorithm if shown.probes else "brute",
+        "n_probes_": shown.probes,
+        "recall_": measured.recall,
+        "recall_standard_error_": measured.standard_error,
+        "recall_comparisons_": comparisons,
     }
 
 
@@ -81,6 +87,8 @@ class NeighborsEstimator(Estimator):
     target_recall: float
     random_state: Any
     index_: Index
+    seed_: int
+    n_samples_fit_: int
 
     _threaded = True
 
@@ -100,15 +108,89 @@ class NeighborsEstimator(Estimator):
         check_neighbour_count(self.n_neighbors, n)
         k, seed = int(self.n_neighbors), resolve_seed(self.random_state)
         request = Request.of(self.algorithm, (n, matrix.n_features), metric, k, target, seed)
-        index = build_index(matrix, budget, request)
-        criterion, cost = Criterion(min(k, n - 1)), recall_cost(Build(matrix, budget, request, n))
-        tuned = Stage("measure-recall", tune, index, criterion, budget, request, cost=cost)
         choices = {"seed_": seed, "effective_metric_": metric.name, "n_samples_fit_": n}
-        return Plan([tuned], choices, request.algorithm)
+        return Plan([tuned_index(matrix, budget, request)], choices, request.algorithm)
 
     def _search_attributes(self, tuned: Tuned) -> dict[str, Any]:
-        index = replace(tuned.index, k=int(self.n_neighbors))
-        return {**_attributes_of(index, tuned.parameters), "empty_features_": index.metric.left_out}
+        found = tuned.parameters
+        index = replace(tuned.index, k=int(self.n_neighbors), probes=found.probes)
+        attributes = _attributes_of([index], found, [[None], [found.comparison]])
+        return attributes | {"empty_features_": index.metric.left_out}
+
+    def _comparisons(self, n_kept: int, n_parts: int) -> list[Comparisons]:
+        """Give a copy of those among the first parts, with room for others. Format 3 has none."""
+        known = getattr(self, "recall_comparisons_", [])[: 1 + n_kept]
+        rows = [row[:n_kept] for row in known] + [[]] * (1 + n_parts - len(known))
+        return [row + [None] * (n_parts - len(row)) for row in rows]
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add rows to the index, where they take the next numbers. The first call is a `fit`.
+
+        It takes two passes over X, and writes the new rows to a part of the index of their own. Now
+        and then it merges parts, so that they stay few. The recall is measured again, and held at
+        `target_recall`. Copies of the estimator and earlier lazy results keep their answers.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            As for `fit`. Stored rows get the preprocessing of the first ones.
+        y : array of shape (n_samples,) or (n_samples, n_targets), optional
+            For a predictor.
+
+        Returns
+        -------
+        self
+            A call that fails leaves the estimator as it was.
+
+        Examples
+        --------
+        >>> from dask_dimred import NearestNeighbors
+        >>> search = NearestNeighbors(1).partial_fit([[0], [10]]).partial_fit([[3]])
+        >>> search.kneighbors([[4]], return_distance=False)
+        array([[2]])
+        """
+        if not hasattr(self, "index_"):
+            return self.fit(X, y)
+        matrix, index = self._rows_to_add(X, y), self.index_
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        metric = self._metric(matrix)
+        if metric.name != index.metric.name or self.target_recall != index.target_recall:
+            raise InputError(
+                f"The index has the {index.metric.name} metric and target_recall="
+                f"{index.target_recall:g}, and partial_fit cannot change them. Set them back, or "
+                "call fit."
+            )
+        made = Addition(self._plan_addition).of(matrix)
+        empty = self.n_samples_fit_ + self._empty_samples.size + made["empty_samples_"]
+        self.__dict__.update(
+            self._grown(made["n_new"], *made["outputs"]),
+            empty_samples_=np.append(self._empty_samples, empty),
+            n_passes_=made["n_passes_"],
+        )
+        return self
+
+    def _rows_to_add(self, X: Any, y: Any) -> Matrix:
+        return self._new_rows(X)
+
+    def _plan_addition(self, matrix: Matrix, budget: Budget) -> Plan:
+        part = last_part(self.index_, matrix, budget, self.algorithm, self.seed_)
+        return Plan([part], {"n_new": count_rows(matrix)})
+
+    def _grown(self, n_new: int, *outputs: Any) -> dict[str, Any]:
+        """Turn the outputs of `_plan_addition` into fitted attributes."""
+        index, last = self.index_, outputs[-1]
+        parts = with_last_part(index, n_new, last)
+        parts[0] = replace(parts[0], queries=index.queries)
+        known = self._comparisons(len(parts) - 1, len(parts))
+        known[-1][-1], measured = last.parameters.comparison, last.parameters
+        joint = JointRecall(parts, Criterion(index.k), queries.index_budget(Index.joined(parts)))
+        if parts[1:]:
+            measured = joint.of_training_rows(known[1:], thrifty=True)
+        if index.queries is not None:
+            of_queries = joint.of_queries(RecallSample(index.queries, index.width), known[0])
+            measured = min(measured, of_queries, key=lambda each: each.recall)
+        attributes = _attributes_of(joint.parts, measured, known)
+        return attributes | {"n_samples_fit_": self.n_samples_fit_ + n_new}
 
     def calibrate(self, X: Any) -> Self:
         """Measure the recall on a sample of new rows, and search harder if it is below the target.
@@ -127,7 +209,7 @@ class NeighborsEstimator(Estimator):
         """
         with self._new_rows(X) as matrix:
             index = self.index_
-            if not index.probes:
+            if not any(part.probes for part in index.parts):
                 return self
             budget = current_budget(lazy=matrix.lazy, threaded=True)
             size = recall_sample_size(index.k, index.target_recall, 8 * index.width, budget)
@@ -139,11 +221,18 @@ class NeighborsEstimator(Estimator):
         if not chosen.size:
             return self
         arrays = row_arrays("trial", index.metric.prepare(rows, chosen))
-        table = Table(new_files(lazy=index.table.lazy), {}).extended(arrays)
+        table = Table(new_files(lazy=index.lazy), {}).extended(arrays)
         budget, sample = queries.index_budget(index), RecallSample(table, index.width)
-        parameters = calibrate(index, Criterion(index.k), budget, sample, least=index.probes)
-        for name, value in _attributes_of(replace(index, queries=table), parameters).items():
-            setattr(self, name, value)
+        parts = replace(index, queries=table).parts
+        known = self._comparisons(len(parts), len(parts))
+        known[0] = [None] * len(parts)
+        if index.additions:
+            joint = JointRecall(parts, Criterion(index.k), budget)
+            measured, parts = joint.of_queries(sample, known[0]), joint.parts
+        else:
+            measured = calibrate(index, Criterion(index.k), budget, sample, least=index.probes)
+            parts, known[0] = [replace(parts[0], probes=measured.probes)], [measured.comparison]
+        self.__dict__.update(_attributes_of(parts, measured, known))
         return self
 
     def _sample(self, matrix: Matrix, numbers: Array) -> Sample:
@@ -155,7 +244,7 @@ class NeighborsEstimator(Estimator):
         with self._new_rows(X) as matrix:
             if count_rows(matrix) != self.n_samples_fit_ + self._empty_samples.size:
                 return False
-            own = self.index_.table.read("trial_ids")
+            own = np.concatenate(self.index_.sampled_numbers())
             present = self._present_samples(self.n_samples_fit_)
             sample = self._sample(matrix, present.places(own) if present else own)
         return self.index_.holds(replace(sample, numbers=own))

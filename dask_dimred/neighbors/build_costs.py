@@ -46,7 +46,10 @@ _SMALL_ARRAYS = 8
 
 @dataclass(frozen=True)
 class Request:
-    """What an estimator asks of its index. If it `may_link`, the data decide on a graph."""
+    """What an estimator asks of its index. If it `may_link`, the data decide on a graph.
+
+    A metric that is `fitted` is that of earlier rows, and learns nothing from these.
+    """
 
     algorithm: str
     metric: Metric
@@ -54,6 +57,7 @@ class Request:
     target_recall: float
     seed: int
     may_link: bool = False
+    fitted: bool = False
 
     @classmethod
     def of(

@@ -42,7 +42,8 @@ def build_index(matrix: Matrix, budget: Budget, request: Request) -> Stage[Index
     reserve = COPIES_OF_A_PIECE * build.piece_bytes(build.expected_row_bytes)
     grid = oriented(matrix, budget, "rows", reserve)
     guide_ids, recall_ids = build.draw_samples()
-    sample = take_rows(grid, np.union1d(guide_ids, recall_ids))
+    left_out = request.metric.left_out if request.fitted else None
+    sample = take_rows(grid, np.union1d(guide_ids, recall_ids), left_out)
     cost = build.routing_cost(grid, grid.memory)
     routed = Stage("route-rows", _route, build, grid, sample, guide_ids, recall_ids, cost=cost)
     return Stage("build-segments", _make_segments, build, routed, cost=build.segment_cost())
@@ -83,8 +84,9 @@ def _route(
     build: Build, grid: Grid, sample: Sample, guide_ids: Array, recall_ids: Array
 ) -> _Routed:
     """Send every row to the bucket of its nearest centre, in one pass."""
-    matrix, tile = build.matrix, build.budget.tile
-    metric = build.request.metric.fitted(sample.rows, sample.numbers, sample.left_out)
+    matrix, tile, metric = build.matrix, build.budget.tile, build.request.metric
+    if not build.request.fitted:
+        metric = metric.fitted(sample.rows, sample.numbers, sample.left_out)
     width = matrix.n_features - sample.left_out.size
     row_bytes = metric.row_bytes(width, sample.entries)
     sizes = build.sizes(row_bytes)

@@ -1,16 +1,19 @@
 """Classifying by the vote of the nearest training rows."""
 
+import copy
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.engine.compute.batches import map_results
-from dask_dimred.engine.compute.targets import Targets, label_type, labels_of
+from dask_dimred.engine.compute.targets import Targets, label_type, labels_of, plain_labels
+from dask_dimred.errors import InputError
 from dask_dimred.neighbors import answers, scoring
-from dask_dimred.neighbors.predictor import Predictor
+from dask_dimred.neighbors.predictor import Predictor, classes_of
 from dask_dimred.neighbors.tuning import Tuned
 from dask_dimred.numerics.blocks import Array
 
@@ -50,6 +53,38 @@ class KNeighborsClassifier(ClassifierMixin, Predictor):
         assert targets.classes is not None
         classes = targets.classes if targets.classes[1:] else targets.classes[0]
         return super()._conclude(targets, tuned) | {"classes_": classes}
+
+    def _target_attributes(
+        self, parts: Sequence[Targets], *classes: Sequence[Array]
+    ) -> dict[str, Any]:
+        known = classes_of(parts, *classes)
+        assert known
+        return super()._target_attributes(parts) | {"classes_": known if known[1:] else known[0]}
+
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
+        """Add rows and their labels, as `NearestNeighbors.partial_fit` does. Classes may be new.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+        classes : array of shape (n_classes,), or a list of them for several targets, optional
+            Classes that get a place in `classes_` now, though no row may have them yet.
+
+        Returns
+        -------
+        self
+        """
+        if classes is None:
+            return super().partial_fit(X, y)
+        grown = copy.copy(self).partial_fit(X, y)
+        columns = classes if grown.outputs_2d_ else [classes]
+        if len(columns) != len(grown._classes()) or any(np.ndim(own) != 1 for own in columns):
+            raise InputError("classes must be a list of labels, or one for each column of y.")
+        named = [plain_labels(np.asarray(own)) for own in columns]
+        known = grown._target_attributes(grown._stored_targets(), grown._classes(), named)
+        self.__dict__.update(vars(grown) | known)
+        return self
 
     def _classes(self) -> list[Array]:
         check_is_fitted(self)

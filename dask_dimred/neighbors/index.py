@@ -1,10 +1,12 @@
 """The index: the training rows, sorted into leaves, and how hard to search them.
 
 A leaf is a k-means cluster of nearby rows. A segment is a run of leaves that one task makes and
-stores. Stored arrays call a leaf a "cell", and the recall sample "trial".
+stores. Stored arrays call a leaf a "cell", and the recall sample "trial". Rows that were added
+later are in further parts, each of which is such an index.
 """
 
-from collections.abc import Iterable, Iterator
+import bisect
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,7 +16,7 @@ import numpy as np
 
 from dask_dimred.cluster.shared_tables import for_workers
 from dask_dimred.engine.compute.sampling import Sample
-from dask_dimred.numerics.blocks import Array, Block, spans
+from dask_dimred.numerics.blocks import Array, Block, even, ranges, spans
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.storage.overlap import Request
 from dask_dimred.storage.tables import READ_THROUGH, Table
@@ -38,12 +40,14 @@ class Criterion(NamedTuple):
 class SearchParameters(NamedTuple):
     """How hard a query searches, and the recall measured for that.
 
-    `probes` are leaves, or along a graph the spare places in a beam. 0 is exact search.
+    `probes` are leaves, or along a graph the spare places in a beam. 0 is exact search. The
+    `comparison` behind the recall has the sample's true nearest distances, and those found.
     """
 
     probes: int = 0
     recall: float = 1.0
     standard_error: float = 0.0
+    comparison: Array | None = None
 
     def reach(self, target: float) -> bool:
         return self.recall - self.standard_error >= target
@@ -87,8 +91,11 @@ class Index:
         A sample of new rows, on which the recall must hold too.
     graph : ProximityGraph or None
         If there is one, a search for k neighbours walks it.
+    additions : sequence of Index
+        The parts after this one. Each numbers its rows from 0, and they follow in that order.
+        Unless they say otherwise, the properties and methods are of the first part alone.
     calibrated : dict
-        The search parameters that were found since, for other criteria.
+        The probes of each part that were found since, for other criteria.
     """
 
     table: Table
@@ -100,10 +107,36 @@ class Index:
     probes: int = 0
     queries: Table | None = None
     graph: ProximityGraph | None = None
-    calibrated: dict[Criterion, SearchParameters] = field(default_factory=dict, init=False)
+    additions: Sequence["Index"] = ()
+    calibrated: dict[Criterion, list[int]] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
-        return f"<index of {self.n_rows:,} rows in {self.n_segments:,} segment(s)>"
+        segments = sum(part.n_segments for part in self.parts)
+        return f"<index of {self.n_total:,} rows in {segments:,} segment(s)>"
+
+    @staticmethod
+    def joined(parts: Sequence["Index"]) -> "Index":
+        result_type = np.result_type(*(part.result_type for part in parts)).name
+        return replace(parts[0], result_type=result_type, additions=tuple(parts[1:]))
+
+    @property
+    def parts(self) -> list["Index"]:
+        return [replace(self, additions=()), *self.additions] if self.additions else [self]
+
+    @property
+    def part_edges(self) -> list[int]:
+        """Where the parts begin and end, both by row number and by position."""
+        return np.cumsum([0, *(part.n_rows for part in self.parts)]).tolist()
+
+    @property
+    def n_total(self) -> int:
+        """The rows of all parts."""
+        return self.part_edges[-1]
+
+    @property
+    def lazy(self) -> bool:
+        """Whether any part is in scratch storage."""
+        return any(part.table.lazy for part in self.parts)
 
     @property
     def n_rows(self) -> int:
@@ -153,15 +186,37 @@ class Index:
     def for_workers(self) -> "Index":
         if graph := self.graph:
             graph = replace(graph, codes=for_workers(graph.codes), links=for_workers(graph.links))
-        return replace(self, table=for_workers(self.table), queries=None, graph=graph)
+        table, later = for_workers(self.table), [part.for_workers() for part in self.additions]
+        return replace(self, table=table, queries=None, graph=graph, additions=later)
+
+    def sampled_numbers(self) -> list[Array]:
+        """Give the row numbers of each part's recall sample."""
+        parts = zip(self.parts, self.part_edges, strict=False)
+        return [first + part.table.read("trial_ids") for part, first in parts]
 
     def holds(self, sample: Sample) -> bool:
-        """Tell whether a sample, which has the rows "trial_ids", is of the training data."""
+        """Tell whether a sample, which has the `sampled_numbers`, is of the training data."""
         if not np.array_equal(sample.left_out, self.metric.left_out):
             return False
-        numbers = self.table.read("trial_ids")
-        given = self.metric.prepare(sample.rows[np.searchsorted(sample.numbers, numbers)], numbers)
-        return not (given != self.table.read_rows("trial", self.width, 0, numbers.size)).sum()
+        for part, numbers in zip(self.parts, self.sampled_numbers(), strict=True):
+            rows = sample.rows[np.searchsorted(sample.numbers, numbers)]
+            stored = part.table.read_rows("trial", self.width, 0, numbers.size)
+            if (part.metric.prepare(rows, numbers) != stored).sum():
+                return False
+        return True
+
+    def batches(self, height: int) -> list[slice]:
+        """Cut the positions of all parts into runs of up to `height`, each within one part."""
+        return ranges([size for part in self.parts for size in even(part.n_rows, height)])
+
+    def part_at(self, position: int) -> int:
+        return bisect.bisect_right(self.part_edges, position) - 1
+
+    def read_batch(self, batch: slice) -> tuple[Block, Array]:
+        """Give the rows of one of the `batches`, and their numbers among all rows."""
+        first = self.part_edges[at := self.part_at(batch.start)]
+        rows, ids = self.parts[at].read(batch.start - first, batch.stop - first)
+        return rows, ids + first
 
     def read_rows(self, start: int, stop: int) -> Block:
         return self.table.read_rows("rows", self.width, start, stop)

@@ -51,6 +51,8 @@ class NearestNeighbors(NeighborsEstimator):
     effective_metric_ : str
     index_ : object
         Opaque. Its files go when the estimator and its lazy results do; `save_model` keeps them.
+    recall_comparisons_ : list
+        Opaque. The distances behind `recall_`, which spare `partial_fit` a search of the old rows.
     n_samples_fit_, n_features_in_, n_passes_, seed_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if the features have names.

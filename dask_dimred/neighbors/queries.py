@@ -19,12 +19,13 @@ from dask_dimred.engine.compute.stages import check_client_memory, check_task_me
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import Source
 from dask_dimred.engine.fit.checkpoints import checkpointed
-from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
+from dask_dimred.neighbors.index import Criterion, Index
+from dask_dimred.neighbors.joint_recall import Comparisons, JointRecall
 from dask_dimred.neighbors.recall import RecallSample, count_within
 from dask_dimred.neighbors.routing import Question, ask
 from dask_dimred.neighbors.search import Search
 from dask_dimred.neighbors.tuning import calibrate
-from dask_dimred.numerics.blocks import Block, even, ranges, regular, result_dtype
+from dask_dimred.numerics.blocks import Block, regular, result_dtype
 from dask_dimred.storage.overlap import Request, overlapped
 from dask_dimred.storage.scratch import Files, check_space, new_files
 
@@ -57,7 +58,7 @@ class Finish:
 
 
 def index_budget(index: Index) -> Budget:
-    return current_budget(lazy=index.table.lazy, threaded=True)
+    return current_budget(lazy=index.lazy, threaded=True)
 
 
 def distance_type(index: Index, matrix: Matrix | None) -> np.dtype[Any]:
@@ -68,15 +69,21 @@ def _remedy(criterion: Criterion) -> str:
     return "ask for fewer neighbours" if criterion.radius is None else "use a smaller radius"
 
 
-def _calibrated(search: Search) -> SearchParameters:
-    index = search.index
-    measure = partial(
-        calibrate, index, search.criterion, index_budget(index), edges_per_row=search.edges_per_row
-    )
-    parameters = measure()
-    if index.queries is None or not parameters.probes:
-        return parameters
-    return measure(RecallSample(index.queries, index.width), least=parameters.probes)
+def _calibrated(search: Search) -> list[int]:
+    """Find the probes of each part: for its own rows, and then for all rows and for the queries."""
+    index, asked = search.index, (search.criterion, index_budget(search.index))
+    parts, known = index.parts, list[Comparisons]()
+    for at, part in enumerate(parts):
+        known.append([None] * len(parts))
+        if part.probes:
+            found = calibrate(part, *asked, edges_per_row=search.edges_per_row)
+            parts[at], known[at][at] = replace(part, probes=found.probes), found.comparison
+    joint = JointRecall(parts, *asked, search.edges_per_row)
+    if index.additions:
+        joint.of_training_rows(known, thrifty=False)
+    if index.queries is not None:
+        joint.of_queries(RecallSample(index.queries, index.width), [None] * len(parts))
+    return [part.probes for part in joint.parts]
 
 
 def plan_search(index: Index, criterion: Criterion, budget: Budget) -> tuple[Search, float]:
@@ -87,18 +94,25 @@ def plan_search(index: Index, criterion: Criterion, budget: Budget) -> tuple[Sea
     search, mean = Search(index, criterion, index.probes, budget), float(criterion.k)
     if criterion.radius is not None:
         counts = count_within(index, criterion.radius, index_budget(index))
-        most, mean = min(index.n_rows, _UNSEEN_DENSITY * int(counts.max())), float(counts.mean())
-        search = replace(search, edges_per_row=most)
+        most = max(int(each.max()) for each in counts)
+        mean = float(
+            np.average([each.mean() for each in counts], weights=np.diff(index.part_edges))
+        )
+        search = replace(search, edges_per_row=min(index.n_total, _UNSEEN_DENSITY * most))
         check_task_memory(
-            f"{criterion}, with up to {counts.max():,} neighbours for a row",
-            budget.temporaries + min(index.n_rows, _SHORTEST_BATCH) * search.bytes_per_query,
+            f"{criterion}, with up to {most:,} neighbours for a row",
+            budget.temporaries + min(index.n_total, _SHORTEST_BATCH) * search.bytes_per_query,
             budget,
             _remedy(criterion),
         )
-    if index.probes and (criterion.radius is not None or criterion.k > index.k):
+    if any(part.probes for part in index.parts) and (
+        criterion.radius is not None or criterion.k > index.k
+    ):
         if criterion not in index.calibrated:
             index.calibrated[criterion] = _calibrated(search)
-        search = replace(search, probes=index.calibrated[criterion].probes)
+        probes, *others = index.calibrated[criterion]
+        later = [replace(part, probes=n) for part, n in zip(index.additions, others, strict=True)]
+        search = replace(search, index=replace(index, additions=later), probes=probes)
     return search, mean
 
 
@@ -147,7 +161,7 @@ def for_new_rows(index: Index, criterion: Criterion, finish: Finish, matrix: Mat
     budget = current_budget(lazy=matrix.lazy, threaded=True)
     search, mean = plan_search(index, criterion, budget)
     if matrix.lazy:
-        search = replace(search, index=index.for_workers())
+        search = replace(search, index=search.index.for_workers())
     else:
         _check_gathered(
             search, matrix.data.shape[0] * (_STORED_EDGE_BYTES * mean + finish.row_bytes)
@@ -165,7 +179,7 @@ def _answer_own(search: Search, shuffle: Shuffle, chunk: int, positions: slice) 
     index, start, stop = search.index, positions.start, positions.stop
     # In a bucket, a small batch is fetched while the question is under way.
     sent: Request[Any] = (partial(shuffle.sent, start), PART.itemsize)
-    batch: Request[Any] = (partial(index.read, start, stop), (stop - start) * index.row_bytes)
+    batch: Request[Any] = (partial(index.read_batch, positions), (stop - start) * index.row_bytes)
     with closing(overlapped([sent, batch], remote=shuffle.files.remote)) as found:
         if (receipt := next(found)) is not None:
             return receipt  # from an earlier try, or for another array of this result
@@ -216,8 +230,9 @@ def for_training_rows(index: Index, criterion: Criterion, finish: Finish) -> Bat
 
     The answers wait in scratch files of their own, which live as long as the result.
     """
-    budget, n, lazy = index_budget(index), index.n_rows, index.table.lazy
+    budget, n, lazy = index_budget(index), index.n_total, index.lazy
     search, mean = plan_search(index, criterion, budget)
+    search = replace(search, index=search.index.for_workers()) if lazy else search
     room = budget.task - budget.temporaries
     height = batch_height(search, n, 0, room * 3 // 4)
     chunk = restored_height(n, criterion.k + search.edges_per_row, finish.row_bytes, budget)
@@ -234,7 +249,7 @@ def for_training_rows(index: Index, criterion: Criterion, finish: Finish) -> Bat
     # A resumed command cuts as its earlier try did, memory allowing, and finds those answers.
     earlier = checkpointed("cut-batches", cut)
     _, height, chunk, files = earlier if earlier[0] <= budget.task else cut()
-    batches, heights = ranges(even(n, height)), regular(n, chunk)
+    batches, heights = index.batches(height), regular(n, chunk)
     shuffle = Shuffle(files, "answers", len(heights))
     answer = partial(_answer_own, search, shuffle, chunk)
     found = for_each("find-neighbours", answer, list(zip(batches)))

@@ -1,12 +1,14 @@
 """Measuring recall against exact search on a sample."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from dask_dimred.cluster.budget import Budget
+from dask_dimred.cluster.shared_tables import table_of
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.stages import check_task_memory
 from dask_dimred.neighbors.choice import exact_seconds
@@ -17,7 +19,7 @@ from dask_dimred.numerics.blocks import Array, Block, even, ranges, spans
 from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.pairs import for_numba
 from dask_dimred.numerics.search.scan import NO_ROW, Nearest, Ranks, Scanner
-from dask_dimred.storage.tables import Table
+from dask_dimred.storage.tables import Table, row_arrays
 
 _SAMPLE_ROWS = (500, 4000)
 # Two kernels may sum one distance in different orders.
@@ -61,6 +63,16 @@ class RecallSample:
         own = self.table.read("trial_ids")[:: self.step] if "trial_ids" in self.table else None
         return rows, own
 
+    def within(self, search: Search) -> "RecallSample":
+        """Thin it out until one task can search for all its rows."""
+        room = search.budget.task - search.budget.temporaries
+        fitting = max(1, room // (2 * search.bytes_per_query))
+        return replace(self, step=self.step * math.ceil(self.size / fitting))
+
+    def as_new_rows(self, *, lazy: bool) -> "RecallSample":
+        """Give a copy without row numbers, for an index that lacks these rows."""
+        return RecallSample(table_of(row_arrays("trial", self.load()[0]), lazy=lazy), self.width)
+
 
 def exact_tasks(n_queries: int, n_rows: int, metric: Metric, width: int, entries: float) -> int:
     """Count the tasks that the exact search for a sample is worth."""
@@ -92,12 +104,17 @@ def _count_within(
     return ranks.counts[:, 0]
 
 
-def count_within(index: Index, radius: float, budget: Budget) -> Array:
-    """Count, exactly, the rows within `radius` of each row of the index's recall sample."""
-    sample = RecallSample(index.table, index.width)
-    count = partial(_count_within, index, sample, radius, budget.tile)
-    tasks = for_each("count-edges", count, _leaf_ranges(index, sample))
-    return tasks.merged(np.add).run(lazy=index.table.lazy)[0]
+def count_within(index: Index, radius: float, budget: Budget) -> list[Array]:
+    """Count, exactly, the rows within `radius` of each row of each part's recall sample."""
+
+    def among(part: Index, sample: RecallSample) -> Array:
+        sample = sample if sample.table is part.table else sample.as_new_rows(lazy=part.lazy)
+        count = partial(_count_within, part, sample, radius, budget.tile)
+        tasks = for_each("count-edges", count, _leaf_ranges(part, sample))
+        return tasks.merged(np.add).run(lazy=part.lazy)[0]
+
+    samples = [RecallSample(part.table, part.width) for part in index.parts]
+    return [np.sum([among(part, each) for part in index.parts], axis=0) for each in samples]
 
 
 def _exact_part(search: Search, sample: RecallSample, leaves: range) -> _Pairs:
@@ -120,29 +137,51 @@ def _nearest(k: int | None, *parts: _Pairs) -> _Pairs:
     return who[order], tags[order], distances[order]
 
 
-def _hits(search: Search, sample: RecallSample, part: slice, farthest: Array) -> Array:
+def _found(search: Search, sample: RecallSample, part: slice) -> Array:
     rows, own = sample.load()
     graph, positions = search.index.graph, None
     if graph and own is not None:
         positions = graph.codes.read("trial_positions")[:: sample.step][part]
     found = search.answer(rows[part], None if own is None else own[part], positions)
-    if search.criterion.radius is not None:
-        return np.diff(found[0].indptr)
-    return (found[0] <= (farthest + _SAME_DISTANCE * abs(farthest))[:, None]).sum(axis=1)
+    return found[0] if search.criterion.radius is None else np.diff(found[0].indptr)[:, None]
+
+
+def found_by(search: Search, sample: RecallSample) -> Array:
+    """Give the distances that a search finds for a sample, or for a radius a column of counts."""
+    budget, size = search.budget, sample.size
+    room = budget.task - budget.temporaries - search.fixed_bytes
+    count = measuring_tasks(search.index.n_rows)
+    height = max(1, min(math.ceil(size / count), room // (2 * search.bytes_per_query)))
+    needed = budget.temporaries + search.fixed_bytes + height * search.bytes_per_query
+    check_task_memory("measure-recall", needed, budget, "reduce the features first")
+    parts = list(zip(spans(size, height)))
+    tasks = for_each("measure-recall", partial(_found, search, sample), parts)
+    return np.concatenate(tasks.run(lazy=search.index.lazy))
+
+
+def with_ties(farthest: Array) -> Array:
+    """Give the distances up to which a row counts as a true neighbour."""
+    return farthest + _SAME_DISTANCE * abs(farthest)
+
+
+def recall_of(totals: Array, hits: Array) -> tuple[float, float]:
+    """Give the share of each row's true neighbours that were found, and its standard error."""
+    total = totals.sum() or 1
+    recall = 1 - (totals - hits).sum() / total
+    return float(recall), float(np.sqrt(((hits - recall * totals) ** 2).sum()) / total)
 
 
 class Truth:
     """The true neighbours of a sample's rows, and the leaves that they are in.
 
-    The sample is the index's own unless another is given.
+    The sample is the index's own unless another is given. `nearest` is what an exact search would
+    get from `found_by`.
     """
 
     def __init__(self, search: Search, sample: RecallSample | None = None) -> None:
-        index, budget = search.index, search.budget
-        sample = sample or RecallSample(index.table, index.width)
-        fitting = max(1, (budget.task - budget.temporaries) // (2 * search.bytes_per_query))
-        sample, lazy = replace(sample, step=math.ceil(sample.size / fitting)), index.table.lazy
-        self.search, self._sample, self._lazy = search, sample, lazy
+        index, lazy = search.index, search.index.lazy
+        sample = (sample or RecallSample(index.table, index.width)).within(search)
+        self.search, self._sample = search, sample
         self._rows, own = sample.load()
         self.of_training_rows = own is not None
         k = search.criterion.k if search.criterion.radius is None else None
@@ -154,15 +193,14 @@ class Truth:
         self._who, tags, distances = _nearest(k, (who[others], tags[others], distances[others]))
         self._leaves = tags % index.n_leaves
         self.totals = np.bincount(self._who, minlength=sample.size)
-        self._farthest = np.where(self.totals, -np.inf, 0)
-        np.maximum.at(self._farthest, self._who, distances)
-        self._choose = chooser_for_client(index.table, search.budget.tile, index.metric)
+        self.nearest = self.totals[:, None] if k is None else np.full((sample.size, k), np.inf)
+        if k is not None:
+            self.nearest[np.arange(k) < self.totals[:, None]] = distances
 
-    def _parameters(self, probes: int, hits: Array) -> SearchParameters:
-        total = max(1, self.totals.sum())
-        recall = 1 - (self.totals - hits).sum() / total
-        error = np.sqrt(((hits - recall * self.totals) ** 2).sum()) / total
-        return SearchParameters(probes, float(recall), float(error))
+    @cached_property
+    def _choose(self) -> Callable[[Block, int], Array]:
+        index = self.search.index
+        return chooser_for_client(index.table, self.search.budget.tile, index.metric)
 
     def foreseen(self, probes: int) -> SearchParameters:
         """Give the share of true neighbours in the probed leaves, or segments. No rows are read."""
@@ -178,16 +216,13 @@ class Truth:
         chosen = np.where(chosen == NO_ROW, chosen[:, :1], chosen)
         probed = np.arange(len(chosen))[:, None] * index.n_leaves + place[chosen]
         found = np.isin(self._who * index.n_leaves + place[self._leaves], probed)
-        return self._parameters(probes, np.bincount(self._who, found, self._sample.size))
+        hits = np.bincount(self._who, found, self._sample.size)
+        return SearchParameters(probes, *recall_of(self.totals, hits))
 
     def measured(self, search: Search) -> SearchParameters:
         """Run a search that users will get, and compare."""
-        budget, size = search.budget, self._sample.size
-        room = budget.task - budget.temporaries - search.fixed_bytes
-        count = measuring_tasks(search.index.n_rows)
-        height = max(1, min(math.ceil(size / count), room // (2 * search.bytes_per_query)))
-        needed = budget.temporaries + search.fixed_bytes + height * search.bytes_per_query
-        check_task_memory("measure-recall", needed, budget, "reduce the features first")
-        parts = [(part, self._farthest[part]) for part in spans(size, height)]
-        tasks = for_each("measure-recall", partial(_hits, search, self._sample), parts)
-        return self._parameters(search.probes, np.concatenate(tasks.run(lazy=self._lazy)))
+        found = hits = found_by(search, self._sample)
+        if search.criterion.radius is None:
+            hits = (found <= with_ties(self.nearest[:, -1:])) & np.isfinite(found)
+        recall = recall_of(self.totals, hits.sum(axis=1))
+        return SearchParameters(search.probes, *recall, np.stack([self.nearest, found]))

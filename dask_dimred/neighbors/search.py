@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,6 +23,7 @@ from dask_dimred.numerics.search.scan import (
     Scanner,
     Within,
     by_choice,
+    nearer_half,
     without_own,
 )
 from dask_dimred.numerics.search.sketch import SKETCH_WIDTH
@@ -40,7 +42,8 @@ class Search:
     Attributes
     ----------
     probes : int
-        0 compares each query with every row that could be near enough.
+        0 compares each query with every row that could be near enough. Later parts of the index
+        have their own.
     edges_per_row : int
         For a radius, the most neighbours that a query is expected to have.
     as_new : bool
@@ -53,6 +56,12 @@ class Search:
     budget: Budget
     edges_per_row: int = 0
     as_new: bool = False
+
+    @property
+    def parts(self) -> list["Search"]:
+        first, *later = self.index.parts
+        searches = (replace(self, index=part, probes=part.probes) for part in later)
+        return [replace(self, index=first), *searches]
 
     @property
     def algorithm(self) -> str:
@@ -80,6 +89,8 @@ class Search:
     def fixed_bytes(self) -> int:
         """What a task needs for a batch of any size, beside its tiles."""
         index = self.index
+        if index.additions:
+            return max(part.fixed_bytes for part in self.parts)
         nbytes = 32 * index.n_leaves + (prober_bytes(index.table) if self.probes else 0)
         if self.algorithm == "graph":
             nbytes += self.walking_bytes
@@ -91,6 +102,9 @@ class Search:
 
     @property
     def bytes_per_query(self) -> int:
+        if self.index.additions:
+            merging = _BYTES_PER_NEIGHBOUR * self.criterion.k
+            return merging + max(part.bytes_per_query for part in self.parts)
         sketched = 8 * SKETCH_WIDTH * self.index.metric.sparse
         found = _BYTES_PER_NEIGHBOUR * (self.sought + 1) + EDGE_BYTES * self.edges_per_row
         probed = _BYTES_PER_PROBE * self.probes * (1 + (self.algorithm == "nndescent"))
@@ -104,9 +118,34 @@ class Search:
         """Give distances and row numbers, or for a radius one CSR block of distances.
 
         The prepared `queries` that are training rows leave out their `own` row numbers. An index
-        with a graph also needs their `positions`.
+        with a graph also needs their `positions`. They are all of one part.
         """
-        run, index = Run(self, queries, own is not None), self.index
+        home = self.index.part_at(own[0]) if own is not None and own.size else None
+        found: list[tuple[Array, ...]] = []
+        for at, (part, first) in enumerate(zip(self.parts, self.index.part_edges, strict=False)):
+            local = (
+                None if at != home or each is None else each - first for each in (own, positions)
+            )
+            held = sum(each[0].size for each in found)
+            distances, ids, *who = part._in_part(queries, held, *local)
+            found.append((distances, np.where(ids == NO_ROW, ids, ids + first), *who))
+        if self.criterion.radius is None:
+            return reduce(nearer_half, found)
+        distances, ids, asking = map(np.concatenate, zip(*found, strict=True))
+        order = np.lexsort((ids, distances, asking)) if found[1:] else slice(None)
+        starts = np.searchsorted(asking[order], np.arange(queries.shape[0] + 1))
+        shape = (queries.shape[0], self.index.n_total)
+        return (sp.csr_array((distances[order], ids[order], starts), shape),)
+
+    def _in_part(
+        self,
+        queries: Block,
+        held_edges: int,
+        own: Array | None = None,
+        positions: Array | None = None,
+    ) -> tuple[Array, ...]:
+        """Give distances and row numbers. For a radius they are flat, and their queries follow."""
+        run, index = Run(self, queries, own is not None, held_edges), self.index
         if self.algorithm == "graph":
             run.follow_links(positions)
         elif self.probes:
@@ -118,15 +157,13 @@ class Search:
             return found if own is None else without_own(*found, own)
         who, ids, distances = run.keeper.edges()
         others = slice(None) if own is None else ids != own[who]
-        starts = np.searchsorted(who[others], np.arange(queries.shape[0] + 1))
-        shape = (queries.shape[0], index.n_rows)
-        return (sp.csr_array((distances[others], ids[others], starts), shape),)
+        return distances[others], ids[others], who[others]
 
 
 class Run:
     """One batch on its way through the leaves."""
 
-    def __init__(self, search: Search, queries: Block, one_more: bool) -> None:
+    def __init__(self, search: Search, queries: Block, one_more: bool, held_edges: int = 0) -> None:
         self._search, self._index, self._queries = search, search.index, queries
         self._tile_bytes, metric = search.budget.tile, search.index.metric
         (k, radius), n = search.criterion, queries.shape[0]
@@ -136,7 +173,7 @@ class Run:
             self.keeper = Nearest(n, self._k)
         else:
             room = search.budget.task - search.budget.temporaries - search.fixed_bytes
-            self.keeper = Within(n, metric, radius, room // EDGE_BYTES)
+            self.keeper = Within(n, metric, radius, room // EDGE_BYTES - held_edges)
         self._scanner = Scanner(metric, for_numba(queries), self.keeper, self._tile_bytes)
         self._starts, self._stops = self._index.leaf_ranges(self._k if radius is None else None)
 

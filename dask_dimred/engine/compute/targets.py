@@ -201,7 +201,7 @@ def _classes_in(missing: bool, block: Array, first: int) -> list[Array]:
     return [np.unique(_labelled(column, first, missing)[1]) for column in block.T]
 
 
-def _all_classes(parts: Sequence[Array]) -> Array:
+def all_classes(parts: Sequence[Array]) -> Array:
     parts = [part for part in parts if part.size] or parts[:1]
     if len({part.dtype.kind == "U" for part in parts}) > 1:
         raise InputError("Unknown label type: y mixes text and numbers. Make it all text.")
@@ -256,7 +256,7 @@ def store_targets(y: Any, files: Files, *, classes: bool, missing: bool = False)
     known = None
     if classes:
         found = for_each("find-classes", partial(_classes_in, missing), arguments, *below)
-        known = [_all_classes(each) for each in zip(*found.run(lazy=lazy), strict=True)]
+        known = [all_classes(each) for each in zip(*found.run(lazy=lazy), strict=True)]
     numbered = [(segment, *own) for segment, own in enumerate(arguments)]
     written = for_each("store-targets", partial(_store, files, known), numbered, *below)
     return Targets(Table(files, end_to_end(written.run(lazy=lazy))), known)
