@@ -36,6 +36,8 @@ def _joined(grid: Grid, stripes: Pass) -> _Columns:
 
 
 def warn_of_lost_weights(matrix: Matrix) -> None:
+    if matrix.source.recipe and matrix.source.recipe.variable_scale:
+        warn("Scaling each feature cancels variable_scale. Leave out one of the two.")
     if matrix.source.weighted:
         warn(
             "X was changed after open_matrix had weighted it, so its weights are not known, and "

@@ -13,6 +13,7 @@ from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
 from dask_dimred.engine.data.scores import COMPONENT, as_scores
 from dask_dimred.engine.data.subsets import on_domain
+from dask_dimred.engine.data.variables import is_dataset
 from dask_dimred.engine.fit.preprocessing import check_suits
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.engine.fit.undoing import (
@@ -25,6 +26,7 @@ from dask_dimred.errors import InputError, optional, warn
 from dask_dimred.exchange.xarray import labelled
 from dask_dimred.io.axes import check_fitted, grids_beside, on_stored_features, stored_features
 from dask_dimred.io.embedding import KIND, grid_mapping
+from dask_dimred.io.score_maps import prepared_once
 from dask_dimred.methods import method_of
 from dask_dimred.numerics.blocks import Array, ranges, result_dtype
 
@@ -87,7 +89,7 @@ def _chosen(components: Any, available: Array, count: int) -> Array:
 def _holds_scores(X: Any, model: Any, count: int) -> bool:
     if is_labelled(X) and COMPONENT in (*X.dims, *X.coords):
         return True
-    if hasattr(X, "data_vars"):
+    if is_dataset(X):
         return False
     last = steps_of(model)[-1]
     if not is_labelled(X) and hasattr(X, "reshape") and X.ndim > 2:
@@ -174,13 +176,14 @@ def reconstruct(model: Any, X: Any, components: Any = None) -> Any:
     check_fitted(model)
     patterns, offset = _inverse(model)
     count, features = len(patterns), stored_features(model)
-    X = X[KIND] if hasattr(X, "data_vars") and KIND in X.data_vars else X
+    X = X[KIND] if is_dataset(X) and KIND in X.data_vars else X
     if is_labelled(X) and X.dims in ((), (COMPONENT,)):  # one sample, whose time is a scalar
         return reconstruct(model, X.expand_dims(KIND), components).squeeze(KIND)
     if _holds_scores(X, model, count):
         (rows, numbers), recipe = _given_scores(X, count), recipe_in_force(model)
         Z = rows.as_array()
     else:
+        X = prepared_once(model, X)
         Z, rows, numbers = model.transform(X), prepared_for(model, X), np.arange(count)
         recipe = recipe_in_force(model, rows)
     _check_can_undo(recipe)

@@ -13,7 +13,7 @@ from dask_dimred.errors import optional
 from dask_dimred.io.axes import apart_from, check_fitted, score_units
 from dask_dimred.io.embedding import KIND, NAMES, grid_mapping
 from dask_dimred.io.map_arrays import component_axis, map_arrays, score_labels
-from dask_dimred.io.score_maps import scores_and_maps
+from dask_dimred.io.score_maps import prepared_once, scores_and_maps
 from dask_dimred.methods import KINDS_OF_MAPS
 
 
@@ -39,7 +39,8 @@ def to_xarray(model: Any, X: Any, *, maps: str = "components") -> Any:
         What the maps hold: the components of a linear model; or, for any model, the correlation of
         each feature of X with each score, or the covariance of its unweighted anomalies with that
         score at unit variance. The last two take one pass now, or none if they follow from the
-        fit. If the chunks cut the rows, or the model is not linear, the scores are computed first.
+        fit. Other data whose chunks cut the rows, and models that are not linear, have
+        their scores computed first.
 
     Returns
     -------
@@ -60,6 +61,7 @@ def to_xarray(model: Any, X: Any, *, maps: str = "components") -> Any:
     optional("xarray", "xarray", "to_xarray")
     parameters.check_choice("maps", maps, KINDS_OF_MAPS)
     check_fitted(model)
+    X = prepared_once(model, X)
     Z, found = scores_and_maps(model, X, counted(model.transform(X)), maps)
     samples = check_before_transform(model, X).source.samples
     rows = apart_from(samples.domain or Domain(["sample"], Z.shape[:1]), NAMES)

@@ -105,7 +105,10 @@ def score_units(model: Any) -> str | None:
         return None
     if getattr(last, "scale_", None) is not None or getattr(last, "whiten", False):
         return "1"
-    return stored_features(model).units if keeps_units(recipe_in_force(model)) else None
+    recipe = recipe_in_force(model)
+    if recipe and recipe.variable_scale:
+        return "1"
+    return stored_features(model).units if keeps_units(recipe) else None
 
 
 @dataclass(frozen=True)

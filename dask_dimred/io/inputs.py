@@ -102,7 +102,10 @@ def _complete(given: Sequence[str | None], ndim: int) -> list[str]:
 
 @dataclass(frozen=True)
 class Opened:
-    """A matrix, and the store in which its masks and weights are looked up."""
+    """A matrix, and the store in which its masks and weights are looked up.
+
+    Any further variables of that store, which lie to the right of it, are `beside`.
+    """
 
     store: Store
     root: str
@@ -110,6 +113,7 @@ class Opened:
     home: anndata.Home | None
     source: Source
     axes: Sequence[int]
+    beside: Sequence["Opened"] = ()
 
     def column(self, key: str, table: str | None = None) -> Column | None:
         """Open an array by its path, or by its name in AnnData's table "obs" or "var"."""

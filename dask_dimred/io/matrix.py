@@ -12,7 +12,6 @@ import numpy as np
 from dask_dimred import parameters
 from dask_dimred.engine.compute.grid import usual_block_bytes
 from dask_dimred.engine.data.data_arrays import SampleDims, is_labelled
-from dask_dimred.engine.data.features import named_grid
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.data.preprocessing import times
 from dask_dimred.engine.data.preprocessing.recipe import LOGGED, MEDIAN, Preprocessing
@@ -20,6 +19,7 @@ from dask_dimred.engine.data.readers.markers import as_missing_values
 from dask_dimred.engine.data.source import PREPARED, WEIGHTED, describe
 from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.engine.data.subsets import samples_along, select_rows
+from dask_dimred.engine.data.variables import checked_keys, is_dataset, variables_of
 from dask_dimred.engine.fit.preprocessing import prepare
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io import operands
@@ -27,6 +27,7 @@ from dask_dimred.io.ids import named_by, with_ids
 from dask_dimred.io.inputs import Input, Opened, open_one, open_roots
 from dask_dimred.io.joining import JOINS, join_sources, report_repeats
 from dask_dimred.io.locations import StorageOptions
+from dask_dimred.io.variables import for_features, looked_up, side_by_side
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import ranges
 
@@ -46,7 +47,7 @@ def as_dask(matrix: Matrix) -> da.Array:
 
 def open_stored(
     store: Any,
-    key: str | None,
+    key: str | Sequence[str] | None,
     sample_dims: str | int | SampleDims,
     level: int | None,
     storage_options: StorageOptions,
@@ -60,12 +61,19 @@ def open_stored(
     markers = as_missing_values(missing_values)
     dims = [sample_dims] if isinstance(sample_dims, str | numbers.Integral) else sample_dims
     chosen = None if dims is None else list(dims)  # type: ignore[arg-type]
+    parts: list[Opened]
     if is_labelled(store):
         if key is not None or level is not None:
             raise InputError("key and level choose an array in a store. A DataArray takes neither.")
         matrix, parts = as_matrix(store, chosen, markers), []
-    elif hasattr(store, "data_vars"):
-        raise InputError(f"This is a Dataset. Pass one of its variables: {list(store.data_vars)}.")
+    elif is_dataset(store):
+        if level is not None:
+            raise InputError("level chooses an array in an OME-Zarr store. A Dataset has none.")
+        matrix, parts = as_matrix(variables_of(store, key, chosen), chosen, markers), []
+    elif key is not None and not isinstance(key, str):
+        alike = chosen, level, storage_options, markers
+        keys = checked_keys(key)
+        return side_by_side({at: open_stored(store, at, *alike, ids=ids, join=join) for at in keys})
     else:
         parts = [open_one(*root, key, chosen, level) for root in open_roots(store, storage_options)]
         parts, ids = with_ids(parts, ids)
@@ -125,6 +133,7 @@ def recipe_for(
     missing: str,
     highly_variable: int | None = None,
     normalize: str | None = None,
+    variable_scale: str = "none",
 ) -> Preprocessing:
     """Check the options, and look up the mask and the weights."""
     total = normalize_total
@@ -134,6 +143,7 @@ def recipe_for(
         raise InputError(f"normalize_total is {total!r}. Give a total such as 10000, or 'median'.")
     parameters.check_flag("log1p", log1p)
     parameters.check_choice("missing", missing, ("raise", "drop", "fill"))
+    parameters.check_choice("variable_scale", variable_scale, ("none", "total_variance"))
     if climatology is not None:
         parameters.check_choice("climatology", climatology, list(times.CLIMATOLOGIES))
     if normalize is not None:
@@ -146,23 +156,24 @@ def recipe_for(
     assert recipe is not None
     if (total or log1p) and recipe.features.logged:
         warn(f"{LOGGED}, or leave out normalize_total and log1p.")
-    grid = named_grid(recipe.features)
+    features = recipe.features
     return replace(
         recipe,
         normalize_total=float(total) if positive else total,
         log1p=bool(log1p),
-        var_mask=None if var_mask is None else operands.column_mask(grid, parts, var_mask),
-        weights=None if weights is None else operands.column_weights(grid, parts, weights),
+        var_mask=for_features("var_mask", operands.column_mask, features, parts, var_mask),
+        weights=for_features("weights", operands.column_weights, features, parts, weights),
         climatology=climatology,
         missing=missing,
         highly_variable=highly_variable and int(highly_variable),
         normalize=normalize,
+        variable_scale=None if variable_scale == "none" else variable_scale,
     )
 
 
 def open_matrix(
     store: Input | Sequence[Input] | Any,
-    key: str | None = None,
+    key: str | Sequence[str] | None = None,
     *,
     sample_dims: str | int | SampleDims = None,
     level: int | None = None,
@@ -178,6 +189,7 @@ def open_matrix(
     climatology: str | None = None,
     missing: str = "raise",
     weights: Any = None,
+    variable_scale: str = "none",
     normalize: str | None = None,
     absent_features: str = "raise",
     own_climatology: bool = False,
@@ -194,11 +206,12 @@ def open_matrix(
 
     Parameters
     ----------
-    store : path, URL, Zarr store, group or array; a list of these; or a DataArray
+    store : path, URL, Zarr store, group or array; a list of these; a DataArray or a Dataset
         A folder or a zip, in Zarr format 2 or 3. Several are joined along the samples.
-    key : str, optional
+    key : str or list of str, optional
         The array's path in the store, such as "layers/counts" or "sst". By default AnnData's X, an
-        OME image, or the only numeric array of two or more dimensions.
+        OME image, or the only numeric array of two or more dimensions. Several variables with the
+        same samples lie side by side as features, as do by default all fields of a Dataset.
     sample_dims : name or position of a dimension, or a list of them, optional
         By default the first. The other dimensions are flattened into the features.
     level : int, optional
@@ -234,7 +247,11 @@ def open_matrix(
         out, or its mean in the gaps.
     weights : "coslat", str, array or DataArray, optional
         Multiply each feature: by the square root of the cosine of its latitude, by the array with
-        this key, or by the values, which may be broadcast.
+        this key, or by the values, which may be broadcast. For several variables this and
+        `var_mask` hold for each, or are a dict by their names.
+    variable_scale : {"none", "total_variance"}, default="none"
+        Divide each variable by the root of the summed variance of its features, after the steps
+        above, so that all have an equal say. That takes one pass now.
     normalize : {"l2"}, optional
         Give each row a length of 1. A row of zeros stays so.
     absent_features : {"raise", "zero", "mean"}, default="raise"
@@ -262,6 +279,10 @@ def open_matrix(
     >>> open_matrix(store, sample_dims=[1, 2]).shape
     (64, 100)
     """
+    if is_dataset(store):
+        obs_mask, var_mask, weights = (
+            looked_up(store, own) for own in (obs_mask, var_mask, weights)
+        )
     matrix, parts = open_stored(
         store, key, sample_dims, level, storage_options, missing_values, ids=ids, join=join
     )
@@ -277,6 +298,7 @@ def open_matrix(
         missing=missing,
         highly_variable=highly_variable,
         normalize=normalize,
+        variable_scale=variable_scale,
     )
     matrix = with_rows(matrix, parts, obs_mask, time_range)
     return as_dask(prepare(matrix if matrix.lazy else as_matrix(as_dask(matrix)), recipe))

@@ -18,7 +18,8 @@ from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.compute.targets import counted
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
-from dask_dimred.engine.data.source import source_of
+from dask_dimred.engine.data.source import Source, source_of
+from dask_dimred.engine.fit.deviations import take_deviations
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.engine.fit.running import run
 from dask_dimred.engine.fit.undoing import (
@@ -30,6 +31,7 @@ from dask_dimred.engine.fit.undoing import (
 from dask_dimred.errors import InputError
 from dask_dimred.io.axes import COMPONENTS, Maps, check_fitted, maps_of
 from dask_dimred.io.interim import kept_rows
+from dask_dimred.io.matrix import as_dask
 from dask_dimred.methods import KINDS_OF_MAPS, method_of
 from dask_dimred.numerics import affine
 from dask_dimred.numerics.blocks import Array, Block, dense
@@ -109,42 +111,70 @@ def _take(
     return values
 
 
+def _is_adapted(X: Any) -> bool:
+    """Tell whether X takes a pass each time that a model meets it."""
+    source = source_of(X) if isinstance(X, da.Array) else Source()
+    return source.own_climatology or source.absent_features != "raise"
+
+
+def prepared_once(model: Any, X: Any) -> Any:
+    """Give data that a model can meet again and again, with no further pass to prepare them."""
+    if not _is_adapted(X):
+        return X
+    matrix = steps_of(model)[0]._new_rows(X)
+    source = replace(matrix.source, history=source_of(X).history)
+    if not (source.recipe and source.recipe.steps):  # a model knows the others by their recipe
+        source = replace(source, absent_features="raise")
+    return as_dask(replace(matrix, source=source))
+
+
 def _is_training(model: Any, X: Any) -> bool:
     """Tell whether X is all the rows of the very call of `open_matrix` that the model is of."""
     own = source_of(X).recipe if isinstance(X, da.Array) else None
-    theirs = getattr(model, "preprocessing_", None)
-    same = own and theirs and own.identity == theirs.identity
+    theirs = recipe_in_force(model)
+    same = own and theirs and own.identity == theirs.identity and not _is_adapted(X)
     return bool(same) and len(X) == model.n_samples_ + len(model._empty_samples)
 
 
-def _held_by(model: Any, kind: str) -> Array | None:
-    """Give the maps of the training data, if they follow from the fit.
+def holds_covariances(model: Any) -> bool:
+    """Tell whether the covariance maps of the training data follow from the fit.
 
     An exact PCA leaves a residual that is uncorrelated with the scores, and so are those with one
     another. A feature's covariance with a unit score is then what that score adds to it.
     """
-    exact = getattr(model, "residual_", None) == 0 and getattr(model, "max_value", None) is None
-    if not (exact and hasattr(model, "noise_variance_") and hasattr(model, "_to_features")):
-        return None
+    is_pca = hasattr(model, "noise_variance_") and hasattr(model, "_to_features")
+    return is_pca and model.residual_ == 0 and model.max_value is None
+
+
+def _held_covariances(model: Any) -> Array:
     variance = model.explained_variance_
     deviation = np.where(variance > 0, 1 if model.whiten else np.sqrt(variance), np.nan)
-    covariance = model._to_features()["weights"] * deviation[:, None]
-    if kind == COVARIANCE:
-        return covariance
-    if model.scale_ is None:
-        return None
-    # `scale_` is the deviation of the unweighted feature, over n, and 1 for a constant one.
-    spread = model.scale_ * np.sqrt(model.n_samples_ / (model.n_samples_ - 1))
-    spread[(model.scale_ == 1) & (np.nan_to_num(np.abs(covariance)).max(axis=0) < 1e-12)] = np.nan
+    return model._to_features()["weights"] * deviation[:, None]
+
+
+def _held_deviations(model: Any, covariances: Array) -> Array:
+    """`scale_` is the deviation of the unweighted feature, over n, and 1 for a constant one."""
+    constant = (model.scale_ == 1) & (np.nan_to_num(np.abs(covariances)).max(axis=0) < 1e-12)
     weights = getattr(recipe_in_force(model), "feature_weights", None)
-    spread *= 1 if weights is None else np.where(weights > 0, weights, np.nan)
-    return (covariance / spread).clip(-1, 1)
+    weights = 1 if weights is None else np.where(weights > 0, weights, np.nan)
+    unbiased = np.sqrt(model.n_samples_ / (model.n_samples_ - 1))
+    return np.where(constant, np.nan, model.scale_ * weights * unbiased)
+
+
+def _of_training_data(model: Any, X: Any, kind: str) -> Maps:
+    """Take a pass only for the deviations of the features, if those are needed and unknown."""
+    values = _held_covariances(model)
+    if kind == CORRELATION and model.scale_ is None:
+        values /= take_deviations(prepared_for(model, X), f"{kind}-maps")
+    elif kind == CORRELATION:
+        values /= _held_deviations(model, values)
+    return _as_maps(model, None, kind, values, model.components_.dtype)
 
 
 def _as_maps(model: Any, matrix: Matrix | None, kind: str, values: Array, dtype: Any) -> Maps:
     recipe = recipe_in_force(model, matrix)
     undo = reciprocal_factors(recipe, values.shape[1])
-    values *= undo if kind == COVARIANCE else undo / undo
+    values = values * undo if kind == COVARIANCE else np.where(undo > 0, values.clip(-1, 1), np.nan)
     values[:, steps_of(model)[0].empty_features_] = np.nan
     maps = Maps.of(model, values.astype(dtype), kind=kind, in_stored_units=kind == COVARIANCE)
     return maps if keeps_units(recipe) else replace(maps, in_stored_units=False)
@@ -156,12 +186,12 @@ def maps_of_the_fit(model: Any, kind: str) -> Maps | None:
     check_fitted(model)
     if kind == COMPONENTS:
         return maps_of(model)
-    if (values := _held_by(model, kind)) is None:
+    if not holds_covariances(model) or (kind == CORRELATION and model.scale_ is None):
         raise InputError(
             f"{kind.capitalize()} maps of this {type(model).__name__} take a pass over the data. "
             "Give them as X."
         )
-    return _as_maps(model, None, kind, values, model.components_.dtype)
+    return _of_training_data(model, None, kind)
 
 
 def scores_and_maps(model: Any, X: Any, Z: Any, kind: str) -> tuple[Any, Maps | None]:
@@ -175,8 +205,8 @@ def scores_and_maps(model: Any, X: Any, Z: Any, kind: str) -> tuple[Any, Maps | 
     first, k = steps_of(model)[0], Z.shape[1]
     if method_of(steps_of(model)[-1]).keeps_features:
         raise InputError(f"A scaler has no components for {kind} maps. Add a reducer, such as PCA.")
-    if (values := _held_by(model, kind)) is not None and _is_training(model, X):
-        return Z, _as_maps(model, None, kind, values, Z.dtype)
+    if holds_covariances(model) and _is_training(model, X):
+        return Z, _of_training_data(model, X, kind)
     with prepared_for(model, X) as matrix:
         budget, left_out = current_budget(lazy=matrix.lazy), first.empty_features_
         lazy = isinstance(Z, da.Array)

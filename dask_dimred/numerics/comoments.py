@@ -29,7 +29,7 @@ class Comoments:
         return self.products / (lengths(self.scores) * np.sqrt(self.scores.count - 1))[:, None]
 
     def correlation(self) -> Array:
-        return (self.products / lengths(self.scores)[:, None] / lengths(self.columns)).clip(-1, 1)
+        return self.products / lengths(self.scores)[:, None] / lengths(self.columns)
 
 
 def lengths(found: Moments) -> Array:

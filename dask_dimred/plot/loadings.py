@@ -10,7 +10,7 @@ import numpy as np
 from dask_dimred.engine.data.coordinates import Domain
 from dask_dimred.errors import InputError
 from dask_dimred.io.axes import COMPONENTS, Maps
-from dask_dimred.io.score_maps import CORRELATION, maps_of_the_fit, scores_and_maps
+from dask_dimred.io.score_maps import CORRELATION, maps_of_the_fit, prepared_once, scores_and_maps
 from dask_dimred.methods import KINDS_OF_MAPS
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.parameters import check_choice, check_count
@@ -84,6 +84,7 @@ def _maps_for(model: Any, X: Any, kind: str) -> Maps:
     if X is None or kind == COMPONENTS:
         found = maps_of_the_fit(model, kind)
     else:
+        X = prepared_once(model, X)
         found = scores_and_maps(model, X, model.transform(X), kind)[1]
     if found is None:
         raise InputError(

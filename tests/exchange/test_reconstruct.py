@@ -87,6 +87,14 @@ def test_the_scores_of_an_ensemble(fitted):
         assert_allclose(pca.inverse_transform(given), expected, atol=1e-9)
 
 
+def test_data_with_their_own_climatology_get_it_back(fitted, tmp_path):
+    pca, _ = fitted
+    store = WatchedStore(LocalStore(write_field(ocean() + 5, tmp_path / "warm")))
+    found = ddr.reconstruct(pca, ddr.open_matrix(store, own_climatology=True))
+    assert store.reads["sst/c/1/0/0"] == 1
+    assert_allclose(found, from_modes(ocean(), range(4)) + 5, atol=1e-9)
+
+
 def test_a_pole_a_region_and_a_missing_sample_are_nan():
     field = ocean(12, land=False).assign_coords(lat=np.linspace(-90, 60, 6)).astype("f4")
     field[5] = np.nan
@@ -105,6 +113,7 @@ def test_pixels_under_a_mask_and_logarithms(tmp_path):
     assert_allclose(found, np.where(IMAGE[0] > 127, IMAGE, np.nan), atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")  # on the text in "store"
 def test_it_is_lazy_and_written_in_one_pass_within_the_budget(tmp_path, budget):
     years = [ocean(24), ocean(19, start="2002-01")]
     stores = [
@@ -119,7 +128,7 @@ def test_it_is_lazy_and_written_in_one_pass_within_the_budget(tmp_path, budget):
     assert not [key for key in stores[0].reads if key.startswith("sst")]
     assert found.data.npartitions > 1
     assert 8 * np.prod(found.data.chunksize) <= 100_000 / 8
-    found.drop_vars("store").to_zarr(tmp_path / "out")
+    found.to_zarr(tmp_path / "out")
     assert {count for key, count in stores[0].reads.items() if key.startswith("sst")} == {1}
     assert_allclose(xr.open_zarr(tmp_path / "out")["sst"], np.vstack(years), atol=1e-8)
 

@@ -67,6 +67,21 @@ def write_field(field, path, chunks=(10, 6, 8), zarr_format=3, **encoding):
     return path
 
 
+def two_fields(months=36, *, seed=0):
+    """Give the ocean, and pressures on another grid that partly follow it."""
+    sst, rng = ocean(months, seed=seed), np.random.default_rng([1, seed])
+    values = 1e5 + 300 * (sst.values[:, -1, :5][:, None] - 285 + rng.normal(size=(months, 4, 5)))
+    y = "y", np.linspace(-60, 60, 4), {"units": "degrees_north"}
+    slp = xr.DataArray(values, {"time": sst.time, "y": y}, ["time", "y", "x"])
+    return xr.Dataset({"sst": sst, "slp": slp.assign_attrs(units="Pa")})
+
+
+def write_fields(fields, path, chunks=None):
+    encoding = {name: {"chunks": own} for name, own in zip(fields, chunks or (), strict=False)}
+    fields.to_zarr(path, encoding=encoding, consolidated=False, write_empty_chunks=True)
+    return path
+
+
 def sea_cells(field):
     """Give the rows that PCA should see: one for each time, with no column of land."""
     values = field.values.reshape(len(field), -1)

@@ -18,6 +18,7 @@ from dask_dimred.engine.data.features import Features, names_of
 from dask_dimred.engine.data.readers.decoding import Decoder
 from dask_dimred.engine.data.source import Source, source_of
 from dask_dimred.engine.data.stored import StoredMatrix, check_matrix
+from dask_dimred.engine.data.variables import flattened_dataset, is_dataset
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, as_block
@@ -175,7 +176,7 @@ def as_matrix(
 ) -> Matrix:
     """Check what can be checked of an input without reading it, and wrap it.
 
-    The other arguments are for a DataArray, and mean what they do in `open_matrix`.
+    The other arguments are for a DataArray or a Dataset, and mean what they do in `open_matrix`.
     """
     if isinstance(X, str | os.PathLike | zarr.Group):
         raise InputError(f"X is a {type(X).__name__}, not an array. Open a store with open_matrix.")
@@ -186,8 +187,9 @@ def as_matrix(
     if isinstance(X, zarr.Array):
         source = Source.of_zarr(X)
         return Matrix(source.stored, source)
-    if is_labelled(X):
-        values, source = flattened(X, sample_dims, missing_values)
+    if is_labelled(X) or is_dataset(X):
+        flatten = flattened_dataset if is_dataset(X) else flattened
+        values, source = flatten(X, sample_dims, missing_values)
         plain = as_matrix(values)
         return replace(
             plain, source=replace(source, stored=plain.source.stored, inputs=plain.source.inputs)

@@ -94,7 +94,7 @@ def budget_for(matrix: Matrix) -> Budget:
     return current_budget(lazy=matrix.lazy)
 
 
-def _run(grid: Grid, reduction: Reduction, groups: Any, client_memory: int) -> list[Any]:
+def run_unscreened(grid: Grid, reduction: Reduction, groups: Any, client_memory: int) -> list[Any]:
     cost = Cost((1, 1), grid.memory, client_memory, remedy="select fewer rows or features")
     stage = Stage(reduction.name, compute_groups, grid, reduction, groups, cost=cost)
     with grid.matrix:
@@ -114,6 +114,20 @@ def _census_grid(matrix: Matrix, n_periods: int) -> Grid:
     return through_copy(matrix, budget, "columns", share, nbytes)
 
 
+def _check_same_times(matrix: Matrix, counts: Array, n_present: int) -> None:
+    """Merging variables with other times pads them with NaN, for which "drop" would drop all."""
+    recipe = matrix.source.recipe
+    if not recipe or recipe.missing == "fill" or matrix.source.absent_features != "raise":
+        return
+    for own, span in zip(recipe.features.variables, recipe.variable_spans, strict=False):
+        if 0 < (most := counts[span].max(initial=0)) < n_present:
+            raise MissingValueError(
+                f"The times of the variables differ: {own.name!r} has values in at most {most:,} "
+                f"of the {n_present:,} samples, in any cell. Select the times that all have, or "
+                "fill the gaps by missing='fill' (--missing)."
+            )
+
+
 def take_census(matrix: Matrix, periods: Array | None = None, n_periods: int = 1) -> Census:
     """Count and average the values in one pass. `periods` gives each row's group, from 0."""
     n, d = matrix.data.shape
@@ -123,7 +137,7 @@ def take_census(matrix: Matrix, periods: Array | None = None, n_periods: int = 1
     reduction = Reduction("census", _tally, _Tally.merge, size, operands, "region", screened=False)
     memory = (_TALLY_BYTES + 16) * n_periods * d + n * (10 + len(grid.widths) // 8)
     present, counts = np.zeros(n, bool), np.zeros(d, np.int64)
-    tallies = _run(grid, reduction, grid.stripes, memory)
+    tallies = run_unscreened(grid, reduction, grid.stripes, memory)
     means = np.full((n_periods, d), np.nan, result_dtype(matrix.dtype))
     for columns, tally in zip(map(numbers, grid.columns), tallies, strict=True):
         for rows, bits in tally.present:
@@ -133,6 +147,7 @@ def take_census(matrix: Matrix, periods: Array | None = None, n_periods: int = 1
             means[period, columns] = tally.sums[period] / np.where(own, own, np.nan)
     if not present.any():
         raise InputError("X is NaN everywhere. Check the step that made it.")
+    _check_same_times(matrix, counts, int(present.sum()))
     return Census(present, counts, means)
 
 
@@ -140,7 +155,7 @@ def take_totals(matrix: Matrix, name: str, summed: Callable[[Block], Array]) -> 
     """Sum something over each row, in one pass."""
     grid = cut(matrix, budget_for(matrix), "any")
     reduction = Reduction(name, summed, operator.add, screened=False)
-    return np.concatenate(_run(grid, reduction, grid.bands, 32 * matrix.data.shape[0]))
+    return np.concatenate(run_unscreened(grid, reduction, grid.bands, 32 * matrix.data.shape[0]))
 
 
 def median_total(totals: Array) -> float:

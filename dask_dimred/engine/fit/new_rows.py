@@ -14,6 +14,7 @@ from dask_dimred.engine.data.preprocessing.recipe import LOGGED, Preprocessing
 from dask_dimred.engine.data.preprocessing.steps import Steps, apply_steps
 from dask_dimred.engine.data.readers.decoding import AS_FORMAT_2
 from dask_dimred.engine.data.realigning import check_related, places_of, realigned
+from dask_dimred.engine.data.variables import is_dataset, trained_on
 from dask_dimred.engine.fit.census import take_census
 from dask_dimred.engine.fit.preprocessing import outline, prepare
 from dask_dimred.errors import InputError, LeftOutWarning, QualityWarning, warn
@@ -76,8 +77,9 @@ class Training:
 def like_training(X: Any, training: Training, *, run: bool) -> Matrix:
     """Bring new rows to a model's features. Without `run`, only check them and give an outline."""
     recipe = training.recipe
-    dims = recipe.sample_dims if recipe else None
-    usable = dims and is_labelled(X) and all(d in X.dims or not isinstance(d, str) for d in dims)
+    X, dims = trained_on(X, recipe), recipe.sample_dims if recipe else None
+    labelled = is_labelled(X) or is_dataset(X)
+    usable = dims and labelled and all(d in X.dims or not isinstance(d, str) for d in dims)
     markers = recipe.missing_values if recipe else None
     if recipe and not recipe.knows_markers:
         markers = AS_FORMAT_2

@@ -15,6 +15,7 @@ from dask_dimred.engine.data.preprocessing.steps import Steps, apply_steps
 from dask_dimred.engine.data.preprocessing.times import CLIMATOLOGIES, calendar_of, periods_of
 from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.engine.fit.census import Census, median_total, take_census, take_totals
+from dask_dimred.engine.fit.deviations import TOTAL_VARIANCE, take_divisors
 from dask_dimred.engine.fit.variable_genes import Choice, choose_genes
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.bitmask import BitMask
@@ -114,11 +115,11 @@ def _for_columns(recipe: Preprocessing, width: int, dtype: np.dtype[Any]) -> dic
         arrays["means"] = means.ravel()
     if recipe.missing == "fill" and means is not None:
         arrays["filling"] = 0 * np.fmax.reduce(means, axis=0) if recipe.climatology else means[0]
-    if recipe.weights is not None or recipe.dropped is not None:
+    if any(own is not None for own in (recipe.weights, recipe.dropped, recipe.variable_divisors)):
         factors = np.ones(width) if recipe.weights is None else np.array(recipe.feature_weights)
         if recipe.dropped is not None:
             factors[recipe.dropped] = np.nan
-        arrays["factors"] = factors
+        arrays["factors"] = factors / recipe.feature_divisors
     return {name: values.astype(dtype, copy=False) for name, values in arrays.items()}
 
 
@@ -174,6 +175,8 @@ def passes_to_prepare(matrix: Matrix, recipe: Preprocessing) -> list[str]:
         names.append("variable-genes")
     if _is_learning(recipe) or (recipe.missing == "fill" and not whole):
         names.append("census")
+    if recipe.variable_scale and recipe.variable_divisors is None:
+        names.append(TOTAL_VARIANCE)
     if recipe.normalize and not whole:
         names.append("row-lengths")
     return names
@@ -240,6 +243,11 @@ def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
     arrays |= {} if periods is None else {"periods": periods}
     whole_rows = steps.whole_rows or (whole and (fill or recipe.normalize is not None))
     steps = replace(steps, operands=_table(matrix, arrays), whole_rows=whole_rows)
+    if TOTAL_VARIANCE in passes:
+        so_far = _with_steps(matrix, recipe, steps)
+        recipe = replace(recipe, variable_divisors=take_divisors(so_far, recipe))
+        arrays |= _for_columns(recipe, steps.width, steps.dtype)
+        steps, matrix.passes = replace(steps, operands=_table(matrix, arrays)), so_far.passes
     if "row-lengths" in passes:
         so_far = _with_steps(matrix, recipe, steps)
         arrays["lengths"] = np.sqrt(take_totals(so_far, "row-lengths", row_squares))

@@ -28,11 +28,13 @@ def recipe_in_force(model: Any, prepared: Matrix | None = None) -> Preprocessing
 
 
 def reciprocal_factors(recipe: Preprocessing | None, width: int) -> Array:
-    """Give what undoes the weight of each kept feature. Nothing undoes zero, so that gives NaN."""
-    if recipe is None or recipe.feature_weights is None:
+    """Give what undoes the factors of each kept feature. Nothing undoes zero, so that gives NaN."""
+    if recipe is None:
         return np.ones(width)
-    weights = recipe.feature_weights
-    return 1 / np.where(weights > _NO_WEIGHT * np.nanmax(weights), weights, np.nan)
+    weights = np.ones(width) if recipe.feature_weights is None else recipe.feature_weights.copy()
+    for own in (weights[span] for span in recipe.variable_spans):
+        own[~(own > _NO_WEIGHT * np.nanmax(own, initial=0))] = np.nan
+    return recipe.feature_divisors / weights
 
 
 def steps_that_divide_rows(recipe: Preprocessing | None) -> list[str]:

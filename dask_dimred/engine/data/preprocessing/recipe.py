@@ -9,11 +9,11 @@ import numpy as np
 
 from dask_dimred.engine.data.features import Features
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.blocks import Array, ranges
 
 _OPTIONS = (
     *("missing_values", "normalize_total", "log1p", "var_mask", "highly_variable"),
-    *("weights", "climatology", "missing", "normalize"),
+    *("weights", "climatology", "missing", "variable_scale", "normalize"),
 )
 MEDIAN = "median"
 LOGGED = (
@@ -35,8 +35,8 @@ class Preprocessing:
     ----------
     features : Features
         As stored, before any step.
-    key, sample_dims
-        The defaults for new data.
+    key, keys, sample_dims
+        The defaults for new data. `keys` are those of several variables.
     normalize_total : float, "median" or None
     total : float or None
         The total that each row is given: that number, or the median once it is known.
@@ -52,6 +52,8 @@ class Preprocessing:
         Those of the kept features that `missing="drop"` leaves out.
     periods, calendar
         The months or days that the climatology had samples of, and the calendar of those.
+    variable_divisors : ndarray or None
+        What `variable_scale` divides each variable by, once that is known.
     lost : bool
         Whether the data had steps, whose record did not survive an operation on the array.
     missing_values : list or None
@@ -82,6 +84,9 @@ class Preprocessing:
     highly_variable: int | None = None
     gene_statistics: Array | None = None
     normalize: str | None = None
+    keys: Sequence[str] = ()
+    variable_scale: str | None = None
+    variable_divisors: Array | None = None
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
@@ -103,6 +108,20 @@ class Preprocessing:
         if self.weights is None or self.var_mask is None:
             return self.weights
         return self.weights[self.var_mask]
+
+    @property
+    def variable_spans(self) -> list[slice]:
+        """The range of each variable among the features that `var_mask` keeps."""
+        spans = ranges([own.count for own in self.features.variables or [self.features]])
+        mask = self.var_mask
+        return spans if mask is None else ranges([int(mask[own].sum()) for own in spans])
+
+    @property
+    def feature_divisors(self) -> Array | float:
+        """What `variable_scale` divides each of those features by."""
+        if self.variable_divisors is None:
+            return 1.0
+        return np.repeat(self.variable_divisors, [at.stop - at.start for at in self.variable_spans])
 
     def __repr__(self) -> str:
         names = [name for name in self.steps if name != "var_mask" or not self.highly_variable]
