@@ -1,4 +1,7 @@
-"""Label new rows by their nearest training rows, with an index that outlives the training store."""
+"""Label new rows by their nearest training rows, with an index that outlives the training store.
+
+`atlas.toml` and `nightly.toml` do the same for cells, with the command.
+"""
 
 import shutil
 import tempfile
@@ -29,6 +32,8 @@ def main(folder: Path) -> None:
     new = ddr.open_matrix(folder / "new.zarr", "images")
     accuracy = later.score(new, ddr.open_labels(folder / "new.zarr", "digit"))
     print(f"Accuracy on new rows: {accuracy:.2f}")
+    confidence = later.predict_proba(new).max(axis=1)
+    print(f"Rows with under two thirds of the votes: {(confidence < 2 / 3).sum().compute()}")
 
 
 if __name__ == "__main__":

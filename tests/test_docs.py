@@ -60,7 +60,8 @@ def test_python_samples(page):
 def test_command_samples(page, client, monkeypatch, capsys):
     monkeypatch.setattr(commands, "connected", lambda _: client.as_current())
     for job in samples(page, "toml"):
-        Path("job.toml").write_text(job)
+        named = re.match(r"# (\S+\.toml)\n", job)
+        Path(named[1] if named else "job.toml").write_text(job)
     for words in command_lines(page):
         assert main([*words, "--json"]) == 0
         summary, given = json.loads(capsys.readouterr().out), parse(words)
@@ -69,9 +70,13 @@ def test_command_samples(page, client, monkeypatch, capsys):
             continue
         given = job_file.read_job(given) if given.file else given
         in_place = given.output.in_place
+        if not given.output.holds_results:
+            assert hasattr(ddr.load_model(summary["model"]), "predict")
+            continue
         keys = ("obsp/distances", "obsm/X_pca") if in_place else ("indices", "embedding")
         output = zarr.open(given.input.stores[0] if in_place else summary["output"], mode="r")
-        assert keys[words[0] != "neighbors"] in output
+        labels = f"obs/{given.output.key_added}" if in_place else "label"
+        assert (labels if words[0] == "predict" else keys[words[0] != "neighbors"]) in output
 
 
 @pytest.mark.usefixtures("_stores")
@@ -116,7 +121,7 @@ def test_the_page_of_the_interface_has_every_name_and_parameter():
 
 
 def test_the_manual_has_every_flag_method_and_key_of_a_job(capsys):
-    for command in ("reduce", "transform", "neighbors", "run", "plan"):
+    for command in ("reduce", "transform", "predict", "neighbors", "run", "plan"):
         with pytest.raises(SystemExit):
             parse([command, "--help"])
     flags = set(re.findall(r"(?m)^  (?:-k N, )?(--[\w-]+)", capsys.readouterr().out))

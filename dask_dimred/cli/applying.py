@@ -1,4 +1,4 @@
-"""The work of `transform`: applying a saved model to all rows, or to those that were added."""
+"""The work of `transform` and `predict`: applying a saved model to all rows, or to new ones."""
 
 import math
 from collections.abc import Callable
@@ -9,28 +9,34 @@ import dask.array as da
 import numpy as np
 
 from dask_dimred.cli.inputs import Data
-from dask_dimred.cli.job import Job
+from dask_dimred.cli.job import PREDICTORS, Job
 from dask_dimred.cli.outputs import Destination
-from dask_dimred.engine.data.coordinates import IDS
+from dask_dimred.engine.data.coordinates import IDS, Domain
 from dask_dimred.engine.data.features import coordinates_differ
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.subsets import samples_along, select_along, select_rows
 from dask_dimred.engine.fit import checkpoints
 from dask_dimred.engine.fit.estimator import check_before_transform
 from dask_dimred.errors import InputError, LeftOutWarning, warn
+from dask_dimred.exchange.scanpy import check_one_target
 from dask_dimred.io import growth
 from dask_dimred.io.axes import apart_from
 from dask_dimred.io.embedding import NAMES
 from dask_dimred.io.ids import names_differ
 from dask_dimred.io.locations import open_input
 from dask_dimred.io.matrix import as_dask, open_stored
+from dask_dimred.io.predictions import NAMES as PREDICTED
+from dask_dimred.io.predictions import open_predictions
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.persistence import models
 from dask_dimred.persistence.models import load_model
+from dask_dimred.planning.costs import RunPlan
+from dask_dimred.planning.new_rows import forecast_results
 from dask_dimred.storage import stores
+from dask_dimred.supervised.predicting import can_predict, predictions, targets_of
 
 # Never --overwrite: the output may be the last place that has rows which the inputs have lost.
-ANEW = "To start anew, embed all rows into another OUTPUT."
+ANEW = "To start anew, write all rows to another OUTPUT."
 
 
 def all_stores_first(record: dict[str, Any]) -> str:
@@ -62,11 +68,22 @@ class Applying:
         store, root = open_input(job.model, options)
         self.model_home = stores.address(store)
         self.model = load_model(job.model, storage_options=options)
-        if not hasattr(self.model, "transform"):
+        reduces, predicts = hasattr(self.model, "transform"), can_predict(self.model)
+        self.predicts = job.use == "predict" or (job.use is None and predicts and not reduces)
+        held = f"{self.model_home} holds a {type(self.model).__name__}"
+        if self.predicts and not predicts:
             raise InputError(
-                f"{self.model_home} holds a {type(self.model).__name__} that reduces no rows. "
-                "Load it in Python, or give a model that `reduce --model` saved."
+                f"{held} that cannot predict. Give an LDA, or the model of a job whose last step "
+                f"is {' or '.join(PREDICTORS)}.{' For its scores, use transform.' * reduces}"
             )
+        if not (self.predicts or reduces):
+            other = "Use predict" if predicts else "Load it in Python"
+            raise InputError(
+                f"{held} that reduces no rows. {other}, or give a model that "
+                "`reduce --model` saved."
+            )
+        if self.predicts and job.output.in_place:
+            check_one_target(self.model)
         self.data = Data.open(job, self.model)
         self.source = self.data.rows.source
         check_before_transform(self.model, as_dask(self.data.rows))
@@ -75,6 +92,21 @@ class Applying:
 
     def foresee(self) -> None:
         """Building the transform checks its memory, and that is the only stage."""
+
+    def plan(self) -> RunPlan:
+        return forecast_results(self.model, self._apply, self.data.rows)
+
+    def _apply(self, X: da.Array) -> da.Array:
+        return predictions(self.model, X) if self.predicts else self.model.transform(X)
+
+    def _written(self) -> tuple[da.Array, Domain | None]:
+        """Open the results that the output has, and give the domain of their rows."""
+        place, options = self._job.output.store, self._job.storage_options_for("output")
+        assert place is not None
+        if self.predicts:
+            return open_predictions(open_input(place, options)[0], targets_of(self.model))
+        written, _ = open_stored(place, None, None, None, options)
+        return as_dask(written), written.source.samples.domain
 
     def continue_from(self, record: dict[str, Any], address: str) -> None:
         """Check that the output with this record is of the same model and of the first rows."""
@@ -91,22 +123,20 @@ class Applying:
             ) from None
         except growth.Changed as change:
             raise InputError(f"The earlier rows have changed: {change}. {ANEW}") from None
-        options = self._job.storage_options_for("output")
-        written, _ = open_stored(self._job.output.store, None, None, None, options)
-        self._check_coordinates(written)
-        self._earlier = as_dask(written)
+        self._earlier, domain = self._written()
+        self._check_coordinates(domain)
         if filled := self.source.samples.filled:
             own = BitMask.of(filled.mask(slice(0, len(self._earlier))))
             self._earlier = select_rows(self._earlier, own)
 
-    def _check_coordinates(self, written: Matrix) -> None:
-        old, new = written.source.samples.domain, self.source.samples.domain
+    def _check_coordinates(self, old: Domain | None) -> None:
+        new = self.source.samples.domain
         assert old is not None
         assert new is not None
         if old.ids and not new.ids:
             raise InputError(f"OUTPUT has ids, and would lose them. Pass --ids {old.ids.name}.")
         new = select_along(new, new.dims[0], np.arange(new.shape[0]) < old.shape[0])
-        for own in apart_from(new, NAMES).coordinates:
+        for own in apart_from(new, PREDICTED if self.predicts else NAMES).coordinates:
             if (known := old.along(own.name)) and own.dims and not known.dims:
                 known = known.repeated(old.dims[0], old.shape[0])  # it was of a single store
             # Names may be too many to hold at once, and need no decoding.
@@ -116,22 +146,24 @@ class Applying:
                 raise InputError(f"The earlier rows have changed: {found}. {ANEW}")
 
     def _extended(self, earlier: da.Array) -> da.Array:
-        """Rows that share a chunk with new ones are embedded again, and must come out the same."""
+        """Rows that share a chunk with new ones are computed again, and must come out the same."""
         rows, first, count = self.data.rows, self._first, len(earlier)
         if first < count:
-            again, before = self.model.transform(_between(rows, first, count)), earlier[first:]
+            again, before = self._apply(_between(rows, first, count)), earlier[first:]
             # Rounding goes by the largest component, and must not hide a change in a small one.
             reach = da.nan_to_num(abs(earlier)).max(axis=0)
-            slack = da.minimum(1000 * np.finfo(before.dtype).eps * reach.max(), 0.01 * reach)
+            # Predictions in float64 may come from scores in float32.
+            precision = np.finfo(np.float32 if self.predicts else before.dtype).eps
+            slack = da.minimum(1000 * precision * reach.max(), 0.01 * reach)
             same = (abs(again - before) <= slack) | (da.isnan(again) & da.isnan(before))
             if not same.all().compute():
                 raise InputError(
                     f"The earlier rows have changed: some of the last {count - first:,} "
-                    f"have other scores now. {ANEW}"
+                    f"have other {'predictions' if self.predicts else 'scores'} now. {ANEW}"
                 )
         if first == rows.n_rows:
             return earlier
-        added = self.model.transform(_between(rows, first, rows.data.shape[0]))
+        added = self._apply(_between(rows, first, rows.data.shape[0]))
         return da.concatenate([earlier[:first], added])
 
     def _report_missing(self, scores: da.Array) -> None:
@@ -139,7 +171,7 @@ class Applying:
         new = scores[..., 0].ravel()[0 if self._earlier is None else len(self._earlier) :]
         if count := int(da.isnan(new).sum().compute()):
             warn(
-                f"{count:,} new row(s) are NaN in every column, and so are their scores. If such "
+                f"{count:,} new row(s) are NaN in every column, and so are their results. If such "
                 "gaps are expected, all is well, and --strict accepts them from a model that was "
                 "fitted with --missing.",
                 LeftOutWarning,
@@ -148,13 +180,16 @@ class Applying:
     def run(self, output: Destination, check: Callable[[], None]) -> str:
         with checkpoints.timed("write"):
             if self._earlier is None:
-                Z, detail = self.model.transform(as_dask(self.data.rows)), ""
+                Z, detail = self._apply(as_dask(self.data.rows)), ""
             else:
                 Z = self._extended(self._earlier)
                 detail = f" ({len(Z) - len(self._earlier):,} rows are new)"
             check()
-            output.add_embedding(Z, self.model)
+            (output.add_predictions if self.predicts else output.add_embedding)(Z, self.model)
             if self.source.samples.gaps:
                 self._report_missing(output.drafted_scores())
+        if self.predicts:
+            self.shape = (len(Z), Z.shape[1] // 2)
+            return f"predictions for {len(Z):,} rows{detail}"
         self.shape = Z.shape
         return f"{len(Z):,} rows x {Z.shape[1]:,} components{detail}"

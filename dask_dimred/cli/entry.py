@@ -9,11 +9,13 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from dask_dimred.cli import start_up
 from dask_dimred.cli.job import Job
 from dask_dimred.cli.options import parse
+from dask_dimred.cli.spelling import as_in_job
 from dask_dimred.cli.values import secrets_in
 from dask_dimred.errors import InputError, QualityWarning, RunError, is_full_disk
 
@@ -47,6 +49,7 @@ def _outcome(job: Job, summary: "Summary") -> tuple[int, object]:
         if job.file is not None:
             job = job_file.read_job(job)
             summary.secrets = secrets_in(job.storage_options)
+            summary.spell = partial(as_in_job, job)
         command = commands.plan if job.command == "plan" else commands.run
         if job.command == "demo":
             from dask_dimred.cli.demo import demo as command

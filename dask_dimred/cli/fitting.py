@@ -1,8 +1,9 @@
-"""The work of `reduce`, `neighbors` and `run`: fitting one estimator, or a chain of them."""
+"""The work of `reduce`, `neighbors` and most jobs: fitting one estimator, or a chain of them."""
 
 from collections.abc import Callable
 from typing import Any
 
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from dask_dimred.cli.inputs import Data, labels_of, open_queries
@@ -12,6 +13,7 @@ from dask_dimred.cli.steps import estimators_of, stored_before_the_last
 from dask_dimred.engine.data.features import check_features
 from dask_dimred.engine.data.matrix import as_matrix
 from dask_dimred.engine.data.source import source_of
+from dask_dimred.engine.data.subsets import select_rows
 from dask_dimred.engine.fit import checkpoints
 from dask_dimred.engine.fit.estimator import check_before_fit
 from dask_dimred.engine.fit.preprocessing import passes_to_prepare
@@ -21,9 +23,12 @@ from dask_dimred.io.interim import kept_rows
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.io.watching import note_correction
 from dask_dimred.methods import method_of
+from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.planning.costs import RunPlan
 from dask_dimred.planning.forecast import forecast
 from dask_dimred.planning.results import stand_in
+from dask_dimred.supervised.predicting import held_out_predictions, rows_where
+from dask_dimred.supervised.unlabelled import labelled_rows
 
 
 class Fitting:
@@ -48,7 +53,8 @@ class Fitting:
             names = [f"{method.name}{number}" for number, method in enumerate(methods, 1)]
             self.model = Pipeline(list(zip(names, self._steps, strict=True)))
         self.searches = methods[-1].gives == "graph"
-        self.data = Data.open(job, writes_all_times=not self.searches)
+        self.predicts = methods[-1].gives == "predictions"
+        self.data = Data.open(job, writes_all_times=not (self.searches or self.predicts))
         self.source = self.data.rows.source
         self._queries: Any = None
         learners = [method.name for method in methods if method.needs == "labels"]
@@ -56,6 +62,8 @@ class Fitting:
         self._check_steps()
         if self.searches:
             self._check_search()
+        if self.predicts and job.output.in_place and self._labels.ndim > 1:
+            raise InputError("The labels have columns, and obs takes one. Give an output.store.")
         if self.data.recipe.weights is not None and methods[0].standardizes(self._steps[0]):
             note_correction("scaled-weights")
         self.request: dict[str, Any] = {"steps": list(map(choices_of, self._steps))}
@@ -122,11 +130,16 @@ class Fitting:
             written=True,
             passes_before=passes_to_prepare(data.training, data.recipe),
             other_rows=None if data.rows is data.training else data.rows,
+            last_written=self._job.output.holds_results or not self.predicts,
         )
 
     def run(self, output: Destination, check: Callable[[], None]) -> str:
         """Fit, and draft the results. Give a line that tells of them. `check` follows each fit."""
-        X, (*first, last) = self.data.prepare(), self._steps
+        (*first, last), labelled = self._steps, None
+        if self.predicts:
+            labelled = labelled_rows(self._labels, classes=is_classifier(last))
+            check()
+        X = self.data.prepare()
         for count, step in enumerate(first, 1):
             X = step.fit_transform(X, self._labels_for(step))
             check()
@@ -136,6 +149,8 @@ class Fitting:
                 self._write(X, self.model[:count], output)
         if self.searches:
             return self._search(last.fit(X), output, check)
+        if self.predicts:
+            return self._predict(last, X, labelled, output, check)
         if self.data.rows is self.data.training:
             Z = last.fit_transform(X, self._labels_for(last))
         else:
@@ -154,6 +169,22 @@ class Fitting:
                 metric = step.neighbourhood_.index.metric.name
                 output.add_graph(step._hand_over_lists(), metric, step)
             output.add_embedding(Z, model)
+
+    def _predict(
+        self, predictor: Any, X: Any, labelled: Any, output: Destination, check: Callable[[], None]
+    ) -> str:
+        if labelled is None:
+            predictor.fit(X, self._labels)
+        else:
+            predictor.fit(rows_where(X, labelled), select_rows(self._labels, BitMask.of(labelled)))
+        check()
+        self.shape = (len(X), self._labels.size // len(X))
+        quality = method_of(predictor).headline(predictor)
+        if not self._job.output.holds_results:
+            return f"{predictor.n_samples_fit_:,} labelled rows ({quality})"
+        with checkpoints.timed("write"):
+            output.add_predictions(held_out_predictions(predictor, X, labelled), self.model)
+        return f"predictions for {len(X):,} rows, each from the others ({quality})"
 
     def _search(self, search: Any, output: Destination, check: Callable[[], None]) -> str:
         if self._queries is not None:

@@ -13,6 +13,9 @@ from dask_dimred.methods import METHODS, Method
 REDUCERS = [at for at, own in METHODS.items() if own.gives == "components" and own.needs != "pairs"]
 (SEARCH,) = (name for name, method in METHODS.items() if method.gives == "graph")
 LEARNERS = [name for name in REDUCERS if METHODS[name].needs == "labels"]
+PREDICTORS = [name for name, method in METHODS.items() if method.gives == "predictions"]
+# What can be done with a saved model: each is a command, and the only step of a job.
+USES = ("transform", "predict")
 SHARERS = [name for name, method in METHODS.items() if method.shares_search]
 USUAL_NEIGHBORS = 15
 
@@ -114,7 +117,8 @@ class Input:
         str | None, Option("an array in INPUT, or 'coslat' for sqrt(cos(latitude))", "KEY")
     ] = None
     labels: Annotated[
-        str | None, Option(f"in INPUT, for {listed(LEARNERS, 'and')}, or to colour a report", "KEY")
+        str | None,
+        Option("in INPUT, for a method that learns from them, or to colour a report", "KEY"),
     ] = None
     query: Annotated[str | None, Option("search for these rows instead", "STORE", types=())] = None
     query_key: Annotated[
@@ -134,6 +138,9 @@ class Output:
     store: str | None = None
     in_place: Annotated[bool, _switch("write into an AnnData INPUT, and give no OUTPUT")] = False
     every_step: Annotated[bool, _switch("in place, store the result of each step")] = False
+    key_added: Annotated[
+        str | None, Option("in place, the name of the result, as in scanpy", "NAME")
+    ] = None
     model: Annotated[
         str | None, Option("also save the fitted model here", "PATH", is_path=True)
     ] = None
@@ -142,7 +149,12 @@ class Output:
     report: Annotated[
         str | None, Option("write an HTML page about the run", "FILE", is_path=True)
     ] = None
-    append: bool = False
+    append: Annotated[bool, _switch("compute only the rows that OUTPUT does not have yet")] = False
+
+    @property
+    def holds_results(self) -> bool:
+        """Whether there is a place for the rows' results, and not only for a model."""
+        return self.in_place or self.store is not None
 
 
 @dataclass(frozen=True)
@@ -194,6 +206,8 @@ class Job:
     ----------
     steps : sequence of Step
         What to fit, unless the saved `model` is to be applied.
+    use : str or None
+        Which of `USES` that model is put to. None leaves it to the model.
     storage_options : sequence of (role, name, value)
         For fsspec. Those with no role are for all URLs.
     file : str or None
@@ -208,6 +222,7 @@ class Job:
     model: str | None = None
     output: Output = field(default_factory=Output)
     cluster: Cluster = field(default_factory=Cluster)
+    use: str | None = None
     seed: int = 0
     storage_options: Sequence[tuple[str | None, str, Any]] = ()
     json: bool = False

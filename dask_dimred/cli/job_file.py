@@ -10,9 +10,12 @@ from typing import Any
 
 from dask_dimred.cli.job import (
     OPTIONS,
+    PREDICTORS,
+    PREPROCESSING,
     REDUCERS,
     SEARCH,
     SHARERS,
+    USES,
     Cluster,
     Input,
     Job,
@@ -27,6 +30,7 @@ from dask_dimred.methods import METHODS
 VERSION = 1
 
 _METHODS = [*REDUCERS, SEARCH, *(at for at, method in METHODS.items() if method.keeps_features)]
+_METHODS += [*PREDICTORS, *USES]
 _WORDS = {str: "text in quotes", bool: "true or false", int: "a whole number", float: "a number"}
 _WORDS |= {list: "a list", dict: "a table"}
 
@@ -72,6 +76,8 @@ def _step(number: int, values: dict[str, Any]) -> Step:
         raise InputError(f'Step {number} has no method. {slip}Add a line such as method = "pca".')
     name = values.pop("method")
     _check_name(f"The method of step {number} is {name!r}", name, _METHODS)
+    if name in USES:
+        raise InputError(f"Step {number} is {name}, which must be the only step. Use two jobs.")
     method = METHODS[name]
     known = parameters_of(method)
     for key in values:
@@ -86,6 +92,10 @@ def _step(number: int, values: dict[str, Any]) -> Step:
 def _steps(given: list[dict[str, Any]]) -> list[Step]:
     steps = [_step(number, values) for number, values in enumerate(given, 1)]
     for number, (step, following) in enumerate(itertools.pairwise(steps), 1):
+        if step.method.gives == "predictions":
+            raise InputError(
+                f"Step {number} is {step.method.name}, which gives no rows. Make it the last."
+            )
         if step.method.gives == "graph" and not following.method.shares_search:
             raise InputError(
                 f"Step {number} is {step.method.name}, which gives no rows. Make it the last, or "
@@ -149,9 +159,35 @@ def _input(given: Mapping[str, Any], folder: Path) -> Input:
     return Input([_path("input.store", each, folder) for each in stores], **found)
 
 
-def _output(given: Mapping[str, Any], folder: Path) -> Output:
-    if ("store" in given) == given.get("in_place", False):
-        raise InputError("[output] needs either a store, or in_place = true.")
+def _saved_model(step: Mapping[str, Any], tables: Mapping[str, Any], folder: Path) -> str:
+    """Check a job whose one step applies a model, and give the place of that."""
+    name = step["method"]
+    for key in step:
+        _check_name(f"Step 1 ({name}) has no key {key}", key, ["method", "model"])
+    if "model" not in step:
+        raise InputError(f'Step 1 ({name}) needs a line such as model = "model.zarr".')
+    if own := [key for key in tables["input"] if key in PREPROCESSING]:
+        raise InputError(f"A saved model applies its own preprocessing. Leave out input.{own[0]}.")
+    if "model" in tables["output"]:
+        raise InputError(f"{name} fits no model. Leave out output.model.")
+    if "labels" in tables["input"] and (name != "transform" or "report" not in tables["output"]):
+        raise InputError(f"The model of {name} has learnt already. Leave out input.labels.")
+    return _path("The model of step 1", step["model"], folder)
+
+
+def _output(given: Mapping[str, Any], folder: Path, last: Any) -> Output:
+    """`last` is the method of the last step."""
+    places = ("store" in given) + given.get("in_place", False)
+    if places > 1 or not (places or (last in PREDICTORS and "model" in given)):
+        other = ", or only a model" * (last in PREDICTORS)
+        raise InputError(f"[output] needs either a store, or in_place = true{other}.")
+    if given.get("append") and last not in USES:
+        raise InputError(
+            "output.append is for a saved model, as a new fit changes every row. Give one step, "
+            f"whose method is {' or '.join(USES)}."
+        )
+    if given.get("append") and (given.get("in_place") or given.get("overwrite")):
+        raise InputError("output.append adds to a store. Leave out in_place and overwrite.")
     store = _path("output.store", given["store"], folder) if "store" in given else None
     return Output(store, **_options("output", given, folder))
 
@@ -161,20 +197,26 @@ def _job(command: str, given: dict[str, Any], folder: Path) -> Job:
     tables = {name: given.get(name, {}) for name in OPTIONS}
     for name, table in tables.items():
         _check_table(name, table)
-    data, output = _input(tables["input"], folder), _output(tables["output"], folder)
-    if output.in_place and len(data.stores) > 1:
-        raise InputError("output.in_place takes one input.store. Give an output.store instead.")
+    data = _input(tables["input"], folder)
     if not (steps := given.get("step")):
         raise InputError('There is no step. Add [[step]], and a line such as method = "pca".')
+    last = steps[-1].get("method")
+    use = last if len(steps) == 1 and last in USES else None
+    model, fitted = (_saved_model(steps[0], tables, folder), []) if use else (None, _steps(steps))
+    output = _output(tables["output"], folder, last)
+    if output.in_place and len(data.stores) > 1:
+        raise InputError("output.in_place takes one input.store. Give an output.store instead.")
     cluster = Cluster(**_options("cluster", tables["cluster"], folder))
     if cluster.workers is not None and cluster.workers < 1:
         raise InputError(f"cluster.workers is {cluster.workers}. Give a whole number from 1.")
     return Job(
         command,
         data,
-        _steps(steps),
+        fitted,
+        model,
         output=output,
         cluster=cluster,
+        use=use,
         seed=given.get("seed", 0),
         storage_options=[
             (role, key, value)
@@ -203,9 +245,10 @@ def read_job(flags: Job) -> Job:
         cluster = replace(cluster, workers=None, memory_limit=None)
     elif flags.cluster.workers or flags.cluster.memory_limit:
         cluster = replace(cluster, scheduler=None)
+    output = replace(job.output, append=False) if flags.output.overwrite else job.output
     return replace(
         job,
-        output=replace(job.output, **_given(flags.output)),
+        output=replace(output, **_given(flags.output)),
         cluster=replace(cluster, **_given(flags.cluster)),
         storage_options=[*job.storage_options, *flags.storage_options],
         json=flags.json,

@@ -10,10 +10,12 @@ from typing import Any
 from dask_dimred.cli import values
 from dask_dimred.cli.job import (
     OPTIONS,
+    PREDICTORS,
     PREPROCESSING,
     REDUCERS,
     SEARCH,
     SELECTION,
+    USES,
     USUAL_NEIGHBORS,
     Cluster,
     Input,
@@ -80,7 +82,7 @@ def _add_stores(parser: argparse.ArgumentParser, *, fits: bool) -> None:
         metavar="STORE",
         help="one INPUT or several to join (Zarr folders, zips or URLs), then the OUTPUT to write",
     )
-    _add(parser, "in_place")
+    _add(parser, "in_place", "key_added")
     _add_input(parser, fits=fits)
 
 
@@ -111,7 +113,7 @@ def _add_outcome(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_method(parser: argparse.ArgumentParser, *, planning: bool) -> None:
-    methods = [*REDUCERS, SEARCH] if planning else REDUCERS
+    methods = [*REDUCERS, SEARCH, *PREDICTORS] if planning else REDUCERS
     sharing = listed([name for name in REDUCERS if METHODS[name].takes_share], "and")
     parser.add_argument("--method", choices=methods, default="pca", help="(default: pca)")
     parser.add_argument(
@@ -145,11 +147,11 @@ def build_parser() -> argparse.ArgumentParser:
     _add(reduce, "model")
 
     transform = command("transform", "Reduce the rows of INPUT with a saved MODEL.")
-    transform.add_argument("saved", metavar="MODEL", help="written by --model or save_model")
-    _add_stores(transform, fits=False)
-    transform.add_argument(
-        "--append", action="store_true", help="embed only the rows that OUTPUT does not have yet"
-    )
+    predict = command("predict", "Label the rows of INPUT with a saved MODEL, and say how surely.")
+    for each in (transform, predict):
+        each.add_argument("saved", metavar="MODEL", help="written by --model, a job or save_model")
+        _add_stores(each, fits=False)
+        _add(each, "append")
 
     neighbors = command("neighbors", "Write the nearest rows of INPUT, for each row, to OUTPUT.")
     _add_stores(neighbors, fits=True)
@@ -174,15 +176,18 @@ def build_parser() -> argparse.ArgumentParser:
     run = command("run", "Run the chain of methods in a job file. A flag overrides its key there.")
     run.add_argument("job", metavar="JOB.toml")
     _add_storage_option(run)
-    _add(run, "every_step")
-    for each in (reduce, transform, neighbors, run):
+    _add(run, "every_step", "key_added")
+    for each in (reduce, transform, predict, neighbors, run):
         _add_outcome(each)
         _add_cluster(each)
 
-    plan = command("plan", "Say what reduce, neighbors or run would do and need, without a pass.")
+    plan = command("plan", "Say what another command would do and need, without a pass.")
     plan.add_argument("stores", nargs="+", metavar="INPUT", help="or a job file, ending in .toml")
     _add_input(plan, fits=True)
     _add_method(plan, planning=True)
+    plan.add_argument(
+        "--apply", metavar="MODEL", help="plan transform or predict with this model, and no fit"
+    )
     _add_json(plan)
     _add_cluster(plan)
 
@@ -235,7 +240,7 @@ def _job(given: dict[str, Any]) -> Job:
         return kind(**{at.name: given[at.name] for at in fields(kind) if at.name in given})
 
     steps = []
-    if "method" in given:
+    if "method" in given and "apply" not in given:
         names = ["metric", "n_components", "n_neighbors"]
         flags = {at: given[at] for at in names if at in given}
         steps.append(Step(METHODS[given["method"]], flags, dict(given.get("param", ()))))
@@ -243,9 +248,10 @@ def _job(given: dict[str, Any]) -> Job:
         given["command"],
         record(Input),
         steps,
-        given.get("saved"),
+        given.get("saved", given.get("apply")),
         record(Output),
         record(Cluster),
+        use=given["command"] if given["command"] in USES else None,
         seed=given.get("seed", 0),
         storage_options=given.get("storage_option", ()),
         json=given.get("json", False),

@@ -15,11 +15,12 @@ from dask_dimred.engine.data.subsets import select_rows
 from dask_dimred.engine.fit.provenance import RECORD, steps_of
 from dask_dimred.errors import InputError
 from dask_dimred.exchange.scanpy import InPlace
-from dask_dimred.io import embedding, graph
+from dask_dimred.io import embedding, graph, predictions
 from dask_dimred.io.axes import maps_of
 from dask_dimred.io.locations import check_apart
 from dask_dimred.io.publication import Publication
 from dask_dimred.storage import stores, urls
+from dask_dimred.supervised.predicting import targets_of
 
 Places: TypeAlias = list[tuple[str, str]]
 
@@ -61,7 +62,7 @@ class NewGroup:
     def start(self) -> None:
         """Check the workers, and copy the coordinates."""
         (output,) = self.publications
-        taken = graph.NAMES if output.kind == graph.KIND else embedding.NAMES
+        (taken,) = (at.NAMES for at in (embedding, graph, predictions) if output.kind == at.KIND)
         check_cluster([*self._source.inputs, output.signature])
         self._rows = embedding.Rows(output, self._source.samples, taken)
 
@@ -70,10 +71,18 @@ class NewGroup:
         recipe = getattr(steps_of(model)[0], "preprocessing_", None)
         maps = maps_of(model) if recipe and recipe.features.domain else None
         embedding.add_embedding(self._rows, Z, source_of(Z), maps)
+        self._telling = embedding.KIND, True
+
+    def add_predictions(self, table: Any, model: Any) -> None:
+        targets = targets_of(model)
+        predictions.add_predictions(self._rows, table, targets, self._source.inputs)
+        self._telling = targets.names[1], targets.several
 
     def drafted_scores(self) -> da.Array:
-        scores = da.from_zarr(self.publications[0].drafts[embedding.KIND])
-        filled = self._source.samples.filled
+        """Give an array whose last axis starts with NaN for a missing sample."""
+        name, has_columns = self._telling
+        scores = da.from_zarr(self.publications[0].drafts[name])
+        scores, filled = scores if has_columns else scores[..., None], self._source.samples.filled
         return select_rows(scores[..., 0].reshape(-1, 1), filled) if filled else scores
 
     def add_neighbors(self, search: Any, queries: Any) -> None:
@@ -81,10 +90,24 @@ class NewGroup:
         graph.add_neighbors(self._rows, distances, indices, self._source, search)
 
 
+class ModelOnly(NewGroup):
+    """No results for the rows. The record of the model then tells whether it is up to date."""
+
+    def __init__(self, model: Publication) -> None:
+        self.address, self.publications, self._model = model.address, [], model
+        self.context, self.record, self.earlier = contextlib.nullcontext(), {}, model.earlier
+
+    def allow_overwrite(self) -> None:
+        self._model.overwrite = True
+
+    def start(self) -> None:
+        """The workers are checked by the fit."""
+
+
 class SameStore:
     """Results in the AnnData at INPUT."""
 
-    def __init__(self, job: Job, data: Data, model: Any) -> None:
+    def __init__(self, job: Job, data: Data, model: Any, *, predicts: bool) -> None:
         home = data.parts[0].home
         if home is None:
             raise InputError(
@@ -102,12 +125,14 @@ class SameStore:
             path=home.path,
             chosen_here=data.recipe,
             before=stored_before_the_last(job),
+            key_added=job.output.key_added,
+            predicts=predicts,
         )
         self.context = target.drafting()
         self._kept = data.rows.source.samples.kept
         self.key = stores.join_keys(home.path, target.keys[0])
         self.address = f"{target.keys[0]} in {target.address}"
-        self.add_graph = target.add_graph
+        self.add_graph, self.add_predictions = target.add_graph, target.add_predictions
         self.publications: list[Publication] = []
         self.record, self.earlier = target.record, target.earlier
         self.allow_overwrite = target.allow_overwrite
@@ -120,6 +145,7 @@ class SameStore:
 
     def drafted_scores(self) -> da.Array:
         scores = da.from_zarr(self._target.draft)
+        scores = scores if scores.ndim == 2 else scores[:, None]
         return select_rows(scores, self._kept) if self._kept else scores
 
     def add_neighbors(self, search: Any, queries: Any) -> None:

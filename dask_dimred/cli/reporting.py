@@ -51,7 +51,7 @@ class Report:
         assert job.output.report is not None
         self.path, self._labels = _place(job.output.report, apart), None
         with watching() as watch:
-            if job.input.labels is not None:
+            if job.input.labels is not None and not work.predicts:
                 self._labels = labels_of(job, rows)
         self._labels_id = fingerprint(watch.arrays)
         if self._labels is not None and self._labels.size != rows.n_rows:
@@ -80,7 +80,7 @@ class Report:
         if not fresh and not work.model_home:
             saved, options = job.output.model, job.storage_options_for("model")
             model = saved and load_model(saved, storage_options=options)
-        Z = None if work.searches else self._scores()
+        Z = None if work.searches or work.predicts else self._scores()
         text = page(summary.as_dict(), pictures(model, Z, self._labels), stamp)
         draft = path.with_name(f".{uuid.uuid4().hex}.partial")
         try:

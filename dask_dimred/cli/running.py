@@ -10,7 +10,14 @@ from dask_dimred.cli.applying import ANEW, Applying, all_stores_first
 from dask_dimred.cli.cluster import ClusterOptions
 from dask_dimred.cli.fitting import Fitting
 from dask_dimred.cli.job import SELECTION, Job
-from dask_dimred.cli.outputs import Destination, NewGroup, SameStore, publication, reserved
+from dask_dimred.cli.outputs import (
+    Destination,
+    ModelOnly,
+    NewGroup,
+    SameStore,
+    publication,
+    reserved,
+)
 from dask_dimred.cli.reporting import Report
 from dask_dimred.cli.summary import StrictError, Summary
 from dask_dimred.cluster.budget import assuming
@@ -18,7 +25,7 @@ from dask_dimred.engine.fit import checkpoints
 from dask_dimred.engine.fit.checkpoint_store import CheckpointStore, user
 from dask_dimred.engine.fit.provenance import RECORD, described, steps_of, versions
 from dask_dimred.errors import InputError, RunError, warn
-from dask_dimred.io import embedding, graph, growth
+from dask_dimred.io import embedding, graph, growth, predictions
 from dask_dimred.io.fingerprint import UNLISTED, digest, fingerprint, stamps
 from dask_dimred.io.publication import publish_together
 from dask_dimred.io.watching import CORRECTIONS, watching
@@ -67,22 +74,25 @@ class Run:
         apart += [("model", work.model_home)] if work.model_home else []
         self._output: Destination
         if job.output.in_place:
-            self._output = SameStore(job, work.data, work.model)
-        else:
+            self._output = SameStore(job, work.data, work.model, predicts=work.predicts)
+        elif job.output.store is not None:
             own = graph.KIND if work.searches else embedding.KIND
+            own = predictions.KIND if work.predicts else own
             self._output = NewGroup(publication(job, "output", own, apart), work.source)
-        apart += [(each.kind, each.address) for each in self._output.publications]
+            apart += [(each.kind, each.address) for each in self._output.publications]
         self._saved = None
         if job.output.model is not None:
             self._saved = publication(job, "model", models.KIND, apart)
             apart.append(("model", self._saved.address))
+            if not job.output.holds_results:
+                self._output = ModelOnly(self._saved)
         self._report = None
         if job.output.report is not None:
             self._report = Report(job, summary, work, self._output, apart)
         self._on_opening = summary.warnings
         summary.facts |= {
             "inputs": self._record["inputs"],
-            "output": self._output.address,
+            "output": self._output.address if job.output.holds_results else None,
             "model": self._saved.address if self._saved else work.model_home,
             "report": self._report and str(self._report.path),
             "unchanged": False,
@@ -199,7 +209,7 @@ class Run:
         if self._saved:
             models.add_model(self._saved, work.model)
             # The training rows of these are not placed as `transform` would place them.
-            if not any(method_of(step).placed_by_fit for step in steps):
+            if not (work.predicts or any(method_of(step).placed_by_fit for step in steps)):
                 record["model_id"] = models.identity(self._saved.attributes, self._saved.arrays)
             self._saved.attributes[RECORD] = dict(record)
         if "model_id" in record and not work.searches and self._output.publications:
@@ -233,7 +243,8 @@ class Run:
                 if saved and output.publications:
                     publish_together([*output.publications, saved])
                 drafts.close()
-        summary.lines.append(f"Wrote {told} to {output.address}")
+        wrote = self._job.output.holds_results
+        summary.lines.append(f"Wrote {told} to {output.address}" if wrote else f"Fitted on {told}")
         summary.lines += [f"Saved the model to {saved.address}"] if saved else []
 
     def _recall(self) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from dask_dimred.engine.fit.checkpoints import KINDS, Checkpointer
@@ -16,13 +17,17 @@ class StrictError(RunError):
 
 
 class Summary:
-    """`facts` go into the summary as they are, and `lines` are printed in its place."""
+    """`facts` go into the summary as they are, and `lines` are printed in its place.
+
+    `spell` rewords a message for the user. Outputs and kept stages have the warnings without that.
+    """
 
     def __init__(self, command: str, secrets: list[str]) -> None:
         self.checkpointer, self._started = Checkpointer(), time.perf_counter()
         self.facts: dict[str, Any] = {"command": command}
         self.lines: list[str] = []
         self.secrets = secrets
+        self.spell: Callable[[str], str] = str
 
     def _safe(self, message: object) -> str:
         text = public(message)
@@ -31,7 +36,7 @@ class Summary:
         return text
 
     def say(self, label: str, message: object) -> None:
-        print(f"dask-dimred: {label}: {self._safe(message)}", file=sys.stderr)
+        print(f"dask-dimred: {label}: {self.spell(self._safe(message))}", file=sys.stderr)
 
     def hear(self, message: object, category: type[Warning], *_: object, **__: object) -> None:
         """Stand in for `warnings.showwarning`."""
@@ -59,9 +64,9 @@ class Summary:
         return {
             "status": _STATUSES[status],
             "exit_status": status,
-            "error": error and self._safe(error),
+            "error": error and self.spell(self._safe(error)),
             **self.facts,
-            "warnings": self.warnings,
+            "warnings": [own | {"message": self.spell(own["message"])} for own in self.warnings],
             "stages": self.checkpointer.timings,
             "seconds": round(time.perf_counter() - self._started, 3),
         }

@@ -6,16 +6,22 @@ Its second half has their spread or confidence. A missing sample is NaN througho
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import dask.array as da
 import numpy as np
+from zarr.abc.store import Store
 
 from dask_dimred.cluster.workers import Place
 from dask_dimred.engine.compute.targets import MISSING
+from dask_dimred.engine.data.coordinates import IDS, Domain
 from dask_dimred.engine.data.subsets import on_domain
+from dask_dimred.io.catalog import read_node
+from dask_dimred.io.columns import open_column
 from dask_dimred.io.embedding import Rows
+from dask_dimred.io.inputs import IDS_NAME
+from dask_dimred.io.xarray import domain_of
 from dask_dimred.numerics.blocks import Array
 
 KIND = "predictions"
@@ -36,7 +42,8 @@ def _labels(known: Sequence[Array], columns: Array) -> Array:
 def _positions(known: Sequence[Array], labels: Array) -> Array:
     numbers = [{label: at for at, label in enumerate(own[:-1].tolist())} for own in known]
     pairs = zip(numbers, labels.T.tolist(), strict=True)
-    return np.array([[own.get(label, np.nan) for label in column] for own, column in pairs]).T
+    found = [[own.get(label, np.nan) for label in column] for own, column in pairs]
+    return np.array(found, np.float64).T
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,20 @@ class Targets:
             step = partial(_positions, self._stored_labels)
             answers = answers.map_blocks(step, meta=np.empty((0, 0))).astype(doubts.dtype)
         return da.concatenate([answers, doubts], axis=1).rechunk({1: -1})
+
+
+def open_predictions(store: Store, targets: Targets) -> tuple[da.Array, Domain]:
+    """Give the table of a published group, with a row for each place of its samples' domain."""
+    node = read_node(store, targets.names[1])
+    assert node is not None
+    shape = (-1, node.shape[-1]) if targets.several else (-1,)
+    columns = {name: open_column(store, name) for name in targets.names}
+    arrays = {name: column.lazy().reshape(shape) for name, column in columns.items() if column}
+    whole = domain_of(store, node, list(map(str, node.dimensions)))
+    ids = node.attributes.get(IDS_NAME)
+    coordinates = [replace(own, role=IDS) if own.name == ids else own for own in whole.coordinates]
+    axes = slice(-1 if targets.several else None)
+    return targets.table(arrays), Domain(whole.dims[axes], whole.shape[axes], coordinates)
 
 
 def add_predictions(rows: Rows, table: da.Array, targets: Targets, inputs: Sequence[Place]) -> None:

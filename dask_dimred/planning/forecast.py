@@ -47,7 +47,9 @@ def _counts(stage: Stage[Any], matrix: Matrix, budget: Budget) -> Counts:
     return declared + pass_counts(grid, given.get(Reduction)) * cost.passes[1]
 
 
-def _cost(stage: Stage[Any], prefix: str, read: int, matrix: Matrix, budget: Budget) -> StageCost:
+def stage_cost(
+    stage: Stage[Any], prefix: str, read: int, matrix: Matrix, budget: Budget
+) -> StageCost:
     cost, counts = stage.cost, _counts(stage, matrix, budget)
     least, most = cost.passes
     in_task = max(cost.task_memory, min(cost.room, budget.task))
@@ -71,18 +73,19 @@ def forecast(
     written: bool,
     passes_before: Sequence[str] = (),
     other_rows: Matrix | None = None,
+    last_written: bool = True,
 ) -> RunPlan:
     """Plan the fits of a chain, after some named passes that prepare X.
 
     If it is `written`, so are the results of all but its scalers. The last are those of X, unless
-    `other_rows` are written in its place.
+    `other_rows` are written in its place, or it is not `last_written`.
     """
     reasons: list[str] = []
     before = [foreseen(name, Cost((1, 1))) for name in passes_before]
     token = stages.reasons.set(reasons)
     try:
         with warnings.catch_warnings(action="ignore", category=QualityWarning):  # the run warns
-            solvers, costs = _costs(steps, X, y, written, before)
+            solvers, costs = _costs(steps, X, y, written, last_written, before)
     finally:
         stages.reasons.reset(token)
     if other_rows is not None:  # they are read once, and taken through every step
@@ -99,7 +102,7 @@ def _targets(step: Any, y: Any) -> Any:
 
 
 def _costs(
-    steps: Sequence[Any], X: Any, y: Any, written: bool, before: Sequence[Stage[Any]]
+    steps: Sequence[Any], X: Any, y: Any, written: bool, last: bool, before: Sequence[Stage[Any]]
 ) -> tuple[list[str], list[StageCost]]:
     solvers, costs, read = [], [], _bytes_of(as_matrix(X))
     for number, step in enumerate(steps, 1):
@@ -108,7 +111,7 @@ def _costs(
         budget = current_budget(lazy=matrix.lazy, threaded=step._threaded)
         stages.explain(f"A task has {format_bytes(budget.task)}: {budget.origin}")
         found, is_last = step._foresee(matrix, budget), number == len(steps)
-        stored = written and (is_last or not method_of(step).keeps_features)
+        stored = written and (last if is_last else not method_of(step).keeps_features)
         own = [*(before if number == 1 else ()), *found.stages]
         own += writing_stages(step, matrix, budget, found) if stored else []
         if stored and not is_last:
@@ -116,7 +119,7 @@ def _costs(
             own[-1] = foreseen(KEEP_ROWS, replace(own[-1].cost, scratch=kept))
         stages.check_stages(own, budget)
         prefix = f"{type(step).__name__}/" if len(steps) > 1 else ""
-        costs += [_cost(stage, prefix, read, matrix, budget) for stage in stages.in_order(own)]
+        costs += [stage_cost(stage, prefix, read, matrix, budget) for stage in stages.in_order(own)]
         solvers.append(found.solver)
         if not is_last:
             results = stand_in(step, matrix, stored=stored)

@@ -264,8 +264,14 @@ def places_of(*files: Files) -> list[Scratch]:
     return [each for each in files if isinstance(each, Scratch)]
 
 
+# The bytes that were asked for, if `plan` wants to know.
+space_needs: ContextVar[list[int] | None] = ContextVar("space_needs", default=None)
+
+
 def check_space(needed: int, remedy: str = _REMEDY) -> None:
     """Refuse work whose scratch files would not fit on their disk."""
+    if (collected := space_needs.get()) is not None:
+        collected.append(needed)
     filesystem, root = open_place()
     if not needed or not isinstance(filesystem, LocalFileSystem):
         return

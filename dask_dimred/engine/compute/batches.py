@@ -53,8 +53,9 @@ def map_results(step: Callable[[Array], Array], results: Any) -> Any:
     if not isinstance(results, da.Array):
         return step(results)
     meta = step(np.zeros((1, *results.shape[1:]), results.dtype))[:0]
-    dropped = list(range(meta.ndim, results.ndim))
-    return describe(results.map_blocks(step, drop_axis=dropped, meta=meta), source_of(results))
+    dropped, chunks = range(meta.ndim, results.ndim), (results.chunks[0], *zip(meta.shape[1:]))
+    mapped = results.map_blocks(step, drop_axis=list(dropped), chunks=chunks, meta=meta)
+    return describe(mapped, source_of(results))
 
 
 def _unchanged(block: Block) -> Block:

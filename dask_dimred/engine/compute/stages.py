@@ -147,6 +147,8 @@ class Plan:
 
 
 reasons: ContextVar[list[str] | None] = ContextVar("reasons", default=None)
+# The bytes that tasks were found to need, if `plan` is asking.
+task_needs: ContextVar[list[int] | None] = ContextVar("task_needs", default=None)
 
 
 def explain(reason: str) -> None:
@@ -158,6 +160,8 @@ def explain(reason: str) -> None:
 
 
 def check_task_memory(name: str, needed: int, budget: Budget, remedy: str = SMALLER_CHUNKS) -> None:
+    if (collected := task_needs.get()) is not None:
+        collected.append(needed)
     if needed > budget.task:
         raise BudgetError(
             f"'{name}' needs {format_bytes(needed)} for one block and its results, but a task has "
