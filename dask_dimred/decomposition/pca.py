@@ -14,6 +14,7 @@ from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.fit.estimator import NotConvergedWarning
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.extent import Extent
 from dask_dimred.parameters import check_choice, check_flag, is_fraction, is_number, require
 
 
@@ -207,6 +208,12 @@ class PCA(LinearReduction):
         variance = self.explained_variance_
         scores = np.sqrt(np.where((variance > 0) & self.whiten, variance, 1))
         return scores[:, None], np.ones(self.n_features_in_) if self.scale_ is None else self.scale_
+
+    def _extent(self) -> Extent | None:
+        total = self.explained_variance_.sum() / (self.explained_variance_ratio_.sum() or 1)
+        if self.max_value is not None:  # new rows are measured before they are clipped
+            total = max(total, np.isfinite(self.mean_).sum())
+        return Extent.of(self.n_samples_, self.mean_, total, self.scale_)
 
     def _to_scores(self) -> dict[str, Array]:
         score_units, feature_units = self._units()

@@ -19,6 +19,7 @@ from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array, Tiling
+from dask_dimred.numerics.extent import Extent
 from dask_dimred.numerics.moments import Moments, in_column_order, moments, side_by_side
 from dask_dimred.parameters import check_flag
 
@@ -118,6 +119,15 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
             "n_samples_seen_": columns.count,
             "empty_features_": found.left_out,
         }
+
+    def _extent(self) -> Extent | None:
+        if self.var_ is None:
+            return None
+        recipe = getattr(self, "preprocessing_", None)
+        weights = recipe.feature_weights if recipe else None
+        deviations = np.sqrt(self.var_) * (1 if weights is None else weights)
+        varies = np.isclose(self.scale_**2, self.var_, atol=0)  # a constant one has a scale of 1
+        return Extent.of_features(self.n_samples_seen_, np.stack([self.mean_, deviations * varies]))
 
     def _to_features(self) -> dict[str, Array]:
         """Give new arrays of the `factor` and the `offset` that undo the scaling."""

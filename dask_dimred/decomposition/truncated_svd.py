@@ -7,6 +7,7 @@ import numpy as np
 from dask_dimred.decomposition.linear import LinearReduction, Variant
 from dask_dimred.decomposition.solvers.problem import Spectrum
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.extent import Extent
 
 
 class TruncatedSVD(LinearReduction):
@@ -65,6 +66,12 @@ class TruncatedSVD(LinearReduction):
     def _conclude(self, found: Spectrum) -> dict[str, Any]:
         variance = found.spreads / found.moments.count
         return super()._conclude(found) | {"explained_variance_": variance}
+
+    def _extent(self) -> Extent | None:
+        """Measure from the origin: what the components hold, and the variance that they leave."""
+        held, share = self.explained_variance_.sum(), self.explained_variance_ratio_.sum()
+        total = (self.singular_values_**2).sum() / self.n_samples_ + held / (share or 1) - held
+        return Extent.of(self.n_samples_, np.zeros(self.n_features_in_), total, None)
 
     def _to_scores(self) -> dict[str, Array]:
         return {"weights": np.array(self.components_.T, np.float64, order="C")}

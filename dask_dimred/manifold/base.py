@@ -21,7 +21,10 @@ from dask_dimred.engine.fit.provenance import handled_by
 from dask_dimred.graph.embedding import EMBEDDING
 from dask_dimred.graph.fit import GraphFit, SearchRequest
 from dask_dimred.graph.request import reusing
+from dask_dimred.graph.search import GraphSearch
+from dask_dimred.neighbors.extent import extent_of
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.extent import Extent
 from dask_dimred.storage.tables import Table
 
 
@@ -60,6 +63,7 @@ class GraphEstimator(EmbeddingMixin, Estimator):
     """
 
     random_state: Any
+    neighbourhood_: GraphSearch
 
     @abstractmethod
     def _search(self, matrix: Matrix) -> SearchRequest:
@@ -74,6 +78,13 @@ class GraphEstimator(EmbeddingMixin, Estimator):
         self._check(matrix)  # again, if their number was unknown
         request = reusing(self._search(matrix), neighbors, matrix)
         return self._stages(GraphFit(matrix, budget, request, resolve_seed(self.random_state)))
+
+    @property
+    def _fitted_search(self) -> GraphSearch:
+        return self.neighbourhood_
+
+    def _extent(self) -> Extent | None:
+        return extent_of(self._fitted_search.index)
 
     def _known_gaps(self, matrix: Matrix, neighbors: Any = None) -> Array:
         if reusing(self._search(matrix), neighbors, matrix).reused is None:

@@ -25,6 +25,7 @@ from dask_dimred.manifold.landmarks import (
 )
 from dask_dimred.manifold.nystrom import LandmarkKernel, PrincipalAxes, Projection, principal_axes
 from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.numerics.extent import Extent
 from dask_dimred.numerics.manifold.scaling import double_centred
 from dask_dimred.numerics.manifold.similarity import (
     KERNELS,
@@ -260,6 +261,9 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     @property
     def _n_features_out(self) -> int:
         return self.eigenvalues_.size
+
+    def _extent(self) -> Extent | None:
+        return self.projection_.extent()
 
     def transform(self, X: Any) -> Any:
         """Place rows on the components, in one pass.

@@ -33,6 +33,7 @@ from dask_dimred.manifold.landmarks import (
 from dask_dimred.manifold.nystrom import LandmarkKernel, PrincipalAxes, Projection, principal_axes
 from dask_dimred.manifold.precomputed import LandmarkRows, read_landmark_rows
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.extent import Extent
 from dask_dimred.numerics.manifold.scaling import Axes, Basis
 from dask_dimred.numerics.manifold.similarity import DISTANCE, Similarity, distances
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
@@ -222,6 +223,9 @@ class ClassicalMDS(EmbeddingMixin, Estimator):
             "landmark_indices_": found.landmarks,
             "empty_features_": found.left_out,
         }
+
+    def _extent(self) -> Extent | None:
+        return None if isinstance(self.projection_, Axes) else self.projection_.extent()
 
     def transform(self, X: Any) -> Any:
         """Place new rows from their distances to the landmarks, in one pass.

@@ -23,6 +23,7 @@ from dask_dimred.errors import warn
 from dask_dimred.manifold.landmarks import FEWER, LandmarkChoice, Landmarks
 from dask_dimred.neighbors.choice import USUAL_ENTRIES
 from dask_dimred.numerics.blocks import Array, Block, Tiling, result_dtype, spans
+from dask_dimred.numerics.extent import Extent
 from dask_dimred.numerics.manifold.scaling import MATRICES_ALIVE, Axes, Basis, summary
 from dask_dimred.numerics.manifold.similarity import (
     Comparer,
@@ -61,6 +62,9 @@ class Projection:
     @property
     def landmarks(self) -> Block:
         return self.table.read_rows("landmarks", self.width, 0, self.count)
+
+    def extent(self) -> Extent | None:
+        return Extent.of_sample(self.landmarks, self.similarity.metric.prepare)
 
     @property
     def is_matrix(self) -> bool:

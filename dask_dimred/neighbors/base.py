@@ -25,6 +25,7 @@ from dask_dimred.neighbors import answers, queries
 from dask_dimred.neighbors.adding import Addition
 from dask_dimred.neighbors.build_costs import Request
 from dask_dimred.neighbors.choice import ALGORITHMS
+from dask_dimred.neighbors.extent import extent_of
 from dask_dimred.neighbors.growth import last_part, tuned_index, with_last_part
 from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
 from dask_dimred.neighbors.joint_recall import Comparisons, JointRecall
@@ -32,6 +33,7 @@ from dask_dimred.neighbors.queries import Finish, distance_type
 from dask_dimred.neighbors.recall import RecallSample, recall_sample_size
 from dask_dimred.neighbors.tuning import Tuned, calibrate
 from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.numerics.extent import Extent
 from dask_dimred.numerics.search.metric import INNER_PRODUCT, Metric, resolve_metric
 from dask_dimred.parameters import check_choice, check_count, check_seed, is_number, require
 from dask_dimred.storage.scratch import new_files
@@ -248,6 +250,9 @@ class NeighborsEstimator(Estimator):
             present = self._present_samples(self.n_samples_fit_)
             sample = self._sample(matrix, present.places(own) if present else own)
         return self.index_.holds(replace(sample, numbers=own))
+
+    def _extent(self) -> Extent | None:
+        return extent_of(self.index_)
 
     def _queries(self, X: Any) -> Matrix | None:
         """Wrap new rows. None stands for the training rows."""

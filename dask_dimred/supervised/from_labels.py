@@ -94,6 +94,8 @@ class NeighborhoodComponentsAnalysis(_FromLabels):
     validation_history_ : ndarray
         The loss of held-out rows at the start, and after each round. Below 300 rows it is empty,
         and the training rows judge the map.
+    extent_ : ndarray of shape (2, n_features)
+        The centre of each feature, and its root mean square about that. They tell far new rows.
     n_iter_, n_samples_used_, n_features_in_, n_passes_, seed_ : int
     empty_features_ : ndarray of int
         The columns that are NaN in every row, and were left out.

@@ -19,6 +19,7 @@ from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError, warn
 from dask_dimred.neighbors import scoring
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.extent import Extent
 from dask_dimred.numerics.supervised.classes import ClassScatter
 from dask_dimred.numerics.supervised.discriminant import (
     best_class,
@@ -77,6 +78,8 @@ class LinearDiscriminantAnalysis(
     baseline_ : ndarray of shape (n_features,)
         `decision_function` adds `(X - xbar_ / 2) @ baseline_` to every class, as scikit-learn's
         solvers do under shrinkage. It is zero without shrinkage, and for two classes.
+    extent_ : ndarray of shape (2, n_features)
+        The centre of each feature, and its root mean square about that. They tell far new rows.
     shrinkage_ : float
     n_components_, n_samples_, n_features_in_, n_passes_ : int
         `n_samples_` counts the labelled rows.
@@ -203,6 +206,7 @@ class LinearDiscriminantAnalysis(
         directions, nulls = solved.directions, max(0, k - rank)
         directions[:, scatter.left_out] = 0
         places = (found.means - solved.centre) @ directions.T
+        squares = found.within.diagonal() + found.counts @ (found.means - solved.centre) ** 2
         log_priors = np.log(priors, out=np.full(priors.size, _NEVER), where=priors > 0)
         return {
             "components_": np.pad(directions[:k], ((0, nulls), (0, 0))),
@@ -214,6 +218,7 @@ class LinearDiscriminantAnalysis(
             "priors_": priors,
             "means_": found.means,
             "xbar_": solved.centre,
+            "extent_": np.stack([solved.centre, np.sqrt(squares / found.counts.sum())]),
             "coef_": places @ directions,
             "intercept_": log_priors - np.square(places).sum(axis=1) / 2,
             "baseline_": solved.baseline * (self.shrinkage is not None and priors.size > 2),
@@ -221,6 +226,9 @@ class LinearDiscriminantAnalysis(
             "n_samples_": int(found.counts.sum()),
             "empty_features_": scatter.left_out,
         }
+
+    def _extent(self) -> Extent | None:
+        return Extent.of_features(self.n_samples_, getattr(self, "extent_", None))
 
     @property
     def _n_features_out(self) -> int:

@@ -17,6 +17,7 @@ from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.fit.estimator import Estimator, NotConvergedWarning
 from dask_dimred.errors import warn
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.extent import Extent
 from dask_dimred.numerics.supervised.losses import Loss
 from dask_dimred.supervised.costs import LearningCosts
 from dask_dimred.supervised.pools import Draw, Pools, gather, sample_size
@@ -104,7 +105,11 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             "n_iter_": trained.steps,
             "n_samples_used_": int(drawn.sizes.sum()),
             "empty_features_": drawn.left_out,
+            "extent_": None if drawn.centre is None else np.stack([drawn.centre, drawn.scale]),
         }
+
+    def _extent(self) -> Extent | None:
+        return Extent.of_features(self.n_samples_used_, getattr(self, "extent_", None))
 
     @property
     def _n_features_out(self) -> int:

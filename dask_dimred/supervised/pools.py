@@ -80,13 +80,15 @@ class Draw:
 class Pools:
     """A table of `rows` and `codes`, divided by `scale`. Segment 0 is held out, or empty.
 
-    `repeated` is the share of a batch's rows that repeat another of it.
+    `repeated` is the share of a batch's rows that repeat another of it. Differences of pairs have
+    no `centre`.
     """
 
     table: Table
     scale: Array
     left_out: Array
     repeated: float
+    centre: Array | None
 
     @property
     def sizes(self) -> Array:
@@ -211,4 +213,5 @@ def gather(grid: Grid, draw: Draw, files: Files) -> Pools:
     report_faint(matrix, spread.scale, spread.centre, spread.telling)
     written = for_each("fill-pools", partial(collector.write, spread), list(enumerate(codes)))
     table = Table(files, end_to_end(written.run(lazy=matrix.lazy)))
-    return Pools(table, spread.scale, sent.left_out, spread.repeated)
+    centre = spread.centre if arity == 1 else None
+    return Pools(table, spread.scale, sent.left_out, spread.repeated, centre)

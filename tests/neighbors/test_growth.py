@@ -60,7 +60,11 @@ def three_parts():
     ],
 )
 def test_exact_search_is_that_of_all_rows(metric, sparse, wrap):
-    X = values_of(topics(1500)) * np.random.default_rng(0).random((1500, 300)) if sparse else ROWS[:1500]
+    X = (
+        values_of(topics(1500)) * np.random.default_rng(0).random((1500, 300))
+        if sparse
+        else ROWS[:1500]
+    )
     X, queries = X.astype(np.float32), X[::50] + 0.01
     model = grown(search("brute", metric=metric), X, cuts=[1200, 1300, 1497], wrap=wrap)
     assert (model.n_samples_fit_, len(model.index_.parts)) == (1500, 2)

@@ -19,6 +19,7 @@ from dask_dimred.engine.compute.block_sources import Region
 from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.screening import Survey
 from dask_dimred.engine.compute.stages import Counts
+from dask_dimred.engine.data.drift import Watch
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.storage.tables import Table
@@ -30,6 +31,7 @@ _MAX_FAN_IN = 16
 _READ_PER_PARTIAL = 16
 # The running total, the newest partial result and their merger.
 PARTIALS_ALIVE = 3
+_CENTRE, _FACTOR = "training-centre", "training-factor"
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class _Job:
     in_parallel: bool
     screened: bool
     gaps: bool
+    watch: Watch | None = None
     version: str = __version__
 
     @contextlib.contextmanager
@@ -103,6 +106,10 @@ class _Job:
             return self.step(block, **where, **operands)
         if self.left_out is not None:
             block = screening.admit(block, region, self.left_out, **how)
+            if self.watch:
+                operands = dict(operands)
+                extent = operands.pop(_CENTRE), operands.pop(_FACTOR)
+                self.watch.look(block, region.rows, region.columns, *extent)
             return self.step(block, **where, **operands)
         block, survey = screening.survey(block, region, **how)
         return survey, None if block is None else self.step(block, **where, **operands)
@@ -202,7 +209,10 @@ def fold(
 
     All keys start with the same name.
     """
-    matrix = grid.matrix
+    matrix, operands, watch = grid.matrix, reduction.operands, None
+    if (extent := matrix.source.extent) and reduction.screened and left_out is not None:
+        operands = {**operands, _CENTRE: extent.centre, _FACTOR: extent.factor}
+        watch = Watch(matrix.n_rows, extent.prepare)
     job = _Job(
         reduction.step,
         reduction.merge,
@@ -213,11 +223,12 @@ def fold(
         matrix.lazy or grid.budget.threads > 1,
         reduction.screened,
         matrix.gaps,
+        watch,
     )
     job_key, operands_key = task_name("reduction"), task_name("operands")
     tasks: list[GraphNode] = [
         DataNode(job_key, job),
-        _ship(operands_key, reduction.operands, matrix),
+        _ship(operands_key, operands, matrix),
     ]
     per_task = _regions_per_task(grid, reduction.bytes_per_task, sum(map(len, groups.values())))
     fan_in = _fan_in(grid, reduction.partial_bytes)

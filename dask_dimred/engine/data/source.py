@@ -27,6 +27,7 @@ from dask_dimred.engine.data.samples import Samples
 from dask_dimred.engine.data.stored import StoredMatrix, signature_of
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.extent import Extent
 from dask_dimred.private_names import meta_of, origin_layer
 from dask_dimred.storage.unlisted import readable
 
@@ -61,6 +62,8 @@ class Source:
         Whether it is another matrix with each feature shifted and scaled, and the weights of that.
     absent_features, own_climatology
         The options of `open_matrix` that say how a fitted model is to take these rows.
+    extent : Extent or None
+        Where the training rows lie, if these are new rows for a model.
     """
 
     stored: StoredMatrix | None = None
@@ -77,6 +80,7 @@ class Source:
     weights: Array | None = None
     absent_features: str = "raise"
     own_climatology: bool = False
+    extent: Extent | None = None
 
     @classmethod
     def of_zarr(cls, array: zarr.Array[Any]) -> "Source":

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -34,6 +35,7 @@ from dask_dimred.engine.fit.running import run_stages
 from dask_dimred.errors import InputError, LeftOutWarning, QualityWarning, warn
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.extent import Extent
 
 
 class NotConvergedWarning(QualityWarning, ConvergenceWarning):
@@ -191,7 +193,12 @@ class Estimator(BaseEstimator, ABC):
     def _new_rows(self, X: Any, *, prepare: bool = True) -> Matrix:
         """Wrap the input of a fitted model, and bring it to the training features."""
         check_is_fitted(self)
-        return handled_by(self, like_training(X, Training.of(self), run=prepare))
+        matrix = handled_by(self, like_training(X, Training.of(self), run=prepare))
+        return replace(matrix, source=replace(matrix.source, extent=self._extent()))
+
+    def _extent(self) -> Extent | None:
+        """Say where the training rows lie, so that new ones which lie far away get a warning."""
+        return None
 
     def _check_width(self, matrix: Matrix, expected: int) -> None:
         if matrix.n_features != expected:

@@ -19,6 +19,7 @@ from dask_dimred.graph.fit import GraphFit, SearchRequest
 from dask_dimred.graph.joining import join_components
 from dask_dimred.graph.knn import knn_graph
 from dask_dimred.graph.request import nearest_others, search_request
+from dask_dimred.graph.search import GraphSearch
 from dask_dimred.graph.shortest_paths import NO_BRIDGES, shortest_paths, stored_bytes
 from dask_dimred.graph.symmetric import symmetrise
 from dask_dimred.manifold.base import GraphEstimator
@@ -233,6 +234,10 @@ class Isomap(GraphEstimator):
             "n_landmarks_": found.landmarks.size,
             "empty_features_": index.metric.left_out,
         }
+
+    @property
+    def _fitted_search(self) -> GraphSearch:
+        return self.atlas_.neighbourhood
 
     def transform(self, X: Any) -> Any:
         """Place new rows through their nearest training rows, in one pass.
