@@ -16,12 +16,12 @@ from dask_dimred.io import catalog
 from dask_dimred.io.catalog import Node
 from dask_dimred.private_names import coroutine_of
 from dask_dimred.storage import stores, urls
+from dask_dimred.storage.array_files.store import FileStore
+from dask_dimred.storage.input_file import stamp_of
 from dask_dimred.storage.unlisted import UnlistedStore
 
 UNLISTED = "unlisted"
 
-# What the services call a version of an object, best first.
-_VERSIONS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
 _CONVENTIONS = ("encoding-type", "shape", "h5sparse_format", "h5sparse_shape", "multiscales", "ome")
 
 
@@ -42,7 +42,11 @@ def _listed(store: Store, path: str) -> Iterator[tuple[str, Any]]:
     """Yield each key below a path with its size, and with its version if that is known."""
     store = store if isinstance(store, UnlistedStore) else stores.unwrap(store)
     prefix = f"{path}/" if path else ""
-    if folder := stores.folder_of(store):
+    if isinstance(store, FileStore):  # each of its arrays has the stamp of the whole file
+        yield from dict.fromkeys(
+            ["zarr.json", "file"], store.file.current_stamp() or (0, 0)
+        ).items()
+    elif folder := stores.folder_of(store):
         for key in stores.keys_under(store, path):
             status = (folder / path / key).stat()
             yield key, (status.st_size, status.st_mtime_ns)
@@ -54,8 +58,7 @@ def _listed(store: Store, path: str) -> Iterator[tuple[str, Any]]:
         top = f"{store.path.rstrip('/')}/{prefix}"
         listing = coroutine_of(store.fs, "find")(top, detail=True)
         for name, info in stores.wait(store, listing).items():
-            version = next(filter(None, map(info.get, _VERSIONS)), None)
-            yield name.removeprefix(top), (info["size"], version)
+            yield name.removeprefix(top), stamp_of(info)
 
 
 def stamps(store: Store, node: Node, token: str = "") -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Telling an input that has only gained rows from one whose earlier rows have changed.
 
 A chunk is settled once it is full: appending leaves it alone, so its size and time must stay. The
-rows in the other chunks cannot be judged so, and are left to the caller.
+rows in the other chunks cannot be judged so, and are left to the caller. A file has one size and
+time for all its rows, so that once it has changed, all of them are left to the caller.
 """
 
 import bisect
@@ -18,6 +19,7 @@ from dask_dimred.io.catalog import find_arrays, read_node, require_array
 from dask_dimred.io.fingerprint import digest, stamps
 from dask_dimred.io.inputs import Opened
 from dask_dimred.storage import stores, urls
+from dask_dimred.storage.array_files.store import FileStore
 
 _MEANING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units")
 _MARKING = ("valid_range", "valid_min", "valid_max", "nodata")
@@ -106,11 +108,14 @@ def first_unsettled(earlier: dict[str, Any], parts: Sequence[Opened], rows: Matr
     for own, part in zip(known, parts, strict=False):
         if _n_rows(part) < own["rows"] or (_n_rows(part) > own["rows"] and own is not known[-1]):
             raise Changed(f"{own['array']} has {_n_rows(part):,} rows, and had {own['rows']:,}")
-        if _states(part, own["settled"]) != own["states"]:
+        same = _states(part, own["settled"]) == own["states"]
+        if not (same or (own is known[-1] and isinstance(part.store, FileStore))):
             raise Changed(f"{own['array']} has been written again, at least in part")
     total = sum(own["rows"] for own in known)
     if _selection(rows, total) != earlier["selection"]:
         raise Changed("others are selected")
-    first = total - known[-1]["rows"] + _settled_rows(parts[len(known) - 1], known[-1]["settled"])
+    last, had = parts[len(known) - 1], known[-1]["rows"]
+    is_file = isinstance(last.store, FileStore)
+    first = total - had + (had * same if is_file else _settled_rows(last, known[-1]["settled"]))
     kept = rows.source.samples.kept
     return kept.rank(first) if kept else first

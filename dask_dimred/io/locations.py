@@ -9,8 +9,10 @@ from typing import Any, TypeAlias
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from dask_dimred.errors import InputError, MissingStoreError, OutputExistsError
+from dask_dimred.errors import InputError, MissingStoreError, OutputExistsError, warn
 from dask_dimred.storage import stores, urls
+from dask_dimred.storage.array_files.store import SUFFIXES, FileStore
+from dask_dimred.storage.input_file import InputFile
 from dask_dimred.storage.unlisted import readable
 
 Location: TypeAlias = str | os.PathLike[str] | Store
@@ -37,19 +39,33 @@ def _resolve(location: Location, options: StorageOptions, *, read_only: bool) ->
     return stores.patient(store)
 
 
+def _named_as_file(location: Location) -> bool:
+    return not isinstance(location, Store) and urls.public(location).lower().endswith(SUFFIXES)
+
+
+def _file_at(location: Location, found: Store | Path, options: StorageOptions) -> InputFile | None:
+    if isinstance(found, Path):
+        return InputFile.on_disk(found) if found.is_file() else None
+    return InputFile.at_url(str(location), options) if _named_as_file(location) else None
+
+
 def open_input(location: Location, options: StorageOptions = None) -> tuple[Store, str]:
     """Open a store for reading, and give the path of its root."""
     found = _resolve(location, options, read_only=True)
+    if file := _file_at(location, found, options):
+        if shown := FileStore.of(file):
+            return shown, ""
+        if file.remote or not zipfile.is_zipfile(file.path):
+            raise InputError(
+                f"{file.address} is a file, and not a whole zip, nor HDF5, netCDF or .npy. Give "
+                "one of those, or the folder of a Zarr store."
+            )
     if isinstance(found, Store):
         return readable(found), ""
     if found.is_dir():
         return LocalStore(found, read_only=True), ""
-    if not found.exists():
+    if not file:
         raise MissingStoreError(f"There is no store at {found}. Check the path.")
-    if not zipfile.is_zipfile(found):
-        raise InputError(
-            f"{found} is a file, and not a whole zip. Give the folder or the zip of a Zarr store."
-        )
     store = stores.anchored(ZipStore(found, mode="r"))
     # Zipping a folder, as people do, puts the store one level down.
     top = [name for name in stores.children(store, "") if name != "__MACOSX"]
@@ -59,9 +75,15 @@ def open_input(location: Location, options: StorageOptions = None) -> tuple[Stor
 def open_output(location: Location, options: StorageOptions = None) -> Store:
     """Name a store for writing. Nothing is created yet."""
     found = _resolve(location, options, read_only=False)
+    if file := _file_at(location, found, options):
+        convert = ", or make Zarr of it with AnnData's write_zarr" * file.address.endswith(".h5ad")
+        raise OutputExistsError(
+            f"{file.address} is a file, and stays: only Zarr is changed in place. Choose another "
+            f"output path{convert}."
+        )
+    if _named_as_file(location):
+        warn(f"{urls.public(location)} will be a folder of Zarr. End its name in .zarr.")
     if isinstance(found, Path):
-        if found.is_file():
-            raise OutputExistsError(f"{found} is a file, and stays. Choose another output path.")
         zipped, store = found.suffix == ".zip", LocalStore(found)
     else:
         zipped, store = stores.is_zip(found), found  # type: ignore[assignment]

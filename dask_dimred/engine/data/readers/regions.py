@@ -13,6 +13,7 @@ from dask_dimred.errors import RunError
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.boxes import Box
 from dask_dimred.storage import stores, urls
+from dask_dimred.storage.array_files.store import FileStore
 
 
 class RegionReader:
@@ -23,6 +24,8 @@ class RegionReader:
         self.dtype = array.dtype.newbyteorder("=")
         self._direct = DirectReader.of(self.array)
         self._remote = stores.is_remote(self.array.store)
+        self._file = self.array.store if isinstance(self.array.store, FileStore) else None
+        self._in_file = self._file and self._file.variable(array.path).values
 
     @property
     def units(self) -> list[tuple[int, ...]]:
@@ -32,6 +35,8 @@ class RegionReader:
     def footprint(self, nbytes: float) -> float:
         """Give the peak bytes of reading a region: itself, and chunks encoded and decoded."""
         chunk = math.prod(self.array.chunks) * self.dtype.itemsize
+        if self._file and self._in_file:
+            return self._in_file.footprint(self._file.file, nbytes)
         if self._direct:
             return nbytes + 2 * chunk
         if self.array.shards:
@@ -41,6 +46,8 @@ class RegionReader:
 
     def read(self, region: Box) -> Array:
         """Read a region into a new array."""
+        if self._file:
+            return self._file.read(self.array.path, region)
         try:
             if self._direct:
                 return self._direct.read(region, self.inventory)

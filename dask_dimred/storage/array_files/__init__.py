@@ -1,0 +1,1 @@
+"""HDF5, netCDF and NumPy files, each shown as a read-only Zarr store."""
