@@ -207,7 +207,8 @@ def open_matrix(
     Parameters
     ----------
     store : path, URL, Zarr store, group or array; a list of these; a DataArray or a Dataset
-        A folder or a zip, in Zarr format 2 or 3. Several are joined along the samples.
+        A folder or a zip, in Zarr format 2 or 3, or an .h5ad, netCDF or .npy file. Several are
+        joined along the samples, as are the sorted matches of a path with `*`.
     key : str or list of str, optional
         The array's path in the store, such as "layers/counts" or "sst". By default AnnData's X, an
         OME image, or the only numeric array of two or more dimensions. Several variables with the
