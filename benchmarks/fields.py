@@ -26,11 +26,12 @@ def _cached(path: Path, compute: Callable[[], np.ndarray]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Cells:
-    """Logarithms of counts in CSR, for 80 kinds of cell that differ in frequency and in genes."""
+    """Counts or their logarithms in CSR, for 80 kinds of cell of their own frequency and genes."""
 
     n_cells: int
     n_genes: int
     density: float
+    logged: bool = True
 
     def _band(self, number: int) -> sp.csr_matrix:
         fixed, rng = np.random.default_rng(0), np.random.default_rng([1, number])
@@ -42,14 +43,14 @@ class Cells:
         kinds = rng.choice(80, _BAND, p=frequency / frequency.sum())
         band = sp.csr_matrix(rng.random((_BAND, self.n_genes), np.float32) < chances[kinds])
         counts = 1 + rng.poisson(3 * chances[np.repeat(kinds, np.diff(band.indptr)), band.indices])
-        band.data = np.log1p(counts, dtype=np.float32)
+        band.data = np.log1p(counts, dtype=np.float32) if self.logged else counts.astype(np.float32)
         return band
 
     def store(self, folder: Path) -> Path:
         """Give the path of an AnnData in that library's own chunks, making it if need be."""
         import anndata
 
-        path = folder / f"cells-{self.n_cells}x{self.n_genes}.zarr"
+        path = folder / f"{'cells' if self.logged else 'counts'}-{self.n_cells}x{self.n_genes}.zarr"
         if not path.exists():
             X = sp.vstack([self._band(number) for number in range(self.n_cells // _BAND)])
             with warnings.catch_warnings(action="ignore"):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import zarr
 from distributed import KilledWorker
 
@@ -67,18 +68,25 @@ def _prepare_worker(contestant: Callable[[Path, int], Fit], store: Path) -> None
     contestant(store, 1)
 
 
+def _cpu_seconds(workers: set[int]) -> float:
+    """Sum the time of some workers, and of this process, which is their client and scheduler."""
+    return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in (None, *workers))
+
+
 def on_workers(contestant: Callable[[Path, int], Fit], store: Path, k: int, memory: str) -> Run:
     """Time a fit on a cluster that is up, and whose workers have imported the library."""
     warm(store)
     with warnings.catch_warnings(action="ignore"), local_client(WORKERS, memory) as client:
         client.run(_prepare_worker, contestant, store)
         first = {nanny.pid for nanny in client.cluster.workers.values()}
+        cpu = _cpu_seconds(first)
         try:
             seconds, (values, vectors, passes) = timed(contestant(store, k))
         except KilledWorker:
             return {"seconds": np.inf}
         last = {nanny.pid for nanny in client.cluster.workers.values()}
         workers = {"worker": max(map(peak_memory, last)), "restarts": len(last - first)}
+        workers["cpu"] = _cpu_seconds(last) - cpu if last == first else np.nan
     return {"seconds": seconds, "values": values, "vectors": vectors, "passes": passes, **workers}
 
 

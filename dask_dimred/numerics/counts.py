@@ -4,11 +4,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.blocks import Array, Block
+from dask_dimred.numerics.blocks import Array, Block, result_dtype
 
 _SAMPLE = 2**18
 # Counts that were recovered from logarithms are whole only to about this.
 _ROUNDING = 0.01
+_LARGEST_WHOLE = 2**24  # in float32
 
 
 def _values(block: Block) -> Array:
@@ -30,7 +31,7 @@ def has_fractions(block: Block) -> bool:
 
 
 def row_totals(block: Block) -> Array:
-    """Sum each row in float64. NaN is skipped here, for screening to find."""
+    """Sum each row. NaN is skipped here, for screening to find."""
     if (least := _least(block)) < 0:
         raise InputError(
             f"normalize_total is for counts, and X has the value {least:g}. Choose the raw counts "
@@ -39,8 +40,13 @@ def row_totals(block: Block) -> Array:
     if not sp.issparse(block):
         return block.sum(axis=1, dtype=np.float64, where=np.isfinite(block))
     totals, filled = np.zeros(block.shape[0]), np.diff(block.indptr) > 0
-    values = block.data if np.isfinite(block.data).all() else np.nan_to_num(block.data, posinf=0)
-    totals[filled] = np.add.reduceat(values, block.indptr[:-1][filled], dtype=np.float64)
+    starts = block.indptr[:-1][filled]
+    # Sums in the values' own precision are several times as fast, and exact for usual counts.
+    with np.errstate(over="ignore", invalid="ignore"):
+        totals[filled] = np.add.reduceat(block.data, starts, dtype=result_dtype(block.dtype))
+    if not (totals < _LARGEST_WHOLE).all():
+        values = np.nan_to_num(block.data, posinf=0)
+        totals[filled] = np.add.reduceat(values, starts, dtype=np.float64)
     return totals
 
 

@@ -30,58 +30,60 @@ class Expression:
     Attributes
     ----------
     linear, logged : Moments
-        Of the normalised counts, and of their log1p. For a block of "counts" the first are those
-        at a total of 1, and the second are None.
+        Of the normalised counts, and of their log1p.
     totals : list of ndarray
-        Those of the cells, for a block of "counts".
+        Those of the cells, if the total to bring them to was not known.
     fractions : bool
         Whether a block of "logarithms" had a value that is not whole.
     """
 
     linear: Moments
-    logged: Moments | None
+    logged: Moments
     totals: list[Array]
     fractions: bool = False
 
     def merge(self, later: "Expression") -> "Expression":
         return Expression(
             self.linear.merge(later.linear),
-            self.logged and later.logged and self.logged.merge(later.logged),
+            self.logged.merge(later.logged),
             self.totals + later.totals,
             self.fractions or later.fractions,
         )
 
 
-def _moments_of(function: np.ufunc, block: Block, tiling: Tiling) -> Moments:
-    """Measure a function of the values that keeps zero at zero, with no copy of the block."""
+def _from_sums(count: int, sums: Array, squares: Array) -> Moments:
+    """Counts spread about as far as their mean, so little cancels here."""
+    centred = squares - sums**2 / count
+    return Moments(count, sums / count, np.where(centred > 1e-12 * squares, centred, 0))
+
+
+def _moments(block: Block, factors: Array, tiling: Tiling) -> tuple[Moments, Moments]:
+    """Measure the rows times their factors, and the log1p of those."""
     count, width = block.shape
-    dtype = result_dtype(block.dtype)
-    if not sp.issparse(block):
-        tiles = (function(block[rows], dtype=dtype) for rows in spans(count, tiling.rows(width)))
-        return reduce(Moments.merge, (moments(tile, tiling) for tile in tiles))
-    from dask_dimred.numerics.sparse_products import column_sums
+    if sp.issparse(block):
+        from dask_dimred.numerics.sparse_counts import gene_sums
 
-    # One sweep suffices: counts spread about as far as their mean, so little cancels.
-    sums, origin = np.zeros((2, width)), np.zeros(width)
-    for own in spans(block.nnz, max(1, tiling.nbytes // 8)):
-        values = function(block.data[own], dtype=dtype).astype(np.float64, copy=False)
-        sums += column_sums(block.indices[own], values, origin)[1:]
-    squares = sums[1] - sums[0] ** 2 / count
-    return Moments(count, sums[0] / count, np.where(squares > 1e-12 * sums[1], squares, 0))
+        values = block.data.astype(result_dtype(block.dtype), copy=False)
+        sums = gene_sums(block.indptr, block.indices, values, factors, width)
+        return _from_sums(count, sums[0], sums[1]), _from_sums(count, sums[2], sums[3])
+    tiles = (block[rows] * factors[rows, None] for rows in spans(count, tiling.rows(width)))
+    pairs = ((moments(own, tiling), moments(np.log1p(own, out=own), tiling)) for own in tiles)
+    return reduce(lambda one, other: (one[0].merge(other[0]), one[1].merge(other[1])), pairs)
 
 
-def expression(block: Block, holds: Holds, tile_bytes: int) -> Expression:
-    tiling = Tiling(np.float64, tile_bytes)
+def expression(block: Block, holds: Holds, total: float | None, tile_bytes: int) -> Expression:
+    """Measure a block. One of "counts" has whole rows, and is brought to `total` or else to 1."""
+    factors, totals, fractions = np.ones(block.shape[0]), [], False
     if holds == "counts":
-        totals, shares = counts.row_totals(block), block.astype(result_dtype(block.dtype))
-        counts.normalise(shares, totals, 1)
-        return Expression(_moments_of(np.positive, shares, tiling), None, [totals])
-    if holds == "normalised":
+        own = counts.row_totals(block)
+        factors, totals = (total or 1) / np.where(own > 0, own, 1), [] if total else [own]
+    elif holds == "normalised":
         counts.check_above_minus_one(block)
-        linear, logged = (_moments_of(own, block, tiling) for own in (np.positive, np.log1p))
-        return Expression(linear, logged, [])
-    linear, logged = (_moments_of(own, block, tiling) for own in (np.expm1, np.positive))
-    return Expression(linear, logged, [], counts.has_fractions(block))
+    else:
+        fractions, block = counts.has_fractions(block), block.astype(result_dtype(block.dtype))
+        block = block.expm1() if sp.issparse(block) else np.expm1(block, out=block)
+    linear, logged = _moments(block, factors, Tiling(np.float64, tile_bytes))
+    return Expression(linear, logged, totals, fractions)
 
 
 def scaled(found: Moments, factor: float) -> Moments:

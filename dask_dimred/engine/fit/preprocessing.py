@@ -187,14 +187,14 @@ def _is_choosing(recipe: Preprocessing) -> bool:
 
 
 def _chosen(matrix: Matrix, recipe: Preprocessing, arrays: dict[str, Array]) -> Choice:
-    """Choose genes by the values after normalising, or by the counts if their median is unknown."""
+    """The pass normalises whole rows itself. Parts of rows need the totals in `arrays`."""
     holds: Holds = "normalised" if recipe.log1p else "logarithms"
-    if recipe.normalize_total == MEDIAN and recipe.total is None:
+    so_far, before = matrix.with_data(matrix.data), Preprocessing(recipe.features)
+    if arrays:
+        steps = replace(_first_steps(matrix, before), operands=_table(matrix, arrays))
+        so_far = _with_steps(matrix, before, replace(steps, total=recipe.total))
+    elif recipe.normalize_total is not None:
         holds = "counts"
-    before = Preprocessing(recipe.features)
-    steps = replace(_first_steps(matrix, before), operands=_table(matrix, arrays))
-    steps = replace(steps, total=recipe.total, whole_rows=bool(recipe.total) and not arrays)
-    so_far = _with_steps(matrix, before, steps)
     choice = choose_genes(so_far, recipe, holds)
     matrix.passes = so_far.passes
     return choice

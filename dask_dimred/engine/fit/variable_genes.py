@@ -30,15 +30,16 @@ class Choice:
     moments: Moments | None
 
 
-def _measure(matrix: Matrix, holds: Holds) -> list[Expression]:
+def _measure(matrix: Matrix, holds: Holds, total: float | None) -> list[Expression]:
     """Give the result for each stripe."""
     budget, (n, d) = budget_for(matrix), matrix.data.shape
-    raw = holds == "counts"  # of which a task makes a copy, and the client keeps the totals
-    reserve = raw * budget.task // 2 + PARTIALS_ALIVE * _GENE_BYTES * d
-    grid = cut(matrix, budget, "rows" if raw else "any", reserve, patches=False)
-    step = partial(dispersion.expression, holds=holds, tile_bytes=budget.tile)
+    copies = holds == "logarithms" or (matrix.sparse and matrix.dtype.kind != "f")
+    reserve = copies * 2 * budget.task // 3 + PARTIALS_ALIVE * _GENE_BYTES * d
+    grid = cut(matrix, budget, "rows" if holds == "counts" else "any", reserve, patches=False)
+    step = partial(dispersion.expression, holds=holds, total=total, tile_bytes=budget.tile)
+    totals = 32 * n * (holds == "counts" and total is None)
     reduction = Reduction("variable-genes", step, Expression.merge, _GENE_BYTES * max(grid.widths))
-    cost = Cost((1, 1), grid.memory, 32 * raw * n + 4 * _GENE_BYTES * d, remedy="select fewer rows")
+    cost = Cost((1, 1), grid.memory, totals + 4 * _GENE_BYTES * d, remedy="select fewer rows")
     with matrix:
         stage = Stage(reduction.name, run_pass, grid, reduction, grid.stripes, cost=cost)
         return run(stage, budget, matrix).results
@@ -47,12 +48,12 @@ def _measure(matrix: Matrix, holds: Holds) -> list[Expression]:
 def choose_genes(matrix: Matrix, recipe: Preprocessing, holds: Holds) -> Choice:
     """Choose among the genes that `var_mask` keeps. The matrix has all that are stored."""
     assert recipe.highly_variable is not None
-    stripes, wanted = _measure(matrix, holds), recipe.highly_variable
+    stripes, wanted = _measure(matrix, holds, recipe.total), recipe.highly_variable
     linear = side_by_side([own.linear for own in stripes])
-    if holds == "counts":
+    if median := holds == "counts" and recipe.total is None:
         total = median_total(np.concatenate(stripes[0].totals))
         recipe, linear = replace(recipe, total=total), dispersion.scaled(linear, total)
-    looks_logged = any(own.fractions for own in stripes) and np.isfinite(linear.squares).all()
+    looks_logged = any(own.fractions for own in stripes) and np.isfinite(linear.mean).all()
     if holds == "logarithms" and not looks_logged:
         raise InputError(
             "highly_variable comes after log1p, and the values of X do not look like logarithms. "
@@ -70,7 +71,7 @@ def choose_genes(matrix: Matrix, recipe: Preprocessing, holds: Holds) -> Choice:
         )
     statistics = np.array([linear.mean, spread, scores])
     recipe = replace(recipe, var_mask=chosen, gene_statistics=statistics)
-    if holds == "counts":
+    if median:
         return Choice(recipe, None)
-    logged = side_by_side([own.logged for own in stripes if own.logged])
+    logged = side_by_side([own.logged for own in stripes])
     return Choice(recipe, Moments(logged.count, logged.mean[chosen], logged.squares[chosen]))
