@@ -1,5 +1,7 @@
 """highly_variable, against Seurat's formula in pandas and against figures recorded from scanpy."""
 
+from pathlib import Path
+
 import anndata
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import normalize
 
 import dask_dimred as ddr
 from tests.support.data import values_of
@@ -124,6 +127,14 @@ def test_a_saved_model_keeps_its_genes(store, tmp_path):
     for options in ({}, {"highly_variable": 12, **LOGGING}):
         found = ddr.load_model(tmp_path / "m").transform(ddr.open_matrix(new, **options))
         assert_allclose(found, expected, atol=1e-9)
+
+
+def test_a_released_model_with_variable_genes_and_unit_rows(store):
+    path = Path(__file__).parents[1] / "persistence/released/model-4-genes.zip"
+    values = normalised(sample())
+    seen = normalize(np.log1p(values)[:, by_the_formula(values, 12)["highly_variable"]])
+    found = ddr.load_model(path).transform(ddr.open_matrix(store))
+    assert_allclose(found, PCA(3).fit_transform(seen), atol=1e-9)
 
 
 def test_the_total_allows_for_genes_that_were_not_measured(store, tmp_path):
