@@ -61,5 +61,5 @@ def with_matches(job: Job) -> Job:
             f"{job.spelled('output.in_place')} takes one store, and the pattern matches "
             f"{len(matches):,}. Name one, or give an output."
         )
-    matches = _by_arrival(job, matches) if job.output.append else matches
+    matches = _by_arrival(job, matches) if job.output.append and job.output.store else matches
     return replace(job, input=replace(job.input, stores=matches))

@@ -9,8 +9,9 @@ from dask_dimred.cli.applying import Applying
 from dask_dimred.cli.arrivals import with_matches
 from dask_dimred.cli.cluster import ClusterOptions, connected
 from dask_dimred.cli.fitting import Fitting
-from dask_dimred.cli.job import Job
-from dask_dimred.cli.running import Run
+from dask_dimred.cli.job import SEARCH, Job
+from dask_dimred.cli.running import Run, Work
+from dask_dimred.cli.saved_index import Growing, Searching
 from dask_dimred.cli.summary import Summary
 from dask_dimred.cluster.budget import assuming
 from dask_dimred.cluster.workers import check_cluster
@@ -31,19 +32,24 @@ def _configured(job: Job) -> Iterator[ClusterOptions]:
         yield options
 
 
+def _kind_of(job: Job) -> type[Work]:
+    if job.model is not None:
+        return Searching if job.use == SEARCH else Applying
+    return Growing if job.output.append and Growing.record_for(job) is not None else Fitting
+
+
 def run(job: Job, summary: Summary) -> None:
     """Apply the job's saved model, or else fit its steps."""
     with _configured(job) as options:
-        kind = Fitting if job.model is None else Applying
-        Run(with_matches(job), summary, kind).carry_out(options, connected)
+        Run(with_matches(job), summary, _kind_of(job)).carry_out(options, connected)
 
 
 def plan(job: Job, summary: Summary) -> None:
     """A local cluster is not started for this, and a scheduler is only asked for its workers."""
     with _configured(job) as options:
-        work = (Fitting if job.model is None else Applying)(with_matches(job))
+        work = _kind_of(job)(with_matches(job))
         with assuming(options.budget) if options.budget else connected(options):
             check_cluster([])
-            found = work.plan() if isinstance(work, Applying) else work.foresee()
+            found = work.foresee() if isinstance(work, Fitting) else work.plan()
     summary.facts["plan"] = found.to_dict()
     summary.lines.append(str(found))

@@ -8,6 +8,7 @@ from sklearn.pipeline import Pipeline
 
 from dask_dimred.cli.inputs import Data, labels_of, open_queries
 from dask_dimred.cli.job import LEARNERS, Job, listed
+from dask_dimred.cli.neighbours import write_neighbours
 from dask_dimred.cli.outputs import Destination, SameStore
 from dask_dimred.cli.steps import estimators_of, stored_before_the_last
 from dask_dimred.engine.data.features import check_features
@@ -59,6 +60,9 @@ class Fitting:
         self._queries: Any = None
         learners = [method.name for method in methods if method.needs == "labels"]
         self.learns_from_labels, self._labels = bool(learners), self._open_labels(learners)
+        if job.radius is not None and "n_neighbors" not in job.steps[-1].parameters:
+            last = self._steps[-1]  # pairs need no least number of rows
+            last.n_neighbors = min(last.n_neighbors, self.data.rows.n_rows or 1)
         self._check_steps()
         if self.searches:
             self._check_search()
@@ -69,6 +73,8 @@ class Fitting:
         self.request: dict[str, Any] = {"steps": list(map(choices_of, self._steps))}
         if shared := [k for step in self._steps if (k := getattr(step, "_shared_neighbours", 0))]:
             self.request["shared_neighbors"] = shared
+        if job.radius is not None:  # the default radius too asks for pairs
+            self.request["radius"] = job.radius
         if self._stored:
             self.request["every_step"] = True
             if self.data.rows is not self.data.training:
@@ -110,6 +116,10 @@ class Fitting:
                 "In place, a graph needs its rows in the store. Add every_step = true under "
                 "[output], which stores them too."
             )
+        if job.radius is not None and job.output.store is None:
+            raise InputError("A radius gives a list of pairs, which needs an OUTPUT of its own.")
+        if job.input.query is not None and job.output.store is None:
+            raise InputError("The neighbours of --query need an OUTPUT.")
         if job.input.query is not None:
             self._queries = open_queries(job)
             self.source, known = source_of(self._queries), self.data.recipe.features
@@ -119,7 +129,7 @@ class Fitting:
         from dask_dimred.neighbors.base import check_neighbour_count  # imports Numba, which is slow
 
         k, n = self._steps[-1].n_neighbors, self.data.rows.n_rows
-        check_neighbour_count(k, n, own_left_out=self._queries is None)
+        check_neighbour_count(k, n, own_left_out=self._queries is None and job.radius is None)
 
     def foresee(self) -> RunPlan:
         data = self.data
@@ -130,7 +140,7 @@ class Fitting:
             written=True,
             passes_before=passes_to_prepare(data.training, data.recipe),
             other_rows=None if data.rows is data.training else data.rows,
-            last_written=self._job.output.holds_results or not self.predicts,
+            last_written=self._job.output.holds_results or not (self.predicts or self.searches),
         )
 
     def run(self, output: Destination, check: Callable[[], None]) -> str:
@@ -193,9 +203,10 @@ class Fitting:
             except InputError as error:
                 raise InputError(f"With the rows of --query as X: {error}") from error
         check()
-        with checkpoints.timed("write"):
-            output.add_neighbors(search, self._queries)
         n_rows = self.data.rows.n_rows if self._queries is None else len(self._queries)
         self.shape = (n_rows, search.n_neighbors)
-        quality = method_of(search).headline(search)
-        return f"{search.n_neighbors:,} neighbours of {n_rows:,} rows ({quality})"
+        if not self._job.output.holds_results:
+            return f"{n_rows:,} rows ({method_of(search).headline(search)})"
+        count, told = write_neighbours(search, self._queries, self.source, self._job.radius, output)
+        self.shape = (n_rows, count)
+        return told

@@ -205,9 +205,10 @@ class Job:
     Attributes
     ----------
     steps : sequence of Step
-        What to fit, unless the saved `model` is to be applied.
+        What to fit, unless the saved `model` is to be applied. If that is an index, the one step
+        says what to ask of it.
     use : str or None
-        Which of `USES` that model is put to. None leaves it to the model.
+        Which of `USES` that model is put to, or `SEARCH`. None leaves it to the model.
     storage_options : sequence of (role, name, value)
         For fsspec. Those with no role are for all URLs.
     file : str or None
@@ -228,6 +229,12 @@ class Job:
     json: bool = False
     file: str | None = None
     overridden: Collection[str] = ()
+
+    @property
+    def radius(self) -> float | None:
+        """That of a last step which searches, and then writes pairs in place of neighbours."""
+        searches = self.steps and self.steps[-1].method.name == SEARCH
+        return self.steps[-1].parameters.get("radius") if searches else None
 
     def storage_options_for(self, role: str) -> dict[str, Any]:
         """Give the options for all URLs, and over them those for the URL in one role."""

@@ -31,6 +31,7 @@ VERSION = 1
 
 _METHODS = [*REDUCERS, SEARCH, *(at for at, method in METHODS.items() if method.keeps_features)]
 _METHODS += [*PREDICTORS, *USES]
+_MODEL_ONLY = [*PREDICTORS, SEARCH]
 _WORDS = {str: "text in quotes", bool: "true or false", int: "a whole number", float: "a number"}
 _WORDS |= {list: "a list", dict: "a table"}
 
@@ -178,10 +179,15 @@ def _saved_model(step: Mapping[str, Any], tables: Mapping[str, Any], folder: Pat
 def _output(given: Mapping[str, Any], folder: Path, last: Any) -> Output:
     """`last` is the method of the last step."""
     places = ("store" in given) + given.get("in_place", False)
-    if places > 1 or not (places or (last in PREDICTORS and "model" in given)):
-        other = ", or only a model" * (last in PREDICTORS)
+    if places > 1 or not (places or (last in _MODEL_ONLY and "model" in given)):
+        other = ", or only a model" * (last in _MODEL_ONLY)
         raise InputError(f"[output] needs either a store, or in_place = true{other}.")
-    if given.get("append") and last not in USES:
+    if given.get("append") and last == SEARCH:
+        if places or "model" not in given:
+            raise InputError(
+                "output.append adds rows to the index at output.model. Give only that."
+            )
+    elif given.get("append") and last not in USES:
         raise InputError(
             "output.append is for a saved model, as a new fit changes every row. Give one step, "
             f"whose method is {' or '.join(USES)}."
@@ -202,7 +208,16 @@ def _job(command: str, given: dict[str, Any], folder: Path) -> Job:
         raise InputError('There is no step. Add [[step]], and a line such as method = "pca".')
     last = steps[-1].get("method")
     use = last if len(steps) == 1 and last in USES else None
-    model, fitted = (_saved_model(steps[0], tables, folder), []) if use else (None, _steps(steps))
+    if last == SEARCH and (index := steps[-1].pop("index", None)) is not None:
+        if steps[1:]:
+            raise InputError(
+                "A saved index has its own earlier steps. Make neighbors the only one."
+            )
+        use, model, fitted = SEARCH, _path("The index of step 1", index, folder), _steps(steps)
+    elif use:
+        model, fitted = _saved_model(steps[0], tables, folder), []
+    else:
+        model, fitted = None, _steps(steps)
     output = _output(tables["output"], folder, last)
     if output.in_place and len(data.stores) > 1:
         raise InputError("output.in_place takes one input.store. Give an output.store instead.")

@@ -160,17 +160,30 @@ def build_parser() -> argparse.ArgumentParser:
         "-k",
         "--n-neighbors",
         type=_typed(values.count),
-        default=USUAL_NEIGHBORS,
         metavar="N",
         help=f"(default: {USUAL_NEIGHBORS})",
     )
     neighbors.add_argument(
         "--metric",
-        default="minkowski",
         metavar="NAME",
-        help="manhattan, cosine, correlation and others (default: Euclidean)",
+        help="manhattan, cosine, inner_product and others (default: Euclidean)",
+    )
+    neighbors.add_argument(
+        "--radius", type=float, metavar="R", help="write the pairs within this distance instead"
     )
     _add(neighbors, "query", "query_key")
+    saved = neighbors.add_argument_group("a saved index")
+    saved.add_argument(
+        "--model", metavar="PATH", help="save it here; one INPUT then needs no OUTPUT"
+    )
+    saved.add_argument(
+        "--index", dest="saved", metavar="MODEL", help="search it for the rows of INPUT"
+    )
+    saved.add_argument(
+        "--append",
+        action="store_true",
+        help="add to --model each INPUT that it lacks; give no OUTPUT",
+    )
     _add_parameters(neighbors, "target_recall=0.95")
 
     run = command("run", "Run the chain of methods in a job file. A flag overrides its key there.")
@@ -217,6 +230,11 @@ def _warn_of_idle_flags(given: dict[str, Any]) -> None:
 def _places(parser: argparse.ArgumentParser, given: dict[str, Any]) -> dict[str, Any]:
     """Tell the inputs from the output, or from a job file."""
     *inputs, last = given["stores"]
+    if given["command"] == "neighbors" and not given["in_place"]:
+        if given["append"] and ("model" not in given or given["overwrite"] or "saved" in given):
+            parser.error("--append adds to the index at --model, with no --index or --overwrite")
+        if given["append"] or ("model" in given and not inputs):
+            return {}
     if given.get("append") and (given["in_place"] or given["overwrite"]):
         parser.error("--append adds to OUTPUT, and goes with neither --in-place nor --overwrite")
     if given["command"] == "plan":
@@ -241,7 +259,7 @@ def _job(given: dict[str, Any]) -> Job:
 
     steps = []
     if "method" in given and "apply" not in given:
-        names = ["metric", "n_components", "n_neighbors"]
+        names = ["metric", "n_components", "n_neighbors", "radius"]
         flags = {at: given[at] for at in names if at in given}
         steps.append(Step(METHODS[given["method"]], flags, dict(given.get("param", ()))))
     return Job(
@@ -251,7 +269,7 @@ def _job(given: dict[str, Any]) -> Job:
         given.get("saved", given.get("apply")),
         record(Output),
         record(Cluster),
-        use=given["command"] if given["command"] in USES else None,
+        use=given["command"] if given["command"] in USES or "saved" in given else None,
         seed=given.get("seed", 0),
         storage_options=given.get("storage_option", ()),
         json=given.get("json", False),

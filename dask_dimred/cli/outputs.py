@@ -62,9 +62,10 @@ class NewGroup:
     def start(self) -> None:
         """Check the workers, and copy the coordinates."""
         (output,) = self.publications
-        (taken,) = (at.NAMES for at in (embedding, graph, predictions) if output.kind == at.KIND)
         check_cluster([*self._source.inputs, output.signature])
-        self._rows = embedding.Rows(output, self._source.samples, taken)
+        for kind in (embedding, graph, predictions):  # pairs have rows of their own
+            if output.kind == kind.KIND:
+                self._rows = embedding.Rows(output, self._source.samples, kind.NAMES)
 
     def add_embedding(self, Z: Any, model: Any) -> None:
         # The components of a bare array would have no coordinates to go with, and are in the model.
@@ -85,9 +86,11 @@ class NewGroup:
         scores, filled = scores if has_columns else scores[..., None], self._source.samples.filled
         return select_rows(scores[..., 0].reshape(-1, 1), filled) if filled else scores
 
-    def add_neighbors(self, search: Any, queries: Any) -> None:
-        distances, indices = search.kneighbors(queries)
-        graph.add_neighbors(self._rows, distances, indices, self._source, search)
+    def add_neighbors(self, arrays: dict[str, da.Array], search: Any, measured: Any) -> None:
+        graph.add_neighbors(self._rows, arrays, self._source, search, measured)
+
+    def add_pairs(self, columns: dict[str, da.Array], search: Any, measured: Any) -> None:
+        graph.add_pairs(self.publications[0], columns, search, measured)
 
 
 class ModelOnly(NewGroup):
@@ -148,7 +151,7 @@ class SameStore:
         scores = scores if scores.ndim == 2 else scores[:, None]
         return select_rows(scores, self._kept) if self._kept else scores
 
-    def add_neighbors(self, search: Any, queries: Any) -> None:
+    def add_neighbors(self, search: Any) -> None:
         self._target.add_neighbors(search)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from dask_dimred import settings
 from dask_dimred.cli.applying import ANEW, Applying, all_stores_first
@@ -19,6 +19,7 @@ from dask_dimred.cli.outputs import (
     reserved,
 )
 from dask_dimred.cli.reporting import Report
+from dask_dimred.cli.saved_index import Growing, Searching, states_of
 from dask_dimred.cli.summary import StrictError, Summary
 from dask_dimred.cluster.budget import assuming
 from dask_dimred.engine.fit import checkpoints
@@ -35,6 +36,8 @@ from dask_dimred.storage import stores
 
 logger = logging.getLogger(__name__)
 
+Work: TypeAlias = Fitting | Applying | Searching | Growing
+
 # The options that say which values of the stores are used, and how. They go into the digest.
 _RECORDED = (
     *(*SELECTION, "normalize_total", "log1p", "var_mask", "weights", "climatology", "missing"),
@@ -45,7 +48,7 @@ _RECORDED = (
 class Run:
     """Making one opens the stores and names the outputs. Nothing is written yet."""
 
-    def __init__(self, job: Job, summary: Summary, kind: type[Fitting | Applying]) -> None:
+    def __init__(self, job: Job, summary: Summary, kind: type[Work]) -> None:
         self._job, self._summary = job, summary
         with watching() as self._watch:
             self._work = work = kind(job)
@@ -77,7 +80,7 @@ class Run:
             self._output = SameStore(job, work.data, work.model, predicts=work.predicts)
         elif job.output.store is not None:
             own = graph.KIND if work.searches else embedding.KIND
-            own = predictions.KIND if work.predicts else own
+            own = predictions.KIND if work.predicts else own if job.radius is None else graph.PAIRS
             self._output = NewGroup(publication(job, "output", own, apart), work.source)
             apart += [(each.kind, each.address) for each in self._output.publications]
         self._saved = None
@@ -133,6 +136,10 @@ class Run:
         if asked.overwrite:
             return False
         record, whole = self._output.earlier()
+        if isinstance(work, Growing):
+            self._output.allow_overwrite()
+            self._record = self._record if work.adds else record
+            return not work.adds
         if same := record.get("run_id") == self._id and self._is_of_this_input(record):
             self._output.allow_overwrite()
         if self._saved:
@@ -212,6 +219,9 @@ class Run:
             if not (work.predicts or any(method_of(step).placed_by_fit for step in steps)):
                 record["model_id"] = models.identity(self._saved.attributes, self._saved.arrays)
             self._saved.attributes[RECORD] = dict(record)
+            if work.searches:
+                earlier = work.indexed if isinstance(work, Growing) else {}
+                self._saved.attributes[RECORD]["indexed"] = earlier | states_of(work.data.parts)
         if "model_id" in record and not work.searches and self._output.publications:
             record["extent"] = growth.extent(work.data.parts, work.data.rows)
         self._output.record.update(record)

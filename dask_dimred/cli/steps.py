@@ -14,14 +14,14 @@ _FLAGS = {
     "metric": "--metric",
     "n_components": "--n-components",
     "n_neighbors": "-k",
+    "radius": "--radius",
     "random_state": "--seed",
 }
 
 
 def parameters_of(method: Method) -> list[str]:
     """List the parameters that a command can set, the seed aside."""
-    unused = {"random_state", "radius"} if method.gives == "graph" else {"random_state"}
-    return sorted(method.estimator().get_params().keys() - unused)
+    return sorted(method.estimator().get_params().keys() - {"random_state"})
 
 
 def estimator_for(method: Method, parameters: Mapping[str, Any], seed: int) -> Any:
@@ -29,20 +29,21 @@ def estimator_for(method: Method, parameters: Mapping[str, Any], seed: int) -> A
     # A scheduled job should give the same answer each time, so the command always has a seed.
     if "random_state" in method.estimator().get_params():
         usual["random_state"] = seed
-    if parameters.get("radius") is not None:
+    if parameters.get("radius") is not None and method.gives != "graph":
         usual["n_neighbors"] = None
     return method.estimator(**{**usual, **parameters})
 
 
-def _check_flags(step: Step) -> None:
+def _check_flags(step: Step, command: str) -> None:
     name, known = step.method.name, parameters_of(step.method)
     if "n_components" in step.parameters and "n_components" not in known:
         raise InputError(f"{name} has no components. Give --param n_neighbors=N instead.")
     if "n_components" in known and "n_components" not in step.parameters:
         raise InputError("Give --n-components, as for reduce.")
-    known = [each for each in known if each not in step.parameters]
+    flagged = {*step.parameters, "random_state", *(_FLAGS if command == "neighbors" else ())}
+    known = [each for each in known if each not in flagged]
     for each in step.extras:
-        if each in step.parameters or each == "random_state":
+        if each in flagged:
             raise InputError(f"Set {each} with {_FLAGS[each]}, and not with --param.")
         if each not in known:
             raise InputError(
@@ -57,6 +58,8 @@ def _sharing(search: Step, step: Step, job: Job) -> Any:
     k = asked.pop("n_neighbors", max(1, usual))
     try:
         check_count("n_neighbors", k)
+        if "radius" in asked:
+            raise InputError(f"{name} takes the nearest rows, and no radius. Use two jobs.")
         if asked.pop("p", 2) != 2:
             raise InputError(f"{name} takes no p. Name the metric, such as manhattan.")
         for key, value in asked.items():
@@ -72,7 +75,7 @@ def _sharing(search: Step, step: Step, job: Job) -> Any:
 def estimators_of(job: Job) -> dict[int, Any]:
     """Give the estimators by the steps' numbers. A search that the next step shares has none."""
     if not job.file:  # whose steps were checked as it was read
-        _check_flags(job.steps[0])
+        _check_flags(job.steps[0], job.command)
     found: dict[int, Any] = {}
     for number, step in enumerate(job.steps, 1):
         if number > 1 and (before := job.steps[number - 2]).method.gives == "graph":

@@ -51,6 +51,10 @@ def _last_method(model: Any) -> Method:
             f"AnnData has no place for the result of a {type(last).__name__}. Give one of "
             "dask_dimred's reducers or neighbour estimators."
         )
+    if method.gives == "graph":
+        from dask_dimred.numerics.search.metric import check_is_distance  # imports Numba
+
+        check_is_distance(getattr(last, "effective_metric_", last.metric), "scanpy's graph")
     return method
 
 

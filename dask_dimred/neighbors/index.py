@@ -53,6 +53,14 @@ class SearchParameters(NamedTuple):
         return self.recall - self.standard_error >= target
 
 
+class Calibration(NamedTuple):
+    """The probes of each part of an index for some criterion, and the recall measured last."""
+
+    probes: list[int]
+    recall: float
+    standard_error: float
+
+
 @dataclass(frozen=True, eq=False)
 class ProximityGraph:
     """Links from each row to near ones in any segment, by position, nearest first.
@@ -95,7 +103,7 @@ class Index:
         The parts after this one. Each numbers its rows from 0, and they follow in that order.
         Unless they say otherwise, the properties and methods are of the first part alone.
     calibrated : dict
-        The probes of each part that were found since, for other criteria.
+        What was found since, for other criteria.
     """
 
     table: Table
@@ -108,7 +116,7 @@ class Index:
     queries: Table | None = None
     graph: ProximityGraph | None = None
     additions: Sequence["Index"] = ()
-    calibrated: dict[Criterion, list[int]] = field(default_factory=dict, init=False)
+    calibrated: dict[Criterion, "Calibration"] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         segments = sum(part.n_segments for part in self.parts)

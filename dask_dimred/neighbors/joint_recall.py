@@ -29,6 +29,7 @@ Comparisons: TypeAlias = list[Array | None]
 
 # A part's sample is compared with the earlier parts if they have up to this many times its rows.
 _MOST_READ = 32
+_LEAST_SAMPLE = 100
 _RAISING = 1.5
 
 
@@ -62,7 +63,12 @@ class JointRecall:
         for at, (part, before) in enumerate(zip(self.parts, index.part_edges, strict=False)):
             affordable = max(_MOST_READ * part.n_rows, settings.block_size() // index.row_bytes)
             meets = range(at if thrifty and before > affordable else 0, len(self.parts))
-            sample = RecallSample(part.table, part.width).within(self._search)
+            # A small part counts for little in the recall, so some of its sample will do.
+            whole = RecallSample(part.table, part.width)
+            step = max(1, min(whole.size // _LEAST_SAMPLE, before // (2 * part.n_rows)))
+            sample = replace(whole, step=step).within(self._search)
+            if (own := known[at][at]) is not None and own.shape[1] == whole.size:
+                known[at][at] = own[:, :: sample.step]
             strata.append(_Stratum(sample, part.n_rows, at, meets, known[at]))
         return self._hold(strata)
 

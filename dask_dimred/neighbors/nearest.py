@@ -1,18 +1,30 @@
 """Neighbour search on its own."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.stages import Cost, Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix
-from dask_dimred.neighbors import answers
+from dask_dimred.neighbors import answers, names
 from dask_dimred.neighbors.base import NeighborsEstimator, check_radius
-from dask_dimred.neighbors.index import Criterion
+from dask_dimred.neighbors.index import Calibration, Criterion
 from dask_dimred.neighbors.queries import Finish, distance_type
 from dask_dimred.neighbors.tuning import Tuned
+from dask_dimred.storage.tables import Table
 
 # Two small NumPy arrays for each row.
 _LIST_BYTES = 256
+# The length of ids is not known before they are read.
+_USUAL_ID_BYTES = 36
+
+
+def _storing_ids(store: Callable[[Any], Any], ids: Any) -> Stage[Any]:
+    return Stage("store-ids", partial(store, ids), cost=Cost(scratch=_USUAL_ID_BYTES * len(ids)))
 
 
 class NearestNeighbors(NeighborsEstimator):
@@ -51,6 +63,8 @@ class NearestNeighbors(NeighborsEstimator):
     effective_metric_ : str
     index_ : object
         Opaque. Its files go when the estimator and its lazy results do; `save_model` keeps them.
+    ids_ : list
+        Opaque, and only if X was opened with `ids`. The command writes them beside the neighbours.
     recall_comparisons_ : list
         Opaque. The distances behind `recall_`, which spare `partial_fit` a search of the old rows.
     n_samples_fit_, n_features_in_, n_passes_, seed_ : int
@@ -70,6 +84,10 @@ class NearestNeighbors(NeighborsEstimator):
     >>> distances.ravel(), indices.ravel()
     (array([5., 1., 1.]), array([1, 2, 1]))
     """
+
+    ids_: list[Table]
+    recall_: float
+    recall_standard_error_: float
 
     def __init__(
         self,
@@ -94,8 +112,36 @@ class NearestNeighbors(NeighborsEstimator):
         super()._check(matrix)
         check_radius(self.radius, self.metric)
 
-    def _conclude(self, tuned: Tuned) -> dict[str, Any]:
-        return self._search_attributes(tuned)
+    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        plan = super()._plan(matrix, budget)
+        if (ids := matrix.source.samples.ids) is None:
+            return plan
+        return replace(plan, outputs=[*plan.outputs, _storing_ids(names.store_ids, ids.values)])
+
+    def _conclude(self, tuned: Tuned, *ids: Table) -> dict[str, Any]:
+        return self._search_attributes(tuned) | ({"ids_": list(ids)} if ids else {})
+
+    def _plan_addition(self, matrix: Matrix, budget: Budget) -> Plan:
+        if not hasattr(self, "ids_"):
+            return super()._plan_addition(matrix, budget)
+        ids = matrix.source.samples.ids
+        names.check_like(self.ids_, ids and ids.values)
+        assert ids is not None
+        plan, store = super()._plan_addition(matrix, budget), partial(names.last_table, self.ids_)
+        return replace(plan, outputs=[_storing_ids(store, ids.values), *plan.outputs])
+
+    def _grown(self, n_new: int, *outputs: Any) -> dict[str, Any]:
+        grown = super()._grown(n_new, *outputs)
+        if hasattr(self, "ids_"):
+            kept, last = outputs[0]
+            grown["ids_"] = [*self.ids_[:kept], last]
+        return grown
+
+    def _measured(self, criterion: Criterion) -> Calibration:
+        """Give the probes and the recall of a search that has been asked for."""
+        probes = [part.probes for part in self.index_.parts]
+        fitted = Calibration(probes, self.recall_, self.recall_standard_error_)
+        return self.index_.calibrated.get(criterion, fitted)
 
     def _within(self, matrix: Matrix | None, radius: float | None) -> Criterion:
         radius = self.radius if radius is None else radius

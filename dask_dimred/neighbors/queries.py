@@ -19,7 +19,7 @@ from dask_dimred.engine.compute.stages import check_client_memory, check_task_me
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.source import Source
 from dask_dimred.engine.fit.checkpoints import checkpointed
-from dask_dimred.neighbors.index import Criterion, Index
+from dask_dimred.neighbors.index import Calibration, Criterion, Index, SearchParameters
 from dask_dimred.neighbors.joint_recall import Comparisons, JointRecall
 from dask_dimred.neighbors.recall import RecallSample, count_within
 from dask_dimred.neighbors.routing import Question, ask
@@ -69,10 +69,10 @@ def _remedy(criterion: Criterion) -> str:
     return "ask for fewer neighbours" if criterion.radius is None else "use a smaller radius"
 
 
-def _calibrated(search: Search) -> list[int]:
+def _calibrated(search: Search) -> Calibration:
     """Find the probes of each part: for its own rows, and then for all rows and for the queries."""
     index, asked = search.index, (search.criterion, index_budget(search.index))
-    parts, known = index.parts, list[Comparisons]()
+    parts, known, found = index.parts, list[Comparisons](), SearchParameters()
     for at, part in enumerate(parts):
         known.append([None] * len(parts))
         if part.probes:
@@ -80,10 +80,10 @@ def _calibrated(search: Search) -> list[int]:
             parts[at], known[at][at] = replace(part, probes=found.probes), found.comparison
     joint = JointRecall(parts, *asked, search.edges_per_row)
     if index.additions:
-        joint.of_training_rows(known, thrifty=False)
+        found = joint.of_training_rows(known, thrifty=False)
     if index.queries is not None:
-        joint.of_queries(RecallSample(index.queries, index.width), [None] * len(parts))
-    return [part.probes for part in joint.parts]
+        found = joint.of_queries(RecallSample(index.queries, index.width), [None] * len(parts))
+    return Calibration([part.probes for part in joint.parts], found.recall, found.standard_error)
 
 
 def plan_search(index: Index, criterion: Criterion, budget: Budget) -> tuple[Search, float]:
@@ -110,7 +110,7 @@ def plan_search(index: Index, criterion: Criterion, budget: Budget) -> tuple[Sea
     ):
         if criterion not in index.calibrated:
             index.calibrated[criterion] = _calibrated(search)
-        probes, *others = index.calibrated[criterion]
+        probes, *others = index.calibrated[criterion].probes
         later = [replace(part, probes=n) for part, n in zip(index.additions, others, strict=True)]
         search = replace(search, index=replace(index, additions=later), probes=probes)
     return search, mean

@@ -95,11 +95,11 @@ def measuring_tasks(n: int) -> int:
 def _count_within(
     index: Index, sample: RecallSample, radius: float, tile: int, leaves: range
 ) -> Array:
-    rows, edges = sample.load()[0], index.table.read("cell_edges")
+    rows, (starts, stops) = sample.load()[0], index.leaf_ranges(None)
     shape = (sample.size, 1)
     ranks = Ranks(np.full(shape, index.metric.as_measured(radius)), np.full(shape, NO_ROW))
     scanner = Scanner(index.metric, for_numba(rows), ranks, tile)
-    for _, block, ids in index.read_leaves(((i, edges[i], edges[i + 1]) for i in leaves), tile):
+    for _, block, ids in index.read_leaves(((i, starts[i], stops[i]) for i in leaves), tile):
         scanner.scan(np.arange(sample.size), block, ids)
     return ranks.counts[:, 0]
 

@@ -1,5 +1,6 @@
 """Adding rows to an index."""
 
+import contextlib
 import copy
 import gc
 import pickle
@@ -111,7 +112,9 @@ def test_rows_of_another_distribution_are_held_to_the_target(shift, noise):
     new = sheet(1200, seed=1) + shift + noise * np.random.default_rng(0).normal(size=(1200, 12))
     model, X = search().fit(ROWS[:5000]), np.vstack([ROWS[:5000], new])
     before = model.n_probes_
-    true = recall(model.partial_fit(new), X)
+    with pytest.warns(match="New rows lie far") if shift else contextlib.nullcontext():
+        model.partial_fit(new)
+    true = recall(model, X)
     assert true > 0.987
     assert model.recall_ == pytest.approx(true, abs=0.005)
     if shift:  # these have no neighbours among the old rows, whose search need not change

@@ -91,6 +91,7 @@ X = da.from_array(unequal(60)).map_blocks(lambda _: 1 / 0, meta=np.empty((0, 0),
         lambda: ddr.LocallyLinearEmbedding().fit(X, neighbors=fitted(unequal(60))),
         lambda: ddr.SpectralEmbedding().fit(X, neighbors=fitted(unequal(60))),
         lambda: ddr.metrics.trustworthiness(X, X, metric=METRIC),
+        lambda: ddr.write_anndata(fitted(unequal(60)), X, "cells.zarr"),
         lambda: ddr.metrics.stress(X, X, metric=METRIC),
     ],
 )

@@ -1,0 +1,187 @@
+"""The work of `neighbors` with a saved index: searching it, or adding the rows of new stores."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sklearn.base import clone
+
+from dask_dimred.cli.inputs import Data
+from dask_dimred.cli.job import PREPROCESSING, SEARCH, Input, Job
+from dask_dimred.cli.neighbours import write_neighbours
+from dask_dimred.cli.outputs import Destination, publication
+from dask_dimred.engine.fit.estimator import check_before_transform
+from dask_dimred.engine.fit.provenance import steps_of
+from dask_dimred.errors import InputError, RunError, warn
+from dask_dimred.io.fingerprint import fingerprint
+from dask_dimred.io.inputs import Opened
+from dask_dimred.io.interim import kept_rows
+from dask_dimred.io.locations import open_input
+from dask_dimred.io.matrix import as_dask
+from dask_dimred.io.watching import watching
+from dask_dimred.methods import method_of
+from dask_dimred.persistence import models
+from dask_dimred.planning.costs import RunPlan
+from dask_dimred.planning.forecast import forecast
+from dask_dimred.planning.new_rows import forecast_results
+from dask_dimred.storage import stores, urls
+
+
+def states_of(parts: Sequence[Opened]) -> dict[str, str]:
+    """Give the address of each array that is indexed, and a digest of its listing."""
+    return {
+        stores.join_keys(urls.as_recorded(stores.address(part.store)), part.node.path): fingerprint(
+            [(part.store, part.node)]
+        )
+        for part in parts
+    }
+
+
+class _WithIndex:
+    """Has the attributes of `Fitting`. The model is a search, or a pipeline that ends in one."""
+
+    searches, predicts, learns_from_labels = True, False, False
+    data: Data
+
+    def __init__(self, job: Job, place: str) -> None:
+        self._job, options = job, job.storage_options_for("model")
+        self._store, self._root = open_input(place, options)
+        self._address = stores.address(self._store)
+        with watching():  # its identity stands for it
+            self.request: dict[str, Any] = {"model_id": self._identity()}
+            self.model = models.load_model(place, storage_options=options)
+        self._search = steps_of(self.model)[-1]
+        if method_of(self._search).name != SEARCH:
+            raise InputError(
+                f"{self._address} holds a {type(self._search).__name__}, and no index. Give one "
+                "that `neighbors --model` saved."
+            )
+
+    def _identity(self) -> str:
+        return models.identity_of(self._store, self._root)
+
+    def _open(self, job: Job) -> None:
+        self.data = Data.open(job, self.model)
+        self.source = self.data.rows.source
+        check_before_transform(self.model, as_dask(self.data.rows))
+
+    def _reduced(self, X: Any) -> Any:
+        for step in steps_of(self.model)[:-1]:
+            X = step.transform(X)
+        return X
+
+    def _rows(self) -> Any:
+        """Give the rows for the search, which reads them twice."""
+        X, before = self._reduced(as_dask(self.data.rows)), steps_of(self.model)[:-1]
+        return X if all(method_of(step).keeps_features for step in before) else kept_rows(X)
+
+
+class Searching(_WithIndex):
+    def __init__(self, job: Job) -> None:
+        assert job.model is not None
+        (step,), usual = job.steps, Input()
+        fixed = [at for at in PREPROCESSING if getattr(job.input, at) != getattr(usual, at)]
+        fixed += [*step.extras, *(step.parameters.keys() - {"n_neighbors", "radius"})]
+        if fixed:
+            raise InputError(f"A saved index has its own {fixed[0]}. Leave that out.")
+        if job.output.in_place or job.output.model or job.input.query:
+            raise InputError(
+                "A saved index is searched for the rows of INPUT, and the result goes to OUTPUT. "
+                "Leave out --in-place, --model and --query."
+            )
+        super().__init__(job, job.model)
+        self.model_home = self._address
+        self._search.set_params(**step.parameters)
+        self.request |= dict(step.parameters)
+        self._open(job)
+        from dask_dimred.neighbors.base import check_neighbour_count, check_radius
+
+        if job.radius is None:
+            check_neighbour_count(self._search.n_neighbors, self._search.n_samples_fit_)
+        else:
+            check_radius(job.radius, self._search.effective_metric_)
+
+    def foresee(self) -> None:
+        """Building the search checks its memory."""
+
+    def plan(self) -> RunPlan:
+        def distances(X: Any) -> Any:
+            return self._search.kneighbors(self._reduced(X))[0]
+
+        return forecast_results(self.model, distances, self.data.rows)
+
+    def run(self, output: Destination, check: Callable[[], None]) -> str:
+        queries = self._rows()
+        self._search.calibrate(queries)
+        check()
+        count, told = write_neighbours(self._search, queries, self.source, self._job.radius, output)
+        self.shape = (len(queries), count)
+        return told
+
+
+class Growing(_WithIndex):
+    """`indexed` has the states of the arrays in the index. It `adds` if any other is given."""
+
+    model_home = None
+
+    @staticmethod
+    def record_for(job: Job) -> dict[str, Any] | None:
+        """Give the record of the index that a job adds to, or None if there is none yet."""
+        record, whole = publication(job, "model", models.KIND, []).earlier()
+        return record if record or whole else None
+
+    def __init__(self, job: Job) -> None:
+        assert job.output.model is not None
+        super().__init__(job, job.output.model)
+        self._check_same_steps()
+        self.indexed: dict[str, str] = (self.record_for(job) or {}).get("indexed", {})
+        if not self.indexed:
+            warn(f"{self._address} does not record which stores it holds, so all are taken as new.")
+        new = list(filter(self._is_new, job.input.stores))
+        self.adds = bool(new)
+        self._open(replace(job, input=replace(job.input, stores=new or job.input.stores[-1:])))
+
+    def _check_same_steps(self) -> None:
+        saved = steps_of(self.model)
+        if [step.method for step in self._job.steps] != list(map(method_of, saved)):
+            raise InputError(f"{self._address} was made by other steps. Give the same ones.")
+        for step, estimator in zip(self._job.steps, saved, strict=True):
+            known = estimator.get_params()
+            for name, value in {**step.parameters, **step.extras}.items():
+                if known.get(name) != value:
+                    raise InputError(
+                        f"{self._address} has {name}={known.get(name)!r}, which adding rows cannot "
+                        f"change to {value!r}. Leave that out, or save a new index elsewhere."
+                    )
+
+    def _is_new(self, store: str) -> bool:
+        job = replace(self._job, input=replace(self._job.input, stores=[store]))
+        with watching():
+            states = states_of(Data.open(job, self.model).parts)
+        for array, state in states.items():
+            if self.indexed.get(array, state) != state:
+                raise InputError(
+                    f"{array} has changed since its rows were added to {self._address}, where "
+                    "they stay. Put new rows in a new store, and leave this one out. For a folder "
+                    "that gains files, give a pattern with * for those."
+                )
+        return not states.keys() <= self.indexed.keys()
+
+    def foresee(self) -> None:
+        """The addition checks its stages, which depend on the parts that it merges."""
+
+    def plan(self) -> RunPlan:
+        """Plan an index of the new rows alone."""
+        rows = as_dask(check_before_transform(self.model, as_dask(self.data.rows)))
+        return forecast([clone(self._search)], self._reduced(rows), None, written=False)
+
+    def run(self, output: Destination, check: Callable[[], None]) -> str:
+        # This run has claimed the place by now, but had not when it loaded the index.
+        if self._identity() != self.request["model_id"]:
+            raise RunError(f"Another run has changed {self._address} meanwhile. Run again.")
+        rows, search = self._rows(), self._search
+        search.partial_fit(rows)
+        check()
+        self.shape = (search.n_samples_fit_, search.n_neighbors)
+        quality = method_of(search).headline(search)
+        return f"{search.n_samples_fit_:,} rows, of which {len(rows):,} are new ({quality})"

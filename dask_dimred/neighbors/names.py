@@ -1,0 +1,104 @@
+"""The ids of an index's rows, stored by row number: integers, or text as padded UTF-8."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+
+from dask_dimred import settings
+from dask_dimred.cluster.tasks import blockwise, for_each
+from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
+from dask_dimred.errors import InputError
+from dask_dimred.neighbors.stacks import Stack, parts_kept
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.storage.scratch import Files, check_space, new_files
+from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
+
+_IDS = "ids"
+
+
+def _is_text(ids: Any) -> bool:
+    return ids.dtype.kind not in "iu"
+
+
+def _holds_text(tables: Sequence[Table]) -> bool:
+    return tables[0].layouts[_IDS].dtype == "uint8"
+
+
+def _integers(dtype: Any) -> str:
+    return "uint64" if dtype == np.uint64 else "int64"
+
+
+def _encoded(ids: Array) -> Array:
+    return np.array([str(each).encode() for each in ids.tolist()], "S")
+
+
+def _write(files: Files, width: int, segment: int, ids: Array) -> dict[str, Layout]:
+    values = (
+        _encoded(ids).astype(f"S{width}").view("u1") if width else ids.astype(_integers(ids.dtype))
+    )
+    return write_segment(files, segment, {_IDS: values.reshape(len(ids), -1)})
+
+
+def _longest(ids: Array) -> Array:
+    return np.array([_encoded(ids).itemsize])
+
+
+def store_ids(ids: Any) -> Table:
+    """Write a lazy column to scratch storage. Text takes one more pass, to find the longest."""
+    ids, width = da.asarray(ids), 0
+    if _is_text(ids):
+        longest = ids.map_blocks(_longest, chunks=(1,), meta=np.empty(0, np.int64))
+        width = max(1, int(longest.max().compute()))
+    check_space(len(ids) * (width or 8))
+    ids = ids.rechunk(
+        max(1, settings.block_size() // (BYTES_PER_LABEL + 4 * width)), method="tasks"
+    )
+    files, blocks = (
+        new_files(lazy=True),
+        [(at, TaskRef((ids.name, at))) for at in range(ids.npartitions)],
+    )
+    tasks = for_each("store-ids", partial(_write, files, width), blocks, ids.dask)
+    return Table(files, end_to_end(tasks.run(lazy=True)))
+
+
+def check_like(tables: Sequence[Table], ids: Any) -> None:
+    """Refuse new rows whose `ids`, which may be None, cannot follow those in `tables`."""
+    if ids is None:
+        raise InputError("The rows of the index have ids, and the new ones none. Give ids (--ids).")
+    known = "text" if _holds_text(tables) else tables[0].layouts[_IDS].dtype
+    if (given := "text" if _is_text(ids) else _integers(ids.dtype)) != known:
+        raise InputError(
+            f"The ids of the index are {known}, and the new ones {given}. Use one type."
+        )
+
+
+def last_table(tables: Sequence[Table], ids: Any) -> tuple[int, Table]:
+    """Count the tables that stay, and give one with the others' ids and the new ones."""
+    stack = Stack(_IDS, [*tables, store_ids(ids)])
+    kept = parts_kept(stack.sizes[:-1], len(ids))
+    return kept, stack.merged(kept)
+
+
+def _looked_up(stack: Stack, numbers: Array, *_: slice) -> Array:
+    found = stack.take(numbers.clip(0))
+    if not _holds_text(stack.tables):
+        return np.where(numbers < 0, np.array(-1).astype(found.dtype), found[..., 0])
+    found[numbers < 0] = 0
+    text = np.ascontiguousarray(found).view(f"S{found.shape[-1]}").ravel().tolist()
+    return np.array([each.decode() for each in text], object).reshape(numbers.shape)
+
+
+def ids_at(tables: Sequence[Table], numbers: da.Array) -> da.Array:
+    """Give the ids of some row numbers, lazily. The number -1 gives -1, or empty text."""
+    stack = Stack(_IDS, tables).for_workers()
+    meta = np.empty((0,) * numbers.ndim, object if _holds_text(tables) else stack.layout.dtype)
+    # Smaller blocks, since an id takes many times the memory of a number.
+    height = settings.block_size() // (BYTES_PER_LABEL + 3 * stack.layout.row_bytes)
+    height = max(1, height // int(np.prod(numbers.shape[1:])))
+    if max(numbers.chunks[0]) > height:
+        numbers = numbers.rechunk({0: height}, method="tasks")
+    return blockwise("look-up-ids", partial(_looked_up, stack), numbers, numbers.chunks, meta)

@@ -1,0 +1,146 @@
+"""The command `neighbors` with a saved index, a radius, and ids."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dask_dimred as ddr
+from tests.support import exact
+from tests.support.data import sheet, snapshot
+
+ROWS = sheet(1400)
+IDS = np.array([f"dóc-{number}" for number in range(1400)], object)
+
+
+def corpus(path, rows, ids=None):
+    data = {"X": (("row", "feature"), rows)} | ({} if ids is None else {"doc": ("row", ids)})
+    xr.Dataset(data).to_zarr(
+        path, mode="w", consolidated=False, encoding={"X": {"chunks": (500, 12)}}
+    )
+
+
+def succeeding(run, line):
+    status, out, err = run(line)
+    assert status == 0, err
+    return out
+
+
+def test_three_nights_of_a_job_and_then_queries(run):
+    Path("add.toml").write_text(
+        '[input]\nstore = "night-*.zarr"\nkey = "X"\nids = "doc"\n'
+        '[[step]]\nmethod = "neighbors"\nmetric = "cosine"\nn_neighbors = 3\n'
+        '[output]\nmodel = "index.zarr"\nappend = true\n'
+    )
+    corpus("night-1.zarr", ROWS[:1200], IDS[:1200])
+    succeeding(run, "run add.toml")
+    corpus("night-2.zarr", ROWS[1200:1300], IDS[1200:1300])
+    assert json.loads(succeeding(run, "plan add.toml --json"))["plan"]["stages"]
+    assert "1,300 rows, of which 100 are new" in succeeding(run, "run add.toml")
+    assert "up to date" in succeeding(run, "run add.toml")
+    # A late store that sorts first follows all the same, and old ones may go.
+    Path("night-1.zarr").rename("gone.zarr")
+    corpus("night-0.zarr", ROWS[1300:], IDS[1300:])
+    succeeding(
+        run, "neighbors night-0.zarr night-2.zarr --key X --ids doc --model index.zarr --append"
+    )
+
+    queries = sheet(50, seed=1)
+    corpus("new.zarr", queries, np.arange(50) * 7)
+    line = "neighbors new.zarr out.zarr --key X --ids doc --index index.zarr"
+    assert "3 neighbours of 50 rows" in succeeding(run, line)
+    result, expected = xr.open_zarr("out.zarr"), exact.nearest(ROWS, 3, queries, "cosine")
+    assert_array_equal(result["indices"], expected[1])
+    assert_array_equal(result["neighbor_ids"], IDS[expected[1]])
+    assert_array_equal(result["doc"], np.arange(50) * 7)
+    assert "up to date" in succeeding(run, line)
+
+    corpus("night-2.zarr", ROWS[:90], IDS[:90])
+    status, _, err = run("run add.toml")
+    assert status == 2
+    assert "night-2.zarr/X has changed since its rows were added" in err
+
+
+def test_pairs_among_the_rows_and_with_a_saved_index(run):
+    corpus("docs.zarr", ROWS[:600], IDS[:600])
+    line = "neighbors docs.zarr pairs.zarr --key X --ids doc --radius 0.4 --model index.zarr"
+    out, pairs, true = (
+        succeeding(run, line),
+        xr.open_zarr("pairs.zarr"),
+        exact.all_distances(ROWS[:600]),
+    )
+    expected = np.argwhere(np.tril(true <= 0.4))
+    assert f"{len(expected):,} pairs within 0.4 (exact)" in out
+    assert sorted(zip(pairs["rows"].values, pairs["indices"].values, strict=True)) == [
+        *map(tuple, expected)
+    ]
+    assert_allclose(pairs["distances"], true[pairs["rows"], pairs["indices"]])
+    assert_array_equal(pairs["row_ids"], IDS[pairs["rows"]])
+    assert_array_equal(pairs["neighbor_ids"], IDS[pairs["indices"]])
+
+    corpus("new.zarr", ROWS[[900, 17, 901, 5]], np.array([4, 3, 2, 1]))
+    Path("find.toml").write_text(
+        '[input]\nstore = "new.zarr"\nkey = "X"\nids = "doc"\n[output]\nstore = "copies.zarr"\n'
+        '[[step]]\nmethod = "neighbors"\nindex = "index.zarr"\nradius = 0\n'
+    )
+    assert json.loads(succeeding(run, "plan find.toml --json"))["plan"]["stages"]
+    succeeding(run, "run find.toml")
+    copies = xr.open_zarr("copies.zarr")
+    assert copies["row_ids"].values.tolist() == [3, 1]
+    assert copies["neighbor_ids"].values.tolist() == ["dóc-17", "dóc-5"]
+    assert "0 pairs" in succeeding(
+        run, "neighbors docs.zarr none.zarr --key X --ids doc --radius 0"
+    )
+    assert zarr.open_group("none.zarr")["row_ids"].shape == (0,)
+
+
+def test_many_copies_are_paired_with_their_first(run):
+    rows = np.vstack([ROWS[:300], np.repeat(ROWS[[7]], 5000, axis=0), ROWS[[9]]])
+    corpus("docs.zarr", rows)
+    succeeding(run, "neighbors docs.zarr pairs.zarr --radius 1e-9 --param algorithm=partition")
+    pairs = xr.open_zarr("pairs.zarr")
+    assert_array_equal(pairs["rows"], np.arange(300, 5301))
+    assert_array_equal(pairs["indices"], [7] * 5000 + [9])
+
+
+def test_an_index_after_other_steps_takes_the_stored_features(run):
+    Path("job.toml").write_text(
+        '[input]\nstore = "part-*.zarr"\nkey = "X"\nids = "doc"\n'
+        '[[step]]\nmethod = "pca"\nn_components = 12\n[[step]]\nmethod = "neighbors"\n'
+        '[output]\nmodel = "index.zarr"\nappend = true\n'
+    )
+    for number, rows in enumerate([slice(200), slice(200, 250)]):
+        corpus(f"part-{number}.zarr", ROWS[rows], IDS[rows])
+        succeeding(run, "run job.toml")
+    succeeding(run, "neighbors part-1.zarr out.zarr --index index.zarr -k 2")
+    expected = exact.nearest(ROWS[:250], 2, ROWS[200:250])[1]
+    assert_array_equal(xr.open_zarr("out.zarr")["neighbor_ids"], IDS[expected])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("x.zarr out.zarr --index index.zarr --metric cosine", "has its own metric"),
+        ("x.zarr out.zarr --index index.zarr --log1p", "has its own log1p"),
+        ("x.zarr out.zarr --index index.zarr -k 31", "have 30 sample"),
+        ("x.zarr out.zarr --index index.zarr --radius -1", "a finite number from 0"),
+        ("x.zarr out.zarr --index pca.zarr", "holds a PCA, and no index"),
+        ("x.zarr --model index.zarr --append --metric cosine", "cannot change to 'cosine'"),
+        ("x.zarr --model index.zarr --append", "the new ones none"),
+        ("x.zarr --model other.zarr --radius 1", "needs an OUTPUT"),
+    ],
+)
+def test_bad_input_changes_nothing(run, tmp_path, line, message):
+    corpus("docs.zarr", ROWS[:30], IDS[:30])
+    X = ddr.open_matrix("docs.zarr", "X", ids="doc")
+    ddr.save_model(ddr.NearestNeighbors().fit(X), "index.zarr")
+    ddr.save_model(ddr.PCA(2).fit(X), "pca.zarr")
+    before = snapshot(tmp_path)
+    status, out, err = run(f"neighbors {line}")
+    assert (status, out) == (2, "")
+    assert message in err
+    assert snapshot(tmp_path) == before
