@@ -24,6 +24,8 @@ from dask_dimred.io.chunk_writer import Values
 from dask_dimred.io.inputs import IDS_NAME, SAMPLE_DIMS, STORED_ORDER
 from dask_dimred.io.locations import Location, StorageOptions
 from dask_dimred.io.map_arrays import RATIO, component_axis, map_arrays, score_labels
+from dask_dimred.io.parquet.output import new_output
+from dask_dimred.io.precision import float_type, in_type
 from dask_dimred.io.publication import Publication
 from dask_dimred.numerics.blocks import as_block
 from dask_dimred.private_names import meta_of
@@ -101,6 +103,8 @@ class Rows:
 
     def __init__(self, output: Publication, samples: Samples, taken: Collection[str]) -> None:
         self.output, self.samples = output, samples
+        if samples.domain:
+            output.check_rows(samples.domain)
         self.domain = samples.domain and apart_from(samples.domain, taken)
         self.attributes = add_coordinates(output, self.domain) if self.domain else {}
 
@@ -129,7 +133,9 @@ def _add_maps(rows: Rows, maps: Maps) -> None:
         rows.output.add(name, own.values, own.dims, own.attributes | tied)
 
 
-def add_embedding(rows: Rows, Z: Any, source: Source, maps: Maps | None = None) -> None:
+def add_embedding(
+    rows: Rows, Z: Any, source: Source, maps: Maps | None = None, dtype: Any = None
+) -> None:
     """Put a 2-D NumPy or dask array into an open publication, after any components."""
     if maps:
         if len(maps.values) != Z.shape[1]:
@@ -141,7 +147,7 @@ def add_embedding(rows: Rows, Z: Any, source: Source, maps: Maps | None = None) 
     if math.isnan(Z.size):
         Z = Z.copy().compute_chunk_sizes()
         check_matrix("Z", Z.shape, Z.dtype)
-    rows.add({KIND: Z}, COMPONENT, source.inputs)
+    rows.add({KIND: in_type(Z, float_type(dtype))}, COMPONENT, source.inputs)
 
 
 def write_embedding(
@@ -149,10 +155,11 @@ def write_embedding(
     store: Location,
     *,
     model: Any = None,
+    dtype: Any = None,
     overwrite: bool = False,
     storage_options: StorageOptions = None,
 ) -> None:
-    """Compute `Z`, and write it in parallel as the array "embedding" of a Zarr group.
+    """Compute `Z`, and write it in parallel as "embedding", in a Zarr group or in Parquet.
 
     Whenever the process is killed, readers find the earlier result, this one, or an error.
     The cost is one pass, or two if the chunk sizes of `Z` are unknown.
@@ -163,9 +170,13 @@ def write_embedding(
         If it comes straight from `transform`, it gets the sample dimensions and coordinates of the
         input.
     store : path, URL or Zarr store
-        It must not overlap a store that `Z` is computed from.
+        It must not overlap a store that `Z` is computed from. A name that ends in ".parquet" makes
+        a folder of Parquet files, with the rows' ids and coordinates as further columns.
     model : fitted estimator, optional
         If it is linear, its components are written too, as maps on the grid of its features.
+        Parquet has no place for those.
+    dtype : {"float16", "float32", "float64"}, optional
+        The type to store, by default that of `Z`. A value that is too large for it is an error.
     overwrite : bool, default=False
         Replace an earlier embedding. Nothing else is ever replaced.
     storage_options : dict, optional
@@ -179,9 +190,10 @@ def write_embedding(
     (100, 2)
     """
     _refuse_graph(Z)
+    dtype = float_type(dtype)
     Z = _as_array(Z)
     source = Source() if isinstance(Z, np.ndarray) else source_of(Z)
-    with Publication(
+    with new_output(
         store,
         KIND,
         overwrite=overwrite,
@@ -193,4 +205,4 @@ def write_embedding(
         rows = Rows(output, source.samples, NAMES)
         steps = list(source.history) or list(map(described, steps_of(model)))
         output.attributes[RECORD] |= {"inputs": input_labels(source), "steps": steps}
-        add_embedding(rows, Z, source, None if model is None else maps_of(model))
+        add_embedding(rows, Z, source, None if model is None else maps_of(model), dtype)

@@ -14,6 +14,7 @@ from zarr.storage import FsspecStore, ZipStore
 from dask_dimred.engine.data.readers.inventory import METADATA_KEYS
 from dask_dimred.io import catalog
 from dask_dimred.io.catalog import Node
+from dask_dimred.io.parquet.store import ParquetStore
 from dask_dimred.private_names import coroutine_of
 from dask_dimred.storage import stores, urls
 from dask_dimred.storage.array_files.store import FileStore
@@ -40,6 +41,9 @@ def _members(store: ZipStore) -> list[zipfile.ZipInfo]:
 
 def _listed(store: Store, path: str) -> Iterator[tuple[str, Any]]:
     """Yield each key below a path with its size, and with its version if that is known."""
+    if isinstance(store, ParquetStore):
+        yield from {"zarr.json": (0, 0), **store.current_stamps()}.items()
+        return
     store = store if isinstance(store, UnlistedStore) else stores.unwrap(store)
     prefix = f"{path}/" if path else ""
     if isinstance(store, FileStore):  # each of its arrays has the stamp of the whole file

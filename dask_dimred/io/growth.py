@@ -9,6 +9,7 @@ import bisect
 import math
 import posixpath
 import re
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.io.catalog import find_arrays, read_node, require_array
 from dask_dimred.io.fingerprint import digest, stamps
 from dask_dimred.io.inputs import Opened
+from dask_dimred.io.parquet.store import ParquetStore
 from dask_dimred.storage import stores, urls
 from dask_dimred.storage.array_files.store import FileStore
 
@@ -43,6 +45,8 @@ def _paths(part: Opened) -> list[str]:
 
 def _settled(part: Opened, path: str) -> int:
     """Give the length of an array's full chunks, along the axis on which it grows."""
+    if isinstance(part.store, ParquetStore):  # it grows by whole files
+        return _n_rows(part)
     array, axis = require_array(part.store, path), part.axes[0]
     unit = (array.shards or array.chunks)[axis]
     return 0 if part.node.by_columns else array.shape[axis] // unit * unit
@@ -50,6 +54,11 @@ def _settled(part: Opened, path: str) -> int:
 
 def _state(part: Opened, path: str, length: int) -> str:
     """Sum up an array's layout, and its chunks up to `length`."""
+    if isinstance(part.store, ParquetStore):
+        files = [file for file, _ in part.store.table.parts(slice(0, min(length, _n_rows(part))))]
+        stamped = [(file.name, file.stored.stamp) for file in files]
+        unknown = any(version is None for _, (_, version) in stamped)
+        return digest(part.node.attributes["keys"], stamped, unknown and uuid.uuid4())
     node, array, axis = read_node(part.store, path), require_array(part.store, path), part.axes[0]
     assert node is not None
     unit = (array.shards or array.chunks)[axis]
@@ -110,7 +119,8 @@ def first_unsettled(earlier: dict[str, Any], parts: Sequence[Opened], rows: Matr
             raise Changed(f"{own['array']} has {_n_rows(part):,} rows, and had {own['rows']:,}")
         same = _states(part, own["settled"]) == own["states"]
         if not (same or (own is known[-1] and isinstance(part.store, FileStore))):
-            raise Changed(f"{own['array']} has been written again, at least in part")
+            other = ", or new files sort before its old ones" * isinstance(part.store, ParquetStore)
+            raise Changed(f"{own['array']} has been written again, at least in part{other}")
     total = sum(own["rows"] for own in known)
     if _selection(rows, total) != earlier["selection"]:
         raise Changed("others are selected")

@@ -13,7 +13,6 @@ from dask_dimred.cluster.tasks import blockwise
 from dask_dimred.engine.data.coordinates import IDS, Coordinate, Domain
 from dask_dimred.engine.data.source import Source
 from dask_dimred.errors import InputError, hint
-from dask_dimred.io.axes import names_in
 from dask_dimred.io.catalog import find_arrays, listing
 from dask_dimred.io.inputs import IDS_NAME, Opened
 from dask_dimred.numerics.blocks import Array
@@ -72,7 +71,7 @@ def _stored(part: Opened, key: str, rows: Domain) -> Coordinate:
     values, check = column.undecoded().lazy(), partial(_checked, f"{key!r} in {where}", dtype)
     values = blockwise("check-ids", check, values, values.chunks, np.empty(0, dtype))
     name = posixpath.basename(key.strip("/"))
-    while name in (*names_in(rows), "store"):
+    while rows.along(name) or name == "store":
         name += "_"
     return Coordinate(name, rows.dims, values)
 

@@ -20,6 +20,9 @@ from dask_dimred.io import anndata, ome, xarray
 from dask_dimred.io.catalog import Node, find_arrays, listing, open_array, path_of, read_node
 from dask_dimred.io.columns import Column, decoder_for, open_column
 from dask_dimred.io.locations import Location, StorageOptions, open_input
+from dask_dimred.io.parquet import opening as parquet
+from dask_dimred.io.parquet.column import ParquetColumn
+from dask_dimred.io.parquet.store import ParquetStore
 from dask_dimred.io.patterns import expand_patterns
 from dask_dimred.io.publication import check_finished
 from dask_dimred.storage import stores
@@ -45,7 +48,9 @@ def open_roots(given: Input | Sequence[Input], options: StorageOptions) -> list[
         check_finished(*roots[-1])
     if not roots:
         raise InputError("The list of stores is empty. Check the pattern that was to find them.")
-    return roots
+    # Spark leaves a file for each partition, also for one without rows.
+    filled = [at for at in roots if not isinstance(at[0], ParquetStore) or at[0].table.n_rows]
+    return filled or roots
 
 
 def _usual_matrix(store: Store, group: Node | None, level: int | None) -> Node | None:
@@ -115,17 +120,33 @@ class Opened:
     axes: Sequence[int]
     beside: Sequence["Opened"] = ()
 
-    def column(self, key: str, table: str | None = None) -> Column | None:
+    def column(self, key: str, table: str | None = None) -> Column | ParquetColumn | None:
         """Open an array by its path, or by its name in AnnData's table "obs" or "var"."""
+        if isinstance(self.store, ParquetStore):
+            return None if table == "var" else parquet.open_column(self.store, key)
         own = getattr(self.home, table, None) if table else None
         return open_column(
             self.store, *(path_of(at, key) for at in (own, self.root) if at is not None)
         )
 
 
-def open_one(
-    store: Store, root: str, key: str | None, chosen: SampleDims, level: int | None
-) -> Opened:
+def _open_parquet(store: ParquetStore, key: Any, chosen: SampleDims, level: int | None) -> Opened:
+    stored, node, whole = parquet.open_table(store, key)
+    if level is not None or sample_axes(whole.dims, chosen) != [0]:
+        raise InputError("The samples of Parquet are its rows. Drop sample_dims and level.")
+    rows, features = divide(whole, [0], None)
+    features = replace(features, domain=None)
+    keys = node.attributes["keys"]
+    recipe = Preprocessing.of(features, **{"keys": keys} if len(keys) > 1 else {"key": keys[0]})
+    # An output has NaN for a missing sample.
+    samples = Samples.of(rows, whole.dims, gaps=bool(store.notes))
+    source = Source(stored, stored.signatures, samples, features.names, recipe)
+    return Opened(store, "", node, None, source, [0])
+
+
+def open_one(store: Store, root: str, key: Any, chosen: SampleDims, level: int | None) -> Opened:
+    if isinstance(store, ParquetStore):
+        return _open_parquet(store, key, chosen, level)
     node = locate(store, root, key, level)
     stored: StoredMatrix | None = None
     if node.is_sparse:

@@ -18,6 +18,8 @@ from dask_dimred.io.columns import open_column
 from dask_dimred.io.inputs import Input, open_roots
 from dask_dimred.io.locations import StorageOptions
 from dask_dimred.io.matching import matched
+from dask_dimred.io.parquet import opening as parquet
+from dask_dimred.io.parquet.store import ParquetStore
 from dask_dimred.io.watching import note_correction
 from dask_dimred.storage import stores
 
@@ -44,6 +46,8 @@ def open_image(store: Store, path: str, rows: StoredRows) -> tuple[da.Array, str
 
 def _open(store: Store, root: str, key: str, rows: StoredRows | None) -> tuple[da.Array, str]:
     """Give the labels in one store, and their path."""
+    if isinstance(store, ParquetStore):
+        return parquet.open_column(store, key).lazy(), key
     pixels = rows if rows and len(rows.domain.dims) > 1 else None
     for prefix in ("", "obs", "labels"):
         path = path_of(root, f"{prefix}/{key}")

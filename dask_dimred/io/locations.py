@@ -10,6 +10,7 @@ from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from dask_dimred.errors import InputError, MissingStoreError, OutputExistsError, warn
+from dask_dimred.io.parquet.store import is_named_parquet, parquet_file, parquet_folder
 from dask_dimred.storage import stores, urls
 from dask_dimred.storage.array_files.store import SUFFIXES, FileStore
 from dask_dimred.storage.input_file import InputFile
@@ -46,24 +47,27 @@ def _named_as_file(location: Location) -> bool:
 def _file_at(location: Location, found: Store | Path, options: StorageOptions) -> InputFile | None:
     if isinstance(found, Path):
         return InputFile.on_disk(found) if found.is_file() else None
-    return InputFile.at_url(str(location), options) if _named_as_file(location) else None
+    named = _named_as_file(location) or (isinstance(location, str) and is_named_parquet(location))
+    return InputFile.at_url(str(location), options) if named else None
 
 
 def open_input(location: Location, options: StorageOptions = None) -> tuple[Store, str]:
     """Open a store for reading, and give the path of its root."""
     found = _resolve(location, options, read_only=True)
     if file := _file_at(location, found, options):
+        inner = found if isinstance(found, Store) else LocalStore(found, read_only=True)
+        if table := parquet_file(inner, file):
+            return table, ""
         if shown := FileStore.of(file):
             return shown, ""
         if file.remote or not zipfile.is_zipfile(file.path):
             raise InputError(
-                f"{file.address} is a file, and not a whole zip, nor HDF5, netCDF or .npy. Give "
-                "one of those, or the folder of a Zarr store."
+                f"{file.address} is a file, and not a whole zip, nor Parquet, HDF5, netCDF or "
+                ".npy. Give one of those, or the folder of a Zarr store."
             )
-    if isinstance(found, Store):
-        return readable(found), ""
-    if found.is_dir():
-        return LocalStore(found, read_only=True), ""
+    if isinstance(found, Store) or found.is_dir():
+        folder = readable(found) if isinstance(found, Store) else LocalStore(found, read_only=True)
+        return parquet_folder(folder, location, options) or folder, ""
     if not file:
         raise MissingStoreError(f"There is no store at {found}. Check the path.")
     store = stores.anchored(ZipStore(found, mode="r"))

@@ -27,6 +27,7 @@ from dask_dimred.io.ids import named_by, with_ids
 from dask_dimred.io.inputs import Input, Opened, open_one, open_roots
 from dask_dimred.io.joining import JOINS, join_sources, report_repeats
 from dask_dimred.io.locations import StorageOptions
+from dask_dimred.io.parquet.store import ParquetStore
 from dask_dimred.io.variables import for_features, looked_up, side_by_side
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import ranges
@@ -70,12 +71,14 @@ def open_stored(
         if level is not None:
             raise InputError("level chooses an array in an OME-Zarr store. A Dataset has none.")
         matrix, parts = as_matrix(variables_of(store, key, chosen), chosen, markers), []
-    elif key is not None and not isinstance(key, str):
-        alike = chosen, level, storage_options, markers
-        keys = checked_keys(key)
-        return side_by_side({at: open_stored(store, at, *alike, ids=ids, join=join) for at in keys})
     else:
-        parts = [open_one(*root, key, chosen, level) for root in open_roots(store, storage_options)]
+        roots = open_roots(store, storage_options)
+        keys = () if key is None or isinstance(key, str) else checked_keys(key)
+        if keys and not all(isinstance(own, ParquetStore) for own, _ in roots):  # it reads several
+            alike = chosen, level, storage_options, markers
+            each = {at: open_stored(store, at, *alike, ids=ids, join=join) for at in keys}
+            return side_by_side(each)
+        parts = [open_one(*root, key, chosen, level) for root in roots]
         parts, ids = with_ids(parts, ids)
         source = join_sources([part.source for part in parts], join)
         matrix = Matrix(source.stored, source).marking(markers)
@@ -207,19 +210,21 @@ def open_matrix(
     Parameters
     ----------
     store : path, URL, Zarr store, group or array; a list of these; a DataArray or a Dataset
-        A folder or a zip, in Zarr format 2 or 3, or an .h5ad, netCDF or .npy file. Several are
-        joined along the samples, as are the sorted matches of a path with `*`.
+        A folder or a zip, in Zarr format 2 or 3, an .h5ad, netCDF, .npy or Parquet file, or a
+        folder of Parquet files. Several are joined along the samples, as are the sorted matches of
+        a path with `*`.
     key : str or list of str, optional
         The array's path in the store, such as "layers/counts" or "sst". By default AnnData's X, an
         OME image, or the only numeric array of two or more dimensions. Several variables with the
         same samples lie side by side as features, as do by default all fields of a Dataset.
+        For Parquet it is a column of vectors, by default the only one, or a list of columns.
     sample_dims : name or position of a dimension, or a list of them, optional
         By default the first. The other dimensions are flattened into the features.
     level : int, optional
         The level of an OME-Zarr image, from 0, which is the finest and the default.
     ids : str, optional
-        The column that names the rows: one of `obs`, a coordinate, or a key in the store. It goes
-        to every output, and is read only block by block. An output keeps its ids when it is opened.
+        The column that names the rows: one of Parquet or `obs`, a coordinate, or a key in the
+        store. It is read block by block, and goes to every output, which keeps it when opened.
     join : {"exact", "inner", "outer"}, default="exact"
         The features of several stores, which match by name in any order: the same ones, those that
         all have, or all of them, with zeros where a store lacks one.

@@ -15,12 +15,14 @@ from zarr.abc.store import Store
 
 from dask_dimred.cluster.workers import Place
 from dask_dimred.engine.compute.targets import MISSING
-from dask_dimred.engine.data.coordinates import IDS, Domain
+from dask_dimred.engine.data.coordinates import IDS, Coordinate, Domain
 from dask_dimred.engine.data.subsets import on_domain
 from dask_dimred.io.catalog import read_node
 from dask_dimred.io.columns import open_column
 from dask_dimred.io.embedding import Rows
 from dask_dimred.io.inputs import IDS_NAME
+from dask_dimred.io.parquet.opening import open_array
+from dask_dimred.io.parquet.store import ParquetStore
 from dask_dimred.io.xarray import domain_of
 from dask_dimred.numerics.blocks import Array
 
@@ -99,6 +101,11 @@ class Targets:
 
 def open_predictions(store: Store, targets: Targets) -> tuple[da.Array, Domain]:
     """Give the table of a published group, with a row for each place of its samples' domain."""
+    if isinstance(store, ParquetStore):
+        table, ids = {at: open_array(store, at) for at in targets.names}, store.notes.get(IDS_NAME)
+        own = ids and Coordinate.of(ids, ["sample"], open_array(store, ids), {})
+        named = [replace(own, role=IDS)] if own else []
+        return targets.table(table), Domain(["sample"], [store.table.n_rows], named)
     node = read_node(store, targets.names[1])
     assert node is not None
     shape = (-1, node.shape[-1]) if targets.several else (-1,)

@@ -101,6 +101,15 @@ def _targets(step: Any, y: Any) -> Any:
     return None if method.needs == "rows" else y
 
 
+def _unpacking(matrix: Matrix) -> list[Stage[Any]]:
+    """Declare the copy that the first pass makes of Parquet's large row groups."""
+    stored = matrix.source.stored
+    if not (parts := stored.unpacking(slice(0, stored.shape[0])) if stored else []):
+        return []
+    cost = Cost((1, 1), scratch=sum(each.nbytes for each in parts), tasks=len(parts))
+    return [foreseen("unpack", cost)]
+
+
 def _costs(
     steps: Sequence[Any], X: Any, y: Any, written: bool, last: bool, before: Sequence[Stage[Any]]
 ) -> tuple[list[str], list[StageCost]]:
@@ -112,7 +121,7 @@ def _costs(
         stages.explain(f"A task has {format_bytes(budget.task)}: {budget.origin}")
         found, is_last = step._foresee(matrix, budget), number == len(steps)
         stored = written and (last if is_last else not method_of(step).keeps_features)
-        own = [*(before if number == 1 else ()), *found.stages]
+        own = [*([*_unpacking(matrix), *before] if number == 1 else ()), *found.stages]
         own += writing_stages(step, matrix, budget, found) if stored else []
         if stored and not is_last:
             kept = 8 * matrix.data.shape[0] * width_of_results(step, matrix.n_features)

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from dask_dimred.cluster.tasks import blockwise
 from dask_dimred.engine.data.chunk_edges import ChunkEdges
 from dask_dimred.engine.data.features import some_of
-from dask_dimred.engine.data.stored import StoredMatrix
+from dask_dimred.engine.data.stored import StoredMatrix, Unpacking
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block, as_block
 from dask_dimred.numerics.boxes import Columns
@@ -97,6 +97,9 @@ class RealignedMatrix(StoredMatrix):
 
     def footprint(self, block_bytes: float) -> float:
         return max(self._raw.footprint(block_bytes / self._growth), 3 * block_bytes)
+
+    def unpacking(self, rows: slice) -> list[Unpacking]:
+        return self._raw.unpacking(rows)
 
     def read(self, rows: slice, columns: Columns) -> Block:
         block = _realigned(self._places, self._raw.read(rows, slice(0, self._raw.shape[1])))

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from dask_dimred.cluster.notices import Notice
 from dask_dimred.cluster.tasks import blockwise
 from dask_dimred.engine.data.chunk_edges import ChunkEdges
-from dask_dimred.engine.data.stored import StoredMatrix
+from dask_dimred.engine.data.stored import StoredMatrix, Unpacking
 from dask_dimred.numerics import counts
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, as_block
@@ -150,6 +150,9 @@ class PreparedMatrix(StoredMatrix):
 
     def footprint(self, block_bytes: float) -> float:
         return max(self._raw.footprint(block_bytes / self._growth), 3 * block_bytes)
+
+    def unpacking(self, rows: slice) -> list[Unpacking]:
+        return self._raw.unpacking(rows)
 
     def read(self, rows: slice, columns: Columns) -> Block:
         steps = self._steps

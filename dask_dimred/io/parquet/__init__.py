@@ -1,0 +1,1 @@
+"""Parquet as an input and as an output. pyarrow does the reading and the writing."""
