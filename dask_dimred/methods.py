@@ -112,6 +112,12 @@ _GEODESICS = _GRAPH | {
     "atlas": "manifold.isomap.geodesic_map.GeodesicMap",
     "axes": "numerics.manifold.scaling.Axes",
 }
+_SUMS = {"sums": "engine.fit.sums.Sums"}
+_MOMENTS = _SUMS | {"moments": "numerics.moments.Moments"}
+_SCATTER = _MOMENTS | {
+    "scatter": "numerics.moments.Scatter",
+    "scatter_factor": "numerics.moments.ScatterFactor",
+}
 _PROJECTION = _METRIC | {
     "projection": "manifold.nystrom.Projection",
     "similarity": "numerics.manifold.similarity.Similarity",
@@ -191,8 +197,15 @@ _TABLE = (
         gives="features",
         standardizes=lambda model: model.with_std,
         headline=lambda _: "scaled",
+        stores=_MOMENTS,
     ),
-    _svd("pca", "decomposition.PCA", standardizes=lambda model: model.scale, scanpy_pca=True),
+    _svd(
+        "pca",
+        "decomposition.PCA",
+        standardizes=lambda model: model.scale,
+        scanpy_pca=True,
+        stores=_SCATTER,
+    ),
     _svd("svd", "decomposition.TruncatedSVD"),
     _top_eigenvectors(
         "kpca",
@@ -246,6 +259,7 @@ _TABLE = (
         headline=lambda model: f"{_variance_kept(model)} between the classes",
         figures=("n_passes", SHARES, "shrinkage"),
         variances=(SHARES,),
+        stores=_SUMS | {"class_scatter": "numerics.supervised.classes.ClassScatter"},
         curves=_BOTH_CURVES,
     ),
     _metric_learner("nca", "supervised.from_labels.NeighborhoodComponentsAnalysis", "labels"),

@@ -21,7 +21,7 @@ from dask_dimred.engine.data.scores import as_scores
 from dask_dimred.engine.fit.estimator import Estimator, NotConvergedWarning
 from dask_dimred.errors import InputError, warn
 from dask_dimred.methods import method_of
-from dask_dimred.numerics.blocks import Array, result_dtype
+from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.spectrum import signs_of, storage_error
 
 
@@ -37,9 +37,9 @@ class Variant:
     max_value: float | None = None
 
 
-def _tidy(problem: Problem, found: Spectrum) -> Spectrum:
+def tidy(problem: Problem, found: Spectrum) -> Spectrum:
     """Fix the signs, and zero what is only rounding, which would differ from run to run."""
-    moments, divisor, dtype = found.moments, found.divisor, result_dtype(problem.matrix.dtype)
+    moments, divisor, dtype = found.moments, found.divisor, problem.dtype
     columns = (moments.mean / divisor, moments.squares / divisor**2, moments.count)
     noise = storage_error(found.vectors, *columns, float(np.finfo(dtype).eps))
     # A component that matters beside the first is kept, however coarsely the data were stored.
@@ -75,6 +75,10 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         """Give those for `inverse_transform`."""
 
     def _check(self, matrix: Matrix) -> None:
+        self._check_parameters(matrix)
+        check_size(self.n_components, matrix.n_rows, matrix.n_features)
+
+    def _check_parameters(self, matrix: Matrix) -> None:
         count = self.n_components
         whole = parameters.is_whole(count) and count >= 1
         if not (count is None or whole or parameters.is_fraction(count)):
@@ -86,13 +90,10 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         parameters.check_fraction("tol", self.tol)
         parameters.check_count("max_iter", self.max_iter)
         parameters.check_seed(self.random_state)
-        check_size(count, matrix.n_rows, matrix.n_features)
 
-    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+    def _problem(self, matrix: Matrix, budget: Budget) -> Problem:
         how = self._variant
-        if how.scale:
-            warn_of_lost_weights(matrix)
-        problem = Problem(
+        return Problem(
             matrix,
             budget,
             self.n_components,
@@ -102,10 +103,15 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
             self.max_iter,
             how.max_value,
         )
+
+    def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        how, problem = self._variant, self._problem(matrix, budget)
+        if how.scale:
+            warn_of_lost_weights(matrix)
         solver = choose(problem) if how.solver == "auto" else how.solver
         if solver == "randomized":
             problem = replace(problem, seed=resolve_seed(self.random_state))
-        spectrum = Stage("tidy", _tidy, problem, leading_spectrum(problem, solver))
+        spectrum = Stage("tidy", tidy, problem, leading_spectrum(problem, solver))
         return Plan([spectrum], {f"{how.parameter}_": solver, "seed_": problem.seed}, solver)
 
     def _conclude(self, found: Spectrum) -> dict[str, Any]:

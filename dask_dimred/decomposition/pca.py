@@ -1,24 +1,28 @@
 """Principal component analysis."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.decomposition.linear import LinearReduction, Variant
-from dask_dimred.decomposition.rotation import ONE_COMPONENT, Rotated, rotated
-from dask_dimred.decomposition.solvers.problem import Spectrum
-from dask_dimred.engine.compute.stages import Plan
+from dask_dimred.decomposition.linear import LinearReduction, Variant, tidy
+from dask_dimred.decomposition.rotation import ONE_COMPONENT, Rotated, rotate, rotated
+from dask_dimred.decomposition.scaler import warn_of_lost_weights
+from dask_dimred.decomposition.solvers.from_sums import SOLVER_OF, spectrum_of, summing
+from dask_dimred.decomposition.solvers.problem import Spectrum, check_size
+from dask_dimred.engine.compute.stages import Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.fit.estimator import NotConvergedWarning
+from dask_dimred.engine.fit.incremental import Incremental, TooFewRowsError, WherePossible
+from dask_dimred.engine.fit.sums import Sums
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.extent import Extent
 from dask_dimred.parameters import check_choice, check_flag, is_fraction, is_number, require
 
 
-class PCA(LinearReduction):
+class PCA(LinearReduction, Incremental):
     """Principal component analysis of a matrix that need not fit in memory.
 
     Parameters
@@ -73,6 +77,8 @@ class PCA(LinearReduction):
         The columns that were NaN in every row. They have zero loadings and a NaN mean.
     empty_samples_ : ndarray of int
         The rows that were NaN in every column, and were left out.
+    sums_ : record or None
+        What `partial_fit` adds to. `fit` keeps it up to 1,024 features. Its fields are private.
     preprocessing_ : record or None
         The steps of `open_matrix` that new data are given. Its fields are private.
     svd_solver_ : str
@@ -148,14 +154,14 @@ class PCA(LinearReduction):
             max_value=self.max_value,
         )
 
-    def _check(self, matrix: Matrix) -> None:
+    def _check_parameters(self, matrix: Matrix) -> None:
         check_flag("whiten", self.whiten)
         check_flag("scale", self.scale)
         if (most := self.max_value) is not None:
             holds = is_number(most) and 0 < most < np.inf
             require(holds, "max_value", most, "a finite number above 0, or None")
             require(self.scale, "scale", self.scale, "True for max_value to clip scaled values")
-        super()._check(matrix)
+        super()._check_parameters(matrix)
         if self.rotation is not None:
             check_choice("rotation", self.rotation, ["varimax"])
             if self.n_components == 1 or matrix.n_features == 1:
@@ -181,6 +187,7 @@ class PCA(LinearReduction):
             "scale_": found.divisor if self.scale else None,
             "bounds_": found.bounds,
             "projection_": None,
+            "sums_": found.sums,
         }
         if turned is None:
             return fitted
@@ -197,6 +204,67 @@ class PCA(LinearReduction):
             "explained_variance_": turned.values / (n - 1),
             "explained_variance_ratio_": turned.values / (found.total or 1),
         }
+
+    @WherePossible
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add rows to those of earlier calls or of `fit`, with the result of one fit on them all.
+
+        It takes one pass over X, and keeps a matrix of 8 d^2 bytes for d features. The solvers
+        "gram" and "randomized" and `max_value` do not allow it, nor does preprocessing that
+        learns from the rows.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            After the first call, it is matched and prepared as by `transform`. It may have fewer
+            rows than there are components, and the model is usable once enough have come.
+        y : ignored
+
+        Returns
+        -------
+        self
+            A call that fails leaves the estimator as it was.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> rows = load_iris().data
+        >>> PCA(2).fit(rows[:50]).partial_fit(rows[50:]).explained_variance_.round(3)
+        array([4.228, 0.243])
+        """
+        return self._partial_fit(X)
+
+    def _obstacle(self) -> str | None:
+        if self.max_value is not None:
+            return "max_value, whose bounds move with every new row. Leave that out"
+        if (solver := str(self.svd_solver)) in ("gram", "randomized"):
+            return f"svd_solver={solver!r}, which must see the earlier rows again. Use 'auto'"
+        return None
+
+    def _check_batch(self, matrix: Matrix) -> None:
+        self._check_parameters(matrix)
+        check_size(self.n_components, None, matrix.n_features)
+
+    def _summing(self, matrix: Matrix, budget: Budget) -> Stage[Sums]:
+        earlier = getattr(self, "sums_", None)
+        usual = SOLVER_OF[type(earlier.totals)] if earlier else "covariance_eigh"
+        solver = usual if self.svd_solver == "auto" else self.svd_solver
+        if earlier and solver != usual:
+            raise InputError(
+                f"svd_solver is {solver!r}, and the earlier rows were summed by {usual!r}. Set "
+                "it back, or start a new model."
+            )
+        if self.scale:
+            warn_of_lost_weights(matrix)
+        return summing(self._problem(matrix, budget), solver, earlier)
+
+    def _solve(self, sums: Sums, matrix: Matrix, budget: Budget) -> dict[str, Any]:
+        if sums.n_rows < (fewest := max(2, self.n_components or 0)):
+            raise TooFewRowsError(f"it has had {sums.n_rows:,} row(s), and needs {fewest:,}")
+        problem = replace(self._problem(matrix, budget), sums=sums)
+        found = tidy(problem, spectrum_of(problem, sums))
+        fitted = self._conclude(found, rotate(found, budget) if self.rotation else None)
+        return fitted | {"svd_solver_": SOLVER_OF[type(sums.totals)], "seed_": None}
 
     @property
     def explained_variance_error_(self) -> Array:

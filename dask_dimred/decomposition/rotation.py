@@ -50,7 +50,7 @@ def _normalised(found: Spectrum, singular: Array) -> Array:
     return np.ascontiguousarray(np.delete(loadings, found.left_out, axis=0))
 
 
-def _rotate(found: Spectrum, budget: Budget) -> Rotated:
+def rotate(found: Spectrum, budget: Budget) -> Rotated:
     (k, d), singular = found.vectors.shape, np.sqrt(found.values[found.values > 0])
     if k < 2:
         raise InputError(f"{ONE_COMPONENT}, but n_components keeps 1. Ask for a count from 2.")
@@ -75,4 +75,4 @@ def _rotate(found: Spectrum, budget: Budget) -> Rotated:
 def rotated(spectrum: Stage[Spectrum], k: int, d: int, budget: Budget) -> Stage[Rotated]:
     """Declare the varimax rotation of a spectrum that has at least k vectors of d features."""
     cost = Cost(client_memory=_memory(k, d), remedy=_REMEDY)
-    return Stage("varimax", _rotate, spectrum, budget, cost=cost)
+    return Stage("varimax", rotate, spectrum, budget, cost=cost)

@@ -1,8 +1,8 @@
 """Standardising features."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
@@ -16,7 +16,8 @@ from dask_dimred.engine.compute.reductions import Reduction, pass_counts
 from dask_dimred.engine.compute.stages import Cost, Plan, Stage
 from dask_dimred.engine.data.features import Features, check_features
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
-from dask_dimred.engine.fit.estimator import Estimator
+from dask_dimred.engine.fit.incremental import Incremental
+from dask_dimred.engine.fit.sums import Sums
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array, Tiling
 from dask_dimred.numerics.extent import Extent
@@ -24,16 +25,9 @@ from dask_dimred.numerics.moments import Moments, in_column_order, moments, side
 from dask_dimred.parameters import check_flag
 
 
-@dataclass(frozen=True)
-class _Columns:
-    moments: Moments
-    weights: Array | None
-    left_out: Array
-
-
-def _joined(grid: Grid, stripes: Pass) -> _Columns:
+def _joined(grid: Grid, stripes: Pass) -> Sums:
     found = in_column_order(side_by_side(stripes.results), grid.columns)
-    return _Columns(found, grid.matrix.weights, stripes.left_out)
+    return Sums.of(replace(stripes, results=[found]), grid.matrix)
 
 
 def warn_of_lost_weights(matrix: Matrix) -> None:
@@ -46,7 +40,7 @@ def warn_of_lost_weights(matrix: Matrix) -> None:
         )
 
 
-class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
+class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Incremental):
     """Give each feature mean 0 and variance 1.
 
     `fit` takes one pass in any chunking, and holds one block in each task.
@@ -71,6 +65,8 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         samples were missing too.
     empty_samples_ : ndarray of int
         The rows that were NaN in every column, and were left out.
+    sums_ : record or None
+        What `partial_fit` adds to. Its fields are private.
     preprocessing_ : record or None
         The steps of `open_matrix` that new data are given. Its fields are private.
 
@@ -95,6 +91,9 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
             )
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
+        return Plan([self._summing(matrix, budget)], solver="moments")
+
+    def _summing(self, matrix: Matrix, budget: Budget) -> Stage[Sums]:
         grid = cut(matrix, budget, "any")
         step = partial(moments, tiling=Tiling(np.float64, budget.tile))
         reduction = Reduction("column-moments", step, Moments.merge, 16 * max(grid.widths))
@@ -103,10 +102,13 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         stripes = Stage(reduction.name, run_pass, grid, reduction, grid.stripes, cost=cost)
         if self.with_std:
             warn_of_lost_weights(matrix)
-        return Plan([Stage("join", _joined, grid, stripes)], solver="moments")
+        return Stage("join", _joined, grid, stripes)
 
-    def _conclude(self, found: _Columns) -> dict[str, Any]:
-        columns, weights = found.moments, found.weights
+    def _solve(self, sums: Sums, matrix: Matrix, budget: Budget) -> dict[str, Any]:
+        return self._conclude(sums)
+
+    def _conclude(self, found: Sums) -> dict[str, Any]:
+        columns, weights = found.totals, found.weights
         if not np.isfinite(columns.squares).all():
             raise InputError("The squares of the values in X overflow float64. Scale X down first.")
         mean, variance = columns.mean.copy(), columns.squares / columns.count
@@ -118,7 +120,31 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
             "scale_": columns.scale(weights) if self.with_std else None,
             "n_samples_seen_": columns.count,
             "empty_features_": found.left_out,
+            "sums_": found,
         }
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add rows to those of earlier calls or of `fit`, with the result of one fit on them all.
+
+        It takes one pass over X. Preprocessing that learns from the rows does not allow it.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            After the first call, it is matched and prepared as by `transform`.
+        y : ignored
+
+        Returns
+        -------
+        self
+            A call that fails leaves the estimator as it was.
+
+        Examples
+        --------
+        >>> StandardScaler().partial_fit([[0, 10]]).partial_fit([[2, 30]]).scale_
+        array([ 1., 10.])
+        """
+        return self._partial_fit(X)
 
     def _extent(self) -> Extent | None:
         if self.var_ is None:

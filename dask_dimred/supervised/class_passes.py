@@ -8,11 +8,12 @@ import numpy as np
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.copying import oriented
 from dask_dimred.engine.compute.grid import Grid
-from dask_dimred.engine.compute.passes import Pass, compute_groups, run_pass
+from dask_dimred.engine.compute.passes import compute_groups, run_pass
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction, pass_counts
 from dask_dimred.engine.compute.stages import Cost, Counts
 from dask_dimred.engine.compute.targets import TARGETS, target_segments
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.fit.sums import Sums
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.supervised import classes
@@ -63,26 +64,35 @@ def _report_faint(matrix: Matrix, found: ClassScatter) -> None:
     report_faint(matrix, np.sqrt(squares / n), centre, telling, ", or give shrinkage a number")
 
 
-def scatter_pass(grid: Grid, labels: Labels, standardised: bool) -> Pass:
-    count = labels.classes.size
-    step = partial(_scatter, labels.table, count, grid.budget.tile)
-    nbytes = _partial_bytes(count, grid.matrix.n_features)
-    reduction = Reduction("class-scatter", step, ClassScatter.merge, nbytes, position="rows")
-    done = run_pass(grid, reduction)
-    if not np.isfinite(done.result.within).all():
+def check_scatter(matrix: Matrix, found: ClassScatter, standardised: bool) -> None:
+    """Refuse a scatter that has no discriminant, and warn of features that would spoil it."""
+    if not np.isfinite(found.within).all():
         raise InputError("The squares of the values in X overflow. Scale X down first.")
-    if not done.result.within.any():
+    if not found.within.any():
         raise InputError(
             "The rows of each class are all equal, so no direction has a variance within the "
             "classes. Give several different samples of each class."
         )
     if standardised:
-        _report_faint(grid.matrix, done.result)
-    return done
+        _report_faint(matrix, found)
 
 
-def shrinkage_pass(grid: Grid, labels: Labels, first: Pass) -> float:
-    found: ClassScatter = first.result
+def class_sums(grid: Grid, labels: Labels) -> Sums:
+    count = labels.classes.size
+    step = partial(_scatter, labels.table, count, grid.budget.tile)
+    nbytes = _partial_bytes(count, grid.matrix.n_features)
+    reduction = Reduction("class-scatter", step, ClassScatter.merge, nbytes, position="rows")
+    return Sums.of(run_pass(grid, reduction), grid.matrix, classes=labels.classes)
+
+
+def scatter_pass(grid: Grid, labels: Labels, standardised: bool) -> Sums:
+    sums = class_sums(grid, labels)
+    check_scatter(grid.matrix, sums.totals, standardised)
+    return sums
+
+
+def shrinkage_pass(grid: Grid, labels: Labels, first: Sums) -> float:
+    found: ClassScatter = first.totals
     operands = {"means": found.means, "scale": feature_scale(found)}
     step = partial(_fourths, labels.table, grid.budget.tile)
     reduction = Reduction("estimate-shrinkage", step, operator.add, 0, operands, "rows")

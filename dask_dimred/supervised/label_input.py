@@ -14,22 +14,27 @@ from dask_dimred.storage.scratch import places_of
 from dask_dimred.supervised.labels import Labels, as_labels
 
 
-def with_labels(X: Any, y: Any, user: str) -> Matrix:
+def given_labels(y: Any, user: str) -> Any:
     y = as_labels(y, user)
     if y.ndim == 2:
         column_or_1d([[0]], warn=True)  # scikit-learn's warning, without reading y
+    return y
+
+
+def with_labels(X: Any, y: Any, user: str) -> Matrix:
+    y = given_labels(y, user)
     return replace(as_matrix(X), targets=y)
 
 
-def store_labels(matrix: Matrix) -> Stage[Labels]:
+def store_labels(matrix: Matrix, *, batch: bool = False) -> Stage[Labels]:
     y = counted(matrix.targets)
     check_length(y, count_rows(matrix))
     counts = target_counts(y, classes=True) + task_counts(target_segments(y), reads=1)
     cost = Cost(scratch=4 * len(y) * matrix.lazy).counting(counts)
-    return Stage("store-labels", _store, matrix, y, cost=cost)
+    return Stage("store-labels", _store, matrix, y, batch, cost=cost)
 
 
-def _store(matrix: Matrix, y: Any) -> Labels:
+def _store(matrix: Matrix, y: Any, batch: bool) -> Labels:
     if matrix.lazy:
         check_cluster(places_of(matrix.working))
-    return Labels.store(y, matrix.working)
+    return Labels.store(y, matrix.working, batch=batch)

@@ -57,14 +57,15 @@ class Labels:
     per_segment: Array
 
     @classmethod
-    def store(cls, y: Any, files: Files) -> "Labels":
-        """Refuse fewer than two classes, and warn of missing labels."""
+    def store(cls, y: Any, files: Files, *, batch: bool = False) -> "Labels":
+        """Refuse fewer than two classes, or in a `batch` none, and warn of missing labels."""
         stored = store_targets(y, files, classes=True, missing=True)
         assert stored.classes is not None
         table, (classes,) = stored.table, stored.classes
-        if classes.size < 2:
+        if classes.size < (1 if batch else 2):
             found = f"1 class ({classes[0].item()!r})" if classes.size else "only missing labels"
-            raise InputError(f"y has {found}. Give rows of at least two classes.")
+            wanted = "with a label" if batch else "of at least two classes"
+            raise InputError(f"y has {found}. Give rows {wanted}.")
         segments = list(zip(range(table.layouts[TARGETS].edges.size - 1)))
         tasks = for_each("count-classes", partial(_count, table, classes.size), segments)
         counts = np.array(tasks.run(lazy=table.lazy))

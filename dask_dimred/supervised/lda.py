@@ -1,7 +1,8 @@
 """Linear discriminant analysis."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -10,12 +11,12 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.batches import map_results
 from dask_dimred.engine.compute.maps import project_rows
-from dask_dimred.engine.compute.passes import Pass
 from dask_dimred.engine.compute.stages import Plan, Stage, explain
-from dask_dimred.engine.compute.targets import check_length, labels_of
+from dask_dimred.engine.compute.targets import as_targets, check_length, labels_of, plain_labels
 from dask_dimred.engine.data.matrix import Matrix
-from dask_dimred.engine.fit.estimator import Estimator
+from dask_dimred.engine.fit.incremental import Incremental, TooFewRowsError, WherePossible
 from dask_dimred.engine.fit.running import run
+from dask_dimred.engine.fit.sums import WIDEST_KEPT, Sums
 from dask_dimred.errors import InputError, warn
 from dask_dimred.neighbors import scoring
 from dask_dimred.numerics.blocks import Array
@@ -29,12 +30,14 @@ from dask_dimred.numerics.supervised.discriminant import (
 )
 from dask_dimred.parameters import check_components, is_number, require
 from dask_dimred.supervised.class_passes import (
+    check_scatter,
+    class_sums,
     grid_and_cost,
     labelled_pass_counts,
     scatter_pass,
     shrinkage_pass,
 )
-from dask_dimred.supervised.label_input import store_labels, with_labels
+from dask_dimred.supervised.label_input import given_labels, store_labels, with_labels
 from dask_dimred.supervised.labels import Labels, classes_in_a_sample
 
 _MUCH_UNUSED = 1e-3
@@ -44,8 +47,25 @@ _NEVER = -1e30
 _LARGEST_SINGLE_SCORE = 1e4
 
 
+def _with_rows(found: ClassScatter) -> ClassScatter:
+    """Leave out the classes that `partial_fit` has only been told of."""
+    seen = found.counts > 0
+    return ClassScatter(found.counts[seen], found.means[seen], found.within)
+
+
+def _within_classes(named: Array, sums: Sums) -> Sums:
+    wider = sums.with_classes(named)
+    assert wider.classes is not None
+    if (others := np.setdiff1d(wider.classes, named)).size:
+        raise InputError(
+            f"y has the label {others[0].item()!r}, which is not among classes. Add it there, or "
+            "leave out classes."
+        )
+    return wider
+
+
 class LinearDiscriminantAnalysis(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Estimator
+    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Incremental
 ):
     """The directions that best separate the classes, and the classifier that goes with them.
 
@@ -87,6 +107,8 @@ class LinearDiscriminantAnalysis(
         The columns that are NaN in every row, and were left out.
     empty_samples_ : ndarray of int
         The rows that were NaN in every column, and were left out.
+    sums_ : record or None
+        What `partial_fit` adds to. `fit` keeps it up to 1,024 features. Its fields are private.
     preprocessing_ : record or None
         The steps of `open_matrix` that new data are given. Its fields are private.
 
@@ -144,9 +166,8 @@ class LinearDiscriminantAnalysis(
     def _standardises(self) -> bool:
         return self.shrinkage in (None, 0, "auto")
 
-    def _check_classes(self, labels: Labels, *, final: bool = True) -> None:
+    def _check_classes(self, count: int, *, final: bool = True) -> None:
         """Unless the classes are `final`, some may yet go with the missing samples."""
-        count = labels.classes.size
         if (self.n_components or 1) >= count:
             raise InputError(
                 f"n_components is {self.n_components}, but {count:,} classes allow at most "
@@ -161,7 +182,7 @@ class LinearDiscriminantAnalysis(
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         # The memory depends on the number of classes, so the labels are read first.
         labels = store_labels(matrix)
-        self._check_classes(run(labels, budget, matrix), final=not matrix.gaps)
+        self._check_classes(run(labels, budget, matrix).classes.size, final=not matrix.gaps)
         return self._plan_for(matrix, budget, labels, labels.result.classes.size)
 
     def _foresee(self, matrix: Matrix, budget: Budget) -> Plan:
@@ -175,20 +196,19 @@ class LinearDiscriminantAnalysis(
         grid, cost = grid_and_cost(matrix, budget, n_classes)
         scatter = Stage("class-scatter", scatter_pass, grid, labels, self._standardises, cost=cost)
         if self.shrinkage != "auto":
-            return Plan([labels, scatter], solver="eigh")
+            return Plan([scatter], solver="eigh")
         cost = cost.counting(labelled_pass_counts(grid))
         estimate = Stage("estimate-shrinkage", shrinkage_pass, grid, labels, scatter, cost=cost)
-        return Plan([labels, scatter, estimate], solver="eigh")
+        return Plan([scatter, estimate], solver="eigh")
 
-    def _conclude(
-        self, labels: Labels, scatter: Pass, estimate: float | None = None
-    ) -> dict[str, Any]:
-        self._check_classes(labels)
-        found: ClassScatter = scatter.result
-        priors = found.counts / found.counts.sum() if self.priors is None else self._given_priors()
+    def _conclude(self, sums: Sums, estimate: float | None = None) -> dict[str, Any]:
+        counts, seen = sums.totals.counts, sums.totals.counts > 0
+        self._check_classes(counts.size)
+        found = _with_rows(sums.totals)
+        priors = counts / counts.sum() if self.priors is None else self._given_priors()
         shrinkage = float(self.shrinkage or 0) if estimate is None else estimate
         scale = feature_scale(found) if self._standardises else np.ones(len(found.within))
-        solved = discriminant(found, priors, shrinkage, scale)
+        solved = discriminant(found, priors[seen], shrinkage, scale)
 
         rank = solved.ratios.size
         k = self.n_components or max(1, rank)
@@ -204,8 +224,8 @@ class LinearDiscriminantAnalysis(
                 "components were set to zero. Ask for fewer."
             )
         directions, nulls = solved.directions, max(0, k - rank)
-        directions[:, scatter.left_out] = 0
-        places = (found.means - solved.centre) @ directions.T
+        directions[:, sums.left_out] = 0
+        places = (sums.totals.means - solved.centre) @ directions.T * seen[:, None]
         squares = found.within.diagonal() + found.counts @ (found.means - solved.centre) ** 2
         log_priors = np.log(priors, out=np.full(priors.size, _NEVER), where=priors > 0)
         return {
@@ -214,9 +234,9 @@ class LinearDiscriminantAnalysis(
                 solved.ratios[:k] / solved.ratios.sum(), (0, nulls)
             ),
             "n_components_": k,
-            "classes_": labels.classes,
+            "classes_": sums.classes,
             "priors_": priors,
-            "means_": found.means,
+            "means_": np.where(seen[:, None], sums.totals.means, np.nan),
             "xbar_": solved.centre,
             "extent_": np.stack([solved.centre, np.sqrt(squares / found.counts.sum())]),
             "coef_": places @ directions,
@@ -224,8 +244,75 @@ class LinearDiscriminantAnalysis(
             "baseline_": solved.baseline * (self.shrinkage is not None and priors.size > 2),
             "shrinkage_": shrinkage,
             "n_samples_": int(found.counts.sum()),
-            "empty_features_": scatter.left_out,
+            "empty_features_": sums.left_out,
+            "sums_": sums if len(found.within) <= WIDEST_KEPT else None,
         }
+
+    @WherePossible
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Add rows to those of earlier calls or of `fit`, with the result of one fit on them all.
+
+        It takes one pass over X, and keeps `8 d (c + d)` bytes. `shrinkage="auto"` does not allow
+        it, nor does preprocessing that learns from the rows.
+
+        Parameters
+        ----------
+        X : array of shape (n_rows, n_features)
+            After the first call, it is matched and prepared as by `transform`.
+        y : array of shape (n_rows,)
+            It may have a single class, or new ones. The model is usable once enough have come.
+        classes : array of shape (n_classes,), optional
+            All the classes, as in scikit-learn, so that `predict_proba` has its columns from the
+            start. One that has no rows yet has a probability of 0, and NaN in `means_`.
+
+        Returns
+        -------
+        self
+            A call that fails leaves the estimator as it was.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> rows, kinds = load_iris(return_X_y=True)
+        >>> model = LinearDiscriminantAnalysis().fit(rows[:100], kinds[:100])
+        >>> model.partial_fit(rows[100:], kinds[100:]).score(rows, kinds)
+        0.98
+        """
+        y = given_labels(y, type(self).__name__)
+        if classes is None:
+            return self._partial_fit(X, y)
+        named = np.unique(plain_labels(np.asarray(as_targets(classes, "classes")).ravel()))
+        require(named.size > 1, "classes", classes, "a list of at least two classes")
+        self._check_classes(named.size)
+        return self._partial_fit(X, y, partial(_within_classes, named))
+
+    def _obstacle(self) -> str | None:
+        if str(self.shrinkage) == "auto":
+            return "shrinkage='auto', which must see the earlier rows again. Give it a number"
+        return None
+
+    def _summing(self, matrix: Matrix, budget: Budget) -> Stage[Sums]:
+        labels = store_labels(matrix, batch=True)
+        count, earlier = run(labels, budget, matrix).classes.size, getattr(self, "sums_", None)
+        grid, cost = grid_and_cost(matrix, budget, count)
+        kept = earlier.totals.means.nbytes + earlier.totals.within.nbytes if earlier else 0
+        cost = replace(cost, client_memory=cost.client_memory + 3 * kept)
+        return Stage("class-scatter", class_sums, grid, labels, cost=cost)
+
+    def _solve(self, sums: Sums, matrix: Matrix, budget: Budget) -> dict[str, Any]:
+        found, seen = _with_rows(sums.totals), sums.totals.counts > 0
+        fewest = (self.n_components or 1) + 1
+        if self.priors is not None:
+            priors = self._given_priors()
+            self._check_classes(max(seen.size, priors.size))
+            if priors.size > seen.size or priors[~seen].any():
+                fewest = max(fewest, priors.size)
+        if seen.sum() < fewest:
+            raise TooFewRowsError(f"it has had {seen.sum():,} class(es), and needs {fewest:,}")
+        if not found.within.any():
+            raise TooFewRowsError("no class has had two rows that differ")
+        check_scatter(matrix, found, self._standardises)
+        return self._conclude(sums)
 
     def _extent(self) -> Extent | None:
         return Extent.of_features(self.n_samples_, getattr(self, "extent_", None))

@@ -13,6 +13,7 @@ from dask_dimred.engine.compute.copying import COPY
 from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.stages import Stage, check_stages, explain, reasons
 from dask_dimred.engine.fit.running import run
+from dask_dimred.engine.fit.sums import OVERFLOW
 from dask_dimred.errors import BudgetError, InputError
 
 logger = logging.getLogger(__name__)
@@ -113,7 +114,7 @@ def _confirm(problem: Problem, solver: str, found: Spectrum | None) -> Spectrum:
         again = _confirmed(replace(problem, precision=np.float64), solver)
         return run(again, problem.budget, problem.matrix)
     if found is None:
-        raise InputError("The squares of the values in X overflow float64. Scale X down first.")
+        raise InputError(OVERFLOW)
     return found
 
 

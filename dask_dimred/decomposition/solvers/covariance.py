@@ -26,14 +26,14 @@ def propose(problem: Problem) -> Proposal:
     raw = column_moments(problem, grid) if problem.max_value else None
     summed = Stage(reduction.name, clipped_pass, grid, reduction, problem, raw, cost=cost)
     cost = Cost(client_memory=4 * size, remedy=_REMEDY)
-    solve = Stage("solve", _solve, problem, summed, raw, cost=cost)
+    last = Stage("solve", solve, problem, summed, raw, cost=cost)
     share = min(1.0, SPARSE_PRICE * problem.density**2)
     return Proposal(
-        solve, flops=share * n * d * d + 4.0 * d**3, passes=1 + (raw.cost.passes[0] if raw else 0)
+        last, share * n * d * d + 4.0 * d**3, 1 + (raw.cost.passes[0] if raw else 0), summed
     )
 
 
-def _solve(problem: Problem, found: Pass, raw: Moments | None) -> Spectrum:
+def solve(problem: Problem, found: Pass, raw: Moments | None) -> Spectrum:
     moments, centred = found.result.moments, found.result.matrix
     divisor = problem.accept(raw or moments)
     matrix = centred / divisor
@@ -46,5 +46,9 @@ def _solve(problem: Problem, found: Pass, raw: Moments | None) -> Spectrum:
     values, vectors, spreads = values[:k], vectors[:k], spreads[:k]
     error = product_error(vectors, moments.squares / divisor**2, problem.eps)
     error += EIGH_ERROR * values[0]
+    if (sums := problem.worth_keeping(found)) and problem.sums and sums.rough is not None:
+        error += product_error(vectors, sums.rough / divisor**2, float(np.finfo(np.float32).eps))
     bounds = problem.bounds(raw or moments)
-    return Spectrum(values, vectors, spreads, error, moments, divisor, found.left_out, bounds)
+    return Spectrum(
+        values, vectors, spreads, error, moments, divisor, found.left_out, bounds, sums=sums
+    )

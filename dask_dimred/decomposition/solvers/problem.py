@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from dask_dimred.cluster.budget import Budget
+from dask_dimred.engine.compute.passes import Pass
 from dask_dimred.engine.compute.stages import Stage, in_order
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.fit.sums import WIDEST_KEPT, Sums
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.blocks import Array, Tiling
+from dask_dimred.numerics.blocks import Array, Tiling, result_dtype
 from dask_dimred.numerics.moments import Moments
 from dask_dimred.numerics.spectrum import count_reaching
 from dask_dimred.parameters import is_fraction, is_whole
@@ -44,6 +46,8 @@ class Problem:
         Standardised values are clipped to it, and centred again.
     precision : type
         Of the products inside a tile. Sums over tiles are always float64.
+    sums : Sums or None
+        Those of all the rows, if `matrix` is only the last batch.
     """
 
     matrix: Matrix
@@ -56,6 +60,12 @@ class Problem:
     max_value: float | None = None
     seed: int | None = None
     precision: type[np.floating[Any]] = np.float64
+    sums: Sums | None = None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of the results."""
+        return np.dtype(self.sums.dtype if self.sums else result_dtype(self.matrix.dtype))
 
     @property
     def tiling(self) -> Tiling:
@@ -88,7 +98,14 @@ class Problem:
         if not self.scale:
             return np.ones_like(moments.mean)
         # `max_value` is scanpy's, and so is the deviation that goes with it.
-        return moments.scale(self.matrix.weights, ddof=self.max_value is not None)
+        return moments.scale((self.sums or self.matrix).weights, ddof=self.max_value is not None)
+
+    def worth_keeping(self, found: Pass) -> Sums | None:
+        """Give the sums of a solver's one pass, if more rows could be added and they are small."""
+        if self.sums or not self.centre or self.max_value or self.matrix.n_features > WIDEST_KEPT:
+            return self.sums
+        rough = found.result.moments.squares if self.precision is np.float32 else None
+        return Sums.of(found, self.matrix, rough=rough)
 
     def bounds(self, raw: Moments) -> Array | None:
         return None if self.max_value is None else raw.bounds(self.max_value)
@@ -124,6 +141,8 @@ class Spectrum:
         What they were clipped to.
     residuals, iterations
         Of an iterative solver: one residual for each component, and its number of passes.
+    sums : Sums or None
+        What `partial_fit` could go on from.
     """
 
     values: Array
@@ -136,6 +155,7 @@ class Spectrum:
     bounds: Array | None
     residuals: Array | float = 0.0
     iterations: int = 1
+    sums: Sums | None = None
 
     @property
     def residual(self) -> float:
@@ -150,11 +170,15 @@ class Spectrum:
 
 @dataclass(frozen=True)
 class Proposal:
-    """A solver's last stage, and the arithmetic and the passes that it expects to take in all."""
+    """A solver's last stage, and the arithmetic and the passes that it expects to take in all.
+
+    One that needs only sums of the rows also names the pass in which they are `summed`.
+    """
 
     solve: Stage[Spectrum]
     flops: float
     passes: int
+    summed: Stage[Pass] | None = None
 
     @property
     def stages(self) -> list[Stage[Any]]:

@@ -32,12 +32,14 @@ def propose(problem: Problem) -> Proposal:
     raw = column_moments(problem, grid) if problem.max_value else None
     factored = Stage(reduction.name, clipped_pass, grid, reduction, problem, raw, cost=cost)
     cost = Cost(client_memory=8 * size, remedy=_REMEDY)
-    solve = Stage("solve", _solve, problem, factored, raw, cost=cost)
+    last = Stage("solve", solve, problem, factored, raw, cost=cost)
     passes = 1 + (raw.cost.passes[0] if raw else 0)
-    return Proposal(solve, flops=4.0 * (n or 0) * d * d + 20.0 * d**3, passes=passes)
+    return Proposal(
+        last, flops=4.0 * (n or 0) * d * d + 20.0 * d**3, passes=passes, summed=factored
+    )
 
 
-def _solve(problem: Problem, found: Pass, raw: Moments | None) -> Spectrum:
+def solve(problem: Problem, found: Pass, raw: Moments | None) -> Spectrum:
     moments = found.result.moments
     divisor = problem.accept(raw or moments)
     centred = found.result.factor / divisor
@@ -50,4 +52,5 @@ def _solve(problem: Problem, found: Pass, raw: Moments | None) -> Spectrum:
     drift = 8 * problem.eps * singular[0]
     error = drift * (2 * singular[:k] + drift)
     kept = (values[:k], vectors[:k], spreads[:k], error)
-    return Spectrum(*kept, moments, divisor, found.left_out, problem.bounds(raw or moments))
+    bounds, sums = problem.bounds(raw or moments), problem.worth_keeping(found)
+    return Spectrum(*kept, moments, divisor, found.left_out, bounds, sums=sums)

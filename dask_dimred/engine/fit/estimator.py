@@ -51,6 +51,30 @@ def _some(numbers: Array) -> str:
     return np.array2string(numbers, threshold=10, separator=", ")
 
 
+def warn_of_gaps(features: Array, samples: Array) -> None:
+    if features.size:
+        warn(
+            f"{features.size:,} column(s) are NaN in every row, and were left out: "
+            f"{_some(features)}. See empty_features_. If that is a mask such as land, "
+            "all is well, and --missing drop lets --strict accept it.",
+            LeftOutWarning,
+        )
+    if samples.size:
+        warn(
+            f"{samples.size:,} row(s) are NaN in every column, and were left out: "
+            f"{_some(samples)}. Their results are NaN; see empty_samples_. If such gaps are "
+            "expected, all is well, and --missing drop lets --strict accept them.",
+            LeftOutWarning,
+        )
+
+
+def description_of(matrix: Matrix) -> dict[str, Any]:
+    """Give the attributes by which a model knows new rows for what they are."""
+    found = {"n_features_in_": matrix.n_features, "preprocessing_": record_of(matrix)}
+    names = matrix.source.names
+    return found if names is None else found | {"feature_names_in_": names}
+
+
 class Estimator(BaseEstimator, ABC):
     """A method supplies `_check`, `_plan` and `_conclude`, and gets `fit`."""
 
@@ -108,23 +132,11 @@ class Estimator(BaseEstimator, ABC):
 
         resumes = not checkpoints.active.get() and settings.resume()
         fitted = resumed(self, matrix, given, fit) if resumes else fit(self)
-        fitted |= {"n_features_in_": matrix.n_features, "preprocessing_": record_of(matrix)}
-        if matrix.source.names is not None:
-            fitted["feature_names_in_"] = matrix.source.names
-        if (empty := fitted["empty_features_"]).size:
-            warn(
-                f"{empty.size:,} column(s) are NaN in every row, and were left out: "
-                f"{_some(empty)}. See empty_features_. If that is a mask such as land, "
-                "all is well, and --missing drop lets --strict accept it.",
-                LeftOutWarning,
-            )
-        if (empty := fitted["empty_samples_"]).size:
-            warn(
-                f"{empty.size:,} row(s) are NaN in every column, and were left out: "
-                f"{_some(empty)}. Their results are NaN; see empty_samples_. If such gaps are "
-                "expected, all is well, and --missing drop lets --strict accept them.",
-                LeftOutWarning,
-            )
+        warn_of_gaps(fitted["empty_features_"], fitted["empty_samples_"])
+        return self._keep(fitted | description_of(matrix))
+
+    def _keep(self, fitted: dict[str, Any]) -> Self:
+        """Replace all fitted attributes."""
         for name in list(filter(is_fitted_name, vars(self))):
             delattr(self, name)
         for name, value in fitted.items():

@@ -17,6 +17,12 @@ class ClassScatter:
     means: Array
     within: Array
 
+    def among(self, places: Array, n_classes: int) -> "ClassScatter":
+        """Put the classes at these places among more, of which the others have no rows."""
+        counts, means = np.zeros(n_classes, np.int64), np.zeros((n_classes, len(self.within)))
+        counts[places], means[places] = self.counts, self.means
+        return ClassScatter(counts, means, self.within)
+
     def merge(self, other: "ClassScatter") -> "ClassScatter":
         counts, steps = self.counts + other.counts, other.means - self.means
         shares = other.counts / np.maximum(counts, 1)
