@@ -71,7 +71,8 @@ def test_command_samples(page, client, monkeypatch, capsys):
         given = job_file.read_job(given) if given.file else given
         in_place = given.output.in_place
         if not given.output.holds_results:
-            assert hasattr(ddr.load_model(summary["model"]), "predict")
+            use = "kneighbors" if words[0] == "neighbors" else "predict"
+            assert hasattr(ddr.load_model(summary["model"]), use)
             continue
         keys = ("obsp/distances", "obsm/X_pca") if in_place else ("indices", "embedding")
         output = zarr.open(given.input.stores[0] if in_place else summary["output"], mode="r")
