@@ -166,12 +166,15 @@ def test_a_dask_frame_of_mixed_numeric_types(case):
 
 
 @every_case
-def test_feature_names_are_kept_and_compared(case):
+def test_feature_names_are_kept_and_matched(case):
     frame = pd.DataFrame(decaying(), columns=[f"gene{i}" for i in range(12)])
     model = case.fit(frame)
     assert list(model.feature_names_in_) == list(frame)
     if case.transforms:
         assert len(model.get_feature_names_out()) == case.apply(model, frame).shape[1]
-    with pytest.raises(ddr.InputError, match="column 0 is 'gene11', and was 'gene0'"):
-        case.apply(model, frame.iloc[:, ::-1])
+    shuffled = frame[:30].iloc[:, np.random.default_rng(0).permutation(12)]
+    found = case.apply(model, shuffled.assign(note="text", other=1.0))
+    assert_allclose(found, case.apply(model, decaying()[:30]), atol=1e-9)
+    with pytest.raises(ddr.InputError, match=r"1 are absent \('gene0'\)"):
+        case.apply(model, frame.iloc[:, 1:])
     assert not hasattr(case.fit(decaying(), model), "feature_names_in_")
