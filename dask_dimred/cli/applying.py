@@ -10,6 +10,7 @@ import numpy as np
 
 from dask_dimred.cli.inputs import Data
 from dask_dimred.cli.job import PREDICTORS, Job
+from dask_dimred.cli.maps import maps_asked, planned_with_maps, with_maps
 from dask_dimred.cli.outputs import Destination
 from dask_dimred.engine.data.coordinates import IDS, Domain
 from dask_dimred.engine.data.features import coordinates_differ
@@ -88,13 +89,15 @@ class Applying:
         self.source = self.data.rows.source
         check_before_transform(self.model, as_dask(self.data.rows))
         self.request = {"model_id": models.identity_of(store, root)}
+        self.request |= maps_asked(job, self.model, predicts=self.predicts)
         self._earlier: da.Array | None = None
 
     def foresee(self) -> None:
         """Building the transform checks its memory, and that is the only stage."""
 
     def plan(self) -> RunPlan:
-        return forecast_results(self.model, self._apply, self.data.rows)
+        plan = forecast_results(self.model, self._apply, self.data.rows)
+        return planned_with_maps(self._job, plan, self.data.rows)
 
     def _apply(self, X: da.Array) -> da.Array:
         return predictions(self.model, X) if self.predicts else self.model.transform(X)
@@ -185,7 +188,11 @@ class Applying:
                 Z = self._extended(self._earlier)
                 detail = f" ({len(Z) - len(self._earlier):,} rows are new)"
             check()
-            (output.add_predictions if self.predicts else output.add_embedding)(Z, self.model)
+            if self.predicts:
+                output.add_predictions(Z, self.model)
+            else:
+                Z, maps = with_maps(self._job, self.model, as_dask(self.data.rows), Z)
+                output.add_embedding(Z, self.model, maps)
             if self.source.samples.gaps:
                 self._report_missing(output.drafted_scores())
         if self.predicts:

@@ -8,6 +8,7 @@ from sklearn.pipeline import Pipeline
 
 from dask_dimred.cli.inputs import Data, labels_of, open_queries
 from dask_dimred.cli.job import LEARNERS, Job, listed
+from dask_dimred.cli.maps import maps_asked, planned_with_maps, with_maps
 from dask_dimred.cli.neighbours import write_neighbours
 from dask_dimred.cli.outputs import Destination, SameStore
 from dask_dimred.cli.steps import estimators_of, stored_before_the_last
@@ -20,6 +21,7 @@ from dask_dimred.engine.fit.estimator import check_before_fit
 from dask_dimred.engine.fit.preprocessing import passes_to_prepare
 from dask_dimred.engine.fit.provenance import choices_of, steps_of
 from dask_dimred.errors import InputError
+from dask_dimred.io.axes import Maps
 from dask_dimred.io.interim import kept_rows
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.io.watching import note_correction
@@ -71,6 +73,7 @@ class Fitting:
         if self.data.recipe.weights is not None and methods[0].standardizes(self._steps[0]):
             note_correction("scaled-weights")
         self.request: dict[str, Any] = {"steps": list(map(choices_of, self._steps))}
+        self.request |= maps_asked(job, self.model, predicts=self.predicts)
         if shared := [k for step in self._steps if (k := getattr(step, "_shared_neighbours", 0))]:
             self.request["shared_neighbors"] = shared
         if job.radius is not None:  # the default radius too asks for pairs
@@ -133,7 +136,7 @@ class Fitting:
 
     def foresee(self) -> RunPlan:
         data = self.data
-        return forecast(
+        plan = forecast(
             self._steps,
             data.outline(),
             self._labels,
@@ -142,6 +145,7 @@ class Fitting:
             other_rows=None if data.rows is data.training else data.rows,
             last_written=self._job.output.holds_results or not (self.predicts or self.searches),
         )
+        return planned_with_maps(self._job, plan, data.rows)
 
     def run(self, output: Destination, check: Callable[[], None]) -> str:
         """Fit, and draft the results. Give a line that tells of them. `check` follows each fit."""
@@ -149,7 +153,7 @@ class Fitting:
         if self.predicts:
             labelled = labelled_rows(self._labels, classes=is_classifier(last))
             check()
-        X = self.data.prepare()
+        X = rows = self.data.prepare()
         for count, step in enumerate(first, 1):
             X = step.fit_transform(X, self._labels_for(step))
             check()
@@ -165,20 +169,21 @@ class Fitting:
             Z = last.fit_transform(X, self._labels_for(last))
         else:
             last.fit(X, self._labels_for(last))
-            Z = self.model.transform(as_dask(self.data.rows))
+            Z = self.model.transform(rows := as_dask(self.data.rows))
         check()
-        self._write(Z, self.model, output)
+        Z, maps = with_maps(self._job, self.model, rows, Z)
+        self._write(Z, self.model, output, maps)
         self.shape = Z.shape
         return f"{len(Z):,} rows x {Z.shape[1]:,} components ({method_of(last).headline(last)})"
 
-    def _write(self, Z: Any, model: Any, output: Destination) -> None:
+    def _write(self, Z: Any, model: Any, output: Destination, maps: Maps | None = None) -> None:
         """Draft a step's scores, and the graph of a search that it has made for the one before."""
         step = steps_of(model)[-1]
         with checkpoints.timed("write"):
             if isinstance(output, SameStore) and getattr(step, "_lists_wanted", False):
                 metric = step.neighbourhood_.index.metric.name
                 output.add_graph(step._hand_over_lists(), metric, step)
-            output.add_embedding(Z, model)
+            output.add_embedding(Z, model, maps)
 
     def _predict(
         self, predictor: Any, X: Any, labelled: Any, output: Destination, check: Callable[[], None]

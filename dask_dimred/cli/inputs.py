@@ -34,12 +34,12 @@ class Data:
     def open(cls, job: Job, model: Any = None, *, writes_all_times: bool = False) -> "Data":
         """Read nothing but metadata, masks and coordinates."""
         given, storage = job.input, job.storage_options_for("input")
-        key, dims = given.key, given.sample_dims
+        key, dims = _as_keys(given.key, given.stores[0], storage), given.sample_dims
         if known := model and getattr(steps_of(model)[0], "preprocessing_", None):
             given = replace(given, missing=known.missing)
             dims = known.sample_dims if dims is None else dims
             if key is None and given.level is None:
-                key = _usual_key(given.stores[0], storage, known.key)
+                key = list(known.keys) or _usual_key(given.stores[0], storage, known.key)
         matrix, parts = open_stored(
             given.stores, key, dims, given.level, storage, given.missing_values, ids=given.ids
         )
@@ -48,6 +48,7 @@ class Data:
         given = replace(given, missing_values=recipe.missing_values)
         if model is None:
             recipe = recipe_for(matrix, parts, **{at: getattr(given, at) for at in PREPROCESSING})
+            given = replace(given, variable_scale=recipe.variable_scale)
         rows = training = with_rows(matrix, parts, given.obs_mask, given.time_range)
         if writes_all_times and given.time_range:
             rows = with_rows(matrix, parts, given.obs_mask, None)
@@ -68,6 +69,14 @@ def labels_of(job: Job, rows: Matrix) -> da.Array:
     return open_labels(given.stores, given.labels, rows_of=as_dask(rows), storage_options=storage)
 
 
+def _as_keys(key: Any, location: Any, options: dict[str, Any]) -> str | list[str] | None:
+    """Commas divide several keys, unless an array has that very name."""
+    if not isinstance(key, str) or "," not in key:
+        return key
+    store, root = open_roots(location, options)[0]
+    return key if read_node(store, path_of(root, key)) else [at.strip() for at in key.split(",")]
+
+
 def _usual_key(location: str, options: dict[str, Any], key: str | None) -> str | None:
     """Give the key of a model's training data, unless this store leaves no choice."""
     ((store, root),) = open_roots(location, options)
@@ -84,5 +93,5 @@ def _usual_key(location: str, options: dict[str, Any], key: str | None) -> str |
 
 def open_queries(job: Job) -> da.Array:
     given, storage = job.input, job.storage_options_for("query")
-    key = given.key if given.query_key is None else given.query_key
+    key = _as_keys(given.key if given.query_key is None else given.query_key, given.query, storage)
     return as_dask(open_stored(given.query, key, given.sample_dims, given.level, storage)[0])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, get_args
 
 from dask_dimred.cli import values
-from dask_dimred.methods import METHODS, Method
+from dask_dimred.methods import KINDS_OF_MAPS, METHODS, Method
 
 REDUCERS = [at for at, own in METHODS.items() if own.gives == "components" and own.needs != "pairs"]
 (SEARCH,) = (name for name, method in METHODS.items() if method.gives == "graph")
@@ -58,7 +58,10 @@ class Input:
     """Which stores to read, which part of them, and how to prepare it."""
 
     stores: Sequence[str] = ()
-    key: Annotated[str | None, Option("the array in INPUT, such as layers/counts or sst")] = None
+    key: Annotated[
+        str | list[str] | None,
+        Option("the array in INPUT, such as layers/counts; or several: sst,slp", types=(str, list)),
+    ] = None
     sample_dims: Annotated[
         int | list[str | int] | None,
         Option(
@@ -116,6 +119,10 @@ class Input:
     weights: Annotated[
         str | None, Option("an array in INPUT, or 'coslat' for sqrt(cos(latitude))", "KEY")
     ] = None
+    variable_scale: Annotated[
+        str | None,
+        Option("give several variables an equal say", choices=("none", "total_variance")),
+    ] = None
     labels: Annotated[
         str | None,
         Option("in INPUT, for a method that learns from them, or to colour a report", "KEY"),
@@ -128,7 +135,10 @@ class Input:
 
 # The options of `Input` that choose stored values, and those that then prepare them.
 SELECTION = ("key", "sample_dims", "level", "ids", "missing_values", "obs_mask", "time_range")
-PREPROCESSING = ("normalize_total", "log1p", "var_mask", "climatology", "missing", "weights")
+PREPROCESSING = (
+    *("normalize_total", "log1p", "var_mask", "climatology", "missing"),
+    *("weights", "variable_scale"),
+)
 
 
 @dataclass(frozen=True)
@@ -140,6 +150,10 @@ class Output:
     every_step: Annotated[bool, _switch("in place, store the result of each step")] = False
     key_added: Annotated[
         str | None, Option("in place, the name of the result, as in scanpy", "NAME")
+    ] = None
+    maps: Annotated[
+        str | None,
+        Option("what the maps in OUTPUT hold (default: components)", choices=KINDS_OF_MAPS),
     ] = None
     model: Annotated[
         str | None, Option("also save the fitted model here", "PATH", is_path=True)

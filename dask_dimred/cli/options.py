@@ -198,6 +198,8 @@ def build_parser() -> argparse.ArgumentParser:
     plan.add_argument("stores", nargs="+", metavar="INPUT", help="or a job file, ending in .toml")
     _add_input(plan, fits=True)
     _add_method(plan, planning=True)
+    for each in (reduce, transform, run, plan):
+        _add(each, "maps")
     plan.add_argument(
         "--apply", metavar="MODEL", help="plan transform or predict with this model, and no fit"
     )

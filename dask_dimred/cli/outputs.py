@@ -16,7 +16,7 @@ from dask_dimred.engine.fit.provenance import RECORD, steps_of
 from dask_dimred.errors import InputError
 from dask_dimred.exchange.scanpy import InPlace
 from dask_dimred.io import embedding, graph, predictions
-from dask_dimred.io.axes import maps_of
+from dask_dimred.io.axes import Maps, maps_of
 from dask_dimred.io.locations import check_apart
 from dask_dimred.io.publication import Publication
 from dask_dimred.storage import stores, urls
@@ -67,10 +67,11 @@ class NewGroup:
             if output.kind == kind.KIND:
                 self._rows = embedding.Rows(output, self._source.samples, kind.NAMES)
 
-    def add_embedding(self, Z: Any, model: Any) -> None:
+    def add_embedding(self, Z: Any, model: Any, maps: Maps | None = None) -> None:
         # The components of a bare array would have no coordinates to go with, and are in the model.
         recipe = getattr(steps_of(model)[0], "preprocessing_", None)
-        maps = maps_of(model) if recipe and recipe.features.domain else None
+        if maps is None and recipe and (recipe.features.domain or recipe.features.variables):
+            maps = maps_of(model)
         embedding.add_embedding(self._rows, Z, source_of(Z), maps)
         self._telling = embedding.KIND, True
 
@@ -143,7 +144,7 @@ class SameStore:
     def start(self) -> None:
         """The workers are checked as the draft is written."""
 
-    def add_embedding(self, Z: Any, model: Any) -> None:
+    def add_embedding(self, Z: Any, model: Any, _: Maps | None = None) -> None:
         self._target.add_embedding(Z, model)
 
     def drafted_scores(self) -> da.Array:

@@ -41,7 +41,7 @@ Work: TypeAlias = Fitting | Applying | Searching | Growing
 # The options that say which values of the stores are used, and how. They go into the digest.
 _RECORDED = (
     *(*SELECTION, "normalize_total", "log1p", "var_mask", "weights", "climatology", "missing"),
-    *("labels", "query_key"),
+    *("variable_scale", "labels", "query_key"),
 )
 
 

@@ -43,6 +43,11 @@ def _paths(part: Opened) -> list[str]:
     return [stores.join_keys(part.node.path, name) for name in names]
 
 
+def _arrays(part: Opened) -> list[tuple[Opened, str]]:
+    """List the arrays of all variables, each with the variable that it is of."""
+    return [(own, path) for own in (part, *part.beside) for path in _paths(own)]
+
+
 def _settled(part: Opened, path: str) -> int:
     """Give the length of an array's full chunks, along the axis on which it grows."""
     if isinstance(part.store, ParquetStore):  # it grows by whole files
@@ -74,7 +79,7 @@ def _state(part: Opened, path: str, length: int) -> str:
 
 
 def _states(part: Opened, lengths: Sequence[int]) -> list[str]:
-    return [_state(part, *each) for each in zip(_paths(part), lengths, strict=False)]
+    return [_state(*each, length) for each, length in zip(_arrays(part), lengths, strict=False)]
 
 
 def _label(part: Opened) -> str:
@@ -95,7 +100,7 @@ def extent(parts: Sequence[Opened], rows: Matrix) -> dict[str, Any]:
     """Record how far the stores reach now. Only the last may grow, or be followed by others."""
     found = []
     for part in parts:
-        lengths = [_settled(part, path) if part is parts[-1] else 2**62 for path in _paths(part)]
+        lengths = [_settled(*each) if part is parts[-1] else 2**62 for each in _arrays(part)]
         found.append({"array": _label(part), "rows": _n_rows(part), "settled": lengths})
         found[-1]["states"] = _states(part, lengths)
     return {"parts": found, "selection": _selection(rows, sum(map(_n_rows, parts)))}

@@ -136,7 +136,7 @@ def recipe_for(
     missing: str,
     highly_variable: int | None = None,
     normalize: str | None = None,
-    variable_scale: str = "none",
+    variable_scale: str | None = None,
 ) -> Preprocessing:
     """Check the options, and look up the mask and the weights."""
     total = normalize_total
@@ -146,7 +146,7 @@ def recipe_for(
         raise InputError(f"normalize_total is {total!r}. Give a total such as 10000, or 'median'.")
     parameters.check_flag("log1p", log1p)
     parameters.check_choice("missing", missing, ("raise", "drop", "fill"))
-    parameters.check_choice("variable_scale", variable_scale, ("none", "total_variance"))
+    parameters.check_choice("variable_scale", variable_scale or "none", ("none", "total_variance"))
     if climatology is not None:
         parameters.check_choice("climatology", climatology, list(times.CLIMATOLOGIES))
     if normalize is not None:
