@@ -83,7 +83,11 @@ def test_the_example_of_a_job(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "pictures", "expected"),
-    [("tour", 4, "two dimensions: 0.00"), ("digits", 4, "20 components, accuracy 0.9")],
+    [
+        ("tour", 4, "two dimensions: 0.00"),
+        ("digits", 4, "20 components, accuracy 0.9"),
+        ("climate", 3, "to within 0.3 K"),
+    ],
 )
 def test_notebooks(name, pictures, expected, tmp_path):
     notebook = nbformat.read(ROOT / f"examples/{name}.ipynb", as_version=4)

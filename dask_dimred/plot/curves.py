@@ -25,7 +25,7 @@ def spectrum(model: Any, *, ax: Any = None) -> Any:
     """Draw each component's share of the variance and their running sum, or else its eigenvalue.
 
     A PCA's shares have North's sampling errors as bars, which assume independent samples. Modes
-    whose bars overlap may be mixed with one another.
+    whose bars overlap may be mixed with one another. Rotated modes have no such bars.
 
     Parameters
     ----------
@@ -44,11 +44,12 @@ def spectrum(model: Any, *, ax: Any = None) -> Any:
         return _counted(ax, "Component", "Eigenvalue", shares=False)
     ax.plot(numbers, values.cumsum(), "C1.-", label="Together")
     last = steps_of(model)[-1]
-    if (errors := getattr(last, "explained_variance_error_", None)) is not None:
+    errors = getattr(last, "explained_variance_error_", None)
+    if errors is not None and last.rotation is None:
         variances = np.where(last.explained_variance_ > 0, last.explained_variance_, 1)
         style = {"fmt": "none", "ecolor": "k", "elinewidth": 1, "capsize": 3 * (len(values) < 30)}
         ax.errorbar(numbers, values, values * errors / variances, label="Sampling error", **style)
-    ax.legend()
+    ax.legend(loc="center right")
     return _counted(ax, "Component", "Share of the variance", shares=True)
 
 
