@@ -44,6 +44,7 @@ def clipping(solver="auto", **options):
 @every_solver
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("density", [0.06, 0.5])
+@pytest.mark.filterwarnings("ignore:New rows lie far")  # so that many of their values are clipped
 def test_it_is_the_pca_of_the_clipped_values(solver, form, density):
     values, new = genes(0, density), 2 * genes(1, density)
     assert (np.abs(scaled(values, values)[:, :2]) == 3).any(axis=0).all()

@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 import dask_dimred as ddr
 from dask_dimred.errors import BudgetError
 from dask_dimred.numerics import varimax
+from tests.support.data import decaying
 
 
 def regions(k=3, noise=0.4):
@@ -128,3 +129,18 @@ def test_choosing_by_variance_goes_by_the_unrotated_shares():
         ddr.PCA(rotation="varimax"), regions(), candidates=[2, 3], variance=shares[1] - 0.001
     )
     assert found.n_components == 2
+
+
+def test_flags_and_job_keys_clip_and_rotate(run, tmp_path):
+    (tmp_path / "job.toml").write_text(
+        '[input]\nstore = "x.zarr"\n[output]\nstore = "job.zarr"\n[[step]]\nmethod = "pca"\n'
+        'n_components = 3\nscale = true\nmax_value = 2\nrotation = "varimax"\n'
+    )
+    flags = "--param scale=true --param max_value=2 --param rotation=varimax"
+    assert run(f"reduce x.zarr flags.zarr --n-components 3 {flags}")[0] == 0
+    assert run("run job.toml")[0] == 0
+    values = decaying()
+    scaled = np.clip((values - values.mean(axis=0)) / values.std(axis=0, ddof=1), -2, 2)
+    expected = np.square(kaisers_loadings(scaled, 3)).sum(axis=1)
+    for name in ("flags.zarr", "job.zarr"):
+        assert_allclose(xr.open_zarr(name)["embedding"].values.var(0, ddof=1), expected, rtol=1e-3)
