@@ -4,8 +4,10 @@ import argparse
 from pathlib import Path
 
 from benchmarks import (
+    additions,
     buckets,
     command,
+    eof_maps,
     fits,
     floors,
     layouts,
@@ -26,7 +28,7 @@ WIDE = ["dask_dimred, randomized", "plain Dask read"]
 WIDE_PEERS = ["dask-ml", "dask-ml, 4 power iterations"]
 OTHERS = stores.SUITES | manifolds.SUITES | learners.SUITES | plans.SUITES | trials.SUITES
 OTHERS |= searches.SUITES | buckets.SUITES | namespaces.SUITES | replay.SUITES
-SHRINKING = floors.SUITES | layouts.SUITES
+SHRINKING = additions.SUITES | eof_maps.SUITES | floors.SUITES | layouts.SUITES
 SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS, *SHRINKING)
 
 
