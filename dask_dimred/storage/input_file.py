@@ -46,7 +46,7 @@ class InputFile:
     address: str
     path: str = field(repr=False)
     stamp: tuple[int, Any]
-    filesystem: Any = field(default=None, repr=False)
+    filesystem: Any = field(default=None, repr=False, compare=False)
 
     @classmethod
     def on_disk(cls, path: Path) -> "InputFile":

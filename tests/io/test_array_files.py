@@ -308,7 +308,7 @@ def test_a_server_that_sends_only_whole_files(tmp_path):
         ddr.open_matrix(f"{site.url}/a.npy")
 
 
-@pytest.mark.slow
+@pytest.mark.xdist_group("s3")
 def test_files_in_a_bucket_take_few_requests_and_outlast_a_fault(tmp_path, monkeypatch):
     monkeypatch.undo()
     rows = np.random.default_rng(0).normal(size=(40_000, 100)).astype("f4")
@@ -323,7 +323,7 @@ def test_files_in_a_bucket_take_few_requests_and_outlast_a_fault(tmp_path, monke
             server.fetched.clear()
             X, faults = ddr.open_matrix(f"{url}/{name}", **how), ["SlowDown"] * 6
             server.fault = lambda *_, left=faults: left.pop() if left else None
-            same(X, rows)
+            same(pickle.loads(pickle.dumps(X)), rows)
             assert not faults
             assert server.fetched.total() < (50 if name == "c.nc" else 10), name  # 2,000 chunks
         assert ddr.open_matrix(f"{url}/*.nc", **how).shape == (80_000, 100)

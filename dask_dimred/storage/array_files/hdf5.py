@@ -51,12 +51,13 @@ def _opened(file: InputFile, ahead: int = 0, cache: int = 0) -> Iterator[Any]:
 
 
 @dataclass(frozen=True)
-class _Chunked:
+class _ByLibrary:
     """Values that only HDF5 can find or decode."""
 
     path: str
     unit: tuple[int, ...]
     dtype: np.dtype[Any]
+    in_one_piece: bool
 
     @property
     def _chunk_bytes(self) -> int:
@@ -72,7 +73,7 @@ class _Chunked:
         # Without room in its cache for a chunk, HDF5 reads each row of that by itself.
         with _opened(file, out.nbytes // 4, max(_SMALLEST_CACHE, self._chunk_bytes)) as root:
             dataset = root[self.path]
-            if self.dtype.hasobject or not (region and out.size):
+            if self.dtype.hasobject or self.in_one_piece or not out.size:
                 return np.asarray(dataset[region], self.dtype)
             across = math.prod(-(-n // size) for n, size in zip(out.shape, self.unit, strict=True))
             layers = _CHUNKS_AT_ONCE * -(-len(out) // self.unit[0]) // across
@@ -127,7 +128,8 @@ def _values(h5py: Any, dataset: Any, path: str) -> Values:
     is_plain = dtype.kind in "iuf" and dataset.id.get_type() == h5py.h5t.py_create(dtype)
     if is_plain and offset is not None and dataset.id.get_storage_size():
         return Strided(offset, c_strides(dataset.shape, dtype.itemsize), dtype)
-    return _Chunked(path, dataset.chunks or (1,) * dataset.ndim, dtype.newbyteorder("="))
+    unit = dataset.chunks or (1,) * dataset.ndim
+    return _ByLibrary(path, unit, dtype.newbyteorder("="), in_one_piece=not dataset.chunks)
 
 
 def _member(h5py: Any, group: Any, name: str) -> Any:

@@ -92,8 +92,13 @@ class FileStore(Store):
     @classmethod
     def of(cls, file: InputFile) -> "FileStore | None":
         """Tell the format by the first bytes; None if it is none of these."""
-        with file.opened() as opened:
-            start = opened.read(8)
+        try:
+            with file.opened() as opened:
+                start = opened.read(8)
+        except PermissionError as error:
+            if file.remote:
+                raise
+            raise InputError(f"Cannot read {file.address}. Check its permissions.") from error
         for module in (hdf5, netcdf3, npy):
             if start.startswith(module.MAGIC):
                 store = cls(file, module.entry)

@@ -169,8 +169,7 @@ class Decoder:
         if self.markers:
             values = np.where(self.markers.find(stored), np.array(np.nan, self.dtype), values)
         for suspects, notice in self.doubts:
-            found = suspects.find(stored)
-            if found.any() and np.isfinite(values[found]).any():
+            if suspects.may_be_in(stored) and np.isfinite(values[suspects.find(stored)]).any():
                 notice.give()
         return values
 

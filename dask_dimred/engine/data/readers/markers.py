@@ -33,6 +33,13 @@ class Markers:
     def __bool__(self) -> bool:
         return self != Markers()
 
+    def may_be_in(self, block: Array) -> bool:
+        """Rule out an upper bound in one sweep. Every field of floats is searched for one."""
+        if self != Markers(high=self.high) or not block.size:
+            return True
+        with np.errstate(over="ignore"):
+            return bool(np.fmax.reduce(block, axis=None) > self.high)
+
     def find(self, block: Array) -> Array:
         found = np.zeros(block.shape, bool)
         # Python's numbers take the block's type, so 1e20 finds its float32 neighbour.
