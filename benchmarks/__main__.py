@@ -10,6 +10,7 @@ from benchmarks import (
     eof_maps,
     fits,
     floors,
+    formats,
     layouts,
     learners,
     manifolds,
@@ -29,6 +30,7 @@ WIDE_PEERS = ["dask-ml", "dask-ml, 4 power iterations"]
 OTHERS = stores.SUITES | manifolds.SUITES | learners.SUITES | plans.SUITES | trials.SUITES
 OTHERS |= searches.SUITES | buckets.SUITES | namespaces.SUITES | replay.SUITES
 SHRINKING = additions.SUITES | eof_maps.SUITES | floors.SUITES | layouts.SUITES
+SHRINKING |= formats.SUITES
 SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS, *SHRINKING)
 
 
