@@ -6,13 +6,12 @@ from typing import Any
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from dask_dimred.cli.inputs import Data, labels_of, open_queries
+from dask_dimred.cli.inputs import Data, check_queries, labels_of, open_queries
 from dask_dimred.cli.job import LEARNERS, Job, listed
 from dask_dimred.cli.maps import maps_asked, planned_with_maps, with_maps
 from dask_dimred.cli.neighbours import write_neighbours
 from dask_dimred.cli.outputs import Destination, SameStore
 from dask_dimred.cli.steps import estimators_of, stored_before_the_last
-from dask_dimred.engine.data.features import check_features
 from dask_dimred.engine.data.matrix import as_matrix
 from dask_dimred.engine.data.source import source_of
 from dask_dimred.engine.data.subsets import select_rows
@@ -125,8 +124,8 @@ class Fitting:
             raise InputError("The neighbours of --query need an OUTPUT.")
         if job.input.query is not None:
             self._queries = open_queries(job)
-            self.source, known = source_of(self._queries), self.data.recipe.features
-            check_features(as_matrix(self._queries).features, known, "--query", "INPUT")
+            self.source = source_of(self._queries)
+            check_queries(self._queries, self.data)
         elif job.input.query_key is not None:
             raise InputError("--query-key names an array in the store of --query. Give that too.")
         from dask_dimred.neighbors.base import check_neighbour_count  # imports Numba, which is slow

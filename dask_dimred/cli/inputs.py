@@ -1,20 +1,24 @@
 """The stores that a command reads, opened as its job says."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
+import numpy as np
 
-from dask_dimred.cli.job import PREPROCESSING, Input, Job
-from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.cli.job import FOR_A_MODEL, PREPROCESSING, Input, Job
+from dask_dimred.engine.data.features import Features
+from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.data.preprocessing.recipe import Preprocessing
+from dask_dimred.engine.fit.new_rows import Training, like_training
 from dask_dimred.engine.fit.preprocessing import outline, prepare
 from dask_dimred.engine.fit.provenance import steps_of
-from dask_dimred.errors import warn
+from dask_dimred.errors import InputError, QualityWarning, warn
 from dask_dimred.io import open_labels
 from dask_dimred.io.catalog import find_arrays, path_of, read_node
 from dask_dimred.io.inputs import Opened, matrices_among, open_roots
-from dask_dimred.io.matrix import as_dask, open_stored, recipe_for, with_rows
+from dask_dimred.io.matrix import as_dask, for_a_model, open_stored, recipe_for, with_rows
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,22 @@ class Data:
             if key is None and given.level is None:
                 key = list(known.keys) or _usual_key(given.stores[0], storage, known.key)
         matrix, parts = open_stored(
-            given.stores, key, dims, given.level, storage, given.missing_values, ids=given.ids
+            given.stores,
+            key,
+            dims,
+            given.level,
+            storage,
+            given.missing_values,
+            ids=given.ids,
+            join=given.join,
         )
         recipe = matrix.source.recipe
         assert recipe is not None
         given = replace(given, missing_values=recipe.missing_values)
-        if model is None:
+        _check_for_a_model(job, fits=model is None)
+        if model is not None:
+            matrix = for_a_model(matrix, given.absent_features, given.own_climatology)
+        else:
             recipe = recipe_for(matrix, parts, **{at: getattr(given, at) for at in PREPROCESSING})
             given = replace(given, variable_scale=recipe.variable_scale)
         rows = training = with_rows(matrix, parts, given.obs_mask, given.time_range)
@@ -61,6 +75,20 @@ class Data:
     def prepare(self) -> da.Array:
         """Give the training data, which may take a pass."""
         return as_dask(prepare(self.training, self.recipe))
+
+
+def _check_for_a_model(job: Job, *, fits: bool) -> None:
+    if job.input.own_climatology and job.output.append:
+        raise InputError(
+            "With --own-climatology, new times would change the earlier results. Leave out "
+            "--append, and write all times anew."
+        )
+    asked = [name for name in FOR_A_MODEL if getattr(job.input, name) != getattr(Input, name)]
+    if asked and fits and job.input.query is None and not job.output.append:
+        raise InputError(
+            f"{job.spelled(f'input.{asked[0]}')} is for new data that meet a fitted model, and "
+            "this run only fits one. Leave it out."
+        )
 
 
 def labels_of(job: Job, rows: Matrix) -> da.Array:
@@ -94,4 +122,20 @@ def _usual_key(location: str, options: dict[str, Any], key: str | None) -> str |
 def open_queries(job: Job) -> da.Array:
     given, storage = job.input, job.storage_options_for("query")
     key = _as_keys(given.key if given.query_key is None else given.query_key, given.query, storage)
-    return as_dask(open_stored(given.query, key, given.sample_dims, given.level, storage)[0])
+    matrix, _ = open_stored(given.query, key, given.sample_dims, given.level, storage)
+    return as_dask(for_a_model(matrix, given.absent_features, given.own_climatology))
+
+
+def check_queries(queries: da.Array, data: Data) -> None:
+    """Refuse, before the fit, queries whose features cannot be matched to those of the input."""
+    recipe, matrix = data.recipe, as_matrix(queries)
+    count = recipe.features.count if recipe.var_mask is None else int(recipe.var_mask.sum())
+    # The fit has yet to choose its genes, and to find its means.
+    if recipe.highly_variable or matrix.source.absent_features == "mean":
+        queries = as_dask(for_a_model(matrix, "zero", matrix.source.own_climatology))
+    training = Training("INPUT", Features(count), recipe, np.empty(0, int), None)
+    with warnings.catch_warnings(action="ignore", category=QualityWarning):  # the search warns
+        try:
+            like_training(queries, training, run=False)
+        except InputError as error:
+            raise InputError(f"With the rows of --query as X: {error}") from error

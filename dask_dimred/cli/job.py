@@ -95,6 +95,23 @@ class Input:
             values.time_range,
         ),
     ] = None
+    join: Annotated[
+        str,
+        Option(
+            "the features of several INPUTs: the same ones (default), the shared ones, or all",
+            choices=("exact", "inner", "outer"),
+        ),
+    ] = "exact"
+    absent_features: Annotated[
+        str,
+        Option(
+            "what stands in for features that the model uses and new data lack (default: raise)",
+            choices=("raise", "zero", "mean"),
+        ),
+    ] = "raise"
+    own_climatology: Annotated[
+        bool, _switch("new data subtract their own climatology, and not the model's")
+    ] = False
     absent_chunks: Annotated[
         str | None,
         Option(
@@ -108,6 +125,10 @@ class Input:
     ] = None
     log1p: Annotated[bool, _switch("take log(1 + x)")] = False
     var_mask: Annotated[str | None, Option("keep the features where this is true", "KEY")] = None
+    highly_variable: Annotated[
+        int | None,
+        Option("keep this many genes, as scanpy chooses them", "N", values.count, (int,)),
+    ] = None
     climatology: Annotated[str | None, Option("subtract it", choices=("monthly", "daily"))] = None
     missing: Annotated[
         str,
@@ -123,6 +144,7 @@ class Input:
         str | None,
         Option("give several variables an equal say", choices=("none", "total_variance")),
     ] = None
+    normalize: Annotated[str | None, Option("give rows a length of 1", choices=("l2",))] = None
     labels: Annotated[
         str | None,
         Option("in INPUT, for a method that learns from them, or to colour a report", "KEY"),
@@ -136,9 +158,11 @@ class Input:
 # The options of `Input` that choose stored values, and those that then prepare them.
 SELECTION = ("key", "sample_dims", "level", "ids", "missing_values", "obs_mask", "time_range")
 PREPROCESSING = (
-    *("normalize_total", "log1p", "var_mask", "climatology", "missing"),
-    *("weights", "variable_scale"),
+    *("normalize_total", "log1p", "var_mask", "highly_variable", "climatology", "missing"),
+    *("weights", "variable_scale", "normalize"),
 )
+# Those that say how a fitted model is to take new data.
+FOR_A_MODEL = ("absent_features", "own_climatology")
 
 
 @dataclass(frozen=True)

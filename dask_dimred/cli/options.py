@@ -9,6 +9,7 @@ from typing import Any
 
 from dask_dimred.cli import values
 from dask_dimred.cli.job import (
+    FOR_A_MODEL,
     OPTIONS,
     PREDICTORS,
     PREPROCESSING,
@@ -68,7 +69,7 @@ def _add_storage_option(parser: Any) -> None:
 
 def _add_input(parser: argparse.ArgumentParser, *, fits: bool) -> None:
     group = parser.add_argument_group("input")
-    _add(group, *SELECTION, "absent_chunks")
+    _add(group, *SELECTION, "join", "absent_chunks", *(() if fits else FOR_A_MODEL))
     _add_storage_option(group)
     if fits:
         group = parser.add_argument_group("preprocessing", "In this order. A saved model keeps it.")
@@ -171,7 +172,7 @@ def build_parser() -> argparse.ArgumentParser:
     neighbors.add_argument(
         "--radius", type=float, metavar="R", help="write the pairs within this distance instead"
     )
-    _add(neighbors, "query", "query_key")
+    _add(neighbors, "query", "query_key", *FOR_A_MODEL)
     saved = neighbors.add_argument_group("a saved index")
     saved.add_argument(
         "--model", metavar="PATH", help="save it here; one INPUT then needs no OUTPUT"

@@ -9,7 +9,7 @@ from dask_dimred import settings
 from dask_dimred.cli.applying import ANEW, Applying, all_stores_first
 from dask_dimred.cli.cluster import ClusterOptions
 from dask_dimred.cli.fitting import Fitting
-from dask_dimred.cli.job import SELECTION, Job
+from dask_dimred.cli.job import FOR_A_MODEL, SELECTION, Job
 from dask_dimred.cli.outputs import (
     Destination,
     ModelOnly,
@@ -42,7 +42,9 @@ Work: TypeAlias = Fitting | Applying | Searching | Growing
 _RECORDED = (
     *(*SELECTION, "normalize_total", "log1p", "var_mask", "weights", "climatology", "missing"),
     *("variable_scale", "labels", "query_key"),
+    *("highly_variable", "normalize", "join", *FOR_A_MODEL),
 )
+_DEFAULTS = (None, "raise", "exact")
 
 
 class Run:
@@ -57,7 +59,7 @@ class Run:
         opened[:] = [at for at in opened if stores.address(at[0]) != work.model_home]
         self._input = self._state_of_input()
         given = {name: getattr(work.data.options, name) for name in _RECORDED}
-        options = {name: value for name, value in given.items() if value not in (None, "raise")}
+        options = {name: value for name, value in given.items() if value not in _DEFAULTS}
         if not work.learns_from_labels:  # they only colour the report
             options.pop("labels", None)
         sources = [work.data.rows.source, work.source]
@@ -103,7 +105,9 @@ class Run:
 
     def _check(self) -> None:
         if self._job.output.strict:
-            self._summary.check(gaps_expected=self._work.data.options.missing != "raise")
+            given = self._work.data.options
+            declared = {given.missing, given.absent_features, given.join} - set(_DEFAULTS)
+            self._summary.check(gaps_expected=bool(declared))
 
     def _state_of_input(self) -> dict[str, str]:
         watch = self._watch
