@@ -16,6 +16,7 @@ from benchmarks import (
     manifolds,
     namespaces,
     plans,
+    recipe,
     replay,
     searches,
     stores,
@@ -29,7 +30,7 @@ WIDE = ["dask_dimred, randomized", "plain Dask read"]
 WIDE_PEERS = ["dask-ml", "dask-ml, 4 power iterations"]
 OTHERS = stores.SUITES | manifolds.SUITES | learners.SUITES | plans.SUITES | trials.SUITES
 OTHERS |= searches.SUITES | buckets.SUITES | namespaces.SUITES | replay.SUITES
-SHRINKING = additions.SUITES | eof_maps.SUITES | floors.SUITES | layouts.SUITES
+SHRINKING = recipe.SUITES | additions.SUITES | eof_maps.SUITES | floors.SUITES | layouts.SUITES
 SHRINKING |= formats.SUITES
 SUITES = ("tall", "wide", "command", "neighbors", "neighbors-scale", *OTHERS, *SHRINKING)
 
