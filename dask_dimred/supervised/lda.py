@@ -315,7 +315,10 @@ class LinearDiscriminantAnalysis(
         return self._conclude(sums)
 
     def _extent(self) -> Extent | None:
-        return Extent.of_features(self.n_samples_, getattr(self, "extent_", None))
+        known = getattr(self, "extent_", None)
+        if known is None or self._standardises:
+            return Extent.of_features(self.n_samples_, known)
+        return Extent.of(self.n_samples_, known[0], known[1] @ known[1], None)
 
     @property
     def _n_features_out(self) -> int:
