@@ -25,6 +25,7 @@ from dask_dimred.storage.array_files.store import FileStore
 
 _MEANING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units")
 _MARKING = ("valid_range", "valid_min", "valid_max", "nodata")
+_ALL = 2**62
 
 
 class Changed(Exception):
@@ -82,6 +83,11 @@ def _states(part: Opened, lengths: Sequence[int]) -> list[str]:
     return [_state(*each, length) for each, length in zip(_arrays(part), lengths, strict=False)]
 
 
+def _whole(part: Opened) -> str:
+    """Sum up all chunks, also those that are not full."""
+    return digest([_state(*each, _ALL) for each in _arrays(part)])
+
+
 def _label(part: Opened) -> str:
     return stores.join_keys(urls.as_recorded(stores.address(part.store)), part.node.path)
 
@@ -100,9 +106,10 @@ def extent(parts: Sequence[Opened], rows: Matrix) -> dict[str, Any]:
     """Record how far the stores reach now. Only the last may grow, or be followed by others."""
     found = []
     for part in parts:
-        lengths = [_settled(*each) if part is parts[-1] else 2**62 for each in _arrays(part)]
+        lengths = [_settled(*each) if part is parts[-1] else _ALL for each in _arrays(part)]
         found.append({"array": _label(part), "rows": _n_rows(part), "settled": lengths})
         found[-1]["states"] = _states(part, lengths)
+    found[-1]["whole"] = _whole(parts[-1])
     return {"parts": found, "selection": _selection(rows, sum(map(_n_rows, parts)))}
 
 
@@ -130,7 +137,11 @@ def first_unsettled(earlier: dict[str, Any], parts: Sequence[Opened], rows: Matr
     if _selection(rows, total) != earlier["selection"]:
         raise Changed("others are selected")
     last, had = parts[len(known) - 1], known[-1]["rows"]
-    is_file = isinstance(last.store, FileStore)
-    first = total - had + (had * same if is_file else _settled_rows(last, known[-1]["settled"]))
+    if isinstance(last.store, FileStore):
+        first = total if same else total - had
+    elif _whole(last) == known[-1].get("whole"):  # before format 4 there is no such digest
+        first = total
+    else:
+        first = total - had + _settled_rows(last, known[-1]["settled"])
     kept = rows.source.samples.kept
     return kept.rank(first) if kept else first

@@ -1,5 +1,6 @@
 """The example of a job that labels each night's stores, and the wording of a job's messages."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -128,3 +129,12 @@ def test_a_job_speaks_of_its_keys(message, expected):
     job = Job("run", file="job.toml", overridden=["strict"])
     assert as_in_job(job, message) == (expected or message)
     assert as_in_job(Job("reduce"), message) == message
+
+
+def test_an_untouched_store_is_not_read_again(embedded, run):
+    chunk = Path("a.zarr/c/1/0")  # which is not full
+    status = chunk.stat()
+    chunk.write_bytes(bytes(status.st_size))  # reading it would fail
+    os.utime(chunk, ns=(status.st_atime_ns, status.st_mtime_ns))
+    stored(decaying(9, seed=2), "tonight.zarr", (25, 12))
+    assert "(9 rows are new)" in run("run job.toml")[1]

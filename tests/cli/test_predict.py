@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 import dask_dimred as ddr
 from dask_dimred.cli import commands
+from dask_dimred.persistence import models
 from tests.support.data import snapshot, stored
 from tests.support.fields import cells, ocean, read_cells, write_cells, write_field
 
@@ -202,3 +204,22 @@ def test_a_model_is_used_only_for_what_it_can_do(job, run):
     ]:
         status, _, err = run(line)
         assert (status, message in err, Path("out").exists()) == (2, True, False), err
+
+
+def test_an_interrupted_job_keeps_its_fits(job, run, monkeypatch):
+    zarr.open_array("atlas.zarr/kind")[:9] = ""
+    with monkeypatch.context() as patch:
+        patch.setattr(models, "add_model", Mock(side_effect=KeyboardInterrupt))
+        assert (run(f"run {job}")[0], Path("m").exists()) == (1, False)
+    stages = json.loads(run(f"run {job} --json")[1])["stages"]
+    assert {"PCA", "KNeighborsClassifier"} <= {at["stage"] for at in stages if at["resumed"]}
+    pca, vote = decomposition.PCA(4).fit(ROWS), neighbors.KNeighborsClassifier(weights="distance")
+    expected = vote.fit(pca.transform(ROWS[9:]), KINDS[9:]).predict(pca.transform(NEW))
+    assert_array_equal(ddr.load_model("m").predict(NEW), expected)
+
+
+def test_predictions_of_format_4_open(tmp_path):
+    released = Path(__file__).parents[1] / "persistence/released/predictions-4.zip"
+    shutil.unpack_archive(released, tmp_path)
+    check(tmp_path, neighbors.KNeighborsClassifier().fit(ROWS, KINDS), NEW)
+    assert xr.open_zarr(tmp_path).attrs["dimred_format"] == "predictions"
