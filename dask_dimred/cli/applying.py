@@ -117,6 +117,9 @@ class Applying:
             raise InputError(f"{address} does not record which rows and model it is of. {ANEW}")
         if record["model_id"] != self.request["model_id"]:
             raise InputError(f"The model has changed since {address} was written. {ANEW}")
+        if (dtype := record["options"].get("dtype")) != self._job.output.dtype:
+            same = f"Pass --dtype {dtype}" if dtype else "Leave out --dtype"
+            raise InputError(f"{address} was written with another dtype. {same} to add to it.")
         try:
             self._first = growth.first_unsettled(record["extent"], self.data.parts, self.data.rows)
         except growth.OtherStores:

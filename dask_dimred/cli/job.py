@@ -182,6 +182,10 @@ class Output:
     model: Annotated[
         str | None, Option("also save the fitted model here", "PATH", is_path=True)
     ] = None
+    dtype: Annotated[
+        str | None,
+        Option("the type of the stored embedding", choices=("float16", "float32", "float64")),
+    ] = None
     overwrite: Annotated[bool, _switch("compute anew, and replace results")] = False
     strict: Annotated[bool, _switch("fail at a quality warning, and publish nothing")] = False
     report: Annotated[

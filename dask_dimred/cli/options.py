@@ -191,6 +191,8 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("job", metavar="JOB.toml")
     _add_storage_option(run)
     _add(run, "every_step", "key_added")
+    for each in (reduce, transform, run):
+        _add(each, "dtype")
     for each in (reduce, transform, predict, neighbors, run):
         _add_outcome(each)
         _add_cluster(each)

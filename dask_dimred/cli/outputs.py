@@ -18,6 +18,7 @@ from dask_dimred.exchange.scanpy import InPlace
 from dask_dimred.io import embedding, graph, predictions
 from dask_dimred.io.axes import Maps, maps_of
 from dask_dimred.io.locations import check_apart
+from dask_dimred.io.parquet.output import new_output
 from dask_dimred.io.publication import Publication
 from dask_dimred.storage import stores, urls
 from dask_dimred.supervised.predicting import targets_of
@@ -39,7 +40,7 @@ def reserved(job: Job, *sources: Source) -> Places:
 def publication(job: Job, role: str, kind: str, apart: Places) -> Publication:
     location = job.output.model if role == "model" else job.output.store
     assert location is not None
-    return Publication(
+    return (Publication if role == "model" else new_output)(
         location,
         kind,
         overwrite=job.output.overwrite,
@@ -51,7 +52,8 @@ def publication(job: Job, role: str, kind: str, apart: Places) -> Publication:
 class NewGroup:
     """Results at OUTPUT. `publications` lists what must appear together with a saved model."""
 
-    def __init__(self, output: Publication, source: Source) -> None:
+    def __init__(self, output: Publication, source: Source, dtype: str | None = None) -> None:
+        self._dtype = dtype
         self.address, self.publications, self._source = output.address, [output], source
         self.context: contextlib.AbstractContextManager[Any] = output
         self.record, self.earlier = output.attributes[RECORD], output.earlier
@@ -72,7 +74,7 @@ class NewGroup:
         recipe = getattr(steps_of(model)[0], "preprocessing_", None)
         if maps is None and recipe and (recipe.features.domain or recipe.features.variables):
             maps = maps_of(model)
-        embedding.add_embedding(self._rows, Z, source_of(Z), maps)
+        embedding.add_embedding(self._rows, Z, source_of(Z), maps, self._dtype)
         self._telling = embedding.KIND, True
 
     def add_predictions(self, table: Any, model: Any) -> None:
@@ -83,7 +85,7 @@ class NewGroup:
     def drafted_scores(self) -> da.Array:
         """Give an array whose last axis starts with NaN for a missing sample."""
         name, has_columns = self._telling
-        scores = da.from_zarr(self.publications[0].drafts[name])
+        scores = self.publications[0].drafted(name)
         scores, filled = scores if has_columns else scores[..., None], self._source.samples.filled
         return select_rows(scores[..., 0].reshape(-1, 1), filled) if filled else scores
 

@@ -62,6 +62,13 @@ class Run:
         options = {name: value for name, value in given.items() if value not in _DEFAULTS}
         if not work.learns_from_labels:  # they only colour the report
             options.pop("labels", None)
+        if job.output.dtype:
+            if work.searches or work.predicts or job.output.store is None:
+                key = job.spelled("output.dtype")
+                raise InputError(
+                    f"{key} is for an embedding in an OUTPUT of its own. Leave it out."
+                )
+            options["dtype"] = job.output.dtype
         sources = [work.data.rows.source, work.source]
         self._record: dict[str, Any] = {
             "command": job.command,
@@ -83,7 +90,9 @@ class Run:
         elif job.output.store is not None:
             own = graph.KIND if work.searches else embedding.KIND
             own = predictions.KIND if work.predicts else own if job.radius is None else graph.PAIRS
-            self._output = NewGroup(publication(job, "output", own, apart), work.source)
+            self._output = NewGroup(
+                publication(job, "output", own, apart), work.source, job.output.dtype
+            )
             apart += [(each.kind, each.address) for each in self._output.publications]
         self._saved = None
         if job.output.model is not None:
