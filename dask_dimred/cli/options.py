@@ -81,7 +81,8 @@ def _add_stores(parser: argparse.ArgumentParser, *, fits: bool) -> None:
         "stores",
         nargs="+",
         metavar="STORE",
-        help="one INPUT or several to join (Zarr folders, zips or URLs), then the OUTPUT to write",
+        help="one INPUT or several to join (Zarr, .h5ad, netCDF, .npy or Parquet; paths, URLs or "
+        "patterns with *), then the OUTPUT to write",
     )
     _add(parser, "in_place", "key_added")
     _add_input(parser, fits=fits)
