@@ -1,5 +1,7 @@
 """Several variables side by side, against NumPy on their joined columns."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -153,3 +155,11 @@ def test_new_data_need_the_variables_of_the_model():
             pca.transform(X)
     with pytest.warns(ddr.QualityWarning, match="cancels variable_scale"):
         ddr.PCA(2, scale=True).fit(ddr.open_matrix(fields, variable_scale="total_variance"))
+
+
+def test_a_released_model_of_two_variables():
+    pca = ddr.load_model(Path(__file__).parents[1] / "persistence/released/model-4-variables.zip")
+    fields, new = two_fields(), two_fields(14, seed=1)
+    vectors = np.linalg.svd(prepared(fields, fields))[2][:3]
+    assert_allclose(abs(pca.transform(new)), abs(prepared(new, fields) @ vectors.T), atol=1e-9)
+    assert ddr.reconstruct(pca, new)["slp"].units == "Pa"
