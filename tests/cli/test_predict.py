@@ -223,3 +223,21 @@ def test_predictions_of_format_4_open(tmp_path):
     shutil.unpack_archive(released, tmp_path)
     check(tmp_path, neighbors.KNeighborsClassifier().fit(ROWS, KINDS), NEW)
     assert xr.open_zarr(tmp_path).attrs["dimred_format"] == "predictions"
+
+
+def test_a_query_with_other_genes_in_another_order(run):
+    atlas, query, genes = cells(), cells(seed=1), np.random.default_rng(0).permutation(24)
+    write_cells(atlas, "atlas.zarr")
+    write_cells(query[:, genes[2:]].copy(), "query.zarr")
+    Path("job.toml").write_text(JOB)
+    run("run job.toml")
+    Path("job.toml").write_text(
+        '[input]\nstore = "query.zarr"\n[[step]]\nmethod = "predict"\nmodel = "m"\n'
+        '[output]\nstore = "out"'
+    )
+    assert "(input.absent_features)" in run("run job.toml")[2]
+    assert run("predict m query.zarr out --absent-features zero")[0] == 0
+    theirs = make_pipeline(decomposition.PCA(4), neighbors.KNeighborsClassifier(weights="distance"))
+    rows = np.where(np.isin(np.arange(24), genes[:2]), 0, query.X.toarray())
+    expected = theirs.fit(atlas.X.toarray(), atlas.obs["kind"]).predict(rows)
+    assert_array_equal(xr.open_zarr("out")["label"], expected)
