@@ -4,6 +4,8 @@ The floor runs on the same workers. It reads bands of rows with the format's own
 `X.T @ X` of each, and keeps no result. A file is written for its suite, and removed after it.
 """
 
+import gc
+import itertools
 import os
 import statistics
 import tempfile
@@ -25,16 +27,21 @@ from dask_dimred.numerics.blocks import spans
 _WORKERS, _MEMORY = 2, "1GB"
 
 Bands = Iterable[tuple[slice, np.ndarray]]
+Reader = Callable[[Path, slice], np.ndarray | Iterator[np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Format:
-    """`write` stores the bands of a matrix of some shape. `read` gives one band back."""
+    """`write` stores the bands of a matrix of some shape. `read` gives one band back.
+
+    If the format can only be read in runs of `together` bands, `read` yields such a run in parts.
+    """
 
     title: str
     name: str
     write: Callable[[Path, tuple[int, int], Bands], None]
-    read: Callable[[Path, slice], np.ndarray]
+    read: Reader
+    together: int = 1
 
 
 def _write_npy(path: Path, shape: tuple[int, int], bands: Bands) -> None:
@@ -91,6 +98,31 @@ def _read_netcdf3(path: Path, rows: slice) -> np.ndarray:
         return file.variables["X"][rows].astype("f4")
 
 
+def _write_parquet(together: int, path: Path, shape: tuple[int, int], bands: Bands) -> None:
+    """Make a row group of each run of bands, with pyarrow's usual encoding and compression."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    lists = (pa.FixedSizeListArray.from_arrays(band.ravel(), shape[1]) for _, band in bands)
+    with pq.ParquetWriter(path, pa.schema({"X": pa.list_(pa.float32(), shape[1])})) as file:
+        while run := list(itertools.islice(lists, together)):
+            file.write_table(pa.table({"X": pa.chunked_array(run)}), shape[0])
+
+
+def _read_parquet(path: Path, rows: slice) -> Iterator[np.ndarray]:
+    """Stream the row group that starts there. That is no slower than reading it whole."""
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+        group = rows.start // file.metadata.row_group(0).num_rows
+        for batch in file.iter_batches(2048, [group], use_threads=False):
+            yield batch["X"].flatten().to_numpy().reshape(len(batch), -1)
+
+
+def _parquet(title: str, together: int) -> Format:
+    return Format(title, "rows.parquet", partial(_write_parquet, together), _read_parquet, together)
+
+
 FORMATS = {
     "npy": Format("`.npy`", "rows.npy", _write_npy, _read_npy),
     "h5ad": Format("A dense `.h5ad`", "rows.h5ad", _write_h5ad, _read_hdf5),
@@ -98,6 +130,8 @@ FORMATS = {
     "netcdf3": Format(
         "netCDF 3", "rows.nc", partial(_write_netcdf, "NETCDF3_64BIT_OFFSET"), _read_netcdf3
     ),
+    "parquet": _parquet("Parquet, in row groups of 40 MB", 1),
+    "parquet-large": _parquet("Parquet, in row groups of 640 MB", 16),
 }
 
 
@@ -106,13 +140,14 @@ def _bands(store: Path) -> Iterator[tuple[slice, np.ndarray]]:
     return ((rows, array[rows]) for rows in spans(array.shape[0], array.chunks[0]))
 
 
-def _product(read: Callable[[Path, slice], np.ndarray], path: Path, rows: slice) -> None:
-    band = read(path, rows)
-    band.T @ band
+def _product(read: Reader, path: Path, rows: slice) -> None:
+    found = read(path, rows)
+    for band in [found] if isinstance(found, np.ndarray) else found:
+        band.T @ band
 
 
 def _floor(client: Client, form: Format, path: Path, data: Dataset) -> None:
-    bands = list(spans(data.n_rows, data.chunk_rows))
+    bands = list(spans(data.n_rows, form.together * data.chunk_rows))
     client.gather(client.map(partial(_product, form.read, path), bands, pure=False))
 
 
@@ -133,6 +168,7 @@ def compare(form: Format, folder: Path, repeats: int, shrink: int) -> None:
             floors, fits = [], []
             for _ in range(repeats):  # in turns, so that a drift of the machine hits both alike
                 floors.append(timed(partial(_floor, client, form, path, data))[0])
+                gc.collect()  # so that no fit finds the scratch copy of an earlier one
                 seconds, found = timed(partial(_fit, path))
                 fits.append(seconds)
             peak = max(client.run(peak_memory, "self").values())
