@@ -9,6 +9,7 @@ from pathlib import Path
 
 import dask
 import fsspec
+import pandas as pd
 import pytest
 import zarr
 
@@ -19,6 +20,7 @@ from dask_dimred.cli.options import parse
 from tests.support.data import decaying, stored
 from tests.support.fields import cells, ocean, write_cells, write_field, write_ome
 from tests.support.manual import PAGES, ROOT, samples
+from tests.support.parquet import write_vectors
 from tests.support.s3 import KEY, SECRET, s3_server
 
 # The samples of these two need a server, or stand-ins, and have tests of their own.
@@ -42,6 +44,8 @@ def _stores(tmp_path, monkeypatch):
         write_cells(cells(seed=seed), f"{prefix}counts.zarr")
         write_field(ocean(seed=seed, land=False), f"{prefix}sst.zarr")
     write_ome("image.zarr", 3)
+    vectors = decaying(300, 60, ratio=0.9)
+    write_vectors("corpus.parquet/2026-01.parquet", vectors, doc_id=list(range(300)))
 
 
 @pytest.mark.usefixtures("_stores")
@@ -75,7 +79,9 @@ def test_command_samples(page, client, monkeypatch, capsys):
             assert hasattr(ddr.load_model(summary["model"]), use)
             continue
         keys = ("obsp/distances", "obsm/X_pca") if in_place else ("indices", "embedding")
-        output = zarr.open(given.input.stores[0] if in_place else summary["output"], mode="r")
+        place = given.input.stores[0] if in_place else summary["output"]
+        is_table = place.endswith(".parquet")
+        output = pd.read_parquet(place) if is_table else zarr.open(place, mode="r")
         labels = f"obs/{given.output.key_added}" if in_place else "label"
         assert (labels if words[0] == "predict" else keys[words[0] != "neighbors"]) in output
 

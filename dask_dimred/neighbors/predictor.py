@@ -51,7 +51,8 @@ def _store(matrix: Matrix, y: Any, classes: bool) -> Targets:
 def _stack(parts: Sequence[Targets], classes: Sequence[Array] | None) -> Stack:
     """Give a lookup of values, or of positions in `classes`, of which each part may know fewer."""
     tables = [part.table for part in parts]
-    if classes is None:
+    sizes = list(map(len, classes or ()))
+    if classes is None or all(list(map(len, part.classes or ())) == sizes for part in parts):
         return Stack(TARGETS, tables)
     recodings = [
         [

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dask_dimred as ddr
 from tests.support import exact
 from tests.support.data import sheet, snapshot
+from tests.support.parquet import write_vectors
 
 ROWS = sheet(1400)
 IDS = np.array([f"dóc-{number}" for number in range(1400)], object)
@@ -96,6 +98,22 @@ def test_pairs_among_the_rows_and_with_a_saved_index(run):
         run, "neighbors docs.zarr none.zarr --key X --ids doc --radius 0"
     )
     assert zarr.open_group("none.zarr")["row_ids"].shape == (0,)
+
+
+def test_parquet_files_are_added_and_their_copies_found(run):
+    add = "neighbors docs/*.parquet --key vector --ids name --model index.zarr --append"
+    write_vectors("docs/1.parquet", ROWS[:1200], name=IDS[:1200])
+    succeeding(run, f"{add} --param algorithm=partition")
+    write_vectors("docs/2.parquet", ROWS[1200:], name=IDS[1200:])
+    assert "of which 200 are new" in succeeding(run, add)
+    write_vectors("new.parquet", ROWS[[1300, 17]], name=["a", "b"])
+    line = "neighbors new.parquet {} --key vector --ids name --index index.zarr {}"
+    succeeding(run, line.format("pairs.parquet", "--radius 1e-6"))
+    pairs = pd.read_parquet("pairs.parquet")[["row_ids", "neighbor_ids"]]
+    assert pairs.to_numpy().tolist() == [["a", "dóc-1300"], ["b", "dóc-17"]]
+    succeeding(run, line.format("near.parquet", "-k 1"))
+    near = pd.read_parquet("near.parquet")
+    assert [*map(list, near["neighbor_ids"])] == [["dóc-1300"], ["dóc-17"]]
 
 
 def test_many_copies_are_paired_with_their_first(run):

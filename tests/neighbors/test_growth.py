@@ -98,6 +98,14 @@ def test_more_neighbours_and_a_radius_are_measured_on_all_parts(three_parts):
     assert all((np.diff(row) >= 0).all() for row in np.split(graph.data, graph.indptr[1:-1]))
 
 
+def test_sparse_leaves_grow():
+    X = sp.csr_array(topics(6400))
+    model = grown(search(metric="cosine", target_recall=0.95), X, cuts=[5200, 5800])
+    assert [part.algorithm for part in model.index_.parts] == ["partition"] * 2
+    found = model.kneighbors(X[::16], return_distance=False)
+    assert 0.94 < exact.recall(found, exact.all_distances(X, X[::16], "cosine")) < 1
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["graph", "nndescent"])
 def test_linked_indexes_grow(algorithm):
