@@ -18,7 +18,15 @@ from dask_dimred.cli import commands, job_file, main
 from dask_dimred.cli.job import REDUCERS
 from dask_dimred.cli.options import parse
 from tests.support.data import decaying, stored
-from tests.support.fields import cells, ocean, write_cells, write_field, write_ome
+from tests.support.fields import (
+    cells,
+    ocean,
+    two_fields,
+    write_cells,
+    write_field,
+    write_fields,
+    write_ome,
+)
 from tests.support.manual import PAGES, ROOT, samples
 from tests.support.parquet import write_vectors
 from tests.support.s3 import KEY, SECRET, s3_server
@@ -43,6 +51,7 @@ def _stores(tmp_path, monkeypatch):
     for seed, prefix in enumerate(["", "new-"]):
         write_cells(cells(seed=seed), f"{prefix}counts.zarr")
         write_field(ocean(seed=seed, land=False), f"{prefix}sst.zarr")
+    write_fields(two_fields().fillna(285), "fields.zarr")
     write_ome("image.zarr", 3)
     vectors = decaying(300, 60, ratio=0.9)
     write_vectors("corpus.parquet/2026-01.parquet", vectors, doc_id=list(range(300)))
