@@ -81,7 +81,9 @@ class Coordinate:
             variable = coder.encode(variable)
         values = variable.data if variable.chunks else variable.to_numpy()
         if values.dtype.kind in "OSTU":
-            values = np.asarray(values).astype(str).astype(object)
+            # NumPy's text of variable length, which xarray reads from Zarr, has no cast to `str`.
+            text = np.asarray(values, object if values.dtype.kind == "T" else None)
+            values = text.astype(str).astype(object)
         return cls.of(name, list(map(str, variable.dims)), values, variable.attrs)
 
     @classmethod
