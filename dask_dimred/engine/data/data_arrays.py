@@ -32,6 +32,12 @@ def sample_axes(dims: Sequence[str], chosen: SampleDims) -> list[int]:
                 f"{list(dims)}. Give sample_dims (--sample-dims) to confirm that, or to choose "
                 "'time'."
             )
+        elif sorted(dim.lower()[:3] for dim in dims) == ["lat", "lon"]:
+            warn(
+                f"This is a single map, and its rows along {dims[0]!r} are taken for the samples. "
+                "Give it a dimension of time, as xarray's expand_dims does, or give sample_dims "
+                "(--sample-dims) to confirm that."
+            )
         return [0]
     axes = []
     for dim in chosen:
