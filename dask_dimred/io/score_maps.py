@@ -176,6 +176,8 @@ def _as_maps(model: Any, matrix: Matrix | None, kind: str, values: Array, dtype:
     undo = reciprocal_factors(recipe, values.shape[1])
     values = values * undo if kind == COVARIANCE else np.where(undo > 0, values.clip(-1, 1), np.nan)
     values[:, steps_of(model)[0].empty_features_] = np.nan
+    if matrix and matrix.source.stood_in is not None:
+        values[:, matrix.source.stood_in] = np.nan
     maps = Maps.of(model, values.astype(dtype), kind=kind, in_stored_units=kind == COVARIANCE)
     return maps if keeps_units(recipe) else replace(maps, in_stored_units=False)
 

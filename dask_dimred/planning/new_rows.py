@@ -15,8 +15,10 @@ from dask_dimred.engine.compute import stages
 from dask_dimred.engine.compute.stages import Cost
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.fit.estimator import check_before_transform
+from dask_dimred.engine.fit.new_rows import looks_for_empty_features
 from dask_dimred.engine.fit.preprocessing import passes_to_prepare
 from dask_dimred.errors import QualityWarning
+from dask_dimred.io.axes import stored_features
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.planning.costs import RunPlan
 from dask_dimred.planning.forecast import stage_cost
@@ -41,9 +43,11 @@ def forecast_results(model: Any, apply: Callable[[da.Array], da.Array], rows: Ma
         _collected(scratch.space_needs) as space,
         warnings.catch_warnings(action="ignore", category=QualityWarning),  # the run warns
     ):
-        results = apply(as_dask(outline))
+        results = apply(as_dask(outline.with_data(outline.data, absent_features="raise")))
     tasks = len(cull(dict(results.dask), results.__dask_keys__())[0]) + results.numblocks[0]
     before = passes_to_prepare(rows, outline.source.recipe) if outline.source.recipe else []
+    if looks_for_empty_features(rows, stored_features(model)):
+        before.insert(0, "absent-features")
     costs = dict.fromkeys(before, Cost((1, 1)))
     costs[WRITE] = Cost((1, 1), max(memory), scratch=sum(space), tasks=tasks)
     read = int(rows.data.nbytes)

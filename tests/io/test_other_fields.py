@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
 
@@ -86,3 +87,31 @@ def test_a_passing_gap_is_no_absent_feature():
     new[3, 0, 0] = np.nan
     with pytest.raises(ddr.InputError, match="NaN at row 3, column 0"):
         ddr.PCA(2).fit(ocean()).transform(ddr.open_matrix(new, absent_features="mean")).compute()
+
+
+@pytest.mark.filterwarnings("ignore:Of the 39 cells")
+@pytest.mark.parametrize("steps", [{}, STEPS])
+def test_absent_cells_have_no_covariance(steps):
+    model, new = ddr.PCA(3).fit(ddr.open_matrix(ocean(), **steps)), with_other_coast(ocean(seed=1))
+    X = ddr.open_matrix(new, absent_features="mean")
+    found = ddr.to_xarray(model, X, maps="covariance")["components"]
+    assert (found.isnull() == (new[0].isnull() | ocean()[0].isnull())).all()
+
+
+def test_members_named_by_text_of_variable_length(tmp_path):
+    runs = xr.concat([ocean(), ocean(seed=1)], "member")
+    runs["member"] = np.array(["r1", "r10"], object)
+    runs.to_dataset(name="sst").to_zarr(tmp_path / "runs", consolidated=False)
+    stored = xr.open_zarr(tmp_path / "runs", consolidated=False)["sst"]
+    stored = stored.assign_coords(run=("member", np.array(["a", "bc"], "T")))
+    X = ddr.open_matrix(stored, sample_dims=["member", "time"])
+    found = ddr.reconstruct(ddr.PCA(2).fit(ocean()), X)
+    assert (list(found.member.values), list(found.run.values)) == (["r1", "r10"], ["a", "bc"])
+
+
+def test_files_of_one_map_each_are_not_taken_for_a_record(tmp_path):
+    for month in range(3):
+        ocean()[month].to_dataset(name="sst").to_zarr(tmp_path / f"m{month}", consolidated=False)
+    with pytest.warns(ddr.QualityWarning, match="single map, and its rows along 'lat'"):
+        ddr.open_matrix(str(tmp_path / "m*"))
+    assert ddr.open_matrix(str(tmp_path / "m*"), sample_dims="lat").shape == (18, 8)

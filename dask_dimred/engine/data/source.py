@@ -62,6 +62,8 @@ class Source:
         Whether it is another matrix with each feature shifted and scaled, and the weights of that.
     absent_features, own_climatology
         The options of `open_matrix` that say how a fitted model is to take these rows.
+    stood_in : ndarray of bool, or None
+        Which features were absent, and hold a constant in place of data.
     extent : Extent or None
         Where the training rows lie, if these are new rows for a model.
     """
@@ -80,6 +82,7 @@ class Source:
     weights: Array | None = None
     absent_features: str = "raise"
     own_climatology: bool = False
+    stood_in: Array | None = None
     extent: Extent | None = None
 
     @classmethod

@@ -157,6 +157,12 @@ def _as_prepared(matrix: Matrix, recipe: Preprocessing, training: Training, *, r
     return ready
 
 
+def looks_for_empty_features(rows: Matrix, known: Features) -> bool:
+    """Tell whether new rows take a pass to find the features that are NaN throughout."""
+    may_have_nan = rows.gaps or (known.names is None and rows.dtype.kind == "f" and not rows.sparse)
+    return rows.source.absent_features != "raise" and may_have_nan
+
+
 def _adapted(
     rows: Matrix, given: Features, recipe: Preprocessing, training: Training, *, run: bool
 ) -> Matrix:
@@ -179,8 +185,7 @@ def _adapted(
         recipe = recipe.without_means()
     if not run:
         return outline(rows, recipe)
-    may_have_nan = rows.gaps or (known.names is None and rows.dtype.kind == "f" and not rows.sparse)
-    if source.absent_features != "raise" and may_have_nan:
+    if looks_for_empty_features(rows, known):
         census = take_census(outline(rows, Preprocessing(known, var_mask=recipe.var_mask)))
         empty, present = (census.counts == 0) & training.used, census.present
         _report_empty(empty, training, source.absent_features)
@@ -189,7 +194,7 @@ def _adapted(
     if not absent.any():
         return matrix
     values = np.where(absent, training.stand_ins(source.absent_features), np.nan)
-    return _standing_in(matrix, values, present)
+    return _standing_in(matrix.with_data(matrix.data, stood_in=absent), values, present)
 
 
 def _places(given: Features, known: Features, used: Array, whose: str) -> Array | None:
