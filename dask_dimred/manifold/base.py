@@ -22,7 +22,6 @@ from dask_dimred.graph.embedding import EMBEDDING
 from dask_dimred.graph.fit import GraphFit, SearchRequest
 from dask_dimred.graph.request import reusing
 from dask_dimred.graph.search import GraphSearch
-from dask_dimred.neighbors.extent import extent_of
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.extent import Extent
 from dask_dimred.storage.tables import Table
@@ -84,7 +83,7 @@ class GraphEstimator(EmbeddingMixin, Estimator):
         return self.neighbourhood_
 
     def _extent(self) -> Extent | None:
-        return extent_of(self._fitted_search.index)
+        return self._fitted_search.index.extent
 
     def _known_gaps(self, matrix: Matrix, neighbors: Any = None) -> Array:
         if reusing(self._search(matrix), neighbors, matrix).reused is None:

@@ -25,7 +25,6 @@ from dask_dimred.neighbors import answers, queries
 from dask_dimred.neighbors.adding import Addition
 from dask_dimred.neighbors.build_costs import Request
 from dask_dimred.neighbors.choice import ALGORITHMS
-from dask_dimred.neighbors.extent import extent_of
 from dask_dimred.neighbors.growth import last_part, tuned_index, with_last_part
 from dask_dimred.neighbors.index import Criterion, Index, SearchParameters
 from dask_dimred.neighbors.joint_recall import Comparisons, JointRecall
@@ -252,7 +251,7 @@ class NeighborsEstimator(Estimator):
         return self.index_.holds(replace(sample, numbers=own))
 
     def _extent(self) -> Extent | None:
-        return extent_of(self.index_)
+        return self.index_.extent
 
     def _queries(self, X: Any) -> Matrix | None:
         """Wrap new rows. None stands for the training rows."""

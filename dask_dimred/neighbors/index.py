@@ -9,15 +9,16 @@ import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from dask_dimred.cluster.shared_tables import for_workers
 from dask_dimred.engine.compute.sampling import Sample
-from dask_dimred.numerics.blocks import Array, Block, even, ranges, spans
-from dask_dimred.numerics.search.metric import Metric
+from dask_dimred.numerics.blocks import Array, Block, even, join, ranges, spans
+from dask_dimred.numerics.extent import Extent
+from dask_dimred.numerics.search.metric import INNER_PRODUCT, Metric
 from dask_dimred.storage.overlap import Request
 from dask_dimred.storage.tables import READ_THROUGH, Table
 
@@ -202,14 +203,26 @@ class Index:
         parts = zip(self.parts, self.part_edges, strict=False)
         return [first + part.table.read("trial_ids") for part, first in parts]
 
+    def _sampled_rows(self) -> Block:
+        return self.table.read_rows(
+            "trial", self.width, 0, self.table.layouts["trial_ids"].shape[0]
+        )
+
+    @cached_property
+    def extent(self) -> Extent | None:
+        """Where the rows of all parts lie, by their recall samples. Every query asks for it."""
+        if self.metric.name == INNER_PRODUCT:  # a query's length does not change its neighbours
+            return None
+        rows = join([part._sampled_rows() for part in self.parts], axis=0)
+        return Extent.of_sample(rows, self.metric.prepare)
+
     def holds(self, sample: Sample) -> bool:
         """Tell whether a sample, which has the `sampled_numbers`, is of the training data."""
         if not np.array_equal(sample.left_out, self.metric.left_out):
             return False
         for part, numbers in zip(self.parts, self.sampled_numbers(), strict=True):
             rows = sample.rows[np.searchsorted(sample.numbers, numbers)]
-            stored = part.table.read_rows("trial", self.width, 0, numbers.size)
-            if (part.metric.prepare(rows, numbers) != stored).sum():
+            if (part.metric.prepare(rows, numbers) != part._sampled_rows()).sum():
                 return False
         return True
 

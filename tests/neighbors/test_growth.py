@@ -268,3 +268,11 @@ def test_a_graph_method_takes_a_grown_index():
     assert_allclose(values_of(embed(X, neighbors=model)), values_of(embed(X)), atol=1e-6)
     assert model._was_fitted_on(X)
     assert not model._was_fitted_on(np.vstack([X[:1200], X[:100]]))
+
+
+def test_the_extent_is_found_once_and_again_for_new_rows():
+    model = search("brute").fit(ROWS[:1500])
+    assert model._extent() is model._extent()
+    with pytest.warns(ddr.QualityWarning, match="far from the training data"):
+        model.partial_fit(ROWS[:100] + 1000)
+    model.kneighbors(ROWS[100:200] + 1000)  # with no warning, which would be an error
