@@ -26,6 +26,7 @@ from dask_dimred.io.parquet.store import ParquetStore
 from dask_dimred.io.patterns import expand_patterns
 from dask_dimred.io.publication import check_finished
 from dask_dimred.storage import stores
+from dask_dimred.storage.array_files.store import SUFFIXES
 
 Input: TypeAlias = Location | zarr.Group | zarr.Array[Any]
 
@@ -70,6 +71,17 @@ def matrices_among(nodes: Sequence[Node]) -> list[Node]:
     return meant or [node for node in nodes if node.is_matrix]
 
 
+def _in_place_of(store: Store) -> str:
+    """Say what to give in place of a store that holds no array."""
+    where = stores.address(store)
+    if where.endswith(".npz"):
+        return "Save the array by itself, with np.save."
+    files = [name for name in stores.children(store, "") if name.endswith(SUFFIXES)]
+    if not files:
+        return "Check the path."
+    return f"For its files, give the pattern '{where}/*.{files[0].rpartition('.')[2]}'."
+
+
 def locate(store: Store, root: str, key: str | None, level: int | None = None) -> Node:
     path = path_of(root, key)
     node = read_node(store, path)
@@ -83,7 +95,7 @@ def locate(store: Store, root: str, key: str | None, level: int | None = None) -
 
     where, found = stores.address(store), below or list(find_arrays(store, root))
     if not found:
-        raise MissingStoreError(f"There is no Zarr array in {where}. Check the path.")
+        raise MissingStoreError(f"There is no Zarr array in {where}. {_in_place_of(store)}")
     if not below:
         fault = f"There is no array {key!r} in {where}"
     elif anndata.is_anndata(store, path):

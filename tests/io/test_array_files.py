@@ -5,6 +5,7 @@ import pickle
 import re
 import sys
 import tracemalloc
+from pathlib import Path
 
 import anndata as ad
 import dask
@@ -170,6 +171,15 @@ def test_npy_in_each_order_and_type(dtype, order):
     np.save("a.npy", images)
     same(ddr.open_matrix("a.npy"), images.reshape(130, -1))
     same(ddr.open_matrix("a.npy", sample_dims=[1, 2]), images.reshape(130, -1).T)
+
+
+@pytest.mark.parametrize(("name", "remedy"), [("parts", r"parts/\*\.npy"), ("a.npz", "np.save")])
+def test_npy_in_a_folder_or_an_archive_is_told_its_remedy(name, remedy):
+    Path("parts").mkdir()
+    np.save("parts/a.npy", np.ones((3, 2)))
+    np.savez("a.npz", np.ones((3, 2)))
+    with pytest.raises(ddr.InputError, match=remedy):
+        ddr.open_matrix(name)
 
 
 def test_labels_in_npy():
