@@ -1,5 +1,6 @@
 """The work of `neighbors` with a saved index: searching it, or adding the rows of new stores."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,11 +14,13 @@ from dask_dimred.cli.outputs import Destination, publication
 from dask_dimred.engine.fit.estimator import check_before_transform
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError, RunError, warn
-from dask_dimred.io.fingerprint import fingerprint
-from dask_dimred.io.inputs import Opened
+from dask_dimred.io.fingerprint import digest, fingerprint
+from dask_dimred.io.inputs import Opened, open_roots
 from dask_dimred.io.interim import kept_rows
 from dask_dimred.io.locations import open_input
 from dask_dimred.io.matrix import as_dask
+from dask_dimred.io.parquet.files import File
+from dask_dimred.io.parquet.store import ParquetStore
 from dask_dimred.io.watching import watching
 from dask_dimred.methods import method_of
 from dask_dimred.persistence import models
@@ -27,14 +30,30 @@ from dask_dimred.planning.new_rows import forecast_results
 from dask_dimred.storage import stores, urls
 
 
-def states_of(parts: Sequence[Opened]) -> dict[str, str]:
-    """Give the address of each array that is indexed, and a digest of its listing."""
+def _recorded(address: str, part: Opened) -> str:
+    return stores.join_keys(urls.as_recorded(address), part.node.path)
+
+
+def _files_of(part: Opened) -> dict[str, File]:
+    """Give the Parquet files of an array, each by the address that it has when opened alone."""
+    files = part.store.table.files if isinstance(part.store, ParquetStore) else []
     return {
-        stores.join_keys(urls.as_recorded(stores.address(part.store)), part.node.path): fingerprint(
-            [(part.store, part.node)]
-        )
-        for part in parts
+        _recorded(file.label if file.stored.remote else os.path.realpath(file.label), part): file
+        for file in files
     }
+
+
+def states_of(parts: Sequence[Opened]) -> dict[str, str]:
+    """Give the address of each array that is indexed, and a digest of its listing.
+
+    Each file of Parquet counts as an array, so that a folder and a pattern for it agree.
+    """
+    states: dict[str, str] = {}
+    for part in parts:
+        files = {at: digest(file.stored.stamp) for at, file in _files_of(part).items()}
+        whole = _recorded(stores.address(part.store), part)
+        states |= files or {whole: fingerprint([(part.store, part.node)])}
+    return states
 
 
 class _WithIndex:
@@ -137,14 +156,23 @@ class Growing(_WithIndex):
         self.indexed: dict[str, str] = (self.record_for(job) or {}).get("indexed", {})
         if not self.indexed:
             warn(f"{self._address} does not record which stores it holds, so all are taken as new.")
-        new = list(filter(self._is_new, job.input.stores))
+        given = list(filter(self._has_rows, job.input.stores)) or job.input.stores
+        new = [each for location in given for each in self._new_in(location)]
         self.adds = bool(new)
-        self._open(replace(job, input=replace(job.input, stores=new or job.input.stores[-1:])))
+        self._open(replace(job, input=replace(job.input, stores=new or given[-1:])))
 
     def _check_same_steps(self) -> None:
         saved = steps_of(self.model)
         if [step.method for step in self._job.steps] != list(map(method_of, saved)):
             raise InputError(f"{self._address} was made by other steps. Give the same ones.")
+        recipe = saved[0].preprocessing_
+        for name in PREPROCESSING:
+            asked = getattr(self._job.input, name) not in (getattr(Input, name), "none")
+            if asked and not (recipe and name in recipe.steps):
+                raise InputError(
+                    f"{self._address} was built without {name}, and new rows are prepared as its "
+                    "first were. Leave that out, or save a new index elsewhere."
+                )
         for step, estimator in zip(self._job.steps, saved, strict=True):
             known = estimator.get_params()
             for name, value in {**step.parameters, **step.extras}.items():
@@ -154,18 +182,32 @@ class Growing(_WithIndex):
                         f"change to {value!r}. Leave that out, or save a new index elsewhere."
                     )
 
-    def _is_new(self, store: str) -> bool:
-        job = replace(self._job, input=replace(self._job.input, stores=[store]))
+    def _has_rows(self, location: str) -> bool:
+        """A night without rows leaves a Parquet file all the same."""
+        ((store, _),) = open_roots(location, self._job.storage_options_for("input"))
+        return not isinstance(store, ParquetStore) or bool(store.table.n_rows)
+
+    def _new_in(self, location: str) -> list[str]:
+        """Give a store if the index lacks it, or the files that a folder of Parquet has gained."""
+        job = replace(self._job, input=replace(self._job.input, stores=[location]))
         with watching():
-            states = states_of(Data.open(job, self.model).parts)
-        for array, state in states.items():
-            if self.indexed.get(array, state) != state:
-                raise InputError(
-                    f"{array} has changed since its rows were added to {self._address}, where "
-                    "they stay. Put new rows in a new store, and leave this one out. For a folder "
-                    "that gains files, give a pattern with * for those."
-                )
-        return not states.keys() <= self.indexed.keys()
+            parts = Data.open(job, self.model).parts
+            states = states_of(parts)
+        files = _files_of(parts[0])
+        changed = [at for at, state in states.items() if self.indexed.get(at, state) != state]
+        if any(file.name for file in files.values()):
+            # A folder that is written anew has the old rows in files of other names.
+            folder = urls.as_recorded(stores.address(parts[0].store)).rstrip("/") + "/"
+            changed += [at for at in self.indexed if at.startswith(folder) and at not in files]
+        if changed:
+            raise InputError(
+                f"{changed[0]} has changed since its rows were added to {self._address}, where "
+                "they stay. Give only stores or files whose rows are new, or save a new index."
+            )
+        if states.keys().isdisjoint(self.indexed):
+            return [location]
+        folder = location.rstrip("/")
+        return [f"{folder}/{file.name}" for at, file in files.items() if at not in self.indexed]
 
     def foresee(self) -> None:
         """The addition checks its stages, which depend on the parts that it merges."""

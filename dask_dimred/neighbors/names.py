@@ -1,4 +1,4 @@
-"""The ids of an index's rows, stored by row number: integers, or text as padded UTF-8."""
+"""The ids of an index's rows, stored by row number: numbers, or text as padded UTF-8."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -21,15 +21,15 @@ _IDS = "ids"
 
 
 def _is_text(ids: Any) -> bool:
-    return ids.dtype.kind not in "iu"
+    return ids.dtype.kind not in "iuf"
 
 
 def _holds_text(tables: Sequence[Table]) -> bool:
     return tables[0].layouts[_IDS].dtype == "uint8"
 
 
-def _integers(dtype: Any) -> str:
-    return "uint64" if dtype == np.uint64 else "int64"
+def _widest(dtype: Any) -> str:
+    return "float64" if dtype.kind == "f" else "uint64" if dtype == np.uint64 else "int64"
 
 
 def _encoded(ids: Array) -> Array:
@@ -38,7 +38,7 @@ def _encoded(ids: Array) -> Array:
 
 def _write(files: Files, width: int, segment: int, ids: Array) -> dict[str, Layout]:
     values = (
-        _encoded(ids).astype(f"S{width}").view("u1") if width else ids.astype(_integers(ids.dtype))
+        _encoded(ids).astype(f"S{width}").view("u1") if width else ids.astype(_widest(ids.dtype))
     )
     return write_segment(files, segment, {_IDS: values.reshape(len(ids), -1)})
 
@@ -70,7 +70,7 @@ def check_like(tables: Sequence[Table], ids: Any) -> None:
     if ids is None:
         raise InputError("The rows of the index have ids, and the new ones none. Give ids (--ids).")
     known = "text" if _holds_text(tables) else tables[0].layouts[_IDS].dtype
-    if (given := "text" if _is_text(ids) else _integers(ids.dtype)) != known:
+    if (given := "text" if _is_text(ids) else _widest(ids.dtype)) != known:
         raise InputError(
             f"The ids of the index are {known}, and the new ones {given}. Use one type."
         )

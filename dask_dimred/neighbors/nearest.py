@@ -10,6 +10,7 @@ import numpy as np
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.stages import Cost, Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.errors import warn
 from dask_dimred.neighbors import answers, names
 from dask_dimred.neighbors.base import NeighborsEstimator, check_radius
 from dask_dimred.neighbors.index import Calibration, Criterion
@@ -122,9 +123,14 @@ class NearestNeighbors(NeighborsEstimator):
         return self._search_attributes(tuned) | ({"ids_": list(ids)} if ids else {})
 
     def _plan_addition(self, matrix: Matrix, budget: Budget) -> Plan:
-        if not hasattr(self, "ids_"):
-            return super()._plan_addition(matrix, budget)
         ids = matrix.source.samples.ids
+        if not hasattr(self, "ids_"):
+            if ids is not None:
+                warn(
+                    "The new rows have ids, and those of the index have none, so the ids are not "
+                    "kept. To get neighbours with ids, build the index anew with ids (--ids)."
+                )
+            return super()._plan_addition(matrix, budget)
         names.check_like(self.ids_, ids and ids.values)
         assert ids is not None
         plan, store = super()._plan_addition(matrix, budget), partial(names.last_table, self.ids_)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 import zarr
@@ -116,6 +117,39 @@ def test_parquet_files_are_added_and_their_copies_found(run):
     assert [*map(list, near["neighbor_ids"])] == [["dóc-1300"], ["dóc-17"]]
 
 
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_parquet_file_is_added_once_by_its_folder_or_by_a_pattern(run, linked):
+    def arrives(number, rows):
+        path = Path(f"docs/{number}.parquet")
+        write_vectors(path, ROWS[rows], name=np.arange(1400.0)[rows])
+        if linked:
+            path.symlink_to(path.rename(f"blob-{number}").resolve())
+
+    add = "neighbors {} --key vector --ids name --model index.zarr --append".format
+    arrives(1, slice(100))
+    succeeding(run, add("docs"))
+    arrives(2, slice(100, 130))
+    assert "130 rows, of which 30 are new" in succeeding(run, add("docs"))
+    assert "up to date" in succeeding(run, add("docs"))
+    arrives(3, slice(130, 150))
+    pq.write_table(pq.read_table("docs/1.parquet").slice(0, 0), "docs/4.parquet")
+    assert "150 rows, of which 20 are new" in succeeding(run, add("docs/*.parquet"))
+    assert "up to date" in succeeding(run, add("docs/*.parquet"))
+    succeeding(run, "neighbors docs out.parquet --index index.zarr -k 1")
+    assert_array_equal(np.concatenate(pd.read_parquet("out.parquet")["neighbor_ids"]), range(150))
+    if not linked:
+        Path("docs/1.parquet").rename("docs/compacted.parquet")
+        status, _, err = run(add("docs"))
+        assert (status, "1.parquet/vector has changed" in err) == (2, True)
+
+
+def test_ids_that_an_index_cannot_keep_are_reported(run):
+    corpus("docs.zarr", ROWS[:30], IDS[:30])
+    succeeding(run, "neighbors x.zarr --model index.zarr")
+    _, _, err = run("neighbors docs.zarr --key X --ids doc --model index.zarr --append")
+    assert "the ids are not kept" in err
+
+
 def test_many_copies_are_paired_with_their_first(run):
     rows = np.vstack([ROWS[:300], np.repeat(ROWS[[7]], 5000, axis=0), ROWS[[9]]])
     corpus("docs.zarr", rows)
@@ -148,6 +182,7 @@ def test_an_index_after_other_steps_takes_the_stored_features(run):
         ("x.zarr out.zarr --index index.zarr --radius -1", "a finite number from 0"),
         ("x.zarr out.zarr --index pca.zarr", "holds a PCA, and no index"),
         ("x.zarr --model index.zarr --append --metric cosine", "cannot change to 'cosine'"),
+        ("x.zarr --model index.zarr --append --normalize l2", "built without normalize"),
         ("x.zarr --model index.zarr --append", "the new ones none"),
         ("x.zarr --model other.zarr --radius 1", "needs an OUTPUT"),
     ],
