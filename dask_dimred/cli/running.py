@@ -52,7 +52,8 @@ class Run:
 
     def __init__(self, job: Job, summary: Summary, kind: type[Work]) -> None:
         self._job, self._summary = job, summary
-        with watching() as self._watch:
+        # An index is as large as its rows, and a run that has nothing to do does not need it.
+        with watching() as self._watch, models.postponing_tables() as self._copies:
             self._work = work = kind(job)
         # A model's own identity stands for it, also in a copy.
         opened = self._watch.arrays
@@ -286,6 +287,8 @@ class Run:
     def carry_out(self, options: ClusterOptions, connected: Callable[..., Any]) -> None:
         summary, fresh = self._summary, not self._is_finished()
         if fresh:
+            for copy in self._copies:
+                copy()
             self._compute(options, connected)
         else:
             self._recall()

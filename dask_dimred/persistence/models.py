@@ -1,8 +1,10 @@
 """Models as Zarr groups."""
 
+import contextlib
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,12 +18,15 @@ from dask_dimred.io.locations import Location, StorageOptions, open_input
 from dask_dimred.io.publication import Publication, check_finished, check_version
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.persistence.records import Contents, from_record, to_record
-from dask_dimred.persistence.tables import add_table, checksum, load_table
+from dask_dimred.persistence.tables import add_table, checksum, open_table
 from dask_dimred.storage import stores
 from dask_dimred.storage.atomic_group import is_array_name
 from dask_dimred.storage.stores import read_json
+from dask_dimred.storage.tables import Table
 
 KIND = "model"
+
+_postponed: ContextVar[list[Callable[[], None]] | None] = ContextVar("postponed", default=None)
 
 
 def _checksum(values: Array) -> int:
@@ -84,6 +89,29 @@ def save_model(
         add_model(output, model)
 
 
+@contextlib.contextmanager
+def postponing_tables() -> Iterator[list[Callable[[], None]]]:
+    """Have `load_model` list the calls that copy a model's tables, which it needs before use."""
+    token = _postponed.set(copies := [])
+    try:
+        yield copies
+    finally:
+        _postponed.reset(token)
+
+
+@contextlib.contextmanager
+def _reporting_damage(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"The model in {stores.address(store)} is damaged: {error}. Restore it, or fit and "
+            "save it again."
+        ) from error
+
+
 def _leaves(store: Store, root: str) -> dict[str, Any]:
     """Give the functions that load what a record points to, by its tag."""
 
@@ -101,10 +129,18 @@ def _leaves(store: Store, root: str) -> dict[str, Any]:
             raise ValueError(f"the array {name!r} does not match its checksum")
         return values
 
+    def load_table(record: Mapping[str, Any]) -> Table:
+        table, copy = open_table(record, open_named)
+        if (later := _postponed.get()) is None:
+            copy()
+        else:
+            later.append(_reporting_damage(store)(copy))
+        return table
+
     return {
         "array": load_array,
         "text": lambda name: load_array(name).astype(str),
-        "table": lambda record: load_table(record, open_named),
+        "table": load_table,
     }
 
 
@@ -133,11 +169,5 @@ def load_model(store: Location, *, storage_options: StorageOptions = None) -> An
             f"{where} is not a saved model. Give a store that save_model or --model wrote."
         )
     check_version(node.attributes, where)
-    try:
+    with _reporting_damage(opened):
         return from_record(node.attributes["dimred_model"], _leaves(opened, root))
-    except (InputError, RunError):
-        raise
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"The model in {where} is damaged: {error}. Restore it, or fit and save it again."
-        ) from error

@@ -63,8 +63,10 @@ def _restore(
     write_segment(files, segment, {name: values})
 
 
-def load_table(record: Mapping[str, Any], open_array: Callable[[str], Any]) -> Table:
-    """Copy a table to scratch storage, or to memory if it was there, and check it on the way."""
+def open_table(
+    record: Mapping[str, Any], open_array: Callable[[str], Any]
+) -> tuple[Table, Callable[[], None]]:
+    """Give a table whose files are yet to be written, and the call that writes them."""
     arrays = {name: open_array(stored) for name, stored in dict(record["arrays"]).items()}
     layouts, lazy = {}, bool(record["lazy"])
     for name, array in arrays.items():
@@ -73,13 +75,18 @@ def load_table(record: Mapping[str, Any], open_array: Callable[[str], Any]) -> T
         if not (sound and is_array_name(name) and array.dtype.kind in "iuf"):
             raise ValueError(f"the array {array.basename!r} does not match its description")
         layouts[name] = Layout(array.dtype.name, array.shape[1:], edges)
-    check_space(lazy * sum(array.nbytes for array in arrays.values()))
-    files = new_files(lazy=lazy)
+    table = Table(new_files(lazy=lazy), layouts)
+    return table, partial(_copy, arrays, table)
+
+
+def _copy(arrays: Mapping[str, zarr.Array[Any]], table: Table) -> None:
+    """Copy a table to scratch storage, or to memory if it was there, and check it on the way."""
+    files, layouts, lazy = table.files, table.layouts, table.lazy
     try:
+        check_space(lazy * sum(array.nbytes for array in arrays.values()))
         if lazy:
             check_cluster([*places_of(files), signature_of(next(iter(arrays.values())))])
         for_each("load-index", partial(_restore, arrays, files), _segments(layouts)).run(lazy=lazy)
     except BaseException:
         files.close()
         raise
-    return Table(files, layouts)

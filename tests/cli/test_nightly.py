@@ -59,6 +59,15 @@ def test_three_nights(run, tmp_path):
     homes = [Path(at).parent.name for at in found["store"].values]
     assert homes == [f"day-{day}.zarr" for day, own in samples.items() for _ in range(len(own))]
 
+    model = zarr.open_group("atlas-model.zarr")
+    for name, array in model.arrays():
+        if "edges" in array.attrs:  # of the index, which only a night with work reads
+            shutil.rmtree(f"atlas-model.zarr/{name}/c", ignore_errors=True)
+    assert "up to date" in night()
+    write_cells(cells(9), "incoming/day-4.zarr", values_in_chunk=500)
+    status, _, err = run("run nightly.toml")
+    assert (status, "atlas-model.zarr is damaged" in err) == (2, True), err
+
 
 @pytest.fixture
 def embedded(run):

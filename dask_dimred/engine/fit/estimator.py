@@ -206,7 +206,8 @@ class Estimator(BaseEstimator, ABC):
         """Wrap the input of a fitted model, and bring it to the training features."""
         check_is_fitted(self)
         matrix = handled_by(self, like_training(X, Training.of(self), run=prepare))
-        return replace(matrix, source=replace(matrix.source, extent=self._extent()))
+        extent = self._extent() if prepare else None  # it may be read from the model's tables
+        return replace(matrix, source=replace(matrix.source, extent=extent))
 
     def _extent(self) -> Extent | None:
         """Say where the training rows lie, so that new ones which lie far away get a warning."""
