@@ -7,9 +7,10 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.cli.inputs import Data
-from dask_dimred.cli.job import PREDICTORS, Job
+from dask_dimred.cli.job import PREDICTORS, Input, Job
 from dask_dimred.cli.maps import maps_asked, planned_with_maps, with_maps
 from dask_dimred.cli.outputs import Destination
 from dask_dimred.engine.data.coordinates import IDS, Domain
@@ -18,17 +19,20 @@ from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.subsets import samples_along, select_along, select_rows
 from dask_dimred.engine.fit import checkpoints
 from dask_dimred.engine.fit.estimator import check_before_transform
+from dask_dimred.engine.fit.new_rows import Training
+from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError, LeftOutWarning, warn
 from dask_dimred.exchange.scanpy import check_one_target
 from dask_dimred.io import growth
 from dask_dimred.io.axes import apart_from
-from dask_dimred.io.embedding import NAMES
+from dask_dimred.io.embedding import NAMES, input_labels
 from dask_dimred.io.ids import names_differ
 from dask_dimred.io.locations import open_input
 from dask_dimred.io.matrix import as_dask, open_stored
 from dask_dimred.io.predictions import NAMES as PREDICTED
 from dask_dimred.io.predictions import open_predictions
 from dask_dimred.numerics.bitmask import BitMask
+from dask_dimred.numerics.blocks import ranges
 from dask_dimred.persistence import models
 from dask_dimred.persistence.models import load_model
 from dask_dimred.planning.costs import RunPlan
@@ -85,12 +89,28 @@ class Applying:
             )
         if self.predicts and job.output.in_place:
             check_one_target(self.model)
-        self.data = Data.open(job, self.model)
+        maps = maps_asked(job, self.model, predicts=self.predicts)
+        check_is_fitted(first := steps_of(self.model)[0])
+        training = Training.of(first)
+        known = (training.recipe or training).features
+        # Maps and a climatology are of all the rows together.
+        together = maps or job.input.own_climatology or job.input.join != Input.join
+        apart = known.names is not None and not together
+        self.data = Data.open(job, self.model, onto=known if apart else None)
         self.source = self.data.rows.source
-        check_before_transform(self.model, as_dask(self.data.rows))
-        self.request = {"model_id": models.identity_of(store, root)}
-        self.request |= maps_asked(job, self.model, predicts=self.predicts)
+        self._batches = self.data.in_batches() if apart else [self.data.rows]
+        for rows in self._batches:
+            self._check_suits(rows)
+        self.request = {"model_id": models.identity_of(store, root)} | maps
         self._earlier: da.Array | None = None
+
+    def _check_suits(self, rows: Matrix) -> None:
+        try:
+            check_before_transform(self.model, as_dask(rows))
+        except InputError as error:
+            if rows is self.data.rows:
+                raise
+            raise InputError(f"With {input_labels(rows.source)[0]} as X: {error}") from error
 
     def foresee(self) -> None:
         """Building the transform checks its memory, and that is the only stage."""
@@ -101,6 +121,16 @@ class Applying:
 
     def _apply(self, X: da.Array) -> da.Array:
         return predictions(self.model, X) if self.predicts else self.model.transform(X)
+
+    def _results(self, start: int, stop: int) -> da.Array:
+        """Apply the model to a range of the rows."""
+        found, heights = [], [rows.data.shape[0] for rows in self._batches]
+        for rows, own in zip(self._batches, ranges(heights), strict=True):
+            if start <= own.start and own.stop <= stop:
+                found.append(self._apply(as_dask(rows)))
+            elif start < own.stop and own.start < stop:
+                found.append(self._apply(_between(rows, start - own.start, stop - own.start)))
+        return found[0] if len(found) == 1 else da.concatenate(found)
 
     def _written(self) -> tuple[da.Array, Domain | None]:
         """Open the results that the output has, and give the domain of their rows."""
@@ -120,6 +150,12 @@ class Applying:
         if (dtype := record["options"].get("dtype")) != self._job.output.dtype:
             same = f"Pass --dtype {dtype}" if dtype else "Leave out --dtype"
             raise InputError(f"{address} was written with another dtype. {same} to add to it.")
+        policies = {record["options"].get("absent_features"), self._job.input.absent_features}
+        if policies == {"zero", "mean"}:
+            raise InputError(
+                f"{address} was written with --absent-features "
+                f"{record['options']['absent_features']}. Keep to that. {ANEW}"
+            )
         try:
             self._first = growth.first_unsettled(record["extent"], self.data.parts, self.data.rows)
         except growth.OtherStores:
@@ -155,7 +191,7 @@ class Applying:
         """Rows that share a chunk with new ones are computed again, and must come out the same."""
         rows, first, count = self.data.rows, self._first, len(earlier)
         if first < count:
-            again, before = self._apply(_between(rows, first, count)), earlier[first:]
+            again, before = self._results(first, count), earlier[first:]
             # Rounding goes by the largest component, and must not hide a change in a small one.
             reach = da.nan_to_num(abs(earlier)).max(axis=0)
             # Predictions in float64 may come from scores in float32.
@@ -169,8 +205,7 @@ class Applying:
                 )
         if first == rows.n_rows:
             return earlier
-        added = self._apply(_between(rows, first, rows.data.shape[0]))
-        return da.concatenate([earlier[:first], added])
+        return da.concatenate([earlier[:first], self._results(first, rows.data.shape[0])])
 
     def _report_missing(self, scores: da.Array) -> None:
         """Count the new samples that are missing throughout, from their scores."""
@@ -186,7 +221,7 @@ class Applying:
     def run(self, output: Destination, check: Callable[[], None]) -> str:
         with checkpoints.timed("write"):
             if self._earlier is None:
-                Z, detail = self._apply(as_dask(self.data.rows)), ""
+                Z, detail = self._results(0, self.data.rows.data.shape[0]), ""
             else:
                 Z = self._extended(self._earlier)
                 detail = f" ({len(Z) - len(self._earlier):,} rows are new)"

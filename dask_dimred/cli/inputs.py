@@ -1,5 +1,6 @@
 """The stores that a command reads, opened as its job says."""
 
+import itertools
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,7 @@ from dask_dimred.errors import InputError, QualityWarning, warn
 from dask_dimred.io import open_labels
 from dask_dimred.io.catalog import find_arrays, path_of, read_node
 from dask_dimred.io.inputs import Opened, matrices_among, open_roots
+from dask_dimred.io.joining import join_sources
 from dask_dimred.io.matrix import as_dask, for_a_model, open_stored, recipe_for, with_rows
 
 
@@ -35,8 +37,18 @@ class Data:
     options: Input
 
     @classmethod
-    def open(cls, job: Job, model: Any = None, *, writes_all_times: bool = False) -> "Data":
-        """Read nothing but metadata, masks and coordinates."""
+    def open(
+        cls,
+        job: Job,
+        model: Any = None,
+        *,
+        writes_all_times: bool = False,
+        onto: Features | None = None,
+    ) -> "Data":
+        """Read nothing but metadata, masks and coordinates.
+
+        With a model's features as `onto`, the stores may differ in theirs. See `in_batches`.
+        """
         given, storage = job.input, job.storage_options_for("input")
         key, dims = _as_keys(given.key, given.stores[0], storage), given.sample_dims
         if known := model and getattr(steps_of(model)[0], "preprocessing_", None):
@@ -53,6 +65,7 @@ class Data:
             given.missing_values,
             ids=given.ids,
             join=given.join,
+            onto=onto,
         )
         recipe = matrix.source.recipe
         assert recipe is not None
@@ -68,6 +81,28 @@ class Data:
             rows = with_rows(matrix, parts, given.obs_mask, None)
         return cls(rows, training, parts, recipe, given)
 
+    def in_batches(self) -> list[Matrix]:
+        """Cut the rows wherever a store names its features otherwise than the one before.
+
+        Each batch has its own features, so that no store changes the results of another.
+        """
+        given, kept = self.options, self.rows.source.samples.kept
+        groups = [list(own) for _, own in itertools.groupby(self.parts, _feature_names)]
+        if len(groups) == 1 or self.parts[0].beside:
+            return [self.rows]
+        batches, stop = [], 0
+        for group in groups:
+            source = join_sources([part.source for part in group])
+            assert source.recipe is not None
+            recipe = replace(source.recipe, missing_values=given.missing_values)
+            rows = Matrix(source.stored, replace(source, recipe=recipe))
+            rows = rows.marking(given.missing_values)
+            rows = for_a_model(rows, given.absent_features, given.own_climatology)
+            start, stop = stop, stop + rows.data.shape[0]
+            if kept is None or kept.rank(stop) > kept.rank(start):
+                batches.append(with_rows(rows, group, given.obs_mask, given.time_range))
+        return batches
+
     def outline(self) -> da.Array:
         """Give an array like the training data, for the checks that come before any pass."""
         return as_dask(outline(self.training, self.recipe))
@@ -77,11 +112,21 @@ class Data:
         return as_dask(prepare(self.training, self.recipe))
 
 
+def _feature_names(part: Opened) -> list[str]:
+    return [] if part.source.names is None else list(part.source.names)
+
+
 def _check_for_a_model(job: Job, *, fits: bool) -> None:
     if job.input.own_climatology and job.output.append:
         raise InputError(
             "With --own-climatology, new times would change the earlier results. Leave out "
             "--append, and write all times anew."
+        )
+    mixed = job.input.join == "outer" and job.input.absent_features == "mean"
+    if job.model is not None and job.output.append and (job.input.join == "inner" or mixed):
+        raise InputError(
+            "With this --join, new stores would change the earlier results. Leave it out, and "
+            "each store is matched to the model by itself."
         )
     asked = [name for name in FOR_A_MODEL if getattr(job.input, name) != getattr(Input, name)]
     if asked and fits and job.input.query is None and not job.output.append:

@@ -207,6 +207,7 @@ def build_parser() -> argparse.ArgumentParser:
     plan.add_argument(
         "--apply", metavar="MODEL", help="plan transform or predict with this model, and no fit"
     )
+    _add(plan, *FOR_A_MODEL)
     _add_json(plan)
     _add_cluster(plan)
 

@@ -148,7 +148,7 @@ def _joined_names(lists: Sequence[Array], labels: Sequence[str], join: str) -> A
 
 
 def _aligned(
-    features: Sequence[Features], labels: Sequence[str], join: str
+    features: Sequence[Features], labels: Sequence[str], join: str | Features
 ) -> tuple[Features, list[Array | None]]:
     """Give the joined features, and each store's columns for them unless those are in place."""
     best = max(range(len(features)), key=lambda at: _detail(features[at]))
@@ -157,6 +157,9 @@ def _aligned(
         for own, label in zip(features, labels, strict=True):
             check_features(own, known, label, labels[best])
         return known, [None] * len(features)
+    if isinstance(join, Features):
+        assert join.names is not None
+        return join, [places_of(join.names, own, "", "", vital=own[:0]) for own in lists]
     names = _joined_names(lists, labels, join)
     places = [
         places_of(names, own, label, "the other stores")
@@ -178,8 +181,11 @@ def _aligned(
     return joined, [None if same else at for at, same in zip(places, in_place, strict=True)]
 
 
-def join_sources(sources: Sequence[Source], join: str = "exact") -> Source:
-    """Match the features. The coordinate "store" then says where each row is from."""
+def join_sources(sources: Sequence[Source], join: str | Features = "exact") -> Source:
+    """Match the features. The coordinate "store" then says where each row is from.
+
+    `join` may be a model's features, to which stores that differ are then brought unchecked.
+    """
     if len(sources) == 1:
         return sources[0]
     parts = [source.stored for source in sources if source.stored]

@@ -12,6 +12,7 @@ import numpy as np
 from dask_dimred import parameters
 from dask_dimred.engine.compute.grid import usual_block_bytes
 from dask_dimred.engine.data.data_arrays import SampleDims, is_labelled
+from dask_dimred.engine.data.features import Features
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.data.preprocessing import times
 from dask_dimred.engine.data.preprocessing.recipe import LOGGED, MEDIAN, Preprocessing
@@ -56,8 +57,9 @@ def open_stored(
     *,
     ids: str | None = None,
     join: str = "exact",
+    onto: Features | None = None,
 ) -> tuple[Matrix, list[Opened]]:
-    """Open all rows as they are stored. Also give each store's part."""
+    """Open all rows as they are stored, and give each store's part. `onto` overrides `join`."""
     parameters.check_choice("join", join, JOINS)
     markers = as_missing_values(missing_values)
     dims = [sample_dims] if isinstance(sample_dims, str | numbers.Integral) else sample_dims
@@ -80,7 +82,7 @@ def open_stored(
             return side_by_side(each)
         parts = [open_one(*root, key, chosen, level) for root in roots]
         parts, ids = with_ids(parts, ids)
-        source = join_sources([part.source for part in parts], join)
+        source = join_sources([part.source for part in parts], onto or join)
         matrix = Matrix(source.stored, source).marking(markers)
     if ids is not None:
         matrix = replace(matrix, source=named_by(matrix.source, ids))

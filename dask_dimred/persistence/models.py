@@ -92,7 +92,8 @@ def save_model(
 @contextlib.contextmanager
 def postponing_tables() -> Iterator[list[Callable[[], None]]]:
     """Have `load_model` list the calls that copy a model's tables, which it needs before use."""
-    token = _postponed.set(copies := [])
+    copies: list[Callable[[], None]] = []
+    token = _postponed.set(copies)
     try:
         yield copies
     finally:

@@ -80,6 +80,7 @@ def embedded(run):
     return model
 
 
+@pytest.mark.filterwarnings("ignore:New rows lie far")
 def test_overwrite_starts_anew_in_sorted_order(embedded, run):
     early, late = (embedded.transform(rows) for rows in (decaying(), decaying(30, seed=1)))
     assert_allclose(zarr.open("out.zarr")["embedding"], np.r_[early, late], atol=1e-9)

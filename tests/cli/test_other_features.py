@@ -69,6 +69,30 @@ def test_absent_genes_are_refused_or_counted_in_the_summary(run):
     assert_allclose(xr.open_zarr("both")["embedding"], expected, atol=1e-9)
 
 
+def test_each_store_meets_the_model_by_itself(run):
+    write_cells(cells(), "atlas.zarr")
+    assert run("reduce atlas.zarr scores --n-components 2 --model m")[0] == 0
+    theirs, expected = PCA(2).fit(cells(layout="dense").X), []
+    genes = {"a": np.arange(2, 24), "b": np.arange(24), "c": np.arange(20)[::-1], "d": [5, 1, 9]}
+    for seed, (name, own) in enumerate(genes.items(), 1):
+        new = cells(20, seed=seed)[:, own].copy()
+        new.obs["good"] &= name != "b"
+        write_cells(new, f"{name}.zarr")
+        values = new.X.toarray()[new.obs["good"]]
+        expected.append((values - theirs.mean_[own]) @ theirs.components_[:, own].T)
+
+    status, _, errors = run("transform m b.zarr c.zarr out")
+    assert (status, "c.zarr/X as X: Of the 24 features" in errors) == (2, True)
+    assert run("plan b.zarr c.zarr --apply m --absent-features mean")[0] == 0
+    options = "out --append --obs-mask good --strict --absent-features"
+    assert run(f"transform m a.zarr {options} mean")[0] == 0
+    line = f"transform m a.zarr b.zarr c.zarr d.zarr {options}"
+    assert "Keep to that" in run(f"{line} zero")[2]
+    assert "would change the earlier" in run(f"{line} mean --join inner")[2]
+    assert run(f"{line} mean")[0] == 0
+    assert_allclose(xr.open_zarr("out")["embedding"], np.vstack(expected), atol=1e-9)
+
+
 def test_a_model_run_on_observed_modes(run):
     new = with_other_coast(ocean(seed=1) + 20)
     write_field(ocean(), "observed.zarr")
