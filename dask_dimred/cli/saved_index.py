@@ -167,12 +167,19 @@ class Growing(_WithIndex):
             raise InputError(f"{self._address} was made by other steps. Give the same ones.")
         recipe = saved[0].preprocessing_
         for name in PREPROCESSING:
-            asked = getattr(self._job.input, name) not in (getattr(Input, name), "none")
-            if asked and not (recipe and name in recipe.steps):
-                raise InputError(
-                    f"{self._address} was built without {name}, and new rows are prepared as its "
-                    "first were. Leave that out, or save a new index elsewhere."
-                )
+            asked, kept = getattr(self._job.input, name), getattr(recipe, name, None)
+            if asked in (getattr(Input, name), "none"):
+                continue
+            if not (recipe and name in recipe.steps):
+                fact = f"without {name}"
+            elif isinstance(kept, str | int | float) and kept != asked:
+                fact = f"with {name} {kept!r}, not {asked!r}"
+            else:  # of masks and weights it keeps the values, and not where they came from
+                continue
+            raise InputError(
+                f"{self._address} was built {fact}, and new rows are prepared as its first were. "
+                "Leave that out, or save a new index elsewhere."
+            )
         for step, estimator in zip(self._job.steps, saved, strict=True):
             known = estimator.get_params()
             for name, value in {**step.parameters, **step.extras}.items():

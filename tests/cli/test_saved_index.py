@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dask_dimred as ddr
 from tests.support import exact
-from tests.support.data import sheet, snapshot
+from tests.support.data import counts, sheet, snapshot
 from tests.support.parquet import write_vectors
 
 ROWS = sheet(1400)
@@ -171,6 +171,15 @@ def test_an_index_after_other_steps_takes_the_stored_features(run):
     succeeding(run, "neighbors part-1.zarr out.zarr --index index.zarr -k 2")
     expected = exact.nearest(ROWS[:250], 2, ROWS[200:250])[1]
     assert_array_equal(xr.open_zarr("out.zarr")["neighbor_ids"], IDS[expected])
+
+
+@pytest.mark.parametrize(("total", "status"), [(100, 0), (200, 2), ("median", 2)])
+def test_added_rows_cannot_be_prepared_in_another_way(total, status, run):
+    for night in range(2):
+        corpus(f"night-{night}.zarr", 1.0 + counts(seed=night))
+    succeeding(run, "neighbors night-0.zarr --model index.zarr --normalize-total 100")
+    found = run(f"neighbors night-1.zarr --model index.zarr --append --normalize-total {total}")
+    assert (found[0], "was built with normalize_total" in found[2]) == (status, bool(status))
 
 
 @pytest.mark.parametrize(
