@@ -31,6 +31,7 @@ from dask_dimred.io.locations import open_input
 from dask_dimred.io.matrix import as_dask, open_stored
 from dask_dimred.io.predictions import NAMES as PREDICTED
 from dask_dimred.io.predictions import open_predictions
+from dask_dimred.io.score_maps import prepared_once
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import ranges
 from dask_dimred.persistence import models
@@ -220,8 +221,12 @@ class Applying:
 
     def run(self, output: Destination, check: Callable[[], None]) -> str:
         with checkpoints.timed("write"):
-            if self._earlier is None:
-                Z, detail = self._results(0, self.data.rows.data.shape[0]), ""
+            X, detail = as_dask(self.data.rows), ""
+            if self._earlier is None and "maps" in self.request:
+                X = prepared_once(self.model, X)  # for the scores and for the maps
+                Z = self._apply(X)
+            elif self._earlier is None:
+                Z = self._results(0, self.data.rows.data.shape[0])
             else:
                 Z = self._extended(self._earlier)
                 detail = f" ({len(Z) - len(self._earlier):,} rows are new)"
@@ -229,7 +234,7 @@ class Applying:
             if self.predicts:
                 output.add_predictions(Z, self.model)
             else:
-                Z, maps = with_maps(self._job, self.model, as_dask(self.data.rows), Z)
+                Z, maps = with_maps(self._job, self.model, X, Z)
                 output.add_embedding(Z, self.model, maps)
             if self.source.samples.gaps:
                 self._report_missing(output.drafted_scores())

@@ -63,3 +63,18 @@ def test_maps_need_a_reducer(method, run):
     Path("job.toml").write_text(JOB.replace('"pca"\nn_components = 2', f'"{method}"'))
     status, _, err = run("run job.toml")
     assert (status, "output.maps are stored beside" in err) == (2, True)
+
+
+def test_another_run_is_prepared_once_for_its_scores_and_maps(run):
+    write_fields(two_fields(), "in")
+    other = two_fields(seed=1)
+    other["sst"][:, 0, :3] = np.nan
+    write_fields(other, "other")
+    assert run(f"reduce in out {FLAGS} --climatology monthly --model m")[0] == 0
+    flags = "--own-climatology --absent-features mean --maps correlation"
+    status, _, err = run(f"transform m other scores {flags}")
+    assert (status, err.count("census (pass")) == (0, 2)
+    anomalies = other.groupby("time.month") - other.groupby("time.month").mean()
+    assert_correlations("scores", anomalies)
+    stages = json.loads(run(f"plan other --apply m {flags} --json")[1])["plan"]["stages"]
+    assert [each["name"] for each in stages[:2]] == ["absent-features", "census"]
