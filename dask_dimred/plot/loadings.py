@@ -31,6 +31,15 @@ def _positions(domain: Domain, dim: str) -> Array | None:
     return values if steps.size and abs(steps.sum()) == steps.size else None
 
 
+def _rises_northward(domain: Domain, dim: str) -> bool:
+    """Tell whether the latitudes of a curvilinear grid grow along an axis."""
+    for each in domain.coordinates:
+        if each.geographic == "lat" and dim in each.dims:
+            steps = np.diff(np.asarray(each.values, float), axis=list(each.dims).index(dim))
+            return bool(np.nansum(np.sign(steps)) > 0)
+    return False
+
+
 def _draw_grid(ax: Any, values: Array, domain: Domain, reach: float) -> Any:
     """Give what the colour bar is for."""
     style = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
@@ -48,7 +57,7 @@ def _draw_grid(ax: Any, values: Array, domain: Domain, reach: float) -> Any:
         return ax.pcolormesh(across, up, values, shading="nearest", rasterized=True, **style)
     if values.ndim == 3 and values.shape[2] <= 4:  # colour channels last
         values = np.moveaxis(values, 2, 0)
-    elif up is not None and up[0] < up[-1]:
+    elif _rises_northward(domain, dims[-2]) if up is None else up[0] < up[-1]:
         style["origin"] = "lower"
     ax.set(xticks=[], yticks=[])
     return ax.imshow(np.hstack(list(values.reshape(-1, *values.shape[-2:]))), **style)
