@@ -125,6 +125,7 @@ class Estimator(BaseEstimator, ABC):
     def _fit(self, matrix: Matrix, **given: Any) -> Self:
         """Fit. Any further arguments of a method's `fit` go to its `_known_gaps` and `_plan`."""
         self._check(matrix)
+        description = description_of(matrix)
 
         def fit(model: Self) -> dict[str, Any]:
             work = partial(model._fit_present_rows, matrix, given)
@@ -133,7 +134,7 @@ class Estimator(BaseEstimator, ABC):
         resumes = not checkpoints.active.get() and settings.resume()
         fitted = resumed(self, matrix, given, fit) if resumes else fit(self)
         warn_of_gaps(fitted["empty_features_"], fitted["empty_samples_"])
-        return self._keep(fitted | description_of(matrix))
+        return self._keep(fitted | description)
 
     def _keep(self, fitted: dict[str, Any]) -> Self:
         """Replace all fitted attributes."""

@@ -259,5 +259,10 @@ def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
 def record_of(matrix: Matrix) -> Preprocessing | None:
     """Give what a model keeps of how its training data were opened."""
     source = matrix.source
+    if source.own_climatology and not (source.recipe and source.recipe.climatology):
+        raise InputError(
+            "own_climatology is for data that meet a fitted model, and subtracts nothing in a fit. "
+            "Open the training data with climatology='monthly' or 'daily'."
+        )
     lost = source.prepared and source.recipe is None
     return Preprocessing.of(matrix.features, lost=True) if lost else source.recipe
