@@ -115,3 +115,30 @@ def test_files_of_one_map_each_are_not_taken_for_a_record(tmp_path):
     with pytest.warns(ddr.QualityWarning, match="single map, and its rows along 'lat'"):
         ddr.open_matrix(str(tmp_path / "m*"))
     assert ddr.open_matrix(str(tmp_path / "m*"), sample_dims="lat").shape == (18, 8)
+
+
+def test_a_fit_refuses_own_climatology_in_place_of_climatology():
+    with pytest.raises(ddr.InputError, match="subtracts nothing in a fit"):
+        ddr.PCA(2).fit(ddr.open_matrix(ocean(), own_climatology=True))
+
+
+def test_forecasts_have_a_date_for_each_start_and_lead():
+    model, field = ddr.PCA(3).fit(ddr.open_matrix(ocean(), **STEPS)), ocean(seed=1)
+    forecasts = field.coarsen(time=4).construct(time=("start", "lead"))
+    X = ddr.open_matrix(forecasts, sample_dims=["start", "lead"])
+    assert_allclose(model.transform(X), model.transform(field), atol=1e-9)
+    scores = ddr.to_xarray(model, X)["embedding"].transpose("lead", ...)
+    found = ddr.reconstruct(model, scores).transpose("start", ...).values.reshape(field.shape)
+    assert_allclose(found, ddr.reconstruct(model, field), atol=1e-9)
+    dated = forecasts.assign_coords(start=field.time.values[::4])
+    with pytest.warns(ddr.QualityWarning, match="goes by 'start', and not by 'time'"):
+        model.transform(ddr.open_matrix(dated, sample_dims=["start", "lead"]))
+
+
+@pytest.mark.parametrize(("step", "origin"), [(1, "lower"), (-1, "upper")])
+def test_a_curvilinear_grid_is_drawn_with_north_up(step, origin):
+    latitudes = (np.arange(6.0)[:, None] + np.arange(8) / 10)[::step]
+    field = xr.DataArray(ocean().values, {"nav_lat": (("j", "i"), latitudes)}, ("time", "j", "i"))
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    ddr.plot.components(ddr.PCA(1).fit(field), figure=figure)
+    assert figure.axes[0].images[0].origin == origin

@@ -7,7 +7,7 @@ import numpy as np
 
 from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.engine.data.samples import Samples
-from dask_dimred.errors import InputError, optional
+from dask_dimred.errors import InputError, optional, warn
 from dask_dimred.numerics.blocks import Array
 
 # For each climatology: xarray's name for its period, the number of them, and a word for one.
@@ -28,10 +28,22 @@ def _time_axis(domain: Domain | None, option: str) -> Coordinate:
     return min(found, key=lambda each: (each.name != "time", each.name not in each.dims))
 
 
+def _dates(domain: Domain | None) -> tuple[Coordinate, Coordinate | None]:
+    """Give the times that a climatology goes by, and any others that span several dimensions.
+
+    Forecasts have those: a date for each start and lead.
+    """
+    times = [each for each in (domain.coordinates if domain else ()) if each.is_time]
+    spanning = next((each for each in times if len(each.dims) > 1), None)
+    if spanning and all(len(each.dims) > 1 for each in times):
+        return spanning, None
+    return _time_axis(domain, "climatology"), spanning
+
+
 def _times(axis: Coordinate) -> Any:
     """Give the position of each time, with the decoded times as the coordinate."""
     xr = optional("xarray", "xarray", "Working with times")
-    times = np.asarray(axis.variable().data)
+    times = np.ravel(np.asarray(axis.variable().data))
     return xr.DataArray(np.arange(times.size), {"time": times})
 
 
@@ -66,12 +78,17 @@ def within(domain: Domain | None, time_range: Any) -> tuple[str, Array]:
 
 
 def calendar_of(domain: Domain | None) -> str:
-    return str(_time_axis(domain, "climatology").for_zarr()[1].get("calendar", "standard"))
+    return str(_dates(domain)[0].for_zarr()[1].get("calendar", "standard"))
 
 
 def periods_of(samples: Samples, climatology: str) -> Array:
     """Give each row's month or day of the year, from 0."""
-    axis = _time_axis(samples.domain, "climatology")
+    axis, spanning = _dates(samples.domain)
+    if spanning:
+        warn(
+            f"The climatology goes by {axis.name!r}, and not by {spanning.name!r}, which runs "
+            f"along {list(spanning.dims)}. Drop the coordinate that it should not go by."
+        )
     times = _times(axis).time
     if not axis.time_coding or times.isnull().any():
         raise InputError(
@@ -79,4 +96,4 @@ def periods_of(samples: Samples, climatology: str) -> Array:
             "a value for each sample, and units such as 'days since 1990-01-01'."
         )
     own = getattr(times.dt, CLIMATOLOGIES[climatology][0]).values - 1
-    return samples.spread(axis.dims, own.astype(np.int16))
+    return samples.spread(axis.dims, own.astype(np.int16).reshape(axis.values.shape))
