@@ -21,12 +21,14 @@ class Extent:
     """A centre and a factor for each feature, in which the training rows have a radius of 1.
 
     That is, the squares of `(row - centre) * factor` add up to 1 on average. A method with
-    a metric measures rows in the form that its `prepare` gives them.
+    a metric measures rows in the form that its `prepare` gives them. `logged` says that the rows
+    were stored as logarithms.
     """
 
     centre: Array
     factor: Array
     prepare: Prepare | None = None
+    logged: bool = False
 
     @classmethod
     def of(cls, n_rows: int, centre: Array, total: float, units: Array | None) -> "Extent | None":

@@ -13,7 +13,7 @@ import dask_dimred as ddr
 from dask_dimred.methods import method_of
 from tests.contract.cases import cases_that, labels
 from tests.support.data import counts, decaying, stored
-from tests.support.fields import ocean, write_field
+from tests.support.fields import cells, ocean, write_cells, write_field
 
 FAR = "New rows lie far from the training data"
 KELVIN = 273.15
@@ -40,6 +40,20 @@ def test_a_share_of_the_rows_is_judged_alike_under_any_chunks(chunks, wrong, far
     model, new = ddr.PCA(2).fit(CELSIUS), CELSIUS.copy()
     new[1000 : 1000 + wrong] += KELVIN
     assert is_far(lambda: model.transform(da.from_array(new, chunks))) == far
+
+
+@pytest.mark.parametrize("layout", ["csr", "dense"])
+def test_counts_for_a_model_of_logarithms(layout, tmp_path):
+    raw = cells(layout=layout)
+    atlas = raw.copy()
+    atlas.X = np.log1p(raw.X * 30.0)  # which puts the counts within a few radii
+    unmarked = ddr.open_matrix(write_cells(atlas, tmp_path / "unmarked"))
+    atlas.uns["log1p"] = {"base": None}
+    model = ddr.PCA(2, scale=True).fit(ddr.open_matrix(write_cells(atlas, tmp_path / "atlas")))
+    new = ddr.open_matrix(write_cells(raw, tmp_path / "raw"))
+    assert not is_far(lambda: ddr.PCA(2, scale=True).fit(unmarked).transform(new))
+    assert is_far(lambda: model.transform(new))
+    assert not is_far(lambda: model.transform(unmarked))
 
 
 def test_one_row_alone_and_rows_of_unknown_number():

@@ -212,7 +212,7 @@ def fold(
     matrix, operands, watch = grid.matrix, reduction.operands, None
     if (extent := matrix.source.extent) and reduction.screened and left_out is not None:
         operands = {**operands, _CENTRE: extent.centre, _FACTOR: extent.factor}
-        watch = Watch(matrix.n_rows, extent.prepare)
+        watch = Watch(matrix.n_rows, extent.prepare, extent.logged)
     job = _Job(
         reduction.step,
         reduction.merge,

@@ -7,7 +7,7 @@ distribution, while data in the wrong units pass it many times over.
 """
 
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,6 +15,7 @@ import scipy.sparse as sp
 from dask_dimred.cluster.notices import Notice, Share
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.numerics.boxes import Columns, numbers
+from dask_dimred.numerics.counts import has_fractions
 from dask_dimred.numerics.extent import Prepare, squared_radii
 
 _FAR = 5
@@ -30,6 +31,17 @@ _WARNING = (
     "the preparation of the training data, such as Celsius or kelvin, full values or anomalies, "
     "and counts or their logarithms. If they really are of another kind, fit a model on that kind."
 )
+# Most counts are 0 or 1, and so are often no farther from the centre than their logarithms.
+_COUNTS = (
+    "New rows lie far from the training data: they hold whole numbers, as counts do, and the model "
+    "was fitted on a store of logarithms (it had uns/log1p). Prepare them as that store was, or "
+    "fit on its raw counts with normalize_total and log1p, which the model then applies itself."
+)
+
+
+def _are_counts(block: Block) -> bool:
+    """A few logarithms to the base 2 may be whole by chance, but those are small."""
+    return not has_fractions(block) and block.max() > 2
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,7 @@ class Watch:
 
     n_rows: int | None
     prepare: Prepare | None
+    logged: bool
     notice: Notice = field(default_factory=lambda: Notice(_WARNING))
     tally: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -49,6 +62,8 @@ class Watch:
         first, n = (rows.start, self.n_rows) if rows and self.n_rows else (0, block.shape[0])
         stride = max(1, n // int(np.clip(_SAMPLE_VALUES // centre.size, *_SAMPLE_ROWS)))
         sampled = np.arange(-first % stride, block.shape[0], stride)
+        if self.logged and sampled.size and _are_counts(block):
+            replace(self.notice, message=_COUNTS).give()
         share = 1.0
         if self.prepare is None:  # a stripe of the columns is held to its share of the radius
             own = numbers(columns)

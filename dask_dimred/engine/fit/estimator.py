@@ -208,6 +208,8 @@ class Estimator(BaseEstimator, ABC):
         check_is_fitted(self)
         matrix = handled_by(self, like_training(X, Training.of(self), run=prepare))
         extent = self._extent() if prepare else None  # it may be read from the model's tables
+        if extent and (recipe := getattr(self, "preprocessing_", None)):
+            extent = replace(extent, logged=recipe.features.logged)
         return replace(matrix, source=replace(matrix.source, extent=extent))
 
     def _extent(self) -> Extent | None:
