@@ -163,10 +163,10 @@ class FileStore(Store):
         return await asyncio.to_thread(self._value, key) is not None
 
     async def set(self, key: str, value: Any) -> None:
-        self._check_writable()
+        raise ValueError("A file is only read.")
 
     async def delete(self, key: str) -> None:
-        self._check_writable()
+        raise ValueError("A file is only read.")
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         found = await asyncio.to_thread(self.entry, prefix.strip("/"))
