@@ -168,7 +168,7 @@ def test_isomap_reads_little_more_than_the_model_and_the_input(reads, monkeypatc
     model.set_params(random_state=0).fit(lazy(values))
     reads.clear()
     lazy_scores = model.transform(lazy(new))
-    assert not reads
+    assert set(reads) == {"trial"}  # the sample by which far rows are told
     scores = lazy_scores.compute()
     model_bytes = values.nbytes + len(values) * (8 + 8 * m)
     assert sum(map(sum, reads.values())) < 2 * (model_bytes + new.nbytes)
