@@ -20,15 +20,19 @@ from tests.support.data import decaying, stored
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
+# These stand for the command in the quick tests.
+QUICK_COMMANDS = ("test_commands.py", "test_jobs.py")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark as slow what needs pynndescent, the S3 server, a client of workers, or real data."""
+    """Mark as slow what needs pynndescent, the S3 server, worker processes, or real data."""
     for item in items:
         if "nndescent" in item.name or "other_metrics" in item.name:
             item.add_marker(pytest.mark.xdist_group("pynndescent"))  # one process compiles it
-        needs = getattr(item, "fixturenames", ())
-        if item.get_closest_marker("xdist_group") or {"client", "real_data"}.intersection(needs):
+        needs = set(getattr(item, "fixturenames", ()))
+        needs -= {"run"} if item.path.name in QUICK_COMMANDS else set()
+        if item.get_closest_marker("xdist_group") or needs & {"client", "real_data", "run"}:
             item.add_marker(pytest.mark.slow)
 
 
