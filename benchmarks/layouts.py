@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import dask
 import numpy as np
 import zarr
 from matplotlib.figure import Figure
@@ -17,10 +18,11 @@ from scipy.spatial import KDTree
 
 import dask_dimred as ddr
 from benchmarks import images, layout_data
-from benchmarks.command import WORKERS, watch
+from benchmarks.command import WORKERS
 from benchmarks.layout_data import Labelled, accuracy, scores
-from benchmarks.measure import Run, isolated, median_run, print_header, print_row, timed, warm
-from benchmarks.replay import Trial, Work, replay
+from benchmarks.measure import Run, isolated, median_run, print_header, print_row, timed
+from benchmarks.replay import Work, print_stages, recorded
+from dask_dimred.engine.fit.provenance import quality_of
 
 _SCORES = {
     "kept": "15 neighbours kept",
@@ -30,7 +32,7 @@ _SCORES = {
 }
 # Enough rows for umap-learn to compile the search that it has for large data.
 _WARM_UP, _MOST_DRAWN, _SEEDS = 5000, 300_000, 5
-_LARGEST = 10_080_000
+_LARGEST, _MANY = 10_080_000, 16
 
 
 def _ours(store: Path, rows: int | None = None) -> Run:
@@ -137,36 +139,48 @@ class Shifted(NamedTuple):
         return images.shifted(folder, range(-(side // 2), side - side // 2))
 
 
-def scale(folder: Path, repeats: int, shrink: int) -> None:
-    store, output = Shifted(_LARGEST // shrink).store(folder), folder / "umap-scale.zarr"
-    recall = f"target_recall={ddr.UMAP().target_recall}"
-    commands = {
-        "The neighbour search alone": ["neighbors", "-k", 14, "--param", recall],
-        "UMAP": ["reduce", "--method", "umap", "--n-components", 2],
-    }
-    n, first = zarr.open_array(store, mode="r").shape[0], None
-    title = f"{n:,} x 50 on {WORKERS} workers of 1 GB, from start-up to the written output"
-    print_header(title, "", "Time", "Ratio", "Client peak", "Worker peak", "Restarts", "Quality")
-    for name, (command, *options) in commands.items():
-        warm(store)
-        path = output.with_stem(f"{output.stem}-{command}")
-        seconds, client, workers = watch([command, store, path, *options, "--overwrite"], "1GB")
-        first, result = first or seconds, zarr.open_group(path, mode="r")
-        quality: Any = result.attrs["dimred_run"]
-        peaks = (f"{peak / 1e9:.2f} GB" for peak in (client, max(workers)))
-        times = f"{seconds:.1f} s", f"{seconds / first:.2f}"
-        print_row(name, *times, *peaks, len(workers) - WORKERS, quality["steps"][0]["quality"])
-    picture = {"dask_dimred": zarr.open_array(path / "embedding", mode="r")[:]}
-    _draw(folder / "umap-scale.png", picture, np.resize(images.labels(), n))
+def _search(X: Any) -> tuple[Any, Any]:
+    """Find the neighbours that a UMAP needs. Its 15 count the row itself."""
+    search = ddr.NearestNeighbors(14, target_recall=ddr.UMAP().target_recall, random_state=0)
+    dask.compute([each.max() for each in search.fit(X).kneighbors()])
+    return search, None
 
 
-def _fit(X: Any) -> Any:
-    return ddr.UMAP(random_state=0).fit(X)
+def _fit(X: Any) -> tuple[Any, Any]:
+    model = ddr.UMAP(random_state=0).fit(X)
+    return model, model.embedding_
 
 
-def replayed(folder: Path, repeats: int, shrink: int) -> None:
-    works = {"umap": Work("UMAP", _fit, Shifted, 50)}
-    replay(Trial(works, _LARGEST // shrink, recorded_on=2, many=16), folder, stages=True)
+def _on_small_workers(work: Work, rows: int, folder: Path) -> Run:
+    with recorded(work, rows, WORKERS, "1GB", folder) as (recording, (model, layout), memory):
+        if layout is not None:
+            colours = np.resize(images.labels(), len(layout))
+            _draw(folder / "umap-scale.png", {"dask_dimred": layout.compute()}, colours)
+        return {"recording": recording, "quality": quality_of(model), **memory}
+
+
+def scale(folder: Path, _: int, shrink: int) -> None:
+    rows = _LARGEST // shrink
+    works = Work("The search alone", _search, Shifted, 50), Work("UMAP", _fit, Shifted, 50)
+    runs = [isolated(_on_small_workers, work=work, rows=rows, folder=folder) for work in works]
+    print_header(
+        f"About {rows:,} x 50 on {WORKERS} workers of 1 GB that are up, and replayed",
+        *("", "Time", "Ratio", "Client peak", "Worker peak", "Restarts"),
+        *("On 1, simulated", f"On {_MANY}, simulated", "Speed-up, simulated", "Quality"),
+    )
+    for work, run in zip(works, runs, strict=True):
+        seconds = run["recording"].seconds
+        one, many = map(run["recording"].seconds_on, (1, _MANY))
+        print_row(
+            work.title,
+            f"{seconds:.1f} s",
+            f"{seconds / runs[0]['recording'].seconds:.2f}",
+            *(f"{run[each] / 1e9:.2f} GB" for each in ("client", "worker")),
+            run["restarts"],
+            *(f"{one:.0f} s", f"{many:.0f} s", f"{one / many:.1f}"),
+            run["quality"],
+        )
+    print_stages("UMAP", runs[-1]["recording"], _MANY)
 
 
 SUITES = {
@@ -175,5 +189,4 @@ SUITES = {
     "umap-shifted": partial(compare, layout_data.shifted, 1),
     "umap-transform": transform,
     "umap-scale": scale,
-    "umap-replay": replayed,
 }

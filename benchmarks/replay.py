@@ -10,13 +10,15 @@ Another suite calls `replay` with a `Trial` of its own.
 """
 
 import argparse
+import contextlib
 import heapq
 import itertools
 import json
+import os
 import time
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -29,7 +31,7 @@ from sklearn.base import clone
 
 import dask_dimred as ddr
 from benchmarks.data import N_COMPONENTS, Dataset
-from benchmarks.measure import isolated, local_client, print_header, print_row, warm
+from benchmarks.measure import isolated, local_client, peak_memory, print_header, print_row, warm
 from benchmarks.rolls import Roll
 
 _SCHEDULER_SECONDS = 0.001
@@ -164,22 +166,33 @@ class Trial(NamedTuple):
     many: int
 
 
-def _record(work: Work, rows: int, workers: int, folder: Path, path: Path) -> dict[str, Any]:
+@contextlib.contextmanager
+def recorded(
+    work: Work, rows: int, workers: int, memory: str, folder: Path
+) -> Iterator[tuple[Recording, Any, dict[str, int]]]:
+    """Run some work on warm workers. Give its recording, its result, and the memory it took."""
     warnings.simplefilter("ignore", ddr.QualityWarning)
     sizes = min(rows, _WARMING_ROWS), rows
     small, store = (work.data(size, work.n_features).store(folder) for size in sizes)
     warm(store)
-    with local_client(workers, _WORKER_MEMORY) as client:
+    with local_client(workers, memory) as client:
         client.run(_keep_own_clock)
+        first = {nanny.pid for nanny in client.cluster.workers.values()}
         for address in client.scheduler_info()["workers"]:
             with dask.annotate(workers=[address]):
                 work.fit(ddr.open_matrix(small))
         client.cluster.scheduler.add_plugin(recorder := _Recorder())
         start = time.time()  # the clock of the tasks' times
-        result = work.fit(ddr.open_matrix(store))
+        result = work.fit(ddr.open_matrix(store))  # removing a model's files is no part of its fit
         recording = Recording.of(recorder.graphs, start, time.time())
-        del result  # removing a model's files is no part of its fit
-    path.write_text(json.dumps(asdict(recording)))
+        last = {nanny.pid for nanny in client.cluster.workers.values()}
+        peaks = {"client": peak_memory(os.getpid()), "worker": max(map(peak_memory, last))}
+        yield recording, result, {**peaks, "restarts": len(last - first)}
+
+
+def _record(work: Work, rows: int, workers: int, folder: Path, path: Path) -> dict[str, Any]:
+    with recorded(work, rows, workers, _WORKER_MEMORY, folder) as (recording, _, _):
+        path.write_text(json.dumps(asdict(recording)))
     return {}
 
 
@@ -191,7 +204,7 @@ def _recording(name: str, trial: Trial, workers: int, folder: Path, reuse: bool)
     return Recording.load(path)
 
 
-def _print_stages(title: str, recording: Recording, workers: int) -> None:
+def print_stages(title: str, recording: Recording, workers: int) -> None:
     columns = "Tasks", "Total", "Longest task", "Serial time", f"On {workers}, simulated"
     print_header(f"{title}: its computations, in seconds", "", *columns)
     for each in recording.computations:
@@ -225,7 +238,7 @@ def replay(
             f"{one / many:.1f}",
         )
     for name in recordings if stages else ():
-        _print_stages(trial.works[name].title, recordings[name], trial.many)
+        print_stages(trial.works[name].title, recordings[name], trial.many)
 
 
 def _neighbours(X: Any) -> Any:
