@@ -35,8 +35,7 @@ class Comoments:
 def lengths(found: Moments) -> Array:
     """Give the length of each centred column, and NaN for one that is constant to rounding."""
     length = np.sqrt(found.squares)
-    rounding = 4 * np.finfo(np.float64).eps * np.abs(found.mean) * np.sqrt(found.count)
-    return np.where(length > rounding, length, np.nan)
+    return np.where(length > found.rounding * np.sqrt(found.count), length, np.nan)
 
 
 def comoments(scores: Array, block: Block, tile_bytes: int) -> Comoments:

@@ -45,6 +45,11 @@ class Moments:
         mean = self.mean + (other.mean - self.mean) * (other.count / count)
         return Moments(count, mean, self.squares + other.squares + self.bridge(other) ** 2)
 
+    @property
+    def rounding(self) -> Array:
+        """The standard deviation up to which a column is constant, but for rounding."""
+        return 4 * np.finfo(np.float64).eps * np.abs(self.mean)
+
     def scale(self, weights: Array | None = None, ddof: int = 0) -> Array:
         """Give each column's standard deviation, or 1 where it is constant to rounding.
 
@@ -52,7 +57,7 @@ class Moments:
         dividing by it leaves the weights in force.
         """
         deviation = np.sqrt(self.squares / max(1, self.count - ddof))
-        constant = deviation <= 4 * np.finfo(np.float64).eps * np.abs(self.mean)
+        constant = deviation <= self.rounding
         if weights is not None:
             deviation = deviation / np.where(weights > 0, weights, 1)
         return np.where(constant, 1.0, deviation)
