@@ -10,7 +10,6 @@ from dask_dimred.graph.fit import GraphFit, SearchRequest
 from dask_dimred.graph.knn import KnnGraph, knn_graph
 from dask_dimred.graph.laplacian import ROOM_PER_EDGE, normalised_laplacian
 from dask_dimred.graph.request import nearest_with_itself, search_request
-from dask_dimred.graph.search import GraphSearch
 from dask_dimred.manifold.barycentres import place_by_barycentres
 from dask_dimred.manifold.base import GraphEstimator
 from dask_dimred.manifold.eigenvectors.accuracy import landmark_error, report_landmark_error
@@ -83,8 +82,6 @@ class SpectralEmbedding(GraphEstimator):
     >>> model.eigen_solver_
     'exact'
     """
-
-    neighbourhood_: GraphSearch
 
     def __init__(
         self,

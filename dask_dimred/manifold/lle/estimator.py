@@ -13,7 +13,6 @@ from dask_dimred.graph.embedding import Embedding, in_row_order
 from dask_dimred.graph.fit import GraphFit, SearchRequest
 from dask_dimred.graph.knn import KnnGraph, knn_graph
 from dask_dimred.graph.request import nearest_others, search_request
-from dask_dimred.graph.search import GraphSearch
 from dask_dimred.manifold.barycentres import place_by_barycentres
 from dask_dimred.manifold.base import GraphEstimator
 from dask_dimred.manifold.eigenvectors.results import Remedies, eigenmap_attributes, report_flaws
@@ -87,8 +86,6 @@ class LocallyLinearEmbedding(GraphEstimator):
     >>> model.eigen_solver_
     'exact'
     """
-
-    neighbourhood_: GraphSearch
 
     def __init__(
         self,

@@ -16,7 +16,6 @@ from dask_dimred.graph.knn import KnnGraph, knn_graph
 from dask_dimred.graph.neighbour_lists import LISTS, neighbour_lists
 from dask_dimred.graph.partitions import Sizes, fuzzy_graph
 from dask_dimred.graph.request import nearest_others, nearest_with_itself, search_request
-from dask_dimred.graph.search import GraphSearch
 from dask_dimred.manifold.base import GraphEstimator
 from dask_dimred.manifold.landmarks import LandmarkChoice, landmarks_for_graph
 from dask_dimred.manifold.umap.coarse import coarsen
@@ -101,7 +100,6 @@ class UMAP(GraphEstimator):
     True
     """
 
-    neighbourhood_: GraphSearch
     a_: float
     b_: float
     # A job's step `neighbors` shares this search: it has so many neighbours, and may want them.
