@@ -34,7 +34,7 @@ from tests.support.manual import ROOT, samples
 
 pytestmark = pytest.mark.slow
 
-RECIPES = ROOT / "docs/deployment.md"
+RECIPES = ROOT / "docs/guides/deployment.md"
 DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()
 
 

@@ -32,7 +32,7 @@ from tests.support.parquet import write_vectors
 from tests.support.s3 import KEY, SECRET, s3_server
 
 # The samples of these two need a server, or stand-ins, and have tests of their own.
-BUCKETS, RECIPES = ROOT / "docs/object-storage.md", ROOT / "docs/deployment.md"
+BUCKETS, RECIPES = ROOT / "docs/guides/object-storage.md", ROOT / "docs/guides/deployment.md"
 LOCAL = [page for page in PAGES if page not in (BUCKETS, RECIPES)]
 
 
@@ -128,7 +128,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_page_of_the_interface_has_every_name_and_parameter():
-    text = (ROOT / "docs/api.md").read_text()
+    text = (ROOT / "docs/reference/api.md").read_text()
     for name in {*ddr.__all__, *ddr.metrics.__all__, *ddr.plot.__all__} - {"__version__"}:
         assert f"`{name}`" in text
     for name, listed in re.findall(r"(?m)^\| \[`(\w+)`\]\S+ \| (.*?) \| ", text):
@@ -141,7 +141,7 @@ def test_the_manual_has_every_flag_method_and_key_of_a_job(capsys):
         with pytest.raises(SystemExit):
             parse([command, "--help"])
     flags = set(re.findall(r"(?m)^  (?:-k N, )?(--[\w-]+)", capsys.readouterr().out))
-    text = (ROOT / "docs/command-line.md").read_text()
+    text = (ROOT / "docs/reference/command-line.md").read_text()
     assert not [name for name in [*flags, *REDUCERS] if name not in text]
-    text, keys = (ROOT / "docs/batch-jobs.md").read_text(), set().union(*job_file._KEYS.values())
+    text, keys = (ROOT / "docs/guides/batch-jobs.md").read_text(), set().union(*job_file._KEYS.values())
     assert not [key for key in keys if not re.search(rf"`\[*{key}\]*`", text)]

@@ -38,7 +38,7 @@ from dask_dimred.storage.stores import read_json
 from dask_dimred.storage.transaction import Transaction, refusing
 from dask_dimred.version import __version__
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 def check_finished(store: Store, root: str) -> None:

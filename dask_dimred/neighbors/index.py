@@ -86,7 +86,7 @@ class ProximityGraph:
 
 @dataclass(frozen=True, eq=False)
 class Index:
-    """A small handle on a table, whose arrays docs/stored-formats.md lists.
+    """A small handle on a table, whose arrays docs/reference/stored-formats.md lists.
 
     Attributes
     ----------

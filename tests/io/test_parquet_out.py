@@ -41,7 +41,7 @@ def test_pandas_pyarrow_and_this_package_read_the_rows_with_their_ids(tmp_path):
     assert table.schema.types == [pa.string(), pa.list_(pa.float16(), 3)]
     assert table["doc"].to_pylist() == np.array(IDS)[wanted].tolist()
     assert_allclose(embedding(out), expected, rtol=1e-3, atol=1e-5)
-    assert json.loads(table.schema.metadata[b"dimred"])["dimred_format_version"] == 4
+    assert json.loads(table.schema.metadata[b"dimred"])["dimred_format_version"] == 5
     record = json.loads((out / "_dimred.json").read_text())["attributes"]["dimred_run"]
     assert record["steps"][0]["class"] == "PCA"
 

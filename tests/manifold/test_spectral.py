@@ -175,4 +175,4 @@ def test_the_command_saves_a_model_and_runs_a_job_in_place(run):
 
 def test_the_manual_quotes_the_stages():
     source = textwrap.dedent(inspect.getsource(ddr.SpectralEmbedding._stages))
-    assert source in (ROOT / "docs/adding-a-method.md").read_text()
+    assert source in (ROOT / "docs/development/adding-a-method.md").read_text()
