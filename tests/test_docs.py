@@ -143,5 +143,8 @@ def test_the_manual_has_every_flag_method_and_key_of_a_job(capsys):
     flags = set(re.findall(r"(?m)^  (?:-k N, )?(--[\w-]+)", capsys.readouterr().out))
     text = (ROOT / "docs/reference/command-line.md").read_text()
     assert not [name for name in [*flags, *REDUCERS] if name not in text]
-    text, keys = (ROOT / "docs/guides/batch-jobs.md").read_text(), set().union(*job_file._KEYS.values())
+    text, keys = (
+        (ROOT / "docs/guides/batch-jobs.md").read_text(),
+        set().union(*job_file._KEYS.values()),
+    )
     assert not [key for key in keys if not re.search(rf"`\[*{key}\]*`", text)]

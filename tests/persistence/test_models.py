@@ -73,7 +73,7 @@ def test_what_cannot_be_saved_leaves_the_earlier_model(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda root: root.update(dimred_format_version=5), "format version 5.*Upgrade"),
+        (lambda root: root.update(dimred_format_version=6), "format version 6.*Upgrade"),
         (lambda root: root.update(dimred_format="embedding"), "not a saved model"),
         (lambda root: root["dimred_model"].update({"class": "os.system"}), "this release lacks"),
         (lambda root: root["dimred_model"]["fitted"].update(__class__=1), "damaged"),
