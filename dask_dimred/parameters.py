@@ -58,3 +58,14 @@ def check_seed(value: Any) -> None:
     generator = value is None or isinstance(value, np.random.RandomState | np.random.Generator)
     holds = generator or (is_whole(value) and value >= 0)
     require(holds, "random_state", value, "None, a whole number from 0, or a NumPy generator")
+
+
+def check_jobs(value: Any) -> None:
+    """Check `n_jobs`. It has no bearing, since Dask's scheduler shares out the work."""
+    holds = value is None or (is_whole(value) and value != 0)
+    require(holds, "n_jobs", value, "None, or a whole number other than 0")
+
+
+def check_verbose(value: Any) -> None:
+    holds = isinstance(value, bool | np.bool_) or (is_whole(value) and value >= 0)
+    require(holds, "verbose", value, "True, False or a whole number from 0")
