@@ -12,6 +12,7 @@ from dask_dimred.version import __version__
 _MODULES = ("metrics", "plot")
 _PATHS = {name: method.path for name, method in _methods.BY_CLASS.items()} | {
     "load_model": "persistence.models.load_model",
+    "make_example": "examples.making.make_example",
     "open_labels": "io.open_labels",
     "open_matrix": "io.open_matrix",
     "plan": "planning.forecast.plan",
@@ -33,6 +34,7 @@ if _TYPE_CHECKING:
     from dask_dimred.decomposition import PCA as PCA
     from dask_dimred.decomposition import StandardScaler as StandardScaler
     from dask_dimred.decomposition import TruncatedSVD as TruncatedSVD
+    from dask_dimred.examples.making import make_example as make_example
     from dask_dimred.exchange.reconstruction import reconstruct as reconstruct
     from dask_dimred.exchange.scanpy import write_anndata as write_anndata
     from dask_dimred.exchange.xarray import to_xarray as to_xarray

@@ -123,6 +123,7 @@ _PROJECTION = _METRIC | {
     "similarity": "numerics.manifold.similarity.Similarity",
 }
 
+EXAMPLES = ("digits", "cells", "ocean", "vectors")
 KINDS_OF_MAPS = ("components", "correlation", "covariance")
 SHARES = "explained_variance_ratio"
 _VARIANCES = ("explained_variance", SHARES)

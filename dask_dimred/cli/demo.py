@@ -1,4 +1,4 @@
-"""`demo`: PCA of the handwritten digits that ship with scikit-learn (UCI, E. Alpaydin)."""
+"""`example` writes a small data set, and `demo` reduces and draws the handwritten digits."""
 
 import importlib.util
 import logging
@@ -6,17 +6,15 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
-from sklearn.datasets import load_digits
 
 from dask_dimred.cli import commands
 from dask_dimred.cli.job import Job
 from dask_dimred.cli.options import parse
 from dask_dimred.cli.summary import Summary
 from dask_dimred.errors import InputError
-from dask_dimred.io import open_matrix
-from dask_dimred.io.publication import Publication
+from dask_dimred.examples.making import make_example
+from dask_dimred.io import open_labels, open_matrix
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.persistence.models import load_model
 
@@ -48,16 +46,19 @@ def _draw(scores: Array, digits: Array, model: Any, path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
+def example(job: Job, summary: Summary) -> None:
+    assert job.example is not None
+    path = make_example(job.example, job.output.store or "", seed=job.seed)
+    summary.lines.append(f"The example {job.example!r} is in {path}")
+
+
 def demo(job: Job, summary: Summary) -> None:
     if importlib.util.find_spec("matplotlib") is None:
         raise InputError("The demo draws with matplotlib. Install this package's extra 'plot'.")
     folder = Path(job.output.store or ".").expanduser().resolve()
     images, embedding, model = (str(folder / f"{name}.zarr") for name in ("digits", "out", "pca"))
-    digits = load_digits()
-    with Publication(images, "demo", overwrite=True) as store:
-        frames = da.from_array(digits.images, chunks=(256, 8, 8))
-        store.add("digit", digits.target, ["sample"])
-        store.add("images", frames, ["sample", "y", "x"])
+    if not Path(images).exists():
+        make_example("digits", images)
 
     line = ["reduce", images, embedding, "--n-components", "10", "--model", model]
     line += ["--workers", "2", "--overwrite"]
@@ -65,5 +66,6 @@ def demo(job: Job, summary: Summary) -> None:
     commands.run(parse(line), summary)
 
     picture = folder / "digits.png"
-    _draw(open_matrix(embedding).compute(), digits.target, load_model(model), picture)
+    digits = open_labels(images, "digit").compute()
+    _draw(open_matrix(embedding).compute(), digits, load_model(model), picture)
     summary.lines.append(f"Drew {picture}")

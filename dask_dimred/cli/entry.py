@@ -53,6 +53,8 @@ def _outcome(job: Job, summary: "Summary") -> tuple[int, object]:
         command = commands.plan if job.command == "plan" else commands.run
         if job.command == "demo":
             from dask_dimred.cli.demo import demo as command
+        elif job.command == "example":
+            from dask_dimred.cli.demo import example as command
         with warnings.catch_warnings():
             warnings.simplefilter("always", QualityWarning)  # the output's record must have them
             warnings.showwarning = summary.hear
@@ -73,7 +75,7 @@ def _outcome(job: Job, summary: "Summary") -> tuple[int, object]:
 def _start_up(job: Job) -> None:
     """Import the commands, in ways that only a process of our own may be changed for."""
     with start_up.uncollected():
-        if job.command != "plan" and job.cluster.scheduler is None:
+        if job.command not in ("plan", "example") and job.cluster.scheduler is None:
             start_up.prepare_workers()
         importlib.import_module("dask_dimred.cli.commands")
 

@@ -257,6 +257,8 @@ class Job:
         The job file. Until that is read, the other fields have only the flags that override it.
     overridden : collection of str
         The keys of the file for which a flag was given.
+    example : str or None
+        The data set that the command `example` writes.
     """
 
     command: str
@@ -270,6 +272,7 @@ class Job:
     storage_options: Sequence[tuple[str | None, str, Any]] = ()
     json: bool = False
     file: str | None = None
+    example: str | None = None
     overridden: Collection[str] = ()
 
     @property

@@ -27,7 +27,7 @@ from dask_dimred.cli.job import (
     listed,
 )
 from dask_dimred.errors import InputError
-from dask_dimred.methods import METHODS
+from dask_dimred.methods import EXAMPLES, METHODS
 from dask_dimred.version import __version__
 
 _OPTIONS = {name: option for table in OPTIONS.values() for name, option in table.items()}
@@ -215,6 +215,13 @@ def build_parser() -> argparse.ArgumentParser:
     demo.add_argument(
         "store", metavar="FOLDER", nargs="?", default="dimred-demo", help="(default: dimred-demo)"
     )
+
+    example = command("example", "Write a small data set to try the commands on.")
+    example.add_argument("example", choices=EXAMPLES, metavar="NAME", help=", ".join(EXAMPLES))
+    example.add_argument("store", metavar="PATH")
+    example.add_argument(
+        "--seed", type=int, metavar="N", help="another gives new samples (default: 0)"
+    )
     return parser
 
 
@@ -281,6 +288,7 @@ def _job(given: dict[str, Any]) -> Job:
         storage_options=given.get("storage_option", ()),
         json=given.get("json", False),
         file=given.get("job"),
+        example=given.get("example"),
     )
 
 
