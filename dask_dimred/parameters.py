@@ -69,3 +69,25 @@ def check_jobs(value: Any) -> None:
 def check_verbose(value: Any) -> None:
     holds = isinstance(value, bool | np.bool_) or (is_whole(value) and value >= 0)
     require(holds, "verbose", value, "True, False or a whole number from 0")
+
+
+def check_keywords(name: str, value: Any) -> None:
+    holds = value is None or (isinstance(value, dict) and all(isinstance(at, str) for at in value))
+    require(holds, name, value, "None, or a dictionary of keyword arguments")
+
+
+def minkowski_power(metric: Any, p: Any, metric_params: Any) -> Any:
+    """Give the `p` of a named metric. That in `metric_params` prevails, as in scikit-learn."""
+    check_keywords("metric_params", metric_params)
+    given = metric_params or {}
+    if others := [key for key in given if key != "p" and given[key] is not None]:
+        raise InputError(
+            f"metric_params has {others[0]!r}, and only 'p' is offered. To weight the features, "
+            "multiply the columns of X first, or standardise them with StandardScaler."
+        )
+    if "p" in given and metric != "minkowski":
+        raise InputError(
+            f"metric_params has 'p', which the metric {metric!r} does not take. Use "
+            "metric='minkowski', or leave 'p' out."
+        )
+    return given.get("p", p)

@@ -19,6 +19,8 @@ _VARIABLE = "highly_variable"
 
 
 def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(str(key).isidentifier() and _is_plain(each) for key, each in value.items())
     return isinstance(value, str | int | float | np.number | np.bool_)
 
 

@@ -1,5 +1,6 @@
 """Classical multidimensional scaling by landmarks: of features, or of stored distances."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -35,9 +36,15 @@ from dask_dimred.manifold.precomputed import LandmarkRows, read_landmark_rows
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.extent import Extent
 from dask_dimred.numerics.manifold.scaling import Axes, Basis
-from dask_dimred.numerics.manifold.similarity import DISTANCE, Similarity, distances
+from dask_dimred.numerics.manifold.similarity import (
+    DISTANCE,
+    Similarity,
+    distances,
+    for_blocks,
+    of_distance,
+)
 from dask_dimred.numerics.search.metric import Metric, resolve_metric
-from dask_dimred.parameters import check_count
+from dask_dimred.parameters import check_count, check_keywords, minkowski_power
 from dask_dimred.storage.tables import Table
 
 _USUAL_LANDMARKS = 1000
@@ -57,10 +64,15 @@ class _Embedded:
 
 
 def _of_features(
-    matrix: Matrix, budget: Budget, choice: LandmarkChoice, metric: Metric, k: int
+    matrix: Matrix,
+    budget: Budget,
+    choice: LandmarkChoice,
+    metric: Metric,
+    function: Callable[..., Any] | None,
+    k: int,
 ) -> Stage[_Embedded]:
     landmarks = choose_landmarks(matrix, budget, metric, choice)
-    kernel = Stage("landmark-kernel", _squared_distances, landmarks, k)
+    kernel = Stage("landmark-kernel", _squared_distances, landmarks, function, k)
     axes = principal_axes(matrix, budget, kernel, choice, k)
     grid = nystrom.grid_for_placing(matrix, budget, choice.count, k)
     cost = Cost((1, 1), scratch=8 * k * choice.n_rows * matrix.lazy, room=grid.memory)
@@ -68,16 +80,27 @@ def _of_features(
     return Stage("place-rows", _place_features, matrix, kernel, axes, cost=cost)
 
 
-def _squared_distances(landmarks: Landmarks, k: int) -> LandmarkKernel:
-    return LandmarkKernel.of(landmarks, Similarity(DISTANCE, landmarks.metric), k)
+def _squared_distances(
+    landmarks: Landmarks, function: Callable[..., Any] | None, k: int
+) -> LandmarkKernel:
+    if function is None:
+        return LandmarkKernel.of(landmarks, Similarity(DISTANCE, landmarks.metric), k)
+    kernel = partial(of_distance, for_blocks(function, landmarks.rows))
+    found = LandmarkKernel.of(landmarks, Similarity(kernel, landmarks.metric), k)
+    precomputed.check_distances(np.sqrt(-2 * found.basis.kernel), landmarks.numbers)
+    return found
 
 
 def _place_features(matrix: Matrix, kernel: LandmarkKernel, found: PrincipalAxes) -> _Embedded:
     (fitted, axes, _), basis, chosen = found, kernel.basis, kernel.landmarks
     table = keep_embedding(nystrom.place(fitted, matrix).tasks, matrix.kept, lazy=matrix.lazy)
     matrix.passes += 1
-    true = distances(chosen.metric, chosen.trial, chosen.rows)
-    stress = _stress(axes, basis, kernel.values(chosen.trial), true)
+    values = kernel.values(chosen.trial)
+    if callable(kernel.similarity.kernel):
+        true = np.sqrt(-2 * values)
+    else:
+        true = distances(chosen.metric, chosen.trial, chosen.rows)
+    stress = _stress(axes, basis, values, true)
     left_out = chosen.metric.left_out
     return _Embedded(
         fitted, table, axes.eigenvalues, basis.spectrum, stress, chosen.numbers, left_out
@@ -121,13 +144,21 @@ class ClassicalMDS(EmbeddingMixin, Estimator):
     Parameters
     ----------
     n_components : int, default=2
-    metric : str, default="euclidean"
-        Any of `NearestNeighbors`, or "precomputed" if X is a square matrix of distances.
+        The number of coordinates for each row.
+    metric : str or callable, default="euclidean"
+        Any of `NearestNeighbors`, or "precomputed" if X is a square matrix of distances. A callable
+        takes two blocks of rows and gives a matrix, as SciPy's `cdist` does, or, far more slowly,
+        takes two rows and gives a number. It cannot be saved.
+    metric_params : dict, optional
+        `{"p": 3}` sets the power of "minkowski", and a callable gets all entries as keywords. Other
+        entries, such as weights, are refused. It has no bearing on "precomputed".
     n_landmarks : int, optional
         By default every row up to 2,000, and beyond that 1,000, or as many as the memory holds.
     landmarks : {"uniform", "kmeans", "farthest"}, default="uniform"
-        "kmeans" needs features.
+        Random rows, the rows nearest to k-means centres, or each time the row farthest from those
+        chosen. "kmeans" needs features. Under a callable, both go by Euclidean distances.
     random_state : int, RandomState or None
+        Seeds the choice of the landmarks.
 
     Attributes
     ----------
@@ -149,6 +180,10 @@ class ClassicalMDS(EmbeddingMixin, Estimator):
     preprocessing_ : record or None
         The steps of `open_matrix` that new data are given. Its fields are private.
 
+    Notes
+    -----
+    scikit-learn's `dissimilarity_matrix_` is not kept, since it has n x n values.
+
     Examples
     --------
     >>> from dask_dimred import ClassicalMDS
@@ -164,22 +199,29 @@ class ClassicalMDS(EmbeddingMixin, Estimator):
         self,
         n_components: int = 2,
         *,
-        metric: str = "euclidean",
+        metric: str | Callable[..., Any] = "euclidean",
+        metric_params: dict[str, Any] | None = None,
         n_landmarks: int | None = None,
         landmarks: str = "uniform",
         random_state: Any = None,
     ) -> None:
         self.n_components = n_components
         self.metric = metric
+        self.metric_params = metric_params
         self.n_landmarks = n_landmarks
         self.landmarks = landmarks
         self.random_state = random_state
 
     def _metric(self, matrix: Matrix) -> Metric:
-        return resolve_metric(self.metric, 2, matrix.dtype, matrix.n_features, sparse=matrix.sparse)
+        """Give the metric by which rows are prepared, and landmarks are chosen."""
+        name, p = "euclidean", 2
+        if not callable(self.metric):
+            name, p = self.metric, minkowski_power(self.metric, p, self.metric_params)
+        return resolve_metric(name, p, matrix.dtype, matrix.n_features, sparse=matrix.sparse)
 
     def _check(self, matrix: Matrix) -> None:
         check_count("n_components", self.n_components)
+        check_keywords("metric_params", self.metric_params)
         check_landmarks(self, matrix)
         if self.metric != "precomputed":
             self._metric(matrix)
@@ -200,7 +242,9 @@ class ClassicalMDS(EmbeddingMixin, Estimator):
         else:
             fits = partial(nystrom.fits, matrix, budget)
             choice = plan_landmarks(self, matrix, seed, _USUAL_LANDMARKS, fits)
-            embedded = _of_features(matrix, budget, choice, self._metric(matrix), k)
+            given = self.metric_params or {}
+            function = partial(self.metric, **given) if callable(self.metric) else None
+            embedded = _of_features(matrix, budget, choice, self._metric(matrix), function, k)
         return Plan([embedded], choice.attributes, "landmark")
 
     def _conclude(self, found: _Embedded) -> dict[str, Any]:

@@ -72,7 +72,7 @@ def _checked(values: Array, rows: Any, columns: Any) -> Array:
     return values
 
 
-def _check_between(between: Array, numbers: Array) -> None:
+def check_distances(between: Array, numbers: Array) -> None:
     largest, skew = between.max(), np.abs(between - between.T)
     if not largest:
         raise InputError(
@@ -141,7 +141,7 @@ def _read(matrix: Matrix, choice: LandmarkChoice) -> LandmarkRows:
         entries.append(np.vstack(parts))
     known = np.hstack(entries).astype(np.float64)
     between, from_trial = (known[np.searchsorted(wanted, ids)] for ids in (numbers, choice.trial))
-    _check_between(between.T, numbers)
+    check_distances(between.T, numbers)
     return LandmarkRows(
         numbers, DistanceTable(Table(files, layouts), list(layouts)), between, from_trial
     )

@@ -21,6 +21,7 @@ from dask_dimred.storage.tables import Table
 # The fields that a record has under another name.
 _STORED_NAMES = {"domain": "frame"}
 _FIELD_NAMES = {stored: field for field, stored in _STORED_NAMES.items()}
+_DICT = "dict"
 
 
 class UnfittedError(InputError, NotFittedError):
@@ -46,6 +47,9 @@ class Contents:
             if dataclasses.is_dataclass(value) and isinstance(value, methods.load(path)):
                 own = fields_of(value)
                 return Record(tag, {_STORED_NAMES.get(at, at): own[at] for at in own})
+        if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+            # As two lists, so that no key becomes part of an array's name.
+            return Record(_DICT, {"keys": list(value), "values": list(value.values())})
         if isinstance(value, list | tuple):
             return list(value)
         if isinstance(value, np.random.RandomState | np.random.Generator):
@@ -59,6 +63,8 @@ class Contents:
 
 
 def _build(tag: str, fields: dict[str, Any]) -> Any:
+    if tag == _DICT:
+        return dict(zip(fields["keys"], fields["values"], strict=True))
     kind = methods.load(methods.STORED_TYPES[tag])
     return kind(**{_FIELD_NAMES.get(at, at): each for at, each in fields.items()})
 

@@ -1,9 +1,12 @@
+from functools import partial
+
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist, minkowski, pdist
 from sklearn import decomposition, manifold
 from zarr.storage import LocalStore
 
@@ -29,6 +32,45 @@ def test_with_every_row_a_landmark_it_is_scikit_learns(metric, form):
     assert_allclose(model.eigenvalues_, theirs.eigenvalues_, rtol=1e-6)
     assert_allclose(model.transform(X), Z, atol=1e-9)
     assert bool(model.negative_eigenvalues_.size) == (metric != "euclidean")
+
+
+@pytest.mark.parametrize(
+    ("metric", "p"),
+    [("minkowski", 1), (minkowski, 3), (partial(cdist, metric="minkowski"), 1.5)],
+    ids=["name", "rows", "blocks"],
+)
+def test_metric_params_reach_a_name_or_a_function(metric, p, form):
+    X = sheet(40)
+    theirs = manifold.ClassicalMDS(metric="minkowski", metric_params={"p": p}).fit(X)
+    model = ddr.ClassicalMDS(metric=metric, metric_params={"p": p})
+    assert_allclose(values_of(model.fit_transform(form(X))), theirs.embedding_, atol=1e-9)
+    true, shown = pdist(X, "minkowski", p=p), pdist(theirs.embedding_)
+    assert model.stress_ == pytest.approx(np.linalg.norm(true - shown) / np.linalg.norm(true))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metric": "minkowski", "metric_params": {"w": [1, 2]}}, "has 'w'.*multiply the columns"),
+        ({"metric_params": {"p": 1}}, "'euclidean' does not take"),
+        ({"metric_params": 3}, "metric_params is 3"),
+        ({"metric": lambda A, B: A @ B.T}, "from itself"),
+    ],
+)
+def test_a_metric_that_is_not_offered_or_no_distance_is_refused(options, message):
+    with pytest.raises(ddr.InputError, match=message):
+        ddr.ClassicalMDS(**options).fit(decaying())
+
+
+def test_metric_params_are_saved_recorded_and_compared_by_the_command(run):
+    line = "reduce x.zarr out --method mds --n-components 2 --model m --param metric=minkowski"
+    first, second = (f'{line} --param metric_params={{"p":{p}}}' for p in (1, 2))
+    assert run(first)[0] == 0
+    assert ddr.load_model("m").metric_params == {"p": 1}
+    (step,) = zarr.open_group("out").attrs["dimred_run"]["steps"]
+    assert step["parameters"]["metric_params"] == {"p": 1}
+    assert run(first)[0] == 0  # up to date
+    assert run(second)[0] == 2  # another result is in the way
 
 
 def test_euclidean_landmarks_give_the_principal_components_of_all_rows(form):

@@ -96,6 +96,11 @@ def for_blocks(function: Callable[..., Any], rows: Block) -> Callable[..., Any]:
     return function if takes_blocks else partial(_each_pair, function)
 
 
+def of_distance(function: Callable[..., Any], rows: Block, others: Block) -> Array:
+    """Give the kernel values that stand for the distances which a function of two blocks gives."""
+    return np.square(dense(function(rows, others)), dtype=np.float64) / -2
+
+
 def distances(metric: Metric, rows: Block, others: Block) -> Array:
     """Measure every pair of prepared rows, one pair at a time and so without cancellation."""
     n, m = rows.shape[0], others.shape[0]
