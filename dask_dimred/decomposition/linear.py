@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -12,7 +12,7 @@ from dask_dimred import parameters
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.decomposition.scaler import warn_of_lost_weights
 from dask_dimred.decomposition.solvers.choice import SOLVERS, choose, leading_spectrum
-from dask_dimred.decomposition.solvers.problem import Problem, Spectrum, check_size
+from dask_dimred.decomposition.solvers.problem import Problem, Spectrum, check_size, tolerated
 from dask_dimred.engine.compute.maps import project_rows
 from dask_dimred.engine.compute.sampling import resolve_seed
 from dask_dimred.engine.compute.stages import Plan, Stage
@@ -24,13 +24,23 @@ from dask_dimred.methods import method_of
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.spectrum import signs_of, storage_error
 
+# The names under which the solver is left to us.
+CHOSEN_FOR = ("auto", "arpack")
+_NORMALIZERS = ("auto", "QR", "LU", "none")
+
 
 @dataclass(frozen=True)
 class Variant:
-    """How PCA and truncated SVD differ. `parameter` is the public name of the `solver`."""
+    """How PCA and truncated SVD differ.
+
+    `parameter` and `power_parameter` are the public names of the `solver`, and of the number of
+    power iterations whose accuracy the randomized one must have.
+    """
 
     parameter: str
     solver: str
+    power_parameter: str
+    power: int | str
     centre: bool = False
     scale: bool = False
     whiten: bool = False
@@ -79,39 +89,64 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         check_size(self.n_components, matrix.n_rows, matrix.n_features)
 
     def _check_parameters(self, matrix: Matrix) -> None:
-        count = self.n_components
+        count, how = self._solved_for, self._variant
         whole = parameters.is_whole(count) and count >= 1
         if not (count is None or whole or parameters.is_fraction(count)):
             raise InputError(
                 f"n_components is {count!r}. It must be a whole number from 1, a fraction of the "
-                "variance such as 0.95, or None for all."
+                f"variance such as 0.95, {'mle for an estimate, ' * how.centre}or None for all."
             )
-        parameters.check_choice(self._variant.parameter, self._variant.solver, ["auto", *SOLVERS])
-        parameters.check_fraction("tol", self.tol)
+        parameters.check_choice(how.parameter, how.solver, ["auto", *SOLVERS, "arpack"])
+        holds = parameters.is_number(self.tol) and 0 <= self.tol < 1
+        parameters.require(holds, "tol", self.tol, "a number from 0 and below 1")
         parameters.check_count("max_iter", self.max_iter)
+        holds = cast(int, how.power) >= 0 if parameters.is_whole(how.power) else how.power == "auto"
+        parameters.require(holds, how.power_parameter, how.power, "'auto' or a whole number from 0")
+        parameters.check_count("n_oversamples", self.n_oversamples)
+        if self.power_iteration_normalizer is not None:  # as which the command reads "none"
+            parameters.check_choice(
+                "power_iteration_normalizer", self.power_iteration_normalizer, _NORMALIZERS
+            )
         parameters.check_seed(self.random_state)
+
+    @property
+    def _solved_for(self) -> Any:
+        """The `n_components` that the solver is asked for."""
+        return self.n_components
+
+    @property
+    def _tol(self) -> float:
+        """ARPACK's results are exact but for rounding, so those that stand for them are too."""
+        return 0 if self._variant.solver == "arpack" else self.tol
 
     def _problem(self, matrix: Matrix, budget: Budget) -> Problem:
         how = self._variant
+        # The basis of q + 1 passes holds the block that q power iterations end with.
+        min_iter = 1 if how.power == "auto" else int(how.power) + 1
         return Problem(
             matrix,
             budget,
-            self.n_components,
+            self._solved_for,
             how.centre,
             how.scale,
-            self.tol,
-            self.max_iter,
+            self._tol,
+            max(self.max_iter, min_iter),
             how.max_value,
+            min_iter,
+            int(self.n_oversamples),
         )
+
+    def _finish(self, problem: Problem, found: Spectrum) -> Spectrum:
+        return tidy(problem, found)
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         how, problem = self._variant, self._problem(matrix, budget)
         if how.scale:
             warn_of_lost_weights(matrix)
-        solver = choose(problem) if how.solver == "auto" else how.solver
+        solver = choose(problem) if how.solver in CHOSEN_FOR else how.solver
         if solver == "randomized":
             problem = replace(problem, seed=resolve_seed(self.random_state))
-        spectrum = Stage("tidy", tidy, problem, leading_spectrum(problem, solver))
+        spectrum = Stage("tidy", self._finish, problem, leading_spectrum(problem, solver))
         return Plan([spectrum], {f"{how.parameter}_": solver, "seed_": problem.seed}, solver)
 
     def _conclude(self, found: Spectrum) -> dict[str, Any]:
@@ -130,11 +165,13 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
     def _warn_of_doubts(self, found: Spectrum) -> None:
         k, rank = len(found.values), np.count_nonzero(found.values)
         finer = f"If the data are only ill-conditioned, use {self._variant.parameter}='full'."
-        if found.residual > self.tol:
+        if found.residual > tolerated(self._tol):
+            wanted = f"tol={self.tol:g}" if self._tol else "what an exact result allows"
+            looser = "tol" if self._tol else f"give tol=0.01 and {self._variant.parameter}='auto'"
             warn(
                 f"The randomized solver did not converge: after {found.iterations} passes its "
-                f"residual is {found.residual:.2g}, above tol={self.tol:g}. Raise max_iter or "
-                "tol, or use an exact solver.",
+                f"residual is {found.residual:.2g}, above {wanted}. Raise max_iter or "
+                f"{looser}, or use an exact solver.",
                 NotConvergedWarning,
             )
         # Centring and empty columns cost dimensions, which is no news to whoever asked for all.

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from dask_dimred.cluster.budget import Budget
-from dask_dimred.decomposition.linear import LinearReduction, Variant, tidy
+from dask_dimred.decomposition.linear import CHOSEN_FOR, LinearReduction, Variant
 from dask_dimred.decomposition.rotation import ONE_COMPONENT, Rotated, rotate, rotated
 from dask_dimred.decomposition.scaler import warn_of_lost_weights
 from dask_dimred.decomposition.solvers.from_sums import SOLVER_OF, spectrum_of, summing
@@ -29,9 +29,9 @@ class PCA(LinearReduction, Incremental):
     ----------
     n_components : int, float or None, default=None
         A count, the fraction of the variance to reach (such as 0.95), or None for all.
-    svd_solver : {"auto", "covariance_eigh", "gram", "randomized", "full"}, default="auto"
+    svd_solver : {"auto", "covariance_eigh", "gram", "randomized", "full", "arpack"}, default="auto"
         See the notes. "auto" takes the cheapest of the first three that fits the memory budget,
-        and logs why.
+        and logs why. scikit-learn's "arpack" selects "auto" with `tol=0`, which is as exact.
     whiten : bool, default=False
         Scale each score to unit variance.
     scale : bool, default=False
@@ -47,11 +47,23 @@ class PCA(LinearReduction, Incremental):
         The scores stay uncorrelated, but the components are no longer orthogonal.
     tol : float, default=0.01
         The randomized solver stops when `residual_` is this small. The relative error of the
-        variances is then near its square.
+        variances is then near its square. With 0 it goes on until only rounding is left, "auto"
+        leans to the exact solvers, and all products are in float64.
     max_iter : int, default=30
         The most passes that the randomized solver iterates for.
     random_state : int, NumPy generator or None, default=None
         Seeds the randomized solver.
+    iterated_power : int or "auto", default="auto"
+        The randomized solver is at least as accurate as this many power iterations. For that it
+        takes one pass more than this number, whatever `tol` and `max_iter` are, unless only
+        rounding is left before. "auto" leaves the passes to `tol`.
+    n_oversamples : int, default=10
+        The randomized solver iterates on at least this many vectors beyond the components. It
+        never takes fewer than 14.
+    power_iteration_normalizer : {"auto", "QR", "LU", "none"}, default="auto"
+        Has no bearing on the result. The solver always uses QR, the most accurate of these.
+    copy : bool, default=True
+        Has no bearing on the result. X is never changed.
 
     Attributes
     ----------
@@ -132,6 +144,10 @@ class PCA(LinearReduction, Incremental):
         tol: float = 0.01,
         max_iter: int = 30,
         random_state: Any = None,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        copy: bool = True,
     ) -> None:
         self.n_components = n_components
         self.svd_solver = svd_solver
@@ -142,12 +158,18 @@ class PCA(LinearReduction, Incremental):
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.copy = copy
 
     @property
     def _variant(self) -> Variant:
         return Variant(
             "svd_solver",
             self.svd_solver,
+            "iterated_power",
+            self.iterated_power,
             centre=True,
             scale=bool(self.scale),
             whiten=bool(self.whiten),
@@ -157,6 +179,7 @@ class PCA(LinearReduction, Incremental):
     def _check_parameters(self, matrix: Matrix) -> None:
         check_flag("whiten", self.whiten)
         check_flag("scale", self.scale)
+        check_flag("copy", self.copy)
         if (most := self.max_value) is not None:
             holds = is_number(most) and 0 < most < np.inf
             require(holds, "max_value", most, "a finite number above 0, or None")
@@ -248,7 +271,7 @@ class PCA(LinearReduction, Incremental):
     def _summing(self, matrix: Matrix, budget: Budget) -> Stage[Sums]:
         earlier = getattr(self, "sums_", None)
         usual = SOLVER_OF[type(earlier.totals)] if earlier else "covariance_eigh"
-        solver = usual if self.svd_solver == "auto" else self.svd_solver
+        solver = usual if self.svd_solver in CHOSEN_FOR else self.svd_solver
         if earlier and solver != usual:
             raise InputError(
                 f"svd_solver is {solver!r}, and the earlier rows were summed by {usual!r}. Set "
@@ -262,7 +285,7 @@ class PCA(LinearReduction, Incremental):
         if sums.n_rows < (fewest := max(2, self.n_components or 0)):
             raise TooFewRowsError(f"it has had {sums.n_rows:,} row(s), and needs {fewest:,}")
         problem = replace(self._problem(matrix, budget), sums=sums)
-        found = tidy(problem, spectrum_of(problem, sums))
+        found = self._finish(problem, spectrum_of(problem, sums))
         fitted = self._conclude(found, rotate(found, budget) if self.rotation else None)
         return fitted | {"svd_solver_": SOLVER_OF[type(sums.totals)], "seed_": None}
 

@@ -52,6 +52,8 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Incremental):
     with_std : bool, default=True
         Divide by the standard deviation. A constant feature is divided by 1. The `weights` of
         `open_matrix` stay in force: the deviation is that of the unweighted feature.
+    copy : bool, default=True
+        Has no bearing on the result. X is never changed.
 
     Attributes
     ----------
@@ -77,13 +79,15 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Incremental):
            [ 1.,  1.]])
     """
 
-    def __init__(self, *, with_mean: bool = True, with_std: bool = True) -> None:
+    def __init__(self, *, with_mean: bool = True, with_std: bool = True, copy: bool = True) -> None:
         self.with_mean = with_mean
         self.with_std = with_std
+        self.copy = copy
 
     def _check(self, matrix: Matrix) -> None:
         check_flag("with_mean", self.with_mean)
         check_flag("with_std", self.with_std)
+        check_flag("copy", self.copy)
         if matrix.sparse and self.with_mean:
             raise InputError(
                 "Centring sparse data would make them dense. Pass with_mean=False, or use "
@@ -161,12 +165,13 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Incremental):
         factor = np.ones_like(shift) if self.scale_ is None else self.scale_.copy()
         return {"factor": factor, "offset": shift}
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any, copy: bool | None = None) -> Any:
         """Standardise rows, in one pass.
 
         Parameters
         ----------
         X : array of shape (n_samples, n_features)
+        copy : ignored
 
         Returns
         -------
@@ -186,12 +191,13 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Incremental):
             offset=shift * 0 if self._empty_samples.size else np.zeros_like(shift),
         )
 
-    def inverse_transform(self, X: Any) -> Any:
+    def inverse_transform(self, X: Any, copy: bool | None = None) -> Any:
         """Undo `transform`. In dense data, the features that were left out come back as NaN.
 
         Parameters
         ----------
         X : array of shape (n_samples, n_features)
+        copy : ignored
 
         Returns
         -------

@@ -17,10 +17,13 @@ class TruncatedSVD(LinearReduction):
     ----------
     n_components : int, float or None, default=2
         A count, the fraction of the variance to reach, or None for all.
-    algorithm : {"auto", "covariance_eigh", "gram", "randomized", "full"}, default="auto"
+    algorithm : {"auto", "covariance_eigh", "gram", "randomized", "full", "arpack"}, default="auto"
         The solvers of `PCA`, with the same passes and memory.
-    tol, max_iter, random_state
+    tol, max_iter, random_state, n_oversamples, power_iteration_normalizer
         For the randomized solver, as in `PCA`.
+    n_iter : int or "auto", default="auto"
+        The randomized solver is at least as accurate as this many power iterations. It is what
+        `PCA` calls `iterated_power`.
 
     Attributes
     ----------
@@ -52,16 +55,22 @@ class TruncatedSVD(LinearReduction):
         tol: float = 0.01,
         max_iter: int = 30,
         random_state: Any = None,
+        n_iter: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
     ) -> None:
         self.n_components = n_components
         self.algorithm = algorithm
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
+        self.n_iter = n_iter
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
 
     @property
     def _variant(self) -> Variant:
-        return Variant("algorithm", self.algorithm)
+        return Variant("algorithm", self.algorithm, "n_iter", self.n_iter)
 
     def _conclude(self, found: Spectrum) -> dict[str, Any]:
         variance = found.spreads / found.moments.count

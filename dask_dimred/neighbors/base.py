@@ -34,7 +34,14 @@ from dask_dimred.neighbors.tuning import Tuned, calibrate
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.extent import Extent
 from dask_dimred.numerics.search.metric import INNER_PRODUCT, Metric, resolve_metric
-from dask_dimred.parameters import check_choice, check_count, check_seed, is_number, require
+from dask_dimred.parameters import (
+    check_choice,
+    check_count,
+    check_jobs,
+    check_seed,
+    is_number,
+    require,
+)
 from dask_dimred.storage.scratch import new_files
 from dask_dimred.storage.tables import Table, row_arrays
 
@@ -63,6 +70,20 @@ def check_target_recall(target: Any) -> None:
     require(is_number(target) and 0 < target <= 1, "target_recall", target, "above 0 and at most 1")
 
 
+def power_of(p: Any, metric_params: Any) -> Any:
+    """Give the power of "minkowski", which scikit-learn also takes from `metric_params`."""
+    holds = metric_params is None or isinstance(metric_params, dict)
+    require(holds, "metric_params", metric_params, "None or a dict")
+    given = metric_params or {}
+    if others := [name for name in given if name != "p"]:
+        raise InputError(
+            f"metric_params has {others[0]!r}, and can only have 'p'. For a weighted or "
+            "standardised distance, scale the features first, by the weights of open_matrix or by "
+            "StandardScaler. For Mahalanobis's, search the scores of PCA(whiten=True)."
+        )
+    return given.get("p", p)
+
+
 def _attributes_of(
     parts: Sequence[Index], measured: SearchParameters, comparisons: list[Comparisons]
 ) -> dict[str, Any]:
@@ -84,7 +105,10 @@ class NeighborsEstimator(Estimator):
     n_neighbors: int
     metric: str
     p: float
+    metric_params: dict[str, float] | None
     algorithm: str
+    leaf_size: int
+    n_jobs: int | None
     target_recall: float
     random_state: Any
     index_: Index
@@ -94,12 +118,20 @@ class NeighborsEstimator(Estimator):
     _threaded = True
 
     def _metric(self, matrix: Matrix) -> Metric:
-        shape = matrix.dtype, matrix.n_features
-        return resolve_metric(self.metric, self.p, *shape, sparse=matrix.sparse, ranks_only=True)
+        if self.metric == "precomputed":
+            raise InputError(
+                f"{type(self).__name__} searches the rows themselves, and takes no "
+                "metric='precomputed'. Give it the rows and their metric. For distances that fit "
+                "in memory, use scikit-learn's class."
+            )
+        p, shape = power_of(self.p, self.metric_params), (matrix.dtype, matrix.n_features)
+        return resolve_metric(self.metric, p, *shape, sparse=matrix.sparse, ranks_only=True)
 
     def _check(self, matrix: Matrix) -> None:
         check_neighbour_count(self.n_neighbors, matrix.n_rows)
         check_choice("algorithm", self.algorithm, ALGORITHMS)
+        check_count("leaf_size", self.leaf_size)
+        check_jobs(self.n_jobs)
         check_seed(self.random_state)
         self._metric(matrix)
         check_target_recall(self.target_recall)

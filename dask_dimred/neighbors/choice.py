@@ -16,7 +16,9 @@ from dask_dimred.numerics.search.metric import Metric
 from dask_dimred.numerics.search.pairs import ABSOLUTE, GIVEN, PRODUCT, SQUARED
 from dask_dimred.numerics.search.sketch import SKETCH_WIDTH
 
-ALGORITHMS = ("auto", "brute", "partition", "graph", "nndescent")
+# scikit-learn's trees promise the exact neighbours, and exact search keeps that promise.
+_TREES = ("kd_tree", "ball_tree")
+ALGORITHMS = ("auto", "brute", "partition", "graph", "nndescent", *_TREES)
 
 # Core-seconds of exact search below which building leaves, or compiling pynndescent, gains little.
 _NOT_WORTH = {"partition": 2, "nndescent": 60}
@@ -75,6 +77,8 @@ def choose_algorithm(asked: str, n: int, width: int, metric: Metric, target_reca
         raise InputError("The algorithm 'nndescent' cannot link rows by inner_product. Use 'auto'.")
     if target_recall == 1:
         chosen, why = "brute", "target_recall is 1"
+    elif asked in _TREES:
+        chosen, why = "brute", f"{asked} asks for the exact neighbours"
     elif asked != "auto":
         return asked
     else:

@@ -30,7 +30,7 @@ class KNeighborsClassifier(ClassifierMixin, Predictor):
     weights : {"uniform", "distance"} or callable, default="uniform"
         Equal votes, or votes by inverse distance. A function gets an array of distances and gives
         weights of the same shape; a model with one cannot be saved.
-    algorithm, metric, p, target_recall, random_state
+    algorithm, metric, p, target_recall, random_state, metric_params, leaf_size, n_jobs
         As for `NearestNeighbors`.
 
     Attributes

@@ -39,10 +39,12 @@ class NearestNeighbors(NeighborsEstimator):
     n_neighbors : int, default=5
     radius : float, default=1.0
         The default of `radius_neighbors`.
-    algorithm : {"auto", "brute", "partition", "graph", "nndescent"}, default="auto"
-        Exact search; exact search within the nearest k-means leaves; a walk along a graph of all
-        rows, for those that do not cluster; or one along the graph that pynndescent builds in each
-        segment, for sparse rows and other metrics. "auto" chooses, and logs why.
+    algorithm : str, default="auto"
+        "brute" is exact search, and "partition" is that within the nearest k-means leaves. "graph"
+        walks along a graph of all rows, for those that do not cluster. "nndescent" walks along one
+        that pynndescent builds in each segment, for sparse rows and other metrics. "auto" chooses,
+        and logs why. scikit-learn's "kd_tree" and "ball_tree" promise exact results, so they select
+        "brute", whose time grows with the square of the rows.
     metric : str, default="minkowski"
         "euclidean", "manhattan", "cosine", "correlation", or one of pynndescent's that the manual
         lists, such as "chebyshev", "jaccard" or "hellinger". Under "inner_product" the distance is
@@ -52,6 +54,12 @@ class NearestNeighbors(NeighborsEstimator):
     target_recall : float, default=0.99
         The share of the true neighbours that an approximate search must find. 1 is exact search.
     random_state : int, NumPy generator or None, default=None
+    metric_params : dict, optional
+        It may hold "p", which then overrides `p`, as in scikit-learn. Other keys are refused.
+    leaf_size : int, default=30
+        Has no bearing on the result. The index sizes its leaves by the data.
+    n_jobs : int, optional
+        Has no bearing on the result. Dask's scheduler shares out the work.
 
     Attributes
     ----------
@@ -100,6 +108,9 @@ class NearestNeighbors(NeighborsEstimator):
         p: float = 2,
         target_recall: float = 0.99,
         random_state: Any = None,
+        metric_params: dict[str, float] | None = None,
+        leaf_size: int = 30,
+        n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.radius = radius
@@ -108,6 +119,9 @@ class NearestNeighbors(NeighborsEstimator):
         self.p = p
         self.target_recall = target_recall
         self.random_state = random_state
+        self.metric_params = metric_params
+        self.leaf_size = leaf_size
+        self.n_jobs = n_jobs
 
     def _check(self, matrix: Matrix) -> None:
         super()._check(matrix)

@@ -95,6 +95,9 @@ class Predictor(NeighborsEstimator):
         p: float = 2,
         target_recall: float = 0.99,
         random_state: Any = None,
+        metric_params: dict[str, float] | None = None,
+        leaf_size: int = 30,
+        n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
@@ -103,6 +106,9 @@ class Predictor(NeighborsEstimator):
         self.p = p
         self.target_recall = target_recall
         self.random_state = random_state
+        self.metric_params = metric_params
+        self.leaf_size = leaf_size
+        self.n_jobs = n_jobs
 
     def _training_data(self, X: Any, y: Any) -> Matrix:
         y = required_targets(y, type(self).__name__)

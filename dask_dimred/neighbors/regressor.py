@@ -21,7 +21,7 @@ class KNeighborsRegressor(RegressorMixin, Predictor):
     n_neighbors : int, default=5
     weights : {"uniform", "distance"} or callable, default="uniform"
         As for `KNeighborsClassifier`.
-    algorithm, metric, p, target_recall, random_state
+    algorithm, metric, p, target_recall, random_state, metric_params, leaf_size, n_jobs
         As for `NearestNeighbors`.
 
     Attributes

@@ -129,7 +129,7 @@ def _confirmed(problem: Problem, solver: str) -> Stage[Spectrum]:
 def leading_spectrum(problem: Problem, solver: str) -> Stage[Spectrum]:
     """Declare a solver's stages: in float32 where that saves much, and again if it must be."""
     matrix = problem.matrix
-    if matrix.dtype == np.float32 and solver != "full":
+    if matrix.dtype == np.float32 and solver != "full" and problem.tol > 0:
         flops = SOLVERS[solver](problem).flops
         if flops > _FLOAT32_FLOPS or (matrix.n_rows is None and matrix.n_features > _FLOAT32_WIDTH):
             problem = replace(problem, precision=np.float32)

@@ -1,6 +1,6 @@
 """What a solver is asked, and what it answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,15 @@ from dask_dimred.numerics.blocks import Array, Tiling, result_dtype
 from dask_dimred.numerics.moments import Moments
 from dask_dimred.numerics.spectrum import count_reaching
 from dask_dimred.parameters import is_fraction, is_whole
+
+# Iterating until only rounding is left has succeeded at this residual. The variances are then off
+# by its square, which is as far as the exact solvers resolve them.
+_NEAR_ROUNDING = 1e-6
+
+
+def tolerated(tol: float) -> float:
+    """Give the residual above which the randomized solver has not converged."""
+    return tol or _NEAR_ROUNDING
 
 
 class Overflow(ArithmeticError):
@@ -42,6 +51,10 @@ class Problem:
     ----------
     n_components : int, float or None
         A count, a fraction of the variance to reach, or None for all.
+    tol : float
+        The residual at which an iterative solver stops. 0 asks for all that float64 resolves.
+    min_iter, oversamples : int
+        The passes that it takes although it meets `tol`, and the fewest spare vectors in its block.
     max_value : float or None
         Standardised values are clipped to it, and centred again.
     precision : type
@@ -58,6 +71,8 @@ class Problem:
     tol: float
     max_iter: int
     max_value: float | None = None
+    min_iter: int = 1
+    oversamples: int = 0
     seed: int | None = None
     precision: type[np.floating[Any]] = np.float64
     sums: Sums | None = None
@@ -157,10 +172,16 @@ class Spectrum:
     iterations: int = 1
     sums: Sums | None = None
 
+    def first(self, k: int) -> "Spectrum":
+        residuals = np.broadcast_to(self.residuals, self.values.shape)
+        values, spreads, error = self.values[:k], self.spreads[:k], self.error[:k]
+        kept = replace(self, values=values, spreads=spreads, error=error, residuals=residuals[:k])
+        return replace(kept, vectors=self.vectors[:k].copy())  # a view would hold on to them all
+
     @property
     def residual(self) -> float:
         """The worst residual among the components that are not null."""
-        return float(np.max(np.where(self.values > 0, self.residuals, 0)))
+        return float(np.max(np.where(self.values > 0, self.residuals, 0), initial=0))
 
     @property
     def total(self) -> float:

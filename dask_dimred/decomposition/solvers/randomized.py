@@ -28,7 +28,8 @@ _FLOPS_PER_MERGE = 2000
 
 
 def _width(problem: Problem, k: int) -> int:
-    return min(problem.matrix.n_features, max(_NARROWEST, k + max(_SPARE_VECTORS, k // 4)))
+    spare = max(_SPARE_VECTORS, k // 4, problem.oversamples)
+    return min(problem.matrix.n_features, max(_NARROWEST, k + spare))
 
 
 def _first_width(problem: Problem) -> int:
@@ -61,8 +62,9 @@ def propose(problem: Problem) -> Proposal:
     n, d = problem.matrix.n_rows or 0, problem.matrix.n_features
     share = min(1.0, _SPARSE_PRICE * problem.density)
     merging = _FLOPS_PER_MERGE * (len(grid.heights) - 1)
-    flops = _USUAL_PASSES * width * d * (4 * share * n + merging + 60.0 * _USUAL_PASSES * width)
-    return Proposal(solve, flops, _USUAL_PASSES + (raw.cost.passes[0] if raw else 0))
+    passes = max(_USUAL_PASSES, problem.min_iter) if problem.tol else problem.max_iter
+    flops = passes * width * d * (4 * share * n + merging + 60.0 * _USUAL_PASSES * width)
+    return Proposal(solve, flops, passes + (raw.cost.passes[0] if raw else 0))
 
 
 def _multiply(
@@ -93,7 +95,7 @@ def _solve(problem: Problem, raw: Moments | None) -> Spectrum:
     divisor = problem.accept(raw) if raw else np.ones(d)
     krylov = BlockKrylov(d, problem.eps, np.random.default_rng(problem.seed))
     width = _first_width(problem)
-    for iteration in range(1, problem.max_iter + 1):  # noqa: B007
+    for iteration in range(1, problem.max_iter + 1):
         block, found = _multiply(problem, width, krylov.propose(width), divisor, raw)
         columns: Moments = found.result.moments
         problem.accept(columns)
@@ -104,7 +106,8 @@ def _solve(problem: Problem, raw: Moments | None) -> Spectrum:
         spreads = krylov.values - (mean @ krylov.basis @ krylov.coordinates) ** 2
         k = problem.kept(spreads, columns, divisor)
         unreached = np.full(len(spreads), np.inf)
-        residuals, finished = (unreached, False) if k is None else krylov.judge(k, problem.tol)
+        tol = problem.tol if iteration >= problem.min_iter else 0
+        residuals, finished = (unreached, False) if k is None else krylov.judge(k, tol)
         if finished:
             break
         # Early Ritz values are too small and overstate the count, so the block at most doubles.
