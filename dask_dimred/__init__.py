@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from dask_dimred import methods as _methods
-from dask_dimred.errors import InputError, QualityWarning, RunError
+from dask_dimred.errors import InputError, LeftOutWarning, QualityWarning, RunError
 from dask_dimred.version import __version__
 
 # Loaded on first use: workers import this package too, and never need scikit-learn, which
@@ -24,7 +24,7 @@ _PATHS = {name: method.path for name, method in _methods.BY_CLASS.items()} | {
     "write_embedding": "io.write_embedding",
 }
 
-__all__ = ["InputError", "QualityWarning", "RunError", "__version__"]
+__all__ = ["InputError", "LeftOutWarning", "QualityWarning", "RunError", "__version__"]
 __all__.extend([*_MODULES, *_PATHS])
 
 # Type checkers and editors cannot read the table. A test keeps this list equal to it.

@@ -33,7 +33,7 @@ def test_type_checkers_see_every_name_that_loads_on_first_use():
     (block,) = (node for node in ast.parse(inspect.getsource(ddr)).body if type(node) is ast.If)
     seen = {}
     exec(ast.unparse(block.body), seen)
-    eager = {"InputError", "QualityWarning", "RunError", "__version__"}
+    eager = {"InputError", "LeftOutWarning", "QualityWarning", "RunError", "__version__"}
     for name in set(ddr.__all__) - eager:
         assert seen.get(name) is getattr(ddr, name), f"Import {name} in dask_dimred/__init__.py"
 
