@@ -134,6 +134,10 @@ def _variance_kept(model: Any) -> str:
     return f"{model.explained_variance_ratio_.sum():.1%} of the variance"
 
 
+def _solves_exactly(model: Any) -> bool:
+    return model.eigen_solver not in (None, "auto", "landmark")
+
+
 def _descent(model: Any) -> str:
     held = model.validation_history_
     loss = f"held-out loss from {held[0]:.3g} to {held.min():.3g} in " if held.size else ""
@@ -161,7 +165,7 @@ _top_eigenvectors = partial(Method, nests=lambda _: True, curves=("spectrum",), 
 _bottom_eigenvectors = partial(
     Method,
     placed_by_fit=True,
-    nests=lambda model: model.eigen_solver == "exact",
+    nests=_solves_exactly,
     headline=lambda model: (
         f"reconstruction error {model.reconstruction_error_:.3g}, by the {model.eigen_solver_} "
         "solver"
@@ -234,7 +238,7 @@ _TABLE = (
     _bottom_eigenvectors(
         "lle",
         "manifold.lle.estimator.LocallyLinearEmbedding",
-        nests=lambda model: (model.method, model.eigen_solver) == ("standard", "exact"),
+        nests=lambda model: model.method == "standard" and _solves_exactly(model),
     ),
     _bottom_eigenvectors("spectral", "manifold.spectral.SpectralEmbedding"),
     Method(

@@ -1,5 +1,6 @@
 """Checks of an estimator's parameters, with errors that say what would be right."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -39,6 +40,11 @@ def check_count(name: str, value: int) -> None:
     require(is_whole(value) and value >= 1, name, value, "a whole number from 1")
 
 
+def check_at_least(name: str, value: Any, least: float) -> None:
+    holds = is_number(value) and least <= value < math.inf
+    require(holds, name, value, f"a finite number from {least}")
+
+
 def check_components(value: int | None, n_features: int) -> None:
     """Refuse what is neither None nor a count up to that of the features."""
     if value is None:
@@ -54,10 +60,10 @@ def check_fraction(name: str, value: object) -> None:
     require(is_fraction(value), name, value, "a number above 0 and below 1")
 
 
-def check_seed(value: Any) -> None:
+def check_seed(value: Any, name: str = "random_state") -> None:
     generator = value is None or isinstance(value, np.random.RandomState | np.random.Generator)
     holds = generator or (is_whole(value) and value >= 0)
-    require(holds, "random_state", value, "None, a whole number from 0, or a NumPy generator")
+    require(holds, name, value, "None, a whole number from 0, or a NumPy generator")
 
 
 def check_jobs(value: Any) -> None:
@@ -76,18 +82,18 @@ def check_keywords(name: str, value: Any) -> None:
     require(holds, name, value, "None, or a dictionary of keyword arguments")
 
 
-def minkowski_power(metric: Any, p: Any, metric_params: Any) -> Any:
+def minkowski_power(metric: Any, p: Any, metric_params: Any, name: str = "metric_params") -> Any:
     """Give the `p` of a named metric. That in `metric_params` prevails, as in scikit-learn."""
-    check_keywords("metric_params", metric_params)
+    check_keywords(name, metric_params)
     given = metric_params or {}
     if others := [key for key in given if key != "p" and given[key] is not None]:
         raise InputError(
-            f"metric_params has {others[0]!r}, and only 'p' is offered. To weight the features, "
+            f"{name} has {others[0]!r}, and only 'p' is offered. To weight the features, "
             "multiply the columns of X first, or standardise them with StandardScaler."
         )
     if "p" in given and metric != "minkowski":
         raise InputError(
-            f"metric_params has 'p', which the metric {metric!r} does not take. Use "
+            f"{name} has 'p', which the metric {metric!r} does not take. Use "
             "metric='minkowski', or leave 'p' out."
         )
     return given.get("p", p)

@@ -4,6 +4,7 @@ from typing import Any
 
 from dask_dimred.engine.compute.stages import Plan
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.errors import InputError
 from dask_dimred.graph.components import ConnectedComponents, connected_components
 from dask_dimred.graph.embedding import Embedding, in_row_order
 from dask_dimred.graph.fit import GraphFit, SearchRequest
@@ -21,7 +22,10 @@ from dask_dimred.manifold.eigenvectors.solver import (
     plan_eigenproblem,
 )
 from dask_dimred.manifold.landmarks import landmarks_for_graph
-from dask_dimred.parameters import check_choice
+from dask_dimred.parameters import check_at_least, check_choice, check_jobs
+
+# A tenth of the rows as neighbours makes a graph that grows with their square.
+_ROWS_PER_NEIGHBOUR, _MOST_ROWS_FOR_A_TENTH = 10, 20_000
 
 
 class SpectralEmbedding(GraphEstimator):
@@ -34,18 +38,34 @@ class SpectralEmbedding(GraphEstimator):
     Parameters
     ----------
     n_components : int, default=2
+        The columns of the embedding.
     affinity : {"nearest_neighbors"}, default="nearest_neighbors"
         An edge weighs 1 if each of two rows is the other's neighbour, and 1/2 if only one is.
-    n_neighbors : int, default=15
-        The row itself counts, as in scikit-learn.
-    eigen_solver : {"auto", "exact", "landmark"}, default="auto"
-        "auto" is exact if the factors, which are counted first, fit in a task and are quick.
+        scikit-learn's "rbf", "precomputed" and functions weigh every pair of rows, and are refused.
+    n_neighbors : int or None, default=15
+        The row itself counts, as in scikit-learn. None, which is the default there, takes a tenth
+        of the rows. Its cost grows with their square, so it is refused beyond 20,000 rows.
+    eigen_solver : {"auto", "exact", "landmark", "arpack", "lobpcg", "amg", None}, default="auto"
+        "exact" factorises a sparse matrix in one task. "landmark" solves only for some rows, and
+        writes each other row as a mixture of the nearest of those. "auto" is exact if the factors,
+        which are counted first, fit in a task and are quick. scikit-learn's "arpack",
+        "lobpcg" and "amg" select "exact", and None selects "auto".
     n_landmarks : int, optional
         For the landmark solver. By default 3,000, or as many as the memory holds.
     landmarks : {"uniform", "kmeans", "farthest"}, default="uniform"
-    neighbors_algorithm : {"auto", "brute", "partition", "graph", "nndescent"}, default="auto"
+        How the landmarks are chosen.
+    neighbors_algorithm : str, default="auto"
+        How neighbours are searched for: any `algorithm` of `NearestNeighbors`.
     target_recall : float, default=0.99
+        The share of the true neighbours that the search must find. At 1 it is exact.
     random_state : int, RandomState or None
+        Seeds the search and the choice of landmarks.
+    gamma : float, optional
+        Has no bearing on the result, since only scikit-learn's affinity "rbf" uses it.
+    eigen_tol : float or "auto", default="auto"
+        Has no bearing on the result. Where a solver iterates, its tolerance is always 1e-11.
+    n_jobs : int, optional
+        Has no bearing on the result. Dask's scheduler shares out the work.
 
     Attributes
     ----------
@@ -64,7 +84,7 @@ class SpectralEmbedding(GraphEstimator):
         The measured share of true neighbours that the search finds.
     landmark_indices_ : ndarray of shape (n_landmarks_,)
         Empty after the exact solver.
-    n_landmarks_, n_samples_fit_, n_features_in_, n_passes_, seed_ : int
+    n_neighbors_, n_landmarks_, n_samples_fit_, n_features_in_, n_passes_, seed_ : int
     empty_features_, empty_samples_ : ndarray of int
         The columns that are NaN in every row, and the rows that are in every column.
     preprocessing_ : record or None
@@ -88,13 +108,16 @@ class SpectralEmbedding(GraphEstimator):
         n_components: int = 2,
         *,
         affinity: str = "nearest_neighbors",
-        n_neighbors: int = 15,
-        eigen_solver: str = "auto",
+        n_neighbors: int | None = 15,
+        eigen_solver: str | None = "auto",
         n_landmarks: int | None = None,
         landmarks: str = "uniform",
         neighbors_algorithm: str = "auto",
         target_recall: float = 0.99,
         random_state: Any = None,
+        gamma: float | None = None,
+        eigen_tol: float | str = "auto",
+        n_jobs: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.affinity = affinity
@@ -105,6 +128,9 @@ class SpectralEmbedding(GraphEstimator):
         self.neighbors_algorithm = neighbors_algorithm
         self.target_recall = target_recall
         self.random_state = random_state
+        self.gamma = gamma
+        self.eigen_tol = eigen_tol
+        self.n_jobs = n_jobs
 
     def _stages(self, fit: GraphFit) -> Plan:
         problem = plan_eigenproblem(self, fit)
@@ -117,13 +143,19 @@ class SpectralEmbedding(GraphEstimator):
         embedding = in_row_order(fit, graph, vectors, problem.n_components)
         error = landmark_error(fit, vectors, laplacian, graph, landmarks, problem)
         outputs = graph, components, vectors, embedding, error
-        return Plan(outputs, problem.landmarks.attributes, self.eigen_solver)
+        return Plan(outputs, problem.landmarks.attributes, problem.solver)
 
     def _search(self, matrix: Matrix) -> SearchRequest:
-        return search_request(self, matrix, nearest_with_itself(self.n_neighbors, matrix))
+        count = _tenth(matrix.n_rows) if self.n_neighbors is None else self.n_neighbors
+        return search_request(self, matrix, nearest_with_itself(count, matrix))
 
     def _check(self, matrix: Matrix) -> None:
-        check_choice("affinity", self.affinity, ("nearest_neighbors",))
+        _check_affinity(self.affinity)
+        if self.gamma is not None:
+            check_at_least("gamma", self.gamma, 0)
+        if self.eigen_tol != "auto":
+            check_at_least("eigen_tol", self.eigen_tol, 0)
+        check_jobs(self.n_jobs)
         check_eigenproblem(self, matrix)
         self._search(matrix)
 
@@ -137,7 +169,8 @@ class SpectralEmbedding(GraphEstimator):
     ) -> dict[str, Any]:
         report_flaws(graph, components, vectors, embedding)
         report_landmark_error(error, vectors)
-        return eigenmap_attributes(graph, vectors, embedding) | {"landmark_error_": error}
+        own = {"landmark_error_": error, "n_neighbors_": graph.search.k + 1}
+        return eigenmap_attributes(graph, vectors, embedding) | own
 
     def transform(self, X: Any) -> Any:
         """Place each new row by the weights that rebuild it from training rows, in one pass.
@@ -155,3 +188,25 @@ class SpectralEmbedding(GraphEstimator):
         """
         matrix = self._new_rows(X)
         return place_by_barycentres(self.neighbourhood_, self.embedding_table_, matrix)
+
+
+def _check_affinity(affinity: Any) -> None:
+    if callable(affinity) or (isinstance(affinity, str) and affinity in ("rbf", "precomputed")):
+        named = "a function" if callable(affinity) else repr(affinity)
+        raise InputError(
+            f"affinity is {named}, which weighs every pair of rows, and is not offered. Use "
+            "affinity='nearest_neighbors', or give it to KernelPCA as the kernel."
+        )
+    check_choice("affinity", affinity, ("nearest_neighbors",))
+
+
+def _tenth(n_rows: int | None) -> int:
+    """Give scikit-learn's default `n_neighbors`, or the least one until the rows are counted."""
+    if n_rows is None:
+        return 2
+    if not 2 * _ROWS_PER_NEIGHBOUR <= n_rows <= _MOST_ROWS_FOR_A_TENTH:
+        raise InputError(
+            f"n_neighbors is None, which takes a tenth of the {n_rows:,} sample(s). That is "
+            f"offered for {2 * _ROWS_PER_NEIGHBOUR} to {_MOST_ROWS_FOR_A_TENTH:,}. Give a number."
+        )
+    return n_rows // _ROWS_PER_NEIGHBOUR

@@ -16,7 +16,7 @@ def lle(**options):
     return ddr.LocallyLinearEmbedding(**{"n_neighbors": 12, "random_state": 0, **options})
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [*METHODS, "hessian"])
 @pytest.mark.parametrize("X", [roll(800)[0], sheet(400, 20)], ids=["factorised", "dense-and-wide"])
 def test_the_exact_solver_is_scikit_learns(method, X, form):
     options = {"n_neighbors": 12, "n_components": 2 + (X.shape[1] > 3), "method": method}
@@ -29,6 +29,29 @@ def test_the_exact_solver_is_scikit_learns(method, X, form):
     assert model.reconstruction_error_ == pytest.approx(theirs.reconstruction_error_, rel=1e-4)
     new = X[:50] + 0.01
     assert_allclose(values_of(model.transform(form(new))) * signs, theirs.transform(new), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"eigen_solver": "arpack", "tol": 0, "max_iter": 900, "n_jobs": -1},
+        {"eigen_solver": "dense", "method": "hessian", "hessian_tol": 1e-9},
+        {"eigen_solver": "dense", "method": "modified", "modified_tol": 1e-9},
+    ],
+)
+def test_scikit_learns_parameters_give_its_result(options):
+    X = roll(600)[0]
+    theirs = manifold.LocallyLinearEmbedding(n_neighbors=12, random_state=0, **options).fit(X)
+    model = ddr.LocallyLinearEmbedding(**theirs.get_params(), n_landmarks=50).fit(X)
+    assert model.eigen_solver_ == "exact"
+    assert_allclose(signed_like(model.embedding_, theirs.embedding_), theirs.embedding_, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::dask_dimred.QualityWarning")
+def test_under_a_huge_modified_tol_the_weights_are_not_reflected():
+    X = roll(400)[0]
+    usual, huge = (lle(method="modified", modified_tol=tol).fit(X) for tol in (1e-12, 100))
+    assert huge.reconstruction_error_ > 100 * usual.reconstruction_error_
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -81,6 +104,8 @@ def test_a_factorisation_that_would_not_fit_is_not_started(budget, monkeypatch):
     assert lle(n_landmarks=100).fit(cloud).eigen_solver_ == "landmark"
     with pytest.raises(ddr.InputError, match=r"needs at least [\d.]+ MiB .* has 38.15 MiB"):
         lle(eigen_solver="exact").fit(cloud)
+    with pytest.raises(ddr.InputError, match="exact eigensolver cannot run"):
+        lle(eigen_solver="arpack").fit(cloud)
     with pytest.raises(AssertionError, match="the factorisation started"):
         lle(n_landmarks=100).fit(da.from_array(roll(5000)[0], 1000))
 
@@ -137,8 +162,14 @@ def test_closed_groups_are_reported():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "hessian"}, "method is 'hessian'"),
-        ({"eigen_solver": "arpack"}, "eigen_solver is 'arpack'"),
+        ({"method": "laplacian"}, "method is 'laplacian'"),
+        ({"method": "hessian", "n_neighbors": 9, "n_components": 3}, "needs at least 10"),
+        ({"method": "hessian", "hessian_tol": 0}, "hessian_tol is 0"),
+        ({"modified_tol": -1}, "modified_tol is -1"),
+        ({"tol": np.nan}, "tol is nan"),
+        ({"max_iter": 0}, "max_iter is 0"),
+        ({"n_jobs": 0}, "n_jobs is 0"),
+        ({"eigen_solver": "qr"}, "eigen_solver is 'qr'"),
         ({"reg": 0}, "reg is 0"),
         ({"n_components": 13}, "12 feature"),
         ({"method": "ltsa", "n_neighbors": 3}, "needs at least 4"),

@@ -51,6 +51,24 @@ def test_the_exact_solver_is_scikit_learns(X, form):
     assert_allclose(values_of(model.transform(form(X))), expected, atol=1e-8)
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"eigen_solver": "arpack", "eigen_tol": 1e-12, "gamma": 3, "n_jobs": 1}]
+)
+def test_scikit_learns_parameters_give_its_result(options):
+    X = roll(255)[0]
+    peer = manifold.SpectralEmbedding(random_state=0, **options).fit(X)
+    unknown_height = da.from_array(X, 100)[da.ones(255, dtype=bool, chunks=100)]
+    model = ddr.SpectralEmbedding(**peer.get_params()).fit(unknown_height)
+    assert model.n_neighbors_ == peer.n_neighbors_ == 25
+    assert_allclose(values_of(model.embedding_), peer.embedding_, atol=1e-9)
+
+
+def test_a_tenth_of_very_many_rows_is_refused_before_any_pass():
+    X = da.ones((10**7, 4), chunks=10**6).map_blocks(pytest.fail, meta=np.empty((0, 0)))
+    with pytest.raises(ddr.InputError, match=r"n_neighbors is None, .* 20,000"):
+        spectral(n_neighbors=None).fit(X)
+
+
 def test_new_rows_land_where_a_fit_on_all_puts_them():
     X = roll(3300)[0]
     expected = theirs(X)
@@ -136,9 +154,12 @@ def test_the_row_itself_counts_as_a_neighbour():
 @pytest.mark.parametrize(
     ("X", "options", "message"),
     [
-        (decaying(), {"affinity": "rbf"}, "affinity is 'rbf'. .* 'nearest_neighbors'"),
-        (decaying(), {"eigen_solver": "arpack"}, "eigen_solver is 'arpack'"),
-        (decaying(), {"n_neighbors": None}, "n_neighbors is None"),
+        (decaying(), {"affinity": "rbf"}, "affinity is 'rbf', .*'nearest_neighbors'"),
+        (decaying(), {"affinity": np.dot}, "affinity is a function, .* KernelPCA"),
+        (decaying(), {"eigen_solver": "qr"}, "eigen_solver is 'qr'"),
+        (decaying(), {"eigen_tol": "least"}, "eigen_tol is 'least'"),
+        (decaying(), {"gamma": -1}, "gamma is -1"),
+        (decaying(19), {"n_neighbors": None}, "a tenth of the 19 sample"),
         (decaying(), {"n_neighbors": 1}, "counts the row itself"),
         (decaying(14), {}, "n_neighbors is 15, but .* 14 sample"),
         (decaying(3), {"n_neighbors": 2, "n_components": 3}, "needs more than n_components"),

@@ -32,9 +32,14 @@ _USUAL_LANDMARKS = 3000
 # thread for about so many features.
 _SLOW_ROWS, _EVEN_FEATURES = 100_000, 48
 
+# scikit-learn's solvers all seek the eigenvectors of the whole matrix, as the exact one does.
+_SOLVERS = {"auto": "auto", "exact": "exact", "landmark": "landmark"} | dict.fromkeys(
+    ("dense", "arpack", "lobpcg", "amg"), "exact"
+)
+
 
 class EigenParameters(LandmarkParameters, Protocol):
-    eigen_solver: str
+    eigen_solver: str | None
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,8 @@ class Eigenvectors:
 
 
 def check_eigenproblem(model: EigenParameters, matrix: Matrix) -> None:
-    check_choice("eigen_solver", model.eigen_solver, ("auto", "exact", "landmark"))
+    if model.eigen_solver is not None:
+        check_choice("eigen_solver", model.eigen_solver, list(_SOLVERS))
     check_count("n_components", model.n_components)
     check_landmarks(model, matrix)
     n, name = matrix.n_rows, type(model).__name__
@@ -94,15 +100,16 @@ def check_eigenproblem(model: EigenParameters, matrix: Matrix) -> None:
 def plan_eigenproblem(model: EigenParameters, fit: GraphFit) -> Eigenproblem:
     """Count the landmarks, and refuse an exact solver that could not fit."""
     k, budget = int(model.n_components), fit.budget
+    solver = _SOLVERS[model.eigen_solver or "auto"]
     least = exact.needed_bytes(fit.n_rows, k, fit.n_rows * (fit.k + 1))
     refusal = exact.too_large(least, budget) if least > budget.task else None
-    if model.eigen_solver == "landmark":
+    if solver == "landmark":
         refusal = exact.Refusal("the landmark solver was asked for")
-    elif model.eigen_solver == "exact" and refusal:
+    elif solver == "exact" and refusal:
         raise _refuse(refusal)
     dominates = budget.threads > max(1, fit.matrix.n_features / _EVEN_FEATURES)
     if not refusal and fit.n_rows >= _SLOW_ROWS and dominates:
-        chosen = ", if 'auto' takes it," * (model.eigen_solver == "auto")
+        chosen = ", if 'auto' takes it," * (solver == "auto")
         explain(
             f"The exact eigensolver{chosen} is one task, and on {budget.threads:,} threads is "
             "likely to take most of the time. eigen_solver='landmark' uses them all"
@@ -113,7 +120,7 @@ def plan_eigenproblem(model: EigenParameters, fit: GraphFit) -> Eigenproblem:
 
     choice = plan_landmarks(model, fit.matrix, fit.seed, _USUAL_LANDMARKS, fits)
     given = model.n_landmarks is not None
-    return Eigenproblem(k, model.eigen_solver, replace(choice, spare=True), given, refusal)
+    return Eigenproblem(k, solver, replace(choice, spare=True), given, refusal)
 
 
 def _landmark_bytes(fit: GraphFit, m: int) -> int:
@@ -164,7 +171,7 @@ def _solve(
 
 def _refuse(refusal: exact.Refusal) -> BudgetError:
     return BudgetError(
-        f"eigen_solver='exact' cannot run: {refusal.reason}. Allow more memory or fewer threads, "
+        f"The exact eigensolver cannot run: {refusal.reason}. Allow more memory or fewer threads, "
         "or use eigen_solver='landmark'."
     )
 

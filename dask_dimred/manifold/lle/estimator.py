@@ -1,7 +1,5 @@
 """Locally linear embedding: neighbours, weights, eigenvectors. `_stages` lists the steps."""
 
-import math
-import numbers
 from functools import partial
 from typing import Any
 
@@ -25,9 +23,17 @@ from dask_dimred.manifold.eigenvectors.solver import (
 from dask_dimred.manifold.landmarks import landmarks_for_graph
 from dask_dimred.manifold.lle.weights import LocalProblem, local_weights
 from dask_dimred.numerics.manifold.local import METHODS, barycentres
-from dask_dimred.parameters import check_choice, check_components
+from dask_dimred.parameters import (
+    check_at_least,
+    check_choice,
+    check_components,
+    check_count,
+    check_jobs,
+)
 
 _LEAST_REG = 1e-12
+# The sums that `hessian_tol` judges are 0 but for rounding. Below this, scikit-learn divides by it.
+_LEAST_HESSIAN_TOL = 1e-12
 
 
 class LocallyLinearEmbedding(GraphEstimator):
@@ -40,19 +46,42 @@ class LocallyLinearEmbedding(GraphEstimator):
     Parameters
     ----------
     n_neighbors : int, default=5
+        The rows from which each row is rebuilt. The row itself does not count.
     n_components : int, default=2
+        The columns of the embedding.
     reg : float, default=1e-3
         Regularises each local problem, in proportion to its size.
-    method : {"standard", "modified", "ltsa"}, default="standard"
-        As in scikit-learn. "modified" needs more neighbours than components, and "ltsa" two more.
-    eigen_solver : {"auto", "exact", "landmark"}, default="auto"
-        "auto" is exact if the factors, which are counted first, fit in a task and are quick.
+    method : {"standard", "modified", "hessian", "ltsa"}, default="standard"
+        As in scikit-learn. For d components, "modified" needs more than d neighbours, "ltsa" more
+        than d + 1, and "hessian" more than d (d + 3) / 2. The last two give one embedding, as they
+        do in scikit-learn.
+    eigen_solver : {"auto", "exact", "landmark", "dense", "arpack"}, default="auto"
+        "exact" factorises a sparse matrix in one task. "landmark" solves only for some rows, and
+        writes each other row as a mixture of the nearest of those. "auto" is exact if the factors,
+        which are counted first, fit in a task and are quick. scikit-learn's "dense" and
+        "arpack" select "exact".
     n_landmarks : int, optional
         For the landmark solver. By default 3,000, or as many as the memory holds.
     landmarks : {"uniform", "kmeans", "farthest"}, default="uniform"
-    neighbors_algorithm : {"auto", "brute", "partition", "graph", "nndescent"}, default="auto"
+        How the landmarks are chosen.
+    neighbors_algorithm : str, default="auto"
+        How neighbours are searched for: any `algorithm` of `NearestNeighbors`.
     target_recall : float, default=0.99
+        The share of the true neighbours that the search must find. At 1 it is exact.
     random_state : int, RandomState or None
+        Seeds the search and the choice of landmarks.
+    tol : float, default=1e-6
+        Has no bearing on the result. Where a solver iterates, its tolerance is always 1e-11.
+    max_iter : int, default=100
+        Has no bearing on the result. A solver iterates until it has converged.
+    hessian_tol : float, default=1e-4
+        Has no bearing on the result, since the sums that scikit-learn compares with it are 0 but
+        for rounding. Under "hessian" it must be at least 1e-12.
+    modified_tol : float, default=1e-12
+        Under "modified", a neighbourhood's weight vectors are reflected so that all have one sum,
+        unless their sums are already this close to it.
+    n_jobs : int, optional
+        Has no bearing on the result. Dask's scheduler shares out the work.
 
     Attributes
     ----------
@@ -94,12 +123,17 @@ class LocallyLinearEmbedding(GraphEstimator):
         n_components: int = 2,
         reg: float = 1e-3,
         method: str = "standard",
-        eigen_solver: str = "auto",
+        eigen_solver: str | None = "auto",
         n_landmarks: int | None = None,
         landmarks: str = "uniform",
         neighbors_algorithm: str = "auto",
         target_recall: float = 0.99,
         random_state: Any = None,
+        tol: float = 1e-6,
+        max_iter: int = 100,
+        hessian_tol: float = 1e-4,
+        modified_tol: float = 1e-12,
+        n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.n_components = n_components
@@ -111,10 +145,16 @@ class LocallyLinearEmbedding(GraphEstimator):
         self.neighbors_algorithm = neighbors_algorithm
         self.target_recall = target_recall
         self.random_state = random_state
+        self.tol = tol
+        self.max_iter = max_iter
+        self.hessian_tol = hessian_tol
+        self.modified_tol = modified_tol
+        self.n_jobs = n_jobs
 
     def _stages(self, fit: GraphFit) -> Plan:
         problem = plan_eigenproblem(self, fit)
-        local = LocalProblem(self.method, fit.k, problem.n_components, float(self.reg))
+        reg, tolerance = float(self.reg), float(self.modified_tol)
+        local = LocalProblem(self.method, fit.k, problem.n_components, reg, tolerance)
 
         # Even the exact solver takes this pass, as it screens the rows.
         landmarks = landmarks_for_graph(fit, problem.landmarks)
@@ -124,21 +164,26 @@ class LocallyLinearEmbedding(GraphEstimator):
         vectors = bottom_eigenvectors(fit, problem, weights, graph, landmarks)
         embedding = in_row_order(fit, graph, vectors, problem.n_components)
         outputs = graph, components, vectors, embedding
-        return Plan(outputs, problem.landmarks.attributes, self.eigen_solver)
+        return Plan(outputs, problem.landmarks.attributes, problem.solver)
 
     def _search(self, matrix: Matrix) -> SearchRequest:
         return search_request(self, matrix, nearest_others(self.n_neighbors, matrix))
 
     def _check(self, matrix: Matrix) -> None:
         check_choice("method", self.method, METHODS)
-        if not isinstance(self.reg, numbers.Real) or not _LEAST_REG <= float(self.reg) < math.inf:
-            raise InputError(f"reg is {self.reg!r}. It must be a finite number from {_LEAST_REG}.")
+        check_at_least("reg", self.reg, _LEAST_REG)
+        check_at_least("tol", self.tol, 0)
+        check_count("max_iter", self.max_iter)
+        hessian = self.method == "hessian"
+        check_at_least("hessian_tol", self.hessian_tol, _LEAST_HESSIAN_TOL if hessian else 0)
+        check_at_least("modified_tol", self.modified_tol, 0)
+        check_jobs(self.n_jobs)
         check_eigenproblem(self, matrix)
         self._search(matrix)
         k = self.n_components
         check_components(k, matrix.n_features)
-        least = {"standard": 1, "modified": k + 1, "ltsa": k + 2}[self.method]
-        if self.n_neighbors < least:
+        needs = {"standard": 1, "modified": k + 1, "hessian": k * (k + 3) // 2 + 1, "ltsa": k + 2}
+        if self.n_neighbors < (least := needs[self.method]):
             raise InputError(
                 f"n_neighbors is {self.n_neighbors}, and method={self.method!r} needs at least "
                 f"{least} for {k} component(s). Use more neighbours."
@@ -152,9 +197,10 @@ class LocallyLinearEmbedding(GraphEstimator):
         embedding: Embedding,
     ) -> dict[str, Any]:
         other = "reg" if self.method == "standard" else "method='standard'"
+        tangent = self.method in ("hessian", "ltsa")
         remedies = Remedies(
             # A neighbourhood of copies has no tangent space to misjudge.
-            buried=None if self.method == "ltsa" else "Drop repeated rows, or use method='ltsa'",
+            buried=None if tangent else "Drop repeated rows, or use method='ltsa'",
             localised="Use a larger n_neighbors or reg",
             collapsed=f"Use a larger n_neighbors or {other}",
             inaccurate="Use a larger reg, or eigen_solver='landmark'",

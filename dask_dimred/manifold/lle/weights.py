@@ -33,6 +33,7 @@ class LocalProblem:
     k: int
     n_components: int
     reg: float
+    modified_tol: float
 
     @property
     def entries_per_row(self) -> int:
@@ -100,7 +101,7 @@ class _Weigher:
         unlisted = np.zeros(len(targets), bool)
         if problem.method != "standard":  # whose constraints involve every row anyway
             unlisted = unlisted_rows(self.edges, incoming, targets)
-        settings = problem.n_components, problem.reg, self.usual_flatness
+        settings = problem.n_components, problem.reg, problem.modified_tol, self.usual_flatness
         positions, coefficients = [], []
         for at, grams in gram_tiles(self.index, rows, targets, self.budget):
             owners, found = local.constraints(problem.method, grams, unlisted[at], *settings)

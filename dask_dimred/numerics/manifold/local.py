@@ -11,7 +11,7 @@ from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.manifold.scaling import double_centred
 from dask_dimred.numerics.search.pairs import SQUARED, for_numba, measure_pairs
 
-METHODS = ("standard", "modified", "ltsa")
+METHODS = ("standard", "modified", "hessian", "ltsa")
 # The k x k float64 matrices that are alive for one neighbourhood.
 MATRICES_ALIVE = 8
 
@@ -77,7 +77,7 @@ def flatness(grams: Array, n_components: int) -> Array:
     return _tail_ratios(np.linalg.eigh(grams)[0])[:, -n_components]
 
 
-def _modified(grams: Array, usual_flatness: float) -> tuple[Array, Array]:
+def _modified(grams: Array, usual_flatness: float, tolerance: float) -> tuple[Array, Array]:
     """Zhang and Wang's several weight vectors: one for each direction with next to no spread."""
     values, vectors = np.linalg.eigh(grams)
     counts = (_tail_ratios(values) < max(usual_flatness, _ROUNDING)).sum(axis=1)
@@ -87,7 +87,7 @@ def _modified(grams: Array, usual_flatness: float) -> tuple[Array, Array]:
     alpha = np.linalg.norm(sums, axis=1, keepdims=True) / np.sqrt(np.maximum(counts, 1))[:, None]
     mirror = alpha * used - sums  # the reflection after which every vector sums to alpha
     sizes = np.linalg.norm(mirror, axis=1, keepdims=True)
-    mirror /= np.where(sizes > 1e-12, sizes, np.inf)
+    mirror /= np.where(sizes > tolerance, sizes, np.inf)
     vectors -= 2 * (vectors @ mirror[:, :, None]) * mirror[:, None, :]
     vectors += ((1 - alpha) * barycentres(grams, _USUAL_REG))[:, :, None]
     return np.nonzero(used)[0], _against_centre(vectors.transpose(0, 2, 1)[used])
@@ -108,7 +108,13 @@ def _against_centre(weights: Array) -> Array:
 
 
 def constraints(
-    method: str, grams: Array, unlisted: Array, n_components: int, reg: float, usual_flatness: float
+    method: str,
+    grams: Array,
+    unlisted: Array,
+    n_components: int,
+    reg: float,
+    modified_tol: float,
+    usual_flatness: float,
 ) -> tuple[Array, Array]:
     """Give the neighbourhood of each constraint, and its coefficients, that of the centre first.
 
@@ -117,10 +123,12 @@ def constraints(
     """
     if method == "standard":
         return np.arange(len(grams)), _against_centre(barycentres(grams, reg))
-    if method == "ltsa":
-        (owners, coefficients), loose = _ltsa(grams, n_components), np.flatnonzero(unlisted)
-    else:
-        owners, coefficients = _modified(grams, usual_flatness)
+    if method == "modified":
+        owners, coefficients = _modified(grams, usual_flatness, modified_tol)
         loose = np.setdiff1d(np.flatnonzero(unlisted), owners)
+    else:
+        # scikit-learn's Hessian estimator keeps the quadratic terms of the tangent coordinates, and
+        # every further direction of a full QR decomposition. Together they span LTSA's space.
+        (owners, coefficients), loose = _ltsa(grams, n_components), np.flatnonzero(unlisted)
     extra = _against_centre(barycentres(grams[loose], reg))
     return np.concatenate([owners, loose]), np.vstack([coefficients, extra])
