@@ -133,8 +133,13 @@ def write_partition(
     return write_segment(files, number, arrays)
 
 
-def fuzzy_graph(fit: GraphFit, graph: Stage[KnnGraph], k: int) -> Stage[FuzzyGraph]:
-    """Declare the stage that weighs each row's first k edges, and joins their two directions."""
+def fuzzy_graph(
+    fit: GraphFit, graph: Stage[KnnGraph], k: int, connectivity: float, mix: float
+) -> Stage[FuzzyGraph]:
+    """Declare the stage that weighs each row's first k edges, and joins their two directions.
+
+    `connectivity` and `mix` are those of `graph/fuzzy.py`.
+    """
     sizes, count = Sizes(fit), Sizes(fit).count
     reads = 1 + fit.n_batches / count
     counts = task_counts(count, reads=2 * reads, writes=2) + shuffle_counts(count, count)
@@ -145,16 +150,19 @@ def fuzzy_graph(fit: GraphFit, graph: Stage[KnnGraph], k: int) -> Stage[FuzzyGra
         client_memory=receipt_bytes(count, count),
         remedy=FEWER_NEIGHBOURS,
     )
-    return Stage("weigh-edges", _fuzzy, graph, k, sizes.heights, cost=cost.counting(counts))
+    inputs = graph, k, connectivity, mix, sizes.heights
+    return Stage("weigh-edges", _fuzzy, *inputs, cost=cost.counting(counts))
 
 
-def _fuzzy(graph: KnnGraph, k: int, heights: tuple[int, ...]) -> FuzzyGraph:
+def _fuzzy(
+    graph: KnnGraph, k: int, connectivity: float, mix: float, heights: tuple[int, ...]
+) -> FuzzyGraph:
     table, edges = graph.table, np.cumsum([0, *heights])
     shuffle, work = Shuffle(table.files, "weighed", len(heights)), list(zip(range(len(heights))))
-    sent = for_each("weigh-edges", partial(_weigh, table, k, edges, shuffle), work)
+    sent = for_each("weigh-edges", partial(_weigh, table, k, connectivity, edges, shuffle), work)
     receipts, segments, buried = zip(*sent.run(lazy=table.lazy), strict=True)
     weighed = Table(table.files, {**table.layouts, **end_to_end(segments)})
-    join = partial(_join, weighed, k, edges, shuffle)
+    join = partial(_join, weighed, k, mix, edges, shuffle)
     joined = for_each("join-edges", join, list(zip(shuffle.buckets(receipts))))
     return FuzzyGraph(Table(table.files, end_to_end(joined.run(lazy=table.lazy))), k, sum(buried))
 
@@ -174,14 +182,14 @@ def _among_first(targets: Array, most: int) -> Array:
 
 
 def _weigh(
-    table: Table, k: int, edges: Array, shuffle: Shuffle, number: int
+    table: Table, k: int, connectivity: float, edges: Array, shuffle: Shuffle, number: int
 ) -> tuple[Receipt, dict[str, Layout], int]:
     """Weigh a partition's edges, tell others of those that end there, and count buried rows."""
     first, last = edges[number : number + 2].tolist()
     targets, lengths = (_first(table, name, k, first, last) for name in ("targets", "lengths"))
     tiles = spans(last - first, max(1, _WEIGHED_AT_ONCE // k))
-    weights = np.concatenate([fuzzy.memberships(lengths.reshape(-1, k)[at]) for at in tiles])
-    weights = weights.ravel().clip(1e-6)  # a sum of sparse matrices would drop a 0
+    parts = [fuzzy.memberships(lengths.reshape(-1, k)[at], connectivity) for at in tiles]
+    weights = np.concatenate(parts).ravel().clip(fuzzy.FAINTEST)
     told = np.flatnonzero((targets < first) | (targets >= last))
     told = told[_among_first(targets[told], _MOST_ARRIVING)].astype(np.int32)
     columns = [targets[told], first + told // k, weights[told]]
@@ -191,7 +199,7 @@ def _weigh(
 
 
 def _join(
-    table: Table, k: int, edges: Array, shuffle: Shuffle, bucket: Bucket
+    table: Table, k: int, mix: float, edges: Array, shuffle: Shuffle, bucket: Bucket
 ) -> dict[str, Layout]:
     """Take the fuzzy union of the edges that leave a partition's rows and those that arrive."""
     first, last = edges[bucket.number : bucket.number + 2].tolist()
@@ -213,7 +221,7 @@ def _join(
     # A row is in the halo of each partition that it told of an edge, or had one from.
     borrowers = np.searchsorted(edges, np.concatenate([targets[told], origins]), "right") - 1
     lent = np.unique(borrowers * n + np.concatenate([told // k, ends - first]))
-    both = fuzzy.union(outgoing, incoming)
+    both = fuzzy.union(outgoing, incoming, mix)
     return write_partition(table.files, bucket.number, both, lent % n, lent // n)
 
 

@@ -12,7 +12,9 @@ from dask_dimred import settings
 from dask_dimred.cluster.shared_tables import as_array
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.targets import TARGETS
+from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.graph.embedding import EMBEDDING, keep_embedding
+from dask_dimred.methods import method_of
 from dask_dimred.neighbors.answers import winners
 from dask_dimred.neighbors.classifier import KNeighborsClassifier
 from dask_dimred.numerics.blocks import Array
@@ -39,7 +41,9 @@ def fold_accuracy(
     seed: int,
 ) -> Array:
     """Fit the reducer, and score the first columns of its result. Each takes one search."""
-    scores = _kept(reducer.fit_transform(*training))
+    # UMAP would warn of labels that it does not use.
+    supervised = any(method_of(step).needs == "labels" for step in steps_of(reducer))
+    scores = _kept(reducer.fit_transform(training[0], training[1] if supervised else None))
     queries, truth = dask.compute(reducer.transform(test[0]), test[1])
     accuracy = []
     for count in dimensions:

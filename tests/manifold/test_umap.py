@@ -15,6 +15,7 @@ from scipy.stats import spearmanr
 from sklearn.datasets import load_digits
 from sklearn.manifold import trustworthiness
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
+from sklearn.pipeline import make_pipeline
 
 import dask_dimred as ddr
 from dask_dimred.engine.fit.checkpoint_store import CheckpointStore
@@ -63,29 +64,83 @@ def test_the_curve_is_the_published_one():
     assert_allclose(1 / (1 + model.a_ * d ** (2 * model.b_)), wanted, atol=0.06)
 
 
-def test_the_forces_are_the_gradients_of_the_cross_entropy():
+@either_way
+def test_a_and_b_stand_in_for_min_dist_and_spread():
+    X = sheet(200)
+    expected = umap(min_dist=0.5).fit(X)
+    model = umap(a=expected.a_, b=expected.b_, spread=7).fit(X)
+    assert (model.a_, model.b_) == (expected.a_, expected.b_)
+    assert_array_equal(model.embedding_, expected.embedding_)
+
+
+@either_way
+def test_a_stronger_repulsion_widens_the_picture():
+    weak, strong = (umap(repulsion_strength=each).fit_transform(sheet(200)) for each in (0.3, 3))
+    assert pdist(strong).mean() > 1.3 * pdist(weak).mean()
+
+
+def test_what_has_no_bearing_changes_nothing_and_is_saved(tmp_path):
+    X, expected = sheet(80), umap().fit(sheet(80))
+    searching = {"n_jobs": 4, "low_memory": False, "angular_rp_forest": True}
+    others = {"verbose": True, "tqdm_kwds": {"disable": True}, "transform_seed": 1, "init": "auto"}
+    model = umap(**searching, **others, precomputed_knn=(None, None, None), metric_kwds={}).fit(X)
+    ddr.save_model(model, tmp_path / "model")
+    model = ddr.load_model(tmp_path / "model").fit(X)
+    assert_array_equal(model.embedding_, expected.embedding_)
+    assert_array_equal(model.transform(X + 0.1), expected.transform(X + 0.1))
+
+
+def test_metric_kwds_give_the_power():
+    X = sheet(80)
+    found = umap(metric="minkowski", metric_kwds={"p": 1}).fit_transform(X)
+    assert_array_equal(found, umap(metric="manhattan").fit_transform(X))
+
+
+def test_labels_are_not_used_and_that_is_said():
+    X, y = DIGITS[:90], KINDS[:90]
+    with pytest.warns(UserWarning, match="does not use y, .* target_metric=None") as heard:
+        found = umap().fit_transform(X, y)
+    assert [each.category for each in heard] == [UserWarning]
+    assert_array_equal(found, umap().fit_transform(X))
+    pipeline = make_pipeline(umap(target_metric=None), KNeighborsClassifier(1)).fit(X, y)
+    assert_array_equal(pipeline[0].embedding_, found)
+
+
+def test_labels_that_only_judge_a_dimension_get_no_warning():
+    found = ddr.select_n_components(umap(n_epochs=30), DIGITS[:200], KINDS[:200], candidates=[2])
+    assert found.n_components == 2
+
+
+@pytest.mark.parametrize("repulsion", [1, 2])
+def test_the_forces_are_the_gradients_of_the_cross_entropy(repulsion):
     curve, d, h = forces.Curve(1.5, 0.9), np.geomspace(0.6, 30, 40), 1e-6
-    pull, push = forces._tables(curve)[:, np.float32(d * d).view(np.uint32) >> 16]
+    pull, push = forces._tables(curve, repulsion)[:, np.float32(d * d).view(np.uint32) >> 16]
     nearer, farther = (1 / (1 + 1.5 * (d + step) ** 1.8) for step in (-h, h))
     assert_allclose(pull * d, np.log(nearer / farther) / (2 * h), rtol=0.02)
-    assert_allclose(push * d, np.log((1 - farther) / (1 - nearer)) / (2 * h), rtol=0.02)
+    assert_allclose(push * d / repulsion, np.log((1 - farther) / (1 - nearer)) / (2 * h), rtol=0.02)
 
 
 @pytest.mark.usefixtures("cut")
-def test_the_partitions_hold_the_fuzzy_union(monkeypatch):
+@pytest.mark.filterwarnings("ignore::dask_dimred.QualityWarning")
+@pytest.mark.parametrize(("connectivity", "mix"), [(1, 1), (2.5, 0.3), (0.5, 0)])
+def test_the_partitions_hold_the_fuzzy_union(connectivity, mix, monkeypatch):
     X, graphs, declare = sheet(300), [], estimator.fuzzy_graph
     monkeypatch.setattr(
         estimator, "fuzzy_graph", lambda *given: graphs.append(declare(*given)) or graphs[0]
     )
-    umap(neighbors_algorithm="brute", n_epochs=20).fit(X)  # which keeps the order of the rows
+    model = umap(n_epochs=20, local_connectivity=connectivity, set_op_mix_ratio=mix)
+    model.set_params(neighbors_algorithm="brute").fit(X)  # which keeps the order of the rows
+    assert np.isfinite(model.embedding_).all()
 
     directed = np.zeros((300, 300))
     for row, (d, ids) in enumerate(
         zip(*NearestNeighbors().fit(X).kneighbors(None, 14), strict=True)
     ):
-        sigma = brentq(lambda s, d=d: np.exp((d[0] - d) / s).sum() - np.log2(15), 1e-6, 1e3)
-        directed[row, ids] = np.exp((d[0] - d) / sigma)
-    expected, graph = 1 - (1 - directed) * (1 - directed.T), graphs[0].result
+        beyond = (d - np.interp(connectivity, range(15), [0, *d])).clip(0)
+        sigma = brentq(lambda s, d=beyond: np.exp(-d / s).sum() - np.log2(15), 1e-6, 1e3)
+        directed[row, ids] = np.exp(-beyond / sigma)
+    either, graph = 1 - (1 - directed) * (1 - directed.T), graphs[0].result
+    expected = mix * either + (1 - mix) * directed * directed.T
     assert len(graph.partitions) == 4
     for number, rows in enumerate(graph.partitions):
         own = np.arange(rows.start, rows.stop)
@@ -326,7 +381,19 @@ def test_rare_kinds_beside_a_common_one_are_no_strays():
         ({"n_neighbors": 1}, "at least 2"),
         ({"n_neighbors": 51}, "n_neighbors"),
         ({"metric": "cosin"}, "Did you mean 'cosine'"),
-        ({"init": "tswspectral"}, "one of 'pca'"),
+        ({"a": 1}, "Only one of a and b"),
+        ({"a": 1, "b": 0}, "b is 0"),
+        ({"set_op_mix_ratio": 1.5}, "set_op_mix_ratio is 1.5"),
+        ({"local_connectivity": -1}, "local_connectivity is -1"),
+        ({"repulsion_strength": -1}, "repulsion_strength is -1"),
+        ({"transform_seed": "x"}, "transform_seed is 'x'"),
+        ({"metric_kwds": {"w": 1}}, "metric_kwds"),
+        ({"densmap": True}, "densmap is True. densMAP is not offered"),
+        ({"target_weight": 0.9}, "target_weight is 0.9. .* LinearDiscriminantAnalysis"),
+        ({"output_metric": "haversine"}, "output_metric is 'haversine'"),
+        ({"unique": True}, "unique is True. .* Drop them"),
+        ({"precomputed_knn": (np.eye(50), np.eye(50))}, "precomputed_knn .* neighbors="),
+        ({"init": "recursive"}, "one of 'pca'"),
         ({"init": da.ones((50, 2))}, "Compute a lazy array"),
         ({"init": np.ones((49, 2))}, "a row for each row"),
         ({"init": np.full((50, 2), np.inf)}, "finite place"),

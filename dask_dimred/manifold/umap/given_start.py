@@ -13,13 +13,15 @@ from dask_dimred.numerics.blocks import Array
 from dask_dimred.parameters import check_choice
 
 _STARTS = ("pca", "spectral", "random")
+# umap-learn's words for its own choice, and for another way to the same eigenvectors.
+_ALIASES = {"auto": "pca", "tswspectral": "spectral"}
 
 
 def checked_start(given: Any, matrix: Matrix, width: int) -> str | Array:
     """Give the name of a start, or a place for each row. That of a missing sample may be NaN."""
     if isinstance(given, str):
-        check_choice("init", given, _STARTS)
-        return given
+        check_choice("init", name := _ALIASES.get(given, given), _STARTS)
+        return name
     init = np.asarray(given) if isinstance(given, list | tuple) else given
     if not (isinstance(init, np.ndarray) and init.ndim == 2 and init.dtype.kind in "fiu"):
         raise InputError(

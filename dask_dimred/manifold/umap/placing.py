@@ -17,18 +17,20 @@ from dask_dimred.storage.tables import Table
 
 
 def place_among_neighbours(
-    search: GraphSearch, embedding: Table, curve: Curve, matrix: Matrix
+    search: GraphSearch, embedding: Table, curve: Curve, connectivity: float, matrix: Matrix
 ) -> Any:
     """Place each row by itself, where the places of its nearest training rows are densest."""
     width = embedding.layouts[EMBEDDING].shape[1]
-    return transform_rows(search, embedding, partial(_place, curve), width, matrix)
+    return transform_rows(search, embedding, partial(_place, curve, connectivity), width, matrix)
 
 
-def _place(curve: Curve, embedding: Table, search: Search, queries: Block) -> Array:
+def _place(
+    curve: Curve, connectivity: float, embedding: Table, search: Search, queries: Block
+) -> Array:
     distances, positions = search.answer(queries)
     each, places = positions.shape[1] * (32 * embedding.layouts[EMBEDDING].shape[1] + 64), []
     for rows in spans(len(positions), max(1, room_for_lookups(search.budget) // each)):
         around = scores_at(embedding, search.index, positions[rows]).astype(np.float64)
-        settled = settle(around, memberships(distances[rows]), curve)
+        settled = settle(around, memberships(distances[rows], connectivity), curve)
         places.append(np.where(distances[rows, :1] == 0, around[:, 0], settled))
     return np.concatenate(places)

@@ -56,7 +56,7 @@ def fit_curve(min_dist: float) -> Curve:
 
 
 @functools.lru_cache(4)
-def _tables(curve: Curve) -> Array:
+def _tables(curve: Curve, repulsion: float = 1.0) -> Array:
     """Give the pull and the push at each squared distance, as multiples of the displacement."""
     finite = np.arange(np.float32(np.inf).view(np.uint32) >> _DROPPED_BITS, dtype=np.uint32)
     middles = (finite << _DROPPED_BITS) + (1 << _DROPPED_BITS - 1)
@@ -64,7 +64,7 @@ def _tables(curve: Curve) -> Array:
     q = curve.closeness(squares)
     pull, push = 2 * curve.b * (1 - q) / squares, 2 * curve.b * q / (squares + _SOFTENING)
     tables = np.zeros((2, 1 << 32 - _DROPPED_BITS), np.float32)
-    tables[:, finite] = np.minimum([pull, push], _LONGEST_MOVE / np.sqrt(squares))
+    tables[:, finite] = np.minimum([pull, repulsion * push], _LONGEST_MOVE / np.sqrt(squares))
     return frozen(tables)
 
 
@@ -130,12 +130,16 @@ def _epoch(
 
 
 class Descent(NamedTuple):
-    """A step that falls from `step` to 0 over `n_epochs`, with `rate` pushes for each pull."""
+    """A step that falls from `step` to 0 over `n_epochs`, with `rate` pushes for each pull.
+
+    `repulsion` multiplies the force of a push.
+    """
 
     curve: Curve
     n_epochs: int
     step: float
     rate: int
+    repulsion: float = 1.0
 
     def run(
         self,
@@ -146,7 +150,8 @@ class Descent(NamedTuple):
         rng: np.random.Generator,
     ) -> None:
         """Move the rows of `graph`, which come first in `places`. Rows of the `pool` push them."""
-        tables, plane = _tables(self.curve), (0, 0) if places.shape[1] == 2 else (0,)
+        tables = _tables(self.curve, self.repulsion)
+        plane = (0, 0) if places.shape[1] == 2 else (0,)
         for epoch in range(epochs.start, epochs.stop):
             step = np.float32(self.step * (1 - epoch / self.n_epochs))
             state = rng.integers(2**64, dtype=np.uint64)
