@@ -1,4 +1,8 @@
-"""The errors and warnings that the library raises on purpose."""
+"""The errors and warnings that the library raises on purpose.
+
+A message names its cause and then a remedy, in the terms of Python. `cli/spelling.py` says how to
+mention an argument so that the command can put a flag or a key in its place.
+"""
 
 import contextlib
 import difflib
@@ -12,19 +16,48 @@ from types import FrameType
 from typing import Any
 
 
-class InputError(ValueError):
+def _unpickled(module: str, name: str, args: tuple[Any, ...]) -> Any:
+    return getattr(importlib.import_module(module), name)(*args)
+
+
+class _Public(Exception):
+    """Shows each class of this package under the name that a user can import and catch.
+
+    The subclasses are private, and exist to be caught inside the package, or as a built-in error.
+    """
+
+    _home: tuple[str, str] | None = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        ours = cls.__module__.startswith(f"{__package__}.")
+        cls._home = (cls.__module__, cls.__name__) if ours else None
+        if ours:
+            public = next(each for each in cls.__mro__ if _Public in each.__bases__)
+            cls.__module__ = __package__
+            cls.__name__ = cls.__qualname__ = public.__name__
+
+    def __reduce__(self) -> Any:
+        """Pickle would look for the class under the name that it shows, and find its base."""
+        if self._home is None:
+            return super().__reduce__()
+        code = {"errno": self.errno} if isinstance(self, OSError) and self.errno else {}
+        return _unpickled, (*self._home, self.args), vars(self) | code
+
+
+class InputError(_Public, ValueError):
     """The data, an argument or a setting is wrong. The command exits with status 2."""
 
 
-class RunError(RuntimeError):
+class RunError(_Public, RuntimeError):
     """A worker, a disk or a stored chunk failed. The command exits with status 1."""
 
 
-class QualityWarning(UserWarning):
+class QualityWarning(_Public, UserWarning):
     """The run finished, but its result may not be what was asked for."""
 
 
-class LeftOutWarning(QualityWarning):
+class LeftOutWarning(QualityWarning, _Public):
     """Features or samples were missing throughout."""
 
 

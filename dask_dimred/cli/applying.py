@@ -149,13 +149,13 @@ class Applying:
         if record["model_id"] != self.request["model_id"]:
             raise InputError(f"The model has changed since {address} was written. {ANEW}")
         if (dtype := record["options"].get("dtype")) != self._job.output.dtype:
-            same = f"Pass --dtype {dtype}" if dtype else "Leave out --dtype"
+            same = f"Pass dtype={dtype!r}" if dtype else "Leave out --dtype"
             raise InputError(f"{address} was written with another dtype. {same} to add to it.")
         policies = {record["options"].get("absent_features"), self._job.input.absent_features}
         if policies == {"zero", "mean"}:
             raise InputError(
-                f"{address} was written with --absent-features "
-                f"{record['options']['absent_features']}. Keep to that. {ANEW}"
+                f"{address} was written with "
+                f"absent_features={record['options']['absent_features']!r}. Keep to that. {ANEW}"
             )
         try:
             self._first = growth.first_unsettled(record["extent"], self.data.parts, self.data.rows)
@@ -177,7 +177,7 @@ class Applying:
         assert old is not None
         assert new is not None
         if old.ids and not new.ids:
-            raise InputError(f"OUTPUT has ids, and would lose them. Pass --ids {old.ids.name}.")
+            raise InputError(f"OUTPUT has ids, and would lose them. Pass ids={old.ids.name!r}.")
         new = select_along(new, new.dims[0], np.arange(new.shape[0]) < old.shape[0])
         for own in apart_from(new, PREDICTED if self.predicts else NAMES).coordinates:
             if (known := old.along(own.name)) and own.dims and not known.dims:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 import dask
 
@@ -51,5 +52,6 @@ def plan(job: Job, summary: Summary) -> None:
         with assuming(options.budget) if options.budget else connected(options):
             check_cluster([])
             found = work.foresee() if isinstance(work, Fitting) else work.plan()
+    found = replace(found, reasons=tuple(map(summary.spell, found.reasons)))
     summary.facts["plan"] = found.to_dict()
     summary.lines.append(str(found))

@@ -9,13 +9,11 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from dask_dimred.cli import start_up
 from dask_dimred.cli.job import Job
 from dask_dimred.cli.options import parse
-from dask_dimred.cli.spelling import as_in_job
 from dask_dimred.cli.values import secrets_in
 from dask_dimred.errors import InputError, QualityWarning, RunError, is_full_disk
 
@@ -28,7 +26,7 @@ _INTERRUPTED = "Interrupted."
 
 
 @contextlib.contextmanager
-def _console() -> Iterator[None]:
+def _console() -> Iterator[logging.Handler]:
     """Send progress to stderr, and let SIGTERM clean up as Ctrl-C does."""
     with contextlib.ExitStack() as stack:
         handler = logging.StreamHandler(sys.stderr)
@@ -39,17 +37,17 @@ def _console() -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.callback(signal.signal, signal.SIGTERM, before)
-        yield
+        yield handler
 
 
 def _outcome(job: Job, summary: "Summary") -> tuple[int, object]:
     try:
-        from dask_dimred.cli import commands, job_file
+        from dask_dimred.cli import commands, job_file, spelling
 
         if job.file is not None:
             job = job_file.read_job(job)
             summary.secrets = secrets_in(job.storage_options)
-            summary.spell = partial(as_in_job, job)
+        summary.spell = spelling.Spelling(job)
         command = commands.plan if job.command == "plan" else commands.run
         if job.command == "demo":
             from dask_dimred.cli.demo import demo as command
@@ -83,15 +81,16 @@ def _start_up(job: Job) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv`, or else the program's own, and give its exit status."""
     job = parse(argv)
-    with _console():
+    with _console() as handler:
         try:
             if argv is None:
                 _start_up(job)
-            from dask_dimred.cli.summary import Summary
+            from dask_dimred.cli.summary import Respelling, Summary
         except KeyboardInterrupt:
             print(f"dask-dimred: error: {_INTERRUPTED}", file=sys.stderr)
             return 1
         summary = Summary(job.command, secrets_in(job.storage_options))
+        handler.setFormatter(Respelling(summary))
         status, error = _outcome(job, summary)
         if argv is None:  # one more Ctrl-C would cut the clean-up short, and change the status
             signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -115,8 +115,8 @@ class Fitting:
         job = self._job
         if job.output.in_place and len(self._steps) > 1 and not job.output.every_step:
             raise InputError(
-                "In place, a graph needs its rows in the store. Add every_step = true under "
-                "[output], which stores them too."
+                "In place, a graph needs its rows in the store. Set every_step=True, which stores "
+                "them too."
             )
         if job.radius is not None and job.output.store is None:
             raise InputError("A radius gives a list of pairs, which needs an OUTPUT of its own.")

@@ -19,6 +19,12 @@ _FLAGS = {
 }
 
 
+def flags_of(command: str) -> dict[str, str]:
+    """Give the flags of the parameters that a command does not leave to --param."""
+    own = _FLAGS if command == "neighbors" else ("n_components", "random_state")
+    return {name: _FLAGS[name] for name in own}
+
+
 def parameters_of(method: Method) -> list[str]:
     """List the parameters that a command can set, the seed aside."""
     return sorted(method.estimator().get_params().keys() - {"random_state"})
@@ -40,14 +46,15 @@ def _check_flags(step: Step, command: str) -> None:
         raise InputError(f"{name} has no components. Give --param n_neighbors=N instead.")
     if "n_components" in known and "n_components" not in step.parameters:
         raise InputError("Give --n-components, as for reduce.")
-    flagged = {*step.parameters, "random_state", *(_FLAGS if command == "neighbors" else ())}
+    flagged = {*step.parameters, *flags_of(command)}
     known = [each for each in known if each not in flagged]
     for each in step.extras:
         if each in flagged:
-            raise InputError(f"Set {each} with {_FLAGS[each]}, and not with --param.")
+            raise InputError(f"Set {each!r} with {_FLAGS[each]}, and not with --param.")
         if each not in known:
             raise InputError(
-                f"{name} has no parameter {each!r}. {hint(each, known)}It takes {', '.join(known)}."
+                f"{name} has no parameter {each!r}. {hint(each, known)}It takes "
+                f"{', '.join(map(repr, known))}."
             )
 
 

@@ -1,5 +1,6 @@
 """What a command tells: its warnings as they come, and in the end one summary."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable
@@ -14,6 +15,17 @@ _STATUSES = {0: "done", 1: "failed", 2: "refused"}
 
 class StrictError(RunError):
     """A quality warning came, and --strict was given."""
+
+
+class Respelling(logging.Formatter):
+    """Gives the lines of progress in the terms of the messages."""
+
+    def __init__(self, summary: "Summary") -> None:
+        super().__init__()
+        self._summary = summary
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._summary.spell(super().format(record))
 
 
 class Summary:
@@ -53,11 +65,12 @@ class Summary:
     def check(self, *, gaps_expected: bool) -> None:
         """Stop at a quality warning. One about empty cells is none, if those were declared."""
         harmless = ("other", "missing") if gaps_expected else ("other",)
-        found = [each["message"] for each in self.warnings if each["kind"] not in harmless]
+        found = [each for each in self.warnings if each["kind"] not in harmless]
         if found:
+            advice = " If such gaps are expected, missing='drop' lets --strict accept them."
             raise StrictError(
                 f"--strict stops at {len(found)} quality warning(s), and publishes nothing. The "
-                f"first: {found[0]}"
+                f"first: {found[0]['message']}{advice * (found[0]['kind'] == 'missing')}"
             )
 
     def as_dict(self, status: int = 0, error: object = None) -> dict[str, Any]:

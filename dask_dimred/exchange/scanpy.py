@@ -60,9 +60,9 @@ def _last_method(model: Any) -> Method:
 
 def _check_key(key: Any, index: Any) -> None:
     if not isinstance(key, str) or not re.fullmatch(r"(?!__|zarr\.json$)[^./\\\s][^/\\]*", key):
-        raise InputError(f"key_added (--key-added) is {key!r}. Give a plain name, with no slash.")
+        raise InputError(f"key_added is {key!r}. Give a plain name, with no slash.")
     if key in ("_index", index):
-        raise InputError(f"key_added (--key-added) is {key!r}, the cells' names. Give another.")
+        raise InputError(f"key_added is {key!r}, the cells' names. Give another.")
 
 
 def _keys(method: Method, key: str | None, doubt: str) -> list[str]:
@@ -216,8 +216,8 @@ class InPlace:
             warn(
                 f"This replaces {key} in {self.address}, on which the neighbour graph of "
                 f"{', '.join(names)} was built. That graph stays, and so do clusters and layouts "
-                f"made from it. Build it again, by `dask-dimred neighbors --in-place --key "
-                f"{key} --overwrite`, write_anndata or scanpy's pp.neighbors."
+                f"made from it. Find the neighbours in {key} again and write them over it, or use "
+                "scanpy's pp.neighbors."
             )
 
     def _put(self, key: str, value: Any) -> None:

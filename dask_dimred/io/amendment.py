@@ -111,7 +111,7 @@ class Amendment(Transaction):
         if taken and not self.overwrite:
             raise OutputExistsError(
                 f"{stores.address(self._store)} has {', '.join(taken)} already. Pass "
-                "overwrite=True (--overwrite) to replace that."
+                "overwrite=True to replace that."
             )
 
     @property

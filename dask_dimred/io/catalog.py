@@ -110,7 +110,10 @@ def listing(nodes: list[Node], root: str, wanted: str | None, *others: str) -> s
     """Name the first of some arrays for an error, and what is most like the `wanted` name."""
     paths = [node.path.removeprefix(root).strip("/") for node in nodes]
     guess = hint(wanted or "", [*paths, *"/".join(paths).split("/"), *others])
-    entries = [f"{at or '(the root)'} {node.shape}" for at, node in zip(paths, nodes, strict=True)]
+    entries = [
+        f"{repr(at) if at else '(the root)'} {node.shape}"
+        for at, node in zip(paths, nodes, strict=True)
+    ]
     more = f", and {len(entries) - _MOST_LISTED} more" if len(entries) > _MOST_LISTED else ""
     return f"{guess}Arrays found: {', '.join(entries[:_MOST_LISTED]) or 'none'}{more}."
 
@@ -137,5 +140,5 @@ def open_array(store: Store, node: Node) -> zarr.Array[Any]:
 def require_array(store: Store, path: str) -> zarr.Array[Any]:
     node = read_node(store, path)
     if node is None or not node.is_array:
-        raise InputError(f"{stores.address(store)} lacks the array {path}. Restore the store.")
+        raise InputError(f"{stores.address(store)} lacks the array {path!r}. Restore the store.")
     return open_array(store, node)

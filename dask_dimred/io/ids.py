@@ -25,7 +25,7 @@ def _rows(source: Source, key: Any) -> Domain:
         raise InputError(f"ids is {key!r:.60}. Give the name of the column that names the rows.")
     if domain is None or len(domain.dims) > 1:
         raise InputError(
-            f"ids name the rows along one dimension, and the samples are {domain}. Leave out ids: "
+            f"`ids` is for rows along one dimension, and the samples are {domain}. Leave it out: "
             "the coordinates of the samples go to the output anyway."
         )
     return domain
@@ -45,7 +45,7 @@ def _checked(what: str, dtype: np.dtype[Any], values: Array, rows: slice) -> Arr
     if absent.any():
         raise InputError(
             f"{what} has no value in row {rows.start + int(absent.argmax()):,}. Give each row an "
-            "id, or leave out ids."
+            "id, or leave out `ids`."
         )
     return np.array([*map(str, values)], object) if dtype.kind == "O" else values.astype(dtype)
 
@@ -109,7 +109,7 @@ def named_by(source: Source, name: str) -> Source:
         known = [each.name for each in rows.coordinates if each.dims]
         raise InputError(
             f"ids is {name!r}, and the rows have no such coordinate. {hint(name, known)}They have "
-            f"{', '.join(known) or 'none'}."
+            f"{', '.join(map(repr, known)) or 'none'}."
         )
     return _with_coordinate(source, replace(own, values=da.asarray(own.values), role=IDS))
 

@@ -104,7 +104,7 @@ def locate(store: Store, root: str, key: str | None, level: int | None = None) -
         fault = f"{where} has {len(matrices) or 'no'} numeric arrays of 2 or more dimensions"
     found.sort(key=lambda node: not node.is_matrix)
     raise InputError(
-        f"{fault}. Choose one by key (--key). {listing(found, root, None if below else key)}"
+        f"{fault}. Choose one by `key`. {listing(found, root, None if below else key)}"
     )
 
 
@@ -145,7 +145,7 @@ class Opened:
 def _open_parquet(store: ParquetStore, key: Any, chosen: SampleDims, level: int | None) -> Opened:
     stored, node, whole = parquet.open_table(store, key)
     if level is not None or sample_axes(whole.dims, chosen) != [0]:
-        raise InputError("The samples of Parquet are its rows. Drop sample_dims and level.")
+        raise InputError("The samples of Parquet are its rows. Drop sample_dims and `level`.")
     rows, features = divide(whole, [0], None)
     features = replace(features, domain=None)
     keys = node.attributes["keys"]

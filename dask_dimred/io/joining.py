@@ -137,8 +137,8 @@ def _joined_names(lists: Sequence[Array], labels: Sequence[str], join: str) -> A
         if join == "exact" and members != sets[0]:
             raise InputError(
                 f"The features of {label} should match those of {labels[0]}, but "
-                f"{names_differ(own, first)}. Pass join (--join): 'inner' keeps those that all "
-                "stores have, and 'outer' gives a store zeros for those that it lacks."
+                f"{names_differ(own, first)}. Pass join='inner' to keep those that all stores "
+                "have, or join='outer' to give a store zeros for those that it lacks."
             )
     every = dict.fromkeys(name for own in lists for name in own)
     shared = set.intersection(*sets)

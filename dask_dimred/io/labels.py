@@ -59,8 +59,8 @@ def _open(store: Store, root: str, key: str, rows: StoredRows | None) -> tuple[d
     else:
         found = sorted(find_arrays(store, root), key=lambda node: len(node.shape) != 1)
         raise InputError(
-            f"There are no labels {key!r} in {stores.address(store)}. Choose another key. "
-            f"{listing(found, root, key)}"
+            f"There are no labels {key!r} in {stores.address(store)}. Choose another array or "
+            f"column. {listing(found, root, key)}"
         )
     usable = column.ndim in (1, 2) and 0 not in column.shape and column.dtype.kind in "biufO"
     if not usable or (pixels and column.shape[0] != prod(pixels.domain.shape)):

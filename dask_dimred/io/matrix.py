@@ -67,11 +67,13 @@ def open_stored(
     parts: list[Opened]
     if is_labelled(store):
         if key is not None or level is not None:
-            raise InputError("key and level choose an array in a store. A DataArray takes neither.")
+            raise InputError(
+                "`key` and `level` choose an array in a store. A DataArray takes neither."
+            )
         matrix, parts = as_matrix(store, chosen, markers), []
     elif is_dataset(store):
         if level is not None:
-            raise InputError("level chooses an array in an OME-Zarr store. A Dataset has none.")
+            raise InputError("`level` chooses an array in an OME-Zarr store. A Dataset has none.")
         matrix, parts = as_matrix(variables_of(store, key, chosen), chosen, markers), []
     else:
         roots = open_roots(store, storage_options)

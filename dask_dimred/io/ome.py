@@ -33,8 +33,8 @@ def level_path(store: Store, node: Node | None, level: int | None) -> str | None
     if not (paths := level_paths(node)):
         if level is not None:
             raise InputError(
-                f"level is for an OME-Zarr image, and there is none at this place in "
-                f"{stores.address(store)}. Name the image's group by key, or leave out level."
+                "level is for an OME-Zarr image, and there is none at this place in "
+                f"{stores.address(store)}. Name the image's group by `key`, or leave out `level`."
             )
         return None
     level = level or 0

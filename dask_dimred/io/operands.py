@@ -179,6 +179,6 @@ def column_weights(domain: Domain, parts: Sequence[Opened], value: Any) -> Array
     numeric = weights.dtype.kind in "biuf"
     if not numeric or (weights < 0).any() or np.isinf(weights).any() or not (weights > 0).any():
         raise InputError(
-            "weights must be finite numbers from 0, and not all zero. NaN leaves a feature out."
+            "`weights` must be finite numbers from 0, and not all zero. NaN leaves a feature out."
         )
     return weights.astype(float)

@@ -36,7 +36,7 @@ def _cast(dtype: np.dtype[Any], small: Notice, block: Any, rows: slice, columns:
         raise InputError(
             f"The embedding has {values[row, column]:g} in row {rows.start + row:,}, column "
             f"{columns.start + column:,}, and {dtype} ends at {float(limits.max):g}. Choose a "
-            "larger dtype, or scale the data down."
+            "larger `dtype`, or scale the data down."
         )
     if 0 < np.fmax.reduce(np.abs(values), axis=None, initial=0) < float(limits.tiny):
         small.give()
@@ -49,7 +49,7 @@ def in_type(Z: Any, dtype: np.dtype[Any] | None) -> Any:
         return Z
     small = Notice(
         f"A whole block of the embedding lies below {float(np.finfo(dtype).tiny):.2g}, where "
-        f"{dtype} keeps few digits or none. Choose a larger dtype, or scale the data up."
+        f"{dtype} keeps few digits or none. Choose a larger `dtype`, or scale the data up."
     )
     if isinstance(Z, da.Array):
         return blockwise(

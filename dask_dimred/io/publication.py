@@ -146,7 +146,7 @@ class Publication(Transaction):
         earlier = attributes.get(RECORD, {}).get("inputs", ()) if self._inputs else ()
         if others := [at for at in earlier if not f"{at}/".startswith(self._inputs)]:
             return f"It was made from {', '.join(others)}, so choose another path."
-        return "Choose another path, or pass overwrite=True (--overwrite) to replace it."
+        return "Choose another path, or pass overwrite=True to replace it."
 
     def _check_replaceable(self) -> None:
         root = self._root()

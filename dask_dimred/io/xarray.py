@@ -91,7 +91,7 @@ def _dims_in(domain: Domain, node: Node, variable: str) -> list[str] | None:
     if len(dims) == len(node.shape) and set(dims) <= set(domain.dims):
         warn(
             f"The coordinate {node.path!r} has the shape {node.shape}, which does not fit "
-            f"{variable} ({domain}), so it is left out. An append that was cut short can cause "
+            f"{variable!r} ({domain}), so it is left out. An append that was cut short can cause "
             "that. Write the store again."
         )
     return None

@@ -68,7 +68,9 @@ def store_ids(ids: Any) -> Table:
 def check_like(tables: Sequence[Table], ids: Any) -> None:
     """Refuse new rows whose `ids`, which may be None, cannot follow those in `tables`."""
     if ids is None:
-        raise InputError("The rows of the index have ids, and the new ones none. Give ids (--ids).")
+        raise InputError(
+            "The rows of the index have ids, and the new ones none. Name their column with `ids`."
+        )
     known = "text" if _holds_text(tables) else tables[0].layouts[_IDS].dtype
     if (given := "text" if _is_text(ids) else _widest(ids.dtype)) != known:
         raise InputError(

@@ -35,7 +35,7 @@ def row_totals(block: Block) -> Array:
     if (least := _least(block)) < 0:
         raise InputError(
             f"normalize_total is for counts, and X has the value {least:g}. Choose the raw counts "
-            "by key, such as 'layers/counts' or 'raw/X', or leave out normalize_total."
+            "by `key`, such as 'layers/counts' or 'raw/X', or leave out normalize_total."
         )
     if not sp.issparse(block):
         return block.sum(axis=1, dtype=np.float64, where=np.isfinite(block))
@@ -73,7 +73,7 @@ def normalise(block: Block, totals: Array, target: float) -> None:
 def check_above_minus_one(block: Block) -> None:
     if (least := _least(block)) <= -1:
         raise InputError(
-            f"log1p needs values above -1, and X has {least:g}. Choose the raw counts by key, "
+            f"log1p needs values above -1, and X has {least:g}. Choose the raw counts by `key`, "
             "such as 'layers/counts' or 'raw/X', or leave out log1p."
         )
 

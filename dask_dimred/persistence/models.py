@@ -167,7 +167,8 @@ def load_model(store: Location, *, storage_options: StorageOptions = None) -> An
     node = read_node(opened, root)
     if node is None or node.attributes.get("dimred_format") != KIND:
         raise InputError(
-            f"{where} is not a saved model. Give a store that save_model or --model wrote."
+            f"{where} is not a saved model. Give the store to which a fitted model was saved, and "
+            "not that of its results."
         )
     check_version(node.attributes, where)
     with _reporting_damage(opened):

@@ -26,7 +26,7 @@ from dask_dimred.storage.host import cannot_see, host
 from dask_dimred.storage.overlap import MOST_AT_ONCE, Request, overlapped
 from dask_dimred.storage.removal import LiteralStore
 
-_REMEDY = "Choose another place with the setting dimred.scratch, or --scratch."
+_REMEDY = "Choose another place with the setting dimred.scratch."
 # The tasks of a process share these.
 _S3_CONNECTIONS = 4 * MOST_AT_ONCE
 
@@ -139,7 +139,7 @@ class Scratch:
 
     @property
     def label(self) -> str:
-        return f"the scratch folder {self.path} (set by dimred.scratch, or --scratch)"
+        return f"the scratch folder {self.path} (set by dimred.scratch)"
 
     @property
     def remote(self) -> bool:

@@ -95,8 +95,8 @@ def reaching(address: str) -> Iterator[None]:
         refused = (getattr(error, "status", None) or getattr(error, "code", None)) in (401, 403)
         if refused or isinstance(error, PermissionError) or _DENIED.search(kind):
             raise AccessError(
-                f"No access to {cause}. Give credentials in the environment or in storage_options "
-                "(--storage-option), or anon=true for public data."
+                f"No access to {cause}. Give credentials in the environment or in storage_options. "
+                "For public data, set the storage option anon to true."
             ) from None
         if isinstance(error, TypeError):
             raise InputError(f"Cannot open {cause}. Check the storage options.") from None

@@ -59,7 +59,10 @@ def test_a_warning_is_one_line(run, tmp_path):
     ("line", "message"),
     [
         ("reduce typo.zarr o.zarr", "no store at"),
-        ("reduce odd.zarr o.zarr --key X", "Arrays found: empty (0, 3), line (5,), text (5, 2)"),
+        (
+            "reduce odd.zarr o.zarr --key X",
+            "Arrays found: 'empty' (0, 3), 'line' (5,), 'text' (5, 2)",
+        ),
         ("reduce odd.zarr o.zarr --key line", "1-D"),
         ("reduce odd.zarr o.zarr --key text", "holds text"),
         ("reduce odd.zarr o.zarr --key empty", "no rows"),

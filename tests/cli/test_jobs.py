@@ -94,7 +94,7 @@ def test_a_released_job_file_that_ends_in_neighbours(run):
         ("model =", "workers = 2\nmodel =", "Put workers under [cluster]"),
         ("seed = 3", 'seed = "3"', "seed must be a whole number"),
         ("n_components = 2", "n_components = 0", "Step 3 (isomap): n_components"),
-        ("n_components = 3", "n_components = 13", "Step 2 (pca): n_components=13"),
+        ("n_components = 3", "n_components = 13", "Step 2 (pca): n_components = 13"),
         ("n_components = 3", "", "Step 2 (pca) needs n_components"),
         ('"scale"', '"neighbors"', "Make it the last"),
         ('"isomap"\nn_components = 2\nn_neighbors = 10', '"lda"\nn_components = 2', "input.labels"),

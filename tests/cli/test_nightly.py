@@ -1,4 +1,4 @@
-"""The example of a job that labels each night's stores, and the wording of a job's messages."""
+"""The example of a job that labels each night's stores."""
 
 import os
 import shutil
@@ -11,8 +11,6 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dask_dimred as ddr
-from dask_dimred.cli.job import Job
-from dask_dimred.cli.spelling import as_in_job
 from tests.support.data import decaying, snapshot, stored
 from tests.support.fields import cells, write_cells
 from tests.support.manual import ROOT
@@ -123,22 +121,6 @@ def test_mistakes(old, new, message, run):
     Path("job.toml").write_text(EMBED.replace(old, new))
     status, _, err = run("run job.toml")
     assert (status, message in err) == (2, True), err
-
-
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ("Pass overwrite=True (--overwrite) now.", "Set output.overwrite = true now."),
-        ("Choose one by key (--key).", "Choose one by key (input.key)."),
-        ("so --missing drop lets --strict go", 'so input.missing = "drop" lets --strict go'),
-        ("Write to another OUTPUT.", "Write to another output.store."),
-        ("See /INPUT/a--key, OUTPUT.zarr, --query or `dask-dimred neighbors --key X`", None),
-    ],
-)
-def test_a_job_speaks_of_its_keys(message, expected):
-    job = Job("run", file="job.toml", overridden=["strict"])
-    assert as_in_job(job, message) == (expected or message)
-    assert as_in_job(Job("reduce"), message) == message
 
 
 def test_an_untouched_store_is_not_read_again(embedded, run):

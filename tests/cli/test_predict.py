@@ -235,7 +235,7 @@ def test_a_query_with_other_genes_in_another_order(run):
         '[input]\nstore = "query.zarr"\n[[step]]\nmethod = "predict"\nmodel = "m"\n'
         '[output]\nstore = "out"'
     )
-    assert "(input.absent_features)" in run("run job.toml")[2]
+    assert 'input.absent_features = "zero"' in run("run job.toml")[2]
     assert run("predict m query.zarr out --absent-features zero")[0] == 0
     theirs = make_pipeline(decomposition.PCA(4), neighbors.KNeighborsClassifier(weights="distance"))
     rows = np.where(np.isin(np.arange(24), genes[:2]), 0, query.X.toarray())

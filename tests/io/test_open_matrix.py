@@ -105,7 +105,7 @@ def test_nested_keys_and_the_errors_that_list_them(tmp_path, zarr_format):
     for X in (ddr.open_matrix(tmp_path), ddr.open_matrix(group["a"], "/b/X/")):
         assert_array_equal(X, VALUES)
     group.create_array("Y", data=VALUES[:5])
-    listing = r"Arrays found: Y \(5, 12\), a/b/X \(50, 12\), ids \(50,\)"
+    listing = r"Arrays found: 'Y' \(5, 12\), 'a/b/X' \(50, 12\), 'ids' \(50,\)"
     with pytest.raises(ddr.InputError, match=f"has 2 numeric arrays.*{listing}"):
         ddr.open_matrix(tmp_path)
     with pytest.raises(ddr.InputError, match=f"no array 'x'.*{listing}"):

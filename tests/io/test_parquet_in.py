@@ -96,7 +96,7 @@ def test_columns_serve_as_features_labels_masks_and_times(tmp_path):
     assert ddr.open_labels(path, "kind", rows_of=rows)[:3].compute().tolist() == ["x", None, "y"]
     marked = ddr.open_matrix(path, ["a", "count"], missing_values=7)
     assert np.isnan(marked.compute()[:, 1]).nonzero()[0].tolist() == [0, 8]
-    with pytest.raises(ValueError, match=r"no columns of vectors.*It has a, b\.c, d"):
+    with pytest.raises(ValueError, match=r"no columns of vectors.*It has 'a', 'b\.c', 'd'"):
         ddr.open_matrix(path)
     with pytest.raises(ValueError, match="'kind' holds dictionary"):
         ddr.open_matrix(path, ["a", "kind"])

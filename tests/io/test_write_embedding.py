@@ -84,7 +84,7 @@ def test_an_output_is_replaced_only_on_request_and_leaves_nothing_behind(tmp_pat
     ddr.write_embedding(VALUES, tmp_path)
     (tmp_path / "notes.txt").write_text("mine")
     first = snapshot(tmp_path)
-    with pytest.raises(FileExistsError, match="--overwrite"):
+    with pytest.raises(FileExistsError, match="overwrite=True"):
         ddr.write_embedding(-VALUES, tmp_path)
     ddr.write_embedding(VALUES[:5, :1], tmp_path, overwrite=True)
     assert_array_equal(read(tmp_path), VALUES[:5, :1])

@@ -16,12 +16,12 @@ from dask_dimred.numerics.boxes import numbers
 from dask_dimred.numerics.missing import Fault
 
 FILL = (
-    "Open X with missing='drop' or missing='fill' (--missing), and fit on that, to leave out such "
-    "features or to fill their gaps."
+    "Open X with missing='drop' or missing='fill', and fit on that, to leave out such features or "
+    "to fill their gaps."
 )
 _ABSENT = (
     "If X lacks that feature throughout, as under another land mask, open it with "
-    "absent_features='mean' (--absent-features)."
+    "absent_features='mean'."
 )
 
 

@@ -29,14 +29,13 @@ def sample_axes(dims: Sequence[str], chosen: SampleDims) -> list[int]:
         if "time" in dims[1:] and len(dims) > 2:
             warn(
                 f"The samples are taken along {dims[0]!r}, the first of the dimensions "
-                f"{list(dims)}. Give sample_dims (--sample-dims) to confirm that, or to choose "
-                "'time'."
+                f"{list(dims)}. Give sample_dims to confirm that, or to choose 'time'."
             )
         elif sorted(dim.lower()[:3] for dim in dims) == ["lat", "lon"]:
             warn(
                 f"This is a single map, and its rows along {dims[0]!r} are taken for the samples. "
-                "Give it a dimension of time, as xarray's expand_dims does, or give sample_dims "
-                "(--sample-dims) to confirm that."
+                "Give it a dimension of time, as xarray's expand_dims does, or give sample_dims to "
+                "confirm that."
             )
         return [0]
     axes = []

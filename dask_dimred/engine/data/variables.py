@@ -42,7 +42,7 @@ def _check_same_samples(keys: Sequence[str], sources: Sequence[Source]) -> None:
         if set(known.dims) & set(source.recipe.features.stored_dims) - set(own.dims):
             raise InputError(
                 f"The samples of {keys[0]!r} run along {list(known.dims)}, and those of {key!r} "
-                f"along {list(own.dims)}. Name their dimensions by sample_dims (--sample-dims)."
+                f"along {list(own.dims)}. Name their dimensions by sample_dims."
             )
         unlike = list(own.shape) != list(known.shape) and f"they are {own}, and not {known}"
         # Joined stores have a coordinate that names the array which each row is from.

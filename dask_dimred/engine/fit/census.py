@@ -124,7 +124,7 @@ def _check_same_times(matrix: Matrix, counts: Array, n_present: int) -> None:
             raise MissingValueError(
                 f"The times of the variables differ: {own.name!r} has values in at most {most:,} "
                 f"of the {n_present:,} samples, in any cell. Select the times that all have, or "
-                "fill the gaps by missing='fill' (--missing)."
+                "fill the gaps by missing='fill'."
             )
 
 

@@ -55,15 +55,14 @@ def warn_of_gaps(features: Array, samples: Array) -> None:
     if features.size:
         warn(
             f"{features.size:,} column(s) are NaN in every row, and were left out: "
-            f"{_some(features)}. See empty_features_. If that is a mask such as land, "
-            "all is well, and --missing drop lets --strict accept it.",
+            f"{_some(features)}. See empty_features_. If that is a mask such as land, all is well.",
             LeftOutWarning,
         )
     if samples.size:
         warn(
             f"{samples.size:,} row(s) are NaN in every column, and were left out: "
-            f"{_some(samples)}. Their results are NaN; see empty_samples_. If such gaps are "
-            "expected, all is well, and --missing drop lets --strict accept them.",
+            f"{_some(samples)}. Their results are NaN. See empty_samples_. If such gaps are "
+            "expected, all is well.",
             LeftOutWarning,
         )
 

@@ -90,7 +90,7 @@ def like_training(X: Any, training: Training, *, run: bool) -> Matrix:
     if source.own_climatology and not (recipe and recipe.climatology):
         raise InputError(
             f"own_climatology stands in for the model's, and {training.name} was fitted without "
-            "one. Leave it out, or fit with climatology."
+            "one. Leave it out, or fit with `climatology`."
         )
     if recipe is None or not recipe.steps:
         as_given = Preprocessing(recipe.features if recipe else training.features)
@@ -222,15 +222,17 @@ def _report_names(
         )
         if policy == "raise":
             raise InputError(
-                f"{fact}. Add them, or open X with absent_features (--absent-features): 'zero' if "
-                "they had no counts, or 'mean' if they were not measured."
+                f"{fact}. Add them, or open X with absent_features='zero' if they had no counts, "
+                "or with absent_features='mean' if they were not measured."
             )
         training.stand_ins(policy)  # which refuses, before any pass, a model that has no means
         warn(f"{fact}, and {_STAND_INS[policy]}.", LeftOutWarning)
     if recipe.normalize_total is not None and not (policy == "zero" and needed.size):
         allowed = recipe.gene_statistics is not None and policy != "zero"
         how = ", and allows for the share of the counts that these had in training" * allowed
-        advice = " If that is expected, absent_features lets --strict accept it."
+        advice = (
+            " If that is expected, say so with absent_features='zero' or absent_features='mean'."
+        )
         warn(
             f"X lacks {lacking.sum():,} of the {lacking.size:,} features over which "
             f"{training.name} sums a row for normalize_total, so it sums the others{how}."

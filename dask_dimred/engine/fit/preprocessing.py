@@ -34,7 +34,9 @@ _UP_TO_THE_CHOICE = {"normalize_total", "log1p", "var_mask", "highly_variable"}
 def check_suits(matrix: Matrix, recipe: Preprocessing) -> Array | None:
     """Refuse steps that the data do not suit, reading only the times. Give the rows' periods."""
     if matrix.sparse and (recipe.climatology or recipe.missing != "raise"):
-        raise InputError("climatology and missing are for dense data, and X is sparse. Drop them.")
+        raise InputError(
+            "`climatology` and `missing` are for dense data, and X is sparse. Drop them."
+        )
     if recipe.climatology is None:
         return None
     periods = periods_of(matrix.source.samples, recipe.climatology)
@@ -83,7 +85,8 @@ def _with_periods(recipe: Preprocessing, census: Census, periods: Array) -> Prep
     if 2 * (alone := np.count_nonzero(sizes == 1)) > np.count_nonzero(sizes):
         warn(
             f"{alone} {CLIMATOLOGIES[recipe.climatology][2]}s of the year have a single sample, "
-            "which the climatology turns into zeros. Give several years, or leave out climatology."
+            "which the climatology turns into zeros. Give several years, or leave out "
+            "`climatology`."
         )
     return replace(recipe, periods=np.unique(periods), means=census.means)
 

@@ -27,7 +27,8 @@ def _lacking(store: ParquetStore, name: Any) -> InputError:
 
 
 def _listed(store: ParquetStore) -> str:
-    return f"It has {', '.join(list(store.columns)[:20])}{', ...' * (len(store.columns) > 20)}."
+    names = list(map(repr, store.columns))
+    return f"It has {', '.join(names[:20])}{', ...' * (len(names) > 20)}."
 
 
 def open_column(store: ParquetStore, name: str) -> ParquetColumn:
@@ -45,7 +46,7 @@ def _chosen(store: ParquetStore, key: str | Sequence[str] | None) -> list[str]:
         if len(vectors) != 1:
             raise InputError(
                 f"{where} has {len(vectors) or 'no'} columns of vectors. Choose one, or a list of "
-                f"columns of numbers, by key (--key). {_listed(store)}"
+                f"columns of numbers, by `key`. {_listed(store)}"
             )
         return vectors
     names = [key] if isinstance(key, str) else list(key)

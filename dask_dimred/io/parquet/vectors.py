@@ -24,7 +24,7 @@ def types_in(file: File, names: Sequence[str]) -> list[Any]:
             raise InputError(
                 f"{file.label} has {count or 'no'} column{'s' * bool(count)} {name!r}. "
                 f"{'' if count else hint(name, schema.names)}Choose a column that every file has "
-                f"once. This one has {', '.join(schema.names[:20])}."
+                f"once. This one has {', '.join(map(repr, schema.names[:20]))}."
             )
     return [schema.field(name).type for name in names]
 

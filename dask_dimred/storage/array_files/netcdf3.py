@@ -97,7 +97,7 @@ def _entries(file: InputFile) -> dict[str, Group | Variable]:
     for name, own in variables.items():
         assert isinstance(own.values, Strided)
         if (end := own.values.end(own.stored_shape)) > file.size:
-            raise EOFError(f"it has {file.size:,} bytes, and its variable {name} needs {end:,}")
+            raise EOFError(f"it has {file.size:,} bytes, and its variable {name!r} needs {end:,}")
     return {**variables, "": Group(header.attributes, list(variables))}
 
 

@@ -120,7 +120,7 @@ class FileStore(Store):
             raise
         except _DAMAGE as error:
             raise kind(
-                f"Cannot read {f'{path} in ' if path else ''}{self}, which is cut short or "
+                f"Cannot read {f'{path!r} in ' if path else ''}{self}, which is cut short or "
                 f"damaged: {urls.public(error)}. Copy or write it again."
             ) from error
 
@@ -133,7 +133,7 @@ class FileStore(Store):
         found = self.entry(path)
         assert isinstance(found, Variable)
         if found.fault:
-            raise InputError(f"{path} in {self} {found.fault}.")
+            raise InputError(f"{path!r} in {self} {found.fault}.")
         return found
 
     def read(self, path: str, region: Box) -> Array:

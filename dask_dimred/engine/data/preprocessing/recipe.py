@@ -18,11 +18,11 @@ _OPTIONS = (
 MEDIAN = "median"
 LOGGED = (
     "The store has uns/log1p, so its X seems to hold logarithms already. Choose the raw counts by "
-    "key, such as 'layers/counts'"
+    "`key`, such as 'layers/counts'"
 )
 NOT_COUNTS = (
     "normalize_total and log1p are for counts, and X has values that are not whole numbers. It "
-    "seems to be normalised already. Choose the raw counts by key, such as 'layers/counts' or "
+    "seems to be normalised already. Choose the raw counts by `key`, such as 'layers/counts' or "
     "'raw/X', or leave out those steps. If the counts are estimates, all is well."
 )
 

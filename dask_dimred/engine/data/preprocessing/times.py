@@ -23,7 +23,7 @@ def _time_axis(domain: Domain | None, option: str) -> Coordinate:
     if not found:
         raise InputError(
             f"{option} needs a time coordinate along the samples, and these have none. Choose "
-            "sample_dims that include time, and open the variable by its key in the dataset."
+            "sample_dims that include time, and open the variable by its `key` in the dataset."
         )
     return min(found, key=lambda each: (each.name != "time", each.name not in each.dims))
 
@@ -92,8 +92,8 @@ def periods_of(samples: Samples, climatology: str) -> Array:
     times = _times(axis).time
     if not axis.time_coding or times.isnull().any():
         raise InputError(
-            f"climatology needs dates, and the coordinate {axis.name!r} lacks some or all. Give it "
-            "a value for each sample, and units such as 'days since 1990-01-01'."
+            f"`climatology` needs dates, and the coordinate {axis.name!r} lacks some or all. Give "
+            "it a value for each sample, and units such as 'days since 1990-01-01'."
         )
     own = getattr(times.dt, CLIMATOLOGIES[climatology][0]).values - 1
     return samples.spread(axis.dims, own.astype(np.int16).reshape(axis.values.shape))

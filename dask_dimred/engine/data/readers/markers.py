@@ -176,7 +176,7 @@ def doubts(variable: Variable) -> Iterator[tuple[Markers, Notice]]:
     def doubt(found: Markers, what: str, why: str, remedy: str) -> tuple[Markers, Notice]:
         return found, Notice(
             f"{variable.label} holds {what}, read as data. {why}. If it marks what is missing, "
-            f"{remedy}. If not, give missing_values=[] (--missing-values none)."
+            f"{remedy}. If not, give missing_values=[]."
         )
 
     if (fill := variable.fill) and math.isfinite(fill):
