@@ -216,7 +216,7 @@ _TABLE = (
         "kpca",
         "manifold.kernel_pca.KernelPCA",
         headline=lambda model: f"the landmarks capture {model.captured_share_:.1%} of the kernel",
-        figures=("n_passes", "n_landmarks", "captured_share", "negative_share"),
+        figures=("n_passes", "n_landmarks", "captured_share", "negative_share", "inverse_error"),
     ),
     _top_eigenvectors(
         "mds",

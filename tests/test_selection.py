@@ -99,7 +99,7 @@ def test_sparse_blocks_and_a_nonlinear_reducer():
     [
         (decomposition.PCA(), {}, "would gather"),
         (ddr.StandardScaler(), {}, "no n_components"),
-        (ddr.PairwiseMetricLearner(), {}, "pairs or distances"),
+        (ddr.PairwiseMetricLearner(), {}, "which folds would cut"),
         (ddr.Isomap(), {"variance": 0.9}, "no shares of variance"),
         (ddr.PCA(), {"variance": 90}, "variance is 90"),
         (ddr.PCA(), {"y": None}, "requires y"),

@@ -19,10 +19,14 @@ def batches_of(n: int, m: int, budget: Budget) -> list[slice]:
 
 @dataclass(frozen=True)
 class DistanceTable:
-    """The arrays `names` of a table, side by side, with a column for each landmark."""
+    """The arrays `names` of a table, side by side, with a column for each landmark.
+
+    With `of_kernel`, it holds kernel values in place of distances.
+    """
 
     table: Table
     names: Sequence[str]
+    of_kernel: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:

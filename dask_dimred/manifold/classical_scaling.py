@@ -28,10 +28,13 @@ class Scaling:
     batches: Sequence[slice]
 
     def scores(self, rows: slice) -> Array:
-        return self.axes.place(as_kernel(self.distances.read(rows)))
+        return self.axes.place(as_kernel(self.distances.read(rows), self.distances.of_kernel))
 
 
-def as_kernel(distances: Array) -> Array:
+def as_kernel(distances: Array, already: bool = False) -> Array:
+    """Give kernel values in float64, which the `distances` may `already` be."""
+    if already:
+        return distances.astype(np.float64, copy=False)
     values = np.square(distances, dtype=np.float64)
     values *= -0.5
     return values
@@ -42,7 +45,11 @@ def basis_of(between_landmarks: Array, k: int) -> Basis:
 
 
 def scale_rows(
-    distances: DistanceTable, basis: Basis, k: int, budget: Budget, skipped: Sequence[int] = ()
+    distances: DistanceTable,
+    basis: Basis,
+    k: int | None,
+    budget: Budget,
+    skipped: Sequence[int] = (),
 ) -> Scaling:
     """Find k axes within what the landmarks span, from the scatter of the rows not `skipped`."""
     (n, m), batches, lazy = distances.shape, distances.batches(budget), distances.table.lazy
@@ -67,7 +74,8 @@ def _scatter(
     onto = operands.read("onto") if "onto" in operands else None
     kept = np.delete(distances.read(rows), skipped, axis=0)
     n, m = kept.shape
-    tiles = (as_kernel(kept[own]) for own in spans(n, Tiling(np.float64, tile_bytes).rows(m)))
+    height = Tiling(np.float64, tile_bytes).rows(m)
+    tiles = (as_kernel(kept[own], distances.of_kernel) for own in spans(n, height))
     return summary(tiles, m, onto, np.float64)
 
 

@@ -24,7 +24,6 @@ from dask_dimred.manifold.classical_scaling import (
     scale_rows,
 )
 from dask_dimred.manifold.landmarks import (
-    FEWER,
     LandmarkChoice,
     Landmarks,
     check_landmarks,
@@ -32,7 +31,7 @@ from dask_dimred.manifold.landmarks import (
     plan_landmarks,
 )
 from dask_dimred.manifold.nystrom import LandmarkKernel, PrincipalAxes, Projection, principal_axes
-from dask_dimred.manifold.precomputed import LandmarkRows, read_landmark_rows
+from dask_dimred.manifold.precomputed import DISTANCES, LandmarkRows, read_landmark_rows
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.extent import Extent
 from dask_dimred.numerics.manifold.scaling import Axes, Basis
@@ -110,12 +109,8 @@ def _place_features(matrix: Matrix, kernel: LandmarkKernel, found: PrincipalAxes
 def _of_distances(
     matrix: Matrix, budget: Budget, choice: LandmarkChoice, k: int
 ) -> Stage[_Embedded]:
-    rows = read_landmark_rows(matrix, budget, choice)
-    cost = Cost(
-        task_memory=classical_scaling.task_bytes(choice.count, choice.n_rows, budget),
-        client_memory=classical_scaling.client_bytes(choice.count),
-        remedy=FEWER,
-    ).counting(precomputed.counts_for_scaling(matrix, budget, choice))
+    rows = read_landmark_rows(matrix, budget, choice, DISTANCES)
+    cost = precomputed.cost_of_scaling(matrix, budget, choice)
     return Stage("classical-scaling", _scale_distances, matrix, budget, rows, k, cost=cost)
 
 
@@ -226,7 +221,7 @@ class ClassicalMDS(EmbeddingMixin, Estimator):
         if self.metric != "precomputed":
             self._metric(matrix)
             return
-        precomputed.check_square(matrix)
+        precomputed.check_square(matrix, DISTANCES)
         if self.landmarks == "kmeans":
             raise InputError(
                 "landmarks='kmeans' needs features, and X holds distances. Use 'uniform' or "
@@ -287,7 +282,9 @@ class ClassicalMDS(EmbeddingMixin, Estimator):
         """
         matrix = self._new_rows(X)
         if isinstance(self.projection_, Axes):
-            return precomputed.transform(self.projection_, self.landmark_indices_, matrix)
+            return precomputed.transform(
+                self.projection_, self.landmark_indices_, matrix, DISTANCES
+            )
         return nystrom.transform(self.projection_, matrix)
 
     def __sklearn_tags__(self) -> Any:

@@ -138,22 +138,22 @@ def _entries(matrix: Matrix) -> int:
     return min(matrix.n_features, 2 * USUAL_ENTRIES) if matrix.sparse else matrix.n_features
 
 
-def _landmark_bytes(matrix: Matrix, count: int) -> int:
+def landmark_bytes(matrix: Matrix, count: int) -> int:
     """Give the size of the landmarks in a task: as stored, and ready for products."""
     return 16 * count * _entries(matrix)
 
 
 def _scatter_bytes(matrix: Matrix, count: int) -> int:
-    return _landmark_bytes(matrix, count) + (PARTIALS_ALIVE + 2) * 8 * count**2
+    return landmark_bytes(matrix, count) + (PARTIALS_ALIVE + 2) * 8 * count**2
 
 
 def _client_bytes(matrix: Matrix, count: int) -> int:
-    return 2 * _landmark_bytes(matrix, count) + MATRICES_ALIVE * 8 * count**2
+    return 2 * landmark_bytes(matrix, count) + MATRICES_ALIVE * 8 * count**2
 
 
 def fits(matrix: Matrix, budget: Budget, count: int) -> bool:
     """Tell whether so many landmarks leave a task half of its memory for the rows."""
-    in_task = _landmark_bytes if count == matrix.n_rows else _scatter_bytes
+    in_task = landmark_bytes if count == matrix.n_rows else _scatter_bytes
     return (
         2 * in_task(matrix, count) <= budget.task and _client_bytes(matrix, count) <= budget.client
     )
@@ -198,13 +198,16 @@ def _operations_per_row(matrix: Matrix, count: int, n_outputs: int) -> int:
     return count * (2 * (_entries(matrix) + n_outputs) + _OPERATIONS_PER_VALUE)
 
 
+def effort(matrix: Matrix, count: int) -> float:
+    """Give the time of the scatter of `count` kernel values for each row, against its reading."""
+    read = _OPERATIONS_PER_READ * _entries(matrix)
+    return 1 + _operations_per_row(matrix, count, count // 2) / read
+
+
 def _summing(matrix: Matrix, count: int, step: Callable[..., _Sums]) -> Reduction:
     """Describe the pass whose `step` gives the scatter of `count` values for each row."""
-    read = _OPERATIONS_PER_READ * _entries(matrix)
-    effort = 1 + _operations_per_row(matrix, count, count // 2) / read
-    return Reduction(
-        "kernel-scatter", step, _Sums.merge, 8 * count**2, position="rows", effort=effort
-    )
+    nbytes, times = 8 * count**2, effort(matrix, count)
+    return Reduction("kernel-scatter", step, _Sums.merge, nbytes, position="rows", effort=times)
 
 
 def _summed(grid: Grid, step: Callable[..., _Sums], projection: Projection) -> _Sums:
@@ -249,10 +252,10 @@ def principal_axes(
     budget: Budget,
     kernel: Stage[LandmarkKernel],
     choice: LandmarkChoice,
-    k: int | None,
+    k: int | Stage[int] | None,
 ) -> Stage[PrincipalAxes]:
     """Declare the stage that finds k axes. It takes a pass, unless every row is a landmark."""
-    reserve = (_landmark_bytes if choice.all_rows else _scatter_bytes)(matrix, choice.count)
+    reserve = (landmark_bytes if choice.all_rows else _scatter_bytes)(matrix, choice.count)
     grid = None if choice.all_rows else oriented(matrix, budget, "rows", reserve)
     cost = Cost(
         passes=(1, 1) if grid else (0, 0),
@@ -292,7 +295,8 @@ def _place(
     return (np.concatenate([none, *(axes.place(values).astype(dtype) for values in tiles)]),)
 
 
-def _batching(matrix: Matrix, budget: Budget, count: int, k: int) -> dict[str, Any]:
+def batching(matrix: Matrix, budget: Budget, count: int, k: int) -> dict[str, Any]:
+    """Size the batches that turn `count` kernel values for each row into k results."""
     height = max(1, 2 * budget.tile // (8 * k))
     if not matrix.sparse:
         usual = usual_block_bytes(4.0 * (matrix.n_rows or 0) * matrix.n_features)
@@ -302,16 +306,16 @@ def _batching(matrix: Matrix, budget: Budget, count: int, k: int) -> dict[str, A
     if matrix.n_rows is not None:
         least = max(_LEAST_ROWS, _LEAST_OPERATIONS // _operations_per_row(matrix, count, k))
         height = min(height, max(least, math.ceil(matrix.n_rows / _TASKS_WANTED)))
-    return {"height": height, "reserve": _landmark_bytes(matrix, count) + 16 * k * (count + height)}
+    return {"height": height, "reserve": landmark_bytes(matrix, count) + 16 * k * (count + height)}
 
 
 def grid_for_placing(matrix: Matrix, budget: Budget, count: int, k: int) -> Grid:
-    return whole_rows(matrix, budget, **_batching(matrix, budget, count, k))
+    return whole_rows(matrix, budget, **batching(matrix, budget, count, k))
 
 
 def counts_for_placing(grid: Grid, count: int, k: int) -> Counts:
     """Count the tasks that read the blocks, and those that place and keep their batches."""
-    height = _batching(grid.matrix, grid.budget, count, k)["height"]
+    height = batching(grid.matrix, grid.budget, count, k)["height"]
     n_batches = sum(math.ceil(rows / height) for rows in grid.heights)
     return Counts(grid.n_blocks + n_batches, grid.requests) + task_counts(n_batches, writes=1)
 
@@ -326,7 +330,7 @@ def place(projection: Projection, matrix: Matrix) -> Batches:
         "place-rows",
         partial(_place, projection.folded().for_tasks(matrix), dtype, budget.tile),
         projection.similarity.metric.left_out,
-        **_batching(matrix, budget, projection.count, k),
+        **batching(matrix, budget, projection.count, k),
     )
 
 

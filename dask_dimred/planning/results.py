@@ -8,6 +8,7 @@ import dask
 import dask.array as da
 import numpy as np
 import zarr
+from sklearn.utils import get_tags
 
 from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget
@@ -49,7 +50,7 @@ def writing_stages(estimator: Any, matrix: Matrix, budget: Budget, plan: Plan) -
         build = Build(matrix, budget, Request(plan.solver, *asked, seed=0), n)
         return [foreseen(WRITE, training_rows_cost(build))]
     n_chunks = math.ceil(8 * n * k / settings.block_size())
-    if method.placed_by_fit:
+    if method.placed_by_fit or get_tags(estimator).input_tags.pairwise:
         cost = Cost(task_memory=3 * min(8 * n * k, settings.block_size()))
         return [foreseen(WRITE, cost.counting(task_counts(n_chunks, reads=2)))]
     # Scaled features take the place of those that were read.

@@ -10,6 +10,7 @@ import numpy as np
 import zarr
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
 from dask_dimred import parameters
 from dask_dimred.cluster.workers import check_cluster
@@ -76,10 +77,10 @@ def _check_reducer(reducer: Any) -> None:
                 f"{type(step).__module__}.{type(step).__name__} would gather the rows. Give one of "
                 "dask_dimred's estimators, or a Pipeline of them."
             )
-        if method_of(step).needs == "pairs" or step.get_params().get("metric") == "precomputed":
+        if method_of(step).needs == "pairs" or get_tags(step).input_tags.pairwise:
             raise InputError(
-                f"This {type(step).__name__} takes pairs or distances of rows, which folds would "
-                "cut. Give a reducer that takes features and labels."
+                f"This {type(step).__name__} takes pairs of rows, or a matrix between them, which "
+                "folds would cut. Give a reducer that takes features and labels."
             )
     last = _steps(reducer)[-1]
     if "n_components" not in last.get_params():

@@ -66,7 +66,8 @@ class Case:
 
     @property
     def inverts(self):
-        return hasattr(self.estimator, "inverse_transform")
+        learns = getattr(self.estimator, "fit_inverse_transform", True)
+        return learns and hasattr(self.estimator, "inverse_transform")
 
     @property
     def supervised(self):

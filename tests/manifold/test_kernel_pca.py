@@ -178,6 +178,30 @@ def test_components_beyond_the_rank_are_zero(n_landmarks):
     assert not Z[:, 3:].any()
 
 
+@pytest.mark.parametrize("kernel", ["linear", "precomputed"])
+@pytest.mark.parametrize("n_landmarks", [None, 50])
+def test_remove_zero_eig_leaves_them_out(kernel, n_landmarks):
+    X = decaying(d=3)
+    model = ddr.KernelPCA(5, kernel=kernel, remove_zero_eig=True, n_landmarks=n_landmarks)
+    Z, scores = model.fit_transform(X if kernel == "linear" else X @ X.T), exact(X, X, 3, "linear")
+    assert_allclose(signed_like(Z, scores[0]), scores[0], atol=1e-9)
+    assert_allclose(model.eigenvalues_, scores[1])
+
+
+def test_kernel_params_reach_a_function():
+    X = sheet(80)
+    Z = ddr.KernelPCA(3, kernel=rbf_kernel, kernel_params={"gamma": 0.7}).fit_transform(X)
+    assert_allclose(Z, exact(X, X, 3, "rbf", gamma=0.7)[0], atol=1e-9)
+
+
+def test_the_eigenvectors_are_scikit_learns_or_say_how_to_get_them():
+    X = sheet(100)
+    ours, theirs = (own.KernelPCA(3, kernel="rbf").fit(X) for own in (ddr, decomposition))
+    assert_allclose(ours.eigenvectors_, theirs.eigenvectors_, atol=1e-9)
+    with pytest.raises(AttributeError, match=r"transform\(X\) / np.sqrt"):
+        _ = ours.set_params(n_landmarks=50).fit(X).eigenvectors_
+
+
 def test_wide_sparse_rows_stay_sparse(budget):
     narrow = topics(400, 60)
     wide = sp.hstack([narrow, sp.csr_array((400, 300_000))], format="csr")
@@ -192,6 +216,14 @@ def test_wide_sparse_rows_stay_sparse(budget):
         ({"kernel": "gaussian"}, "kernel is 'gaussian'"),
         ({"gamma": 0}, "gamma is 0"),
         ({"gamma": "scale"}, "'median'"),
+        ({"alpha": -1}, "alpha is -1"),
+        ({"tol": np.nan}, "tol is nan"),
+        ({"max_iter": 0}, "max_iter is 0"),
+        ({"iterated_power": "many"}, "iterated_power is 'many'"),
+        ({"eigen_solver": "lobpcg"}, "eigen_solver is 'lobpcg'"),
+        ({"remove_zero_eig": "no"}, "remove_zero_eig is 'no'"),
+        ({"kernel_params": [1]}, "kernel_params is"),
+        ({"n_jobs": 0}, "n_jobs is 0"),
         ({"coef0": np.nan}, "coef0 is nan"),
         ({"kernel": lambda A, B: A[:, :1] + 0 * B[:, 0]}, "not symmetric"),
         ({"kernel": "poly", "degree": 2.5, "coef0": -9}, "overflow, or are NaN"),
@@ -207,5 +239,5 @@ def test_a_compiled_kernel_that_wants_writable_rows():
     theirs = decomposition.KernelPCA(2, kernel="precomputed").fit_transform(chi2_kernel(X))
     ours = ddr.KernelPCA(2, kernel=chi2_kernel).fit_transform(X)
     assert_allclose(signed_like(ours, theirs), theirs, atol=1e-9)
-    with pytest.raises(ddr.InputError, match=r"gamma is not passed.*functools\.partial"):
+    with pytest.raises(ddr.InputError, match=r"gamma is not passed.*kernel_params"):
         ddr.KernelPCA(2, kernel=chi2_kernel, gamma=0.1).fit(X)

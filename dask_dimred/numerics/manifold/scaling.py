@@ -100,6 +100,19 @@ class Basis:
         few = self.rank < _FEW_DIRECTIONS * len(self.kernel)
         return self.whitening if few or self.weakest < _WEAKEST else None
 
+    def spanned(self, k: int | None) -> int:
+        """Count those of k axes that are not zero, but at least one."""
+        return max(1, min(k or self.rank, self.rank))
+
+    def captured_share(self, values: Array, between: Array) -> float:
+        """Give the share of some rows' variance that lies along the directions.
+
+        The rows have kernel `values` against the landmarks, and the kernel `between` themselves.
+        """
+        total = np.trace(double_centred(between))
+        captured = len(values) * (values @ self.whitening).var(axis=0).sum()
+        return float(min(1, captured / total)) if total > 0 else 1.0
+
     def along_directions(self, of_values: Scatter) -> Scatter:
         """Give the scatter of the rows' coordinates, from the `summary` of their kernel values."""
         check_finite(of_values.matrix)
@@ -110,7 +123,7 @@ class Basis:
 
         Axes beyond the rank are zero.
         """
-        k = k or max(1, self.rank)
+        k = k or self.spanned(k)
         found, whitening = min(k, self.rank), self.whitening
         weights, eigenvalues = np.zeros((len(whitening), k)), np.zeros(k)
         if of_all is None or not found:

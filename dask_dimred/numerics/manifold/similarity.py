@@ -4,7 +4,7 @@ Scaling centres them, so values may be off by a constant for each row and for ea
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,8 @@ KERNELS = {
     "rbf": "euclidean",
     "sigmoid": "euclidean",
 }
+# The kernels that fade from 1 with the distance.
+FADING = ("rbf", "laplacian")
 # A pair's value, and its two indices while it is measured or its place in a sparse product.
 _BYTES_PER_PAIR = 16
 
@@ -231,3 +233,22 @@ class Comparer:
             else:
                 values **= similarity.degree
         return values
+
+
+def _unit(rows: Array) -> Array:
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.asarray(rows / np.where(lengths > 0, lengths, 1))
+
+
+def true_values(similarity: Similarity, rows: Array, others: Array) -> Array:
+    """Give the kernel between dense rows as they are, in float64 and off by no constant."""
+    kernel = similarity.kernel
+    rows, others = (np.ascontiguousarray(each, np.float64) for each in (rows, others))
+    if kernel in ("linear", "cosine"):
+        values = _unit(rows) @ _unit(others).T if kernel == "cosine" else rows @ others.T
+    else:
+        metric = Metric(similarity.metric.name, stored_as="float64")
+        values = Comparer(replace(similarity, metric=metric, single=False), others)(rows)
+        values += kernel in FADING
+    check_finite(values)
+    return np.asarray(values)
