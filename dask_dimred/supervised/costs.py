@@ -11,7 +11,7 @@ from dask_dimred.engine.compute.shuffle import shuffle_counts
 from dask_dimred.engine.compute.stages import Cost, task_counts
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.supervised.pools import pool_rows
-from dask_dimred.supervised.training import ANCHORS_PER_TASK, STEPS_PER_ROUND, Settings
+from dask_dimred.supervised.training import ANCHORS_PER_TASK, STEPS_PER_ROUND, Settings, Start
 
 # A row number, its slot and their sorted copies; and a value of a pool while that is filled.
 _BYTES_PER_DRAW, _BYTES_PER_VALUE = 48, 20
@@ -54,10 +54,12 @@ class LearningCosts:
             scratch=self._file_bytes - self._files_in_client,
         ).counting(counts)
 
-    def descent(self, settings: Settings, n_components: int) -> Cost:
+    def descent(self, settings: Settings, n_components: int, start: Start) -> Cost:
         width, rank = self.matrix.n_features, settings.rank
         pool = min(self.size, pool_rows(width)) * (_BYTES_PER_VALUE * width + 6 * ANCHORS_PER_TASK)
-        starting = 40 * width**2 * (rank not in (None, width))
+        starting = 40 * width**2 * (start is None and rank not in (None, width))
+        if isinstance(start, str) and rank:
+            starting = 64 * width**2 if start in ("auto", "lda", "pca") else 24 * rank * width
         one_map, tasks = 4 * width * (rank or 1), math.ceil(settings.batch_size / ANCHORS_PER_TASK)
         # In each round a task reads three pools: to judge, to judge against, and to step on.
         rounds = 1 + math.ceil(settings.max_iter / STEPS_PER_ROUND)

@@ -21,7 +21,7 @@ from dask_dimred.numerics.extent import Extent
 from dask_dimred.numerics.supervised.losses import Loss
 from dask_dimred.supervised.costs import LearningCosts
 from dask_dimred.supervised.pools import Draw, Pools, gather, sample_size
-from dask_dimred.supervised.training import Settings, Trained, train
+from dask_dimred.supervised.training import Settings, Start, Trained, train
 
 # Draws so many rows, or pairs, from the labels or the lists of pairs.
 Drawer = Callable[[Any, int, np.random.Generator], Draw]
@@ -61,6 +61,10 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         parameters.check_seed(self.random_state)
         parameters.check_components(self.n_components, matrix.n_features)
 
+    @property
+    def _tolerance(self) -> float | None:
+        return None
+
     def _learning(
         self,
         matrix: Matrix,
@@ -69,19 +73,39 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         draw: Drawer,
         population: Any,
         shape: tuple[int, int],
+        start: Start = None,
     ) -> Plan:
         """Declare the stages. The `population` has `shape[0]` samples of `shape[1]` rows each."""
         width, seed = matrix.n_features, resolve_seed(self.random_state)
         k = int(self.n_components or width)
+        if isinstance(start, np.ndarray) and not self.diagonal:
+            k = len(start)
         rank = None if self.diagonal else k
-        settings = Settings(loss, rank, int(self.batch_size), int(self.max_iter), seed)
+        settings = Settings(
+            loss, rank, int(self.batch_size), int(self.max_iter), seed, self._tolerance
+        )
         size = sample_size(shape[0], width, settings.batch_size * settings.max_iter)
         costs = LearningCosts(matrix, budget, size, arity=shape[1])
 
         grid, cost = costs.drawing()
         pools = Stage("draw-rows", _fill_pools, draw, population, size, seed, grid, cost=cost)
-        trained = Stage("descend", train, pools, settings, cost=costs.descent(settings, k))
+        cost = costs.descent(settings, k, start)
+        trained = Stage("descend", train, pools, settings, start, self._watch, cost=cost)
         return Plan([pools, trained], {"seed_": seed}, "adam")
+
+    def _watch(self, drawn: Pools, steps: int, loss: float, weights: Array) -> None:
+        """Hear of the first map, and of that after each round."""
+
+    def _components(self, drawn: Pools, weights: Array) -> Array:
+        """Turn a map of standardised rows into one of the rows in their own units."""
+        inverse = np.divide(1, drawn.scale, out=np.zeros(drawn.scale.size), where=drawn.scale > 0)
+        if not self.diagonal:
+            return weights * inverse
+        weights = np.abs(weights) * (inverse > 0)
+        kept = np.sort(np.argsort(-weights, kind="stable")[: self.n_components])
+        components = np.zeros((kept.size, weights.size))
+        components[np.arange(kept.size), kept] = (weights * inverse)[kept]
+        return components
 
     def _conclude(self, drawn: Pools, trained: Trained) -> dict[str, Any]:
         if not trained.converged:
@@ -90,16 +114,8 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
                 "metric may exist. Raise max_iter.",
                 NotConvergedWarning,
             )
-        inverse = np.divide(1, drawn.scale, out=np.zeros(drawn.scale.size), where=drawn.scale > 0)
-        if self.diagonal:
-            weights = np.abs(trained.weights) * (inverse > 0)
-            kept = np.sort(np.argsort(-weights, kind="stable")[: self.n_components])
-            components = np.zeros((kept.size, weights.size))
-            components[np.arange(kept.size), kept] = (weights * inverse)[kept]
-        else:
-            components = trained.weights * inverse
         return {
-            "components_": components,
+            "components_": self._components(drawn, trained.weights),
             "loss_history_": trained.losses,
             "validation_history_": trained.judged if drawn.sizes[0] else np.empty(0),
             "n_iter_": trained.steps,

@@ -5,16 +5,18 @@ The number of tasks follows from the batch size alone, so any cluster gives the 
 
 import itertools
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from dask_dimred.cluster.tasks import for_each
+from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, even
 from dask_dimred.numerics.supervised.descent import Pool, State, apply, descend, total_loss
 from dask_dimred.numerics.supervised.losses import Loss
-from dask_dimred.numerics.supervised.start import first_map
+from dask_dimred.numerics.supervised.start import named_map, usual_map, with_factor, with_length
 from dask_dimred.storage.tables import Table
 from dask_dimred.supervised.pools import Pools, read_pool
 
@@ -30,13 +32,28 @@ _LEAST_SHARE, _LEAST_FALL, _SLOWDOWN, _PATIENCE = 2e-3, 3e-4, 0.5, 4
 
 @dataclass(frozen=True)
 class Settings:
-    """`rank` is the number of rows of the map, or None for a weight for each feature."""
+    """`rank` is the number of rows of the map, or None for a weight for each feature.
+
+    `tolerance` is the least fall of the loss by which a round gains, in place of the usual rule.
+    """
 
     loss: Loss
     rank: int | None
     batch_size: int
     max_iter: int
     seed: int
+    tolerance: float | None = None
+
+    def gains(self, loss: float, least: float) -> bool:
+        if self.tolerance is None:
+            return loss < (1 - _LEAST_SHARE) * least - _LEAST_FALL
+        return loss < least - self.tolerance
+
+
+# The name of a first map, or one for the rows in their own units. None stands for the usual one.
+Start = str | Array | None
+# Is told the steps so far, the judged loss and the map of standardised rows, before each round.
+Watcher = Callable[[Pools, int, float, Array], None]
 
 
 @dataclass(frozen=True)
@@ -58,8 +75,12 @@ class _Lanes:
     n_pools: int
     judged_segment: int
 
-    def start(self) -> tuple[Array, float]:
-        return first_map(read_pool(self.table, 1), self.settings.loss, self.settings.rank)
+    def start(self, name: str | None, scale: Array) -> tuple[Array, float]:
+        pool, loss, rank = read_pool(self.table, 1), self.settings.loss, self.settings.rank
+        if name is None:
+            return with_factor(usual_map(pool, loss, rank), pool, loss)
+        weights = named_map(name, pool, scale, rank, [self.settings.seed, 22])
+        return with_factor(with_length(weights)[0], pool, loss)
 
     def _judge(self, weights: Array, lane: int) -> float:
         """Give a lane's share of the summed loss: of the held-out rows, if there are any."""
@@ -80,11 +101,25 @@ class _Lanes:
         return judged, *descend(settings.loss, state, pool, self.anchors[lane], steps, rate, seed)
 
 
-def train(pools: Pools, settings: Settings) -> Trained:
+def _first_map(pools: Pools, lanes: _Lanes, start: Start) -> tuple[Array, float]:
+    if isinstance(start, np.ndarray):
+        weights, factor = with_length(start * pools.scale)
+    else:
+        task = for_each("first-map", lanes.start, [(start, pools.scale)])
+        ((weights, factor),) = task.run(lazy=pools.table.lazy)
+    if not weights.any():
+        raise InputError(
+            "The first map puts all rows at one point, from which nothing can be learnt. Give an "
+            "`init` that uses features which vary, or leave out `init` and warm_start."
+        )
+    return weights, factor
+
+
+def train(pools: Pools, settings: Settings, start: Start, watch: Watcher) -> Trained:
     sizes, lazy = pools.sizes, pools.table.lazy
     anchors = even(min(settings.batch_size, int(sizes[1:].sum())), ANCHORS_PER_TASK)
     lanes = _Lanes(pools.table, settings, anchors, sizes.size - 1, int(sizes[0] == 0))
-    ((weights, factor),) = for_each("first-map", lanes.start, [()]).run(lazy=lazy)
+    weights, factor = _first_map(pools, lanes, start)
     # An entry moves in proportion to its size, or the noise of many would swamp the map.
     least_size = factor / weights.shape[-1] ** 0.5
     state, rate = State.at(weights * factor), _FIRST_RATE
@@ -99,8 +134,9 @@ def train(pools: Pools, settings: Settings) -> Trained:
         loss, least = sum(shares), min(judged, default=np.inf)
         judged.append(loss)
         logger.info("Loss %.4g after %d steps", loss, min(done, settings.max_iter))
+        watch(pools, min(done, settings.max_iter), loss, state.weights)
         best = state.weights if loss < least else best
-        if loss >= (1 - _LEAST_SHARE) * least - _LEAST_FALL:
+        if not settings.gains(loss, least):
             stalls, rate = stalls + 1, rate * _SLOWDOWN
         if stalls == _PATIENCE or not steps:
             break

@@ -111,7 +111,7 @@ def test_a_thousand_classes_share_one_scatter(budget):
         ({"shrinkage": 2}, "shrinkage is 2"),
         ({"shrinkage": "oas"}, "shrinkage is 'oas'"),
         ({"priors": [0.5, 0.5]}, "2 priors and 4 classes"),
-        ({"priors": [1, 1, 1, 1]}, "sum of 1"),
+        ({"priors": [0, 0, 0, 0]}, "sum of 1"),
         ({"priors": "equal"}, "priors is 'equal'"),
     ],
 )

@@ -34,6 +34,10 @@ class ClassScatter:
         steps *= shares[:, None]
         return ClassScatter(counts, np.add(steps, self.means, out=steps), within)
 
+    def centre(self, shares: Array) -> Array:
+        """Average the means, so that a feature in which they are equal keeps that very value."""
+        return self.means[0] + shares @ (self.means - self.means[0])
+
 
 def _offsets(
     block: Block, codes: Array, centres: Array, tile_bytes: int
@@ -70,6 +74,32 @@ def fourth_powers(block: Block, codes: Array, means: Array, scale: Array, tile_b
     for tile, _ in _offsets(block, codes, means, tile_bytes):
         tile /= scale
         total += np.square(np.einsum("ij,ij->i", tile, tile)).sum()
+    return total
+
+
+def weighted_scatter(
+    block: Block, codes: Array, means: Array, weights: Array, tile_bytes: int
+) -> Array:
+    """Give the scatter within the classes, with each row counted by its class's weight."""
+    total = np.zeros((block.shape[1], block.shape[1]))
+    for tile, own in _offsets(block, codes, means, tile_bytes):
+        tile *= np.sqrt(weights)[own, None]
+        total += tile.T @ tile
+    return total
+
+
+def class_products(block: Block, codes: Array, means: Array, tile_bytes: int) -> Array:
+    """Give each class's scatter, and the same sum of products for the squares of its offsets.
+
+    From the second follow the `fourth_powers` under any scale. The shape is (classes, 2, d, d).
+    """
+    total = np.zeros((len(means), 2, block.shape[1], block.shape[1]))
+    for tile, own in _offsets(block, codes, means, tile_bytes):
+        for code in np.unique(own):
+            offsets = tile[own == code]
+            total[code, 0] += offsets.T @ offsets
+            offsets *= offsets
+            total[code, 1] += offsets.T @ offsets
     return total
 
 

@@ -8,9 +8,10 @@ from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.spectrum import signs_of
 from dask_dimred.numerics.supervised.classes import ClassScatter
 
-# A spread counts as none below this, against that within the classes and that of the first
-# direction. Against the first alone, only rounding does.
-_TOLERANCE, _ROUNDING = 1e-4, 1e-12
+USUAL_TOLERANCE = 1e-4
+# Whatever the tolerance, rounding hides a spread between the classes below this share of the
+# greatest, and a variance within them below that share.
+_ROUNDING, _ROUNDING_WITHIN = 1e-12, 2e-14
 
 
 def feature_scale(found: ClassScatter) -> Array:
@@ -20,16 +21,8 @@ def feature_scale(found: ClassScatter) -> Array:
     return np.where(within > 0, within, np.where(between > 0, between, 1))
 
 
-def _scaled_covariance(found: ClassScatter, scale: Array) -> Array:
+def scaled_covariance(found: ClassScatter, scale: Array) -> Array:
     return found.within / found.counts.sum() / scale / scale[:, None]
-
-
-def ledoit_wolf(found: ClassScatter, fourth_powers: float) -> float:
-    """Give the shrinkage of the scaled covariance with the least expected error."""
-    n, covariance = found.counts.sum(), _scaled_covariance(found, feature_scale(found))
-    size = np.square(covariance).sum()
-    distance = size - np.trace(covariance) ** 2 / len(covariance)
-    return float(np.clip((fourth_powers / n - size) / n / distance, 0, 1)) if distance > 0 else 0.0
 
 
 @dataclass(frozen=True)
@@ -42,44 +35,58 @@ class Discriminant:
         The variance between the classes along each, descending.
     unused : float
         The share of the scaled variance between the classes that lies where none lies within them.
-    baseline : ndarray
-        The inverse of the covariance, times `centre`.
+    whitening : ndarray
+        Its columns span all directions that vary within the classes, each with a variance of 1.
     """
 
     centre: Array
     directions: Array
     ratios: Array
     unused: float
-    baseline: Array
+    whitening: Array
 
 
 def discriminant(
-    found: ClassScatter, priors: Array, shrinkage: float, scale: Array
+    found: ClassScatter,
+    priors: Array,
+    covariance: Array,
+    scale: Array,
+    tolerance: float = USUAL_TOLERANCE,
+    *,
+    against_first: bool = False,
 ) -> Discriminant:
-    """Solve, with the covariance shrunk towards a multiple of the identity in units of `scale`."""
-    covariance = _scaled_covariance(found, scale)
-    level = shrinkage * np.trace(covariance) / len(covariance)
-    covariance *= 1 - shrinkage
-    covariance[np.diag_indices_from(covariance)] += level
+    """Solve, for a covariance within the classes that is in units of `scale`.
+
+    A standardised spread within the classes counts as none below the tolerance. So does one between
+    them, if it is that small against the first direction's and, unless `against_first` is all that
+    matters, against the spread within them.
+    """
     spread = np.sqrt(covariance.diagonal())
     scale = np.where(spread > 0, scale * spread, feature_scale(found))
     spread = np.where(spread > 0, spread, 1)
     variances, axes = np.linalg.eigh(covariance / spread / spread[:, None])
-    varies = variances > _TOLERANCE**2
+    varies = variances > max(tolerance**2, _ROUNDING_WITHIN * variances[-1])
 
-    centre = found.means[0] + priors @ (found.means - found.means[0])
+    centre = found.centre(priors)
     apart = (np.sqrt(priors)[:, None] * (found.means - centre) / scale) @ axes
     between = np.square(apart).sum(axis=0)
     whitening = variances[varies] ** -0.5
     _, sizes, turn = np.linalg.svd(apart[:, varies] * whitening, full_matrices=False)
     first = sizes.max(initial=0)
-    least = max(_TOLERANCE * min(first, 1), _ROUNDING * first)
+    least = max(tolerance * (first if against_first else min(first, 1)), _ROUNDING * first)
     rank = min(len(priors) - 1, np.count_nonzero(sizes > least))
     directions = (turn[:rank] * whitening) @ axes[:, varies].T / scale
     directions *= signs_of(directions)[:, None]
     unused = between[~varies].sum() / (between.sum() or 1)
-    baseline = axes[:, varies] @ ((centre / scale) @ axes[:, varies] * whitening**2) / scale
-    return Discriminant(centre, directions, sizes[:rank] ** 2, float(unused), baseline)
+    white = axes[:, varies] * whitening / scale[:, None]
+    return Discriminant(centre, directions, sizes[:rank] ** 2, float(unused), white)
+
+
+def widest_directions(whitening: Array, total: Array) -> tuple[Array, Array]:
+    """Give all directions, by how far the total variance exceeds that within the classes."""
+    variances, turn = np.linalg.eigh(whitening.T @ total @ whitening)
+    directions = (whitening @ turn[:, ::-1]).T
+    return directions * signs_of(directions)[:, None], variances[::-1] - 1
 
 
 def best_class(scores: Array) -> Array:

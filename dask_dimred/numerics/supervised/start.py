@@ -4,10 +4,13 @@ import numpy as np
 import scipy.linalg
 
 from dask_dimred.numerics.blocks import Array, spans
+from dask_dimred.numerics.supervised.classes import class_scatter
 from dask_dimred.numerics.supervised.descent import Pool, apply
+from dask_dimred.numerics.supervised.discriminant import discriminant, scaled_covariance
 from dask_dimred.numerics.supervised.losses import Linked, Loss
 
 _ANCHORS, _AT_ONCE, _RIDGE = 2048, 128, 0.05
+_TILE_BYTES = 2**22
 
 
 def _to_nearest(pool: Pool, mapped: Array, loss: Loss, *, alike: bool) -> Array:
@@ -45,16 +48,57 @@ def _directions(pool: Pool, loss: Loss, k: int) -> Array:
     return vectors / np.sqrt(np.square(vectors).sum() / k)
 
 
-def first_map(pool: Pool, loss: Loss, k: int | None) -> tuple[Array, float]:
-    """Give a map with k rows of about unit length, or weights, and the factor that it needs.
+def _principal(pool: Pool, scale: Array, k: int) -> Array:
+    """Give the principal components of the rows in their own units, for standardised rows."""
+    width, together = scale.size, np.zeros_like(pool.codes)
+    scatter = class_scatter(pool.rows, together, 1, _TILE_BYTES).within * scale * scale[:, None]
+    return scipy.linalg.eigh(scatter, subset_by_index=(width - k, width - 1))[1].T[::-1] * scale
 
-    With the factor, the distances that decide the loss are near 1.
-    """
+
+def _discriminating(pool: Pool, scale: Array, k: int) -> Array:
+    """Give LDA's directions, and then principal ones, since a row of zeros would never move."""
+    classes, codes = np.unique(pool.codes, return_inverse=True)
+    found, ones = class_scatter(pool.rows, codes, classes.size, _TILE_BYTES), np.ones(scale.size)
+    shares = found.counts / codes.size
+    directions = discriminant(found, shares, scaled_covariance(found, ones), ones).directions[:k]
+    lacking = k - len(directions)
+    return np.vstack([directions, _principal(pool, ones, lacking)]) if lacking else directions
+
+
+def named_map(name: str, pool: Pool, scale: Array, k: int | None, seed: list[int]) -> Array:
+    """Give one of scikit-learn's starts, for rows that have been divided by `scale`."""
+    if k is None:
+        return scale
+    if name == "auto" and k < np.unique(pool.codes).size:
+        name = "lda"
+    elif name == "auto":
+        name = "pca" if k < min(pool.rows.shape) else "identity"
+    match name:
+        case "lda":
+            return _discriminating(pool, scale, k)
+        case "pca":
+            return _principal(pool, scale, k)
+        case "random":
+            return np.random.default_rng(seed).normal(size=(k, scale.size)) * scale
+    return np.eye(k, scale.size) * scale
+
+
+def usual_map(pool: Pool, loss: Loss, k: int | None) -> Array:
+    """Give a map with k rows of about unit length, or a weight for each feature."""
     width = pool.rows.shape[1]
     if k is None or k == width:
-        weights = np.ones(width) if k is None else np.eye(width)
-    else:
-        weights = _directions(pool, loss, k)
+        return np.ones(width) if k is None else np.eye(width)
+    return _directions(pool, loss, k)
+
+
+def with_length(weights: Array) -> tuple[Array, float]:
+    """Split a map into one with rows of about unit length, and their length."""
+    length = float(np.sqrt(np.square(weights).sum() / len(weights)))
+    return (weights / (length or 1)).astype(np.float32), length
+
+
+def with_factor(weights: Array, pool: Pool, loss: Loss) -> tuple[Array, float]:
+    """Give a map and the factor with which the distances that decide the loss are near 1."""
     weights = weights.astype(np.float32)
     offsets = pool.rows
     if not isinstance(loss, Linked):
