@@ -18,7 +18,10 @@ _NEAR_BATCHES = 12
 
 @dataclass(frozen=True)
 class SearchRequest:
-    """What a method asks of its neighbour search. `reused` is the index of one that is fitted."""
+    """What a method asks of its neighbour search. `reused` is the index of one that is fitted.
+
+    A `weighted` graph is one whose lengths the method uses, and not only its edges.
+    """
 
     criterion: Criterion
     metric: Metric
@@ -26,6 +29,12 @@ class SearchRequest:
     algorithm: str
     target_recall: float
     reused: Index | None = None
+    weighted: bool = True
+
+    @property
+    def precomputed(self) -> bool:
+        """Whether X holds the distances themselves."""
+        return self.metric.precomputed
 
 
 class MarkedRows(Protocol):

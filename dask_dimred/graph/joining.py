@@ -14,6 +14,7 @@ from dask_dimred.errors import InputError
 from dask_dimred.graph.components import MOST_COMPONENTS, ConnectedComponents, label_rows
 from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.knn import Edges, KnnGraph
+from dask_dimred.graph.precomputed import Reading
 from dask_dimred.graph.search import room_for_lookups, rows_at
 from dask_dimred.neighbors.index import Index
 from dask_dimred.numerics.blocks import Array, even, ranges, spans
@@ -33,12 +34,21 @@ def join_components(
     fit: GraphFit, graph: Stage[KnnGraph], components: Stage[ConnectedComponents], *, allowed: bool
 ) -> Stage[Edges]:
     """Declare the search for links that connect the graph, or its refusal if none are `allowed`."""
-    cost = fit.cost(room=fit.budget.temporaries, tasks=0)  # a connected graph needs none
+    # A connected graph needs no tasks. Each round halves the groups, and reads a dense matrix.
+    rounds = fit.n_rows.bit_length() * (
+        allowed and fit.request.precomputed and not fit.matrix.sparse
+    )
+    cost = fit.cost(room=fit.budget.temporaries, tasks=0, passes=(0, rounds))
     return Stage("join-components", _spanning_links, fit, graph, components, allowed, cost=cost)
 
 
 def _check_joinable(fit: GraphFit, components: ConnectedComponents, allowed: bool) -> None:
     more = "a larger n_neighbors" if fit.k else "a larger radius"
+    if components.count > 1 and fit.request.precomputed and fit.matrix.sparse:
+        raise InputError(
+            f"{components}, and X has no distances by which to join them. Use {more}, with a graph "
+            "that lists so many neighbours; or give the features, or all the distances."
+        )
     if components.count > MOST_COMPONENTS:
         raise InputError(f"{components}. Up to {MOST_COMPONENTS:,} can be joined. Use {more}.")
     if components.count > 1 and not allowed:
@@ -58,13 +68,29 @@ def _spanning_links(
     groups = np.arange(count, dtype=np.int32)
     while count > 1:
         sizes = np.bincount(groups, components.sizes).astype(np.int64)
-        links = _Round(graph.index, table, groups, fit.budget).links(sizes)
+        if fit.request.precomputed:
+            links = _listed_links(fit, groups[table.read("labels")], sizes)
+        else:
+            links = _Round(graph.index, table, groups, fit.budget).links(sizes)
         ends = tuple(groups[table.take("labels", end)] for end in links[:2])
         joined = sp.coo_array((np.ones(links.lengths.size), ends), (count, count))
         count, merged = csgraph.connected_components(joined, directed=False)
         groups = merged[groups]
         found.append(links)
     return Edges(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _shortest(own: Array, lengths: Array) -> Array:
+    """Say where each group in `own` has its least length."""
+    order = np.lexsort((lengths, own))
+    return order[np.unique(own[order], return_index=True)[1]]
+
+
+def _listed_links(fit: GraphFit, own: Array, sizes: Array) -> Edges:
+    """Find the shortest link out of every group but the largest, in a matrix of all distances."""
+    targets, lengths = Reading.of(fit).nearest_outside(own)
+    best = np.delete(_shortest(own, lengths), sizes.argmax())
+    return Edges(best, targets[best], lengths[best])
 
 
 def _probes(table: Table, groups: Array, strides: Array) -> Array:
@@ -134,8 +160,7 @@ class _Round:
         (probes,) = task.run(lazy=self.table.lazy)
         own = self.groups[self.table.take("labels", probes)]
         targets, lengths = self.nearest(probes, own, inside=False)
-        order = np.lexsort((lengths, own))
-        best = order[np.unique(own[order], return_index=True)[1]]
+        best = _shortest(own, lengths)
         links, own = Edges(probes[best], targets[best], lengths[best]), own[best]
         # The link from a sample is shortened by going back and forth between its two sides.
         sampled = np.flatnonzero(strides[own] > 1)

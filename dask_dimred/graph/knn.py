@@ -10,8 +10,14 @@ import numpy as np
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.stages import Counts, Stage, check_client_memory
 from dask_dimred.engine.fit.checkpoints import is_keeping
-from dask_dimred.graph.capacity import SORTING_BYTES_PER_EDGE, Capacity, length_type
+from dask_dimred.graph.capacity import (
+    SORTING_BYTES_PER_EDGE,
+    Capacity,
+    length_type,
+    usual_length_bytes,
+)
 from dask_dimred.graph.fit import GraphFit, MarkedRows
+from dask_dimred.graph.precomputed import Reading
 from dask_dimred.graph.search import GraphSearch, MeasuredSearch, expected_build, neighbour_search
 from dask_dimred.neighbors.index import Index
 from dask_dimred.neighbors.queries import batch_height, expected_height, expected_room
@@ -78,12 +84,18 @@ def knn_graph(
     """Declare the search for every row's neighbours, which also locates some `MarkedRows`.
 
     Batches leave later stages `room` bytes for each row. With a `capacity`, the graph is one for
-    shortest paths, and `GraphTooLarge` is raised if a task could not hold it.
+    shortest paths, and `GraphTooLarge` is raised if a task could not hold it. If X holds
+    precomputed distances, the neighbours are read from it.
     """
+    sorting = 3 * SORTING_BYTES_PER_EDGE * fit.k * bool(capacity)
+    if fit.request.precomputed:
+        reading = Reading.of(fit, room + sorting)
+        fit.n_batches, copying = reading.n_batches, reading.grid.stages
+        inputs = reading, marked, capacity
+        return Stage("read-neighbours", _read, *inputs, cost=reading.cost(), after=copying)
     build = expected_build(fit)
     search, exact = neighbour_search(fit, build), build.request.algorithm == "brute"
     batches = Stage("cut-batches", _cut, fit, search, room, capacity)
-    sorting = 3 * SORTING_BYTES_PER_EDGE * fit.k * bool(capacity)
     height = expected_height(fit.matrix, fit.k, fit.budget, room + sorting, exact=exact)
     fit.n_batches = -(-fit.n_rows // height)
     stored = fit.n_rows * (4 + 12 * fit.k)
@@ -91,6 +103,16 @@ def knn_graph(
     cost = fit.cost(stored, room=expected_room(fit.matrix, fit.k, fit.budget))
     cost = cost.counting(search_counts(build, fit.n_batches) + storing)
     return Stage("find-neighbours", _find, fit, marked, search, batches, cost=cost)
+
+
+def _read(reading: Reading, marked: MarkedRows, capacity: Capacity | None) -> KnnGraph:
+    real = usual_length_bytes(reading.fit.n_rows) if capacity else 8
+    search, table, n_buried = reading.graph(np.dtype(f"f{real}"))
+    n, numbers = search.index.n_rows, np.union1d(marked.numbers, marked.trial_numbers)
+    if capacity:
+        lengths = table.layouts["lengths"]
+        capacity.check(n, lengths.shape[0] / n, lengths.row_bytes)
+    return KnnGraph(search, 1.0, table, numbers, numbers, n_buried)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from dask_dimred.engine.compute.stages import explain
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
 from dask_dimred.graph.fit import SearchRequest
+from dask_dimred.graph.precomputed import check_square
 from dask_dimred.neighbors.base import (
     NeighborsEstimator,
     check_neighbour_count,
@@ -16,8 +17,13 @@ from dask_dimred.neighbors.base import (
 )
 from dask_dimred.neighbors.choice import ALGORITHMS
 from dask_dimred.neighbors.index import Criterion
-from dask_dimred.numerics.search.metric import check_is_distance, resolve_metric
-from dask_dimred.parameters import check_choice
+from dask_dimred.numerics.search.metric import (
+    PRECOMPUTED,
+    Metric,
+    check_is_distance,
+    resolve_metric,
+)
+from dask_dimred.parameters import check_choice, minkowski_power
 
 
 class SearchParameters(Protocol):
@@ -40,19 +46,40 @@ def nearest_with_itself(n_neighbors: Any, matrix: Matrix) -> Criterion:
 
 
 def search_request(
-    model: SearchParameters, matrix: Matrix, criterion: Criterion, metric: str = "euclidean"
+    model: SearchParameters,
+    matrix: Matrix,
+    criterion: Criterion,
+    metric: str = "euclidean",
+    *,
+    p: float = 2,
+    metric_params: Any = None,
+    weighted: bool = True,
 ) -> SearchRequest:
+    """Check the parameters of the search. The `metric` may also be "precomputed"."""
     check_choice("neighbors_algorithm", model.neighbors_algorithm, ALGORITHMS)
     check_target_recall(model.target_recall)
-    resolved = resolve_metric(metric, 2, matrix.dtype, matrix.n_features, sparse=matrix.sparse)
-    target = float(model.target_recall)
-    return SearchRequest(criterion, resolved, metric, model.neighbors_algorithm, target)
+    p, target = minkowski_power(metric, p, metric_params), float(model.target_recall)
+    if metric == PRECOMPUTED:
+        check_square(matrix)
+        resolved = Metric(PRECOMPUTED, sparse=matrix.sparse)
+    else:
+        resolved = resolve_metric(metric, p, matrix.dtype, matrix.n_features, sparse=matrix.sparse)
+    algorithm = model.neighbors_algorithm
+    return SearchRequest(criterion, resolved, metric, algorithm, target, weighted=weighted)
+
+
+def _named(metric: Metric) -> str:
+    return f"minkowski (p={metric.p:g})" if metric.name == "minkowski" else metric.name
 
 
 def reusing(request: SearchRequest, search: Any, matrix: Matrix) -> SearchRequest:
     """Have a fitted `search` serve the request, if one is given and it suits the data."""
     if search is None:
         return request
+    if request.precomputed:
+        raise InputError(
+            "X holds precomputed distances, so no search is made. Leave neighbors out."
+        )
     if not isinstance(search, NeighborsEstimator):
         raise InputError(
             f"neighbors is a {type(search).__module__}.{type(search).__name__}. It must be a "
@@ -67,10 +94,14 @@ def reusing(request: SearchRequest, search: Any, matrix: Matrix) -> SearchReques
             f"neighbors was fitted on {n:,} x {width:,} values, which is not the shape of X. Fit "
             "it on X, or leave it out."
         )
-    if index.metric.name not in (request.metric.name, request.metric_as_asked):
+    # Under "minkowski" with no `p` of its own, a method takes that of the search.
+    any_power = (
+        request.metric_as_asked == index.metric.name == "minkowski" and request.metric.p == 2
+    )
+    if not any_power and _named(index.metric) != _named(request.metric):
         raise InputError(
-            f"neighbors uses the {index.metric.name} metric, and this method the "
-            f"{request.metric.name} one. Give both the same metric."
+            f"neighbors uses the {_named(index.metric)} metric, and this method the "
+            f"{_named(request.metric)} one. Give both the same metric."
         )
     if index.additions:  # a graph needs near rows at near positions, and parts are sorted apart
         explain("The index of neighbors has grown in parts, so X is indexed anew as one")

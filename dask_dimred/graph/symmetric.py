@@ -104,7 +104,7 @@ def _symmetrise(
 
 
 def _merge(table: Table, links: Edges, bucket: Bucket) -> dict[str, Layout]:
-    """Sort all edges that start in a batch, and keep each once."""
+    """Sort all edges that start in a batch, and keep each once, at its least length."""
     segment, edges = bucket.number, table.layouts["degrees"].edges
     first, last, n = edges[segment], edges[segment + 1], edges[-1]
     own, incoming = table.together(
@@ -119,11 +119,12 @@ def _merge(table: Table, links: Edges, bucket: Bucket) -> dict[str, Layout]:
     lengths = np.concatenate([piece[2] for piece in pieces])
     del pieces, incoming
     order = np.argsort(keys)
-    order = order[np.diff(keys[order], prepend=-1) > 0]
-    sources, targets = np.divmod(keys[order], n)
+    firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    lengths = np.minimum.reduceat(lengths[order], firsts)
+    sources, targets = np.divmod(keys[order[firsts]], n)
     arrays = {
         "both_degrees": np.bincount(sources, minlength=last - first).astype(np.uint32),
         "both_targets": targets.astype(np.int32),
-        "both_lengths": lengths[order],
+        "both_lengths": lengths,
     }
     return write_segment(table.files, segment, arrays)

@@ -51,10 +51,19 @@ def place_by_barycentres(
     return transform_rows(search, embedding, partial(_mix, weigh), k, matrix)
 
 
+def _by_inverse_square(distances: Array) -> Array:
+    """Weigh neighbours that have no features, nearest first. Those at 0 take all the weight."""
+    ratios = np.divide(distances[:, :1], distances, np.ones(distances.shape), where=distances > 0)
+    return ratios**2 / (ratios**2).sum(axis=1, keepdims=True)
+
+
 def _mix(weigh: Weigh, embedding: Table, search: Search, queries: Block) -> Array:
-    index, positions = search.index, search.answer(queries)[1]
-    grams = gram_tiles(index, queries, positions, search.budget)
-    weights = np.concatenate([weigh(each) for _, each in grams])
+    index, (distances, positions) = search.index, search.answer(queries)
+    if index.metric.precomputed:
+        weights = _by_inverse_square(distances)
+    else:
+        grams = gram_tiles(index, queries, positions, search.budget)
+        weights = np.concatenate([weigh(each) for _, each in grams])
     each, scores = positions.shape[1] * (2 * embedding.layouts[EMBEDDING].row_bytes + 32), []
     for rows in spans(len(positions), max(1, room_for_lookups(search.budget) // each)):
         around = scores_at(embedding, index, positions[rows])

@@ -24,6 +24,7 @@ from dask_dimred.graph.request import reusing
 from dask_dimred.graph.search import GraphSearch
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.extent import Extent
+from dask_dimred.numerics.search.metric import PRECOMPUTED
 from dask_dimred.storage.tables import Table
 
 
@@ -72,6 +73,15 @@ class GraphEstimator(EmbeddingMixin, Estimator):
     def _stages(self, fit: GraphFit) -> Plan:
         """Make the choices, and declare the stages."""
 
+    @property
+    def _precomputed(self) -> bool:
+        """Whether X is to hold distances, and not features."""
+        return getattr(self, "metric", None) == PRECOMPUTED
+
+    def _training_data(self, X: Any, y: Any) -> Matrix:
+        matrix = as_matrix(X)  # to leave out a row of distances would leave its column behind
+        return matrix.without_gaps() if self._precomputed else matrix
+
     def _plan(self, matrix: Matrix, budget: Budget, neighbors: Any = None) -> Plan:
         count_rows(matrix)
         self._check(matrix)  # again, if their number was unknown
@@ -83,7 +93,13 @@ class GraphEstimator(EmbeddingMixin, Estimator):
         return self.neighbourhood_
 
     def _extent(self) -> Extent | None:
-        return self._fitted_search.index.extent
+        index = self._fitted_search.index
+        return None if index.metric.precomputed else index.extent
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        return tags
 
     def _known_gaps(self, matrix: Matrix, neighbors: Any = None) -> Array:
         if reusing(self._search(matrix), neighbors, matrix).reused is None:
@@ -96,7 +112,8 @@ class GraphEstimator(EmbeddingMixin, Estimator):
         Parameters
         ----------
         X : dask array, zarr.Array, NumPy array, SciPy sparse or data frame
-            Of shape (n_samples, n_features), in any chunking.
+            Of shape (n_samples, n_features), in any chunking. Precomputed distances are of shape
+            (n_samples, n_samples).
         y : ignored
         neighbors : NearestNeighbors, optional
             A search fitted on X, with any `n_neighbors`. Its index, algorithm and target recall

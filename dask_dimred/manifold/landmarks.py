@@ -186,7 +186,21 @@ def choose_landmarks(
 
 
 def landmarks_for_graph(fit: GraphFit, choice: LandmarkChoice) -> Stage[Landmarks]:
-    return choose_landmarks(fit.matrix, fit.budget, fit.request.metric, choice, fit.request.reused)
+    request = fit.request
+    if not request.precomputed:
+        return choose_landmarks(fit.matrix, fit.budget, request.metric, choice, request.reused)
+    if not choice.drawn:
+        raise InputError(
+            f"landmarks is {choice.strategy!r}, which needs the features of the rows, and X holds "
+            "precomputed distances. Use landmarks='uniform'."
+        )
+    return Stage("choose-landmarks", _without_features, request.metric, choice)
+
+
+def _without_features(metric: Metric, choice: LandmarkChoice) -> Landmarks:
+    numbers, trial = choice.pool(1), choice.trial
+    rows, trial_rows = (np.empty((each.size, 0)) for each in (numbers, trial))
+    return Landmarks(metric, numbers, rows, trial, trial_rows, choice.n_rows)
 
 
 def _choose(

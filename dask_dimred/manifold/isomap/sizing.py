@@ -20,6 +20,7 @@ from dask_dimred.engine.compute.stages import (
 )
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.fit.running import run
+from dask_dimred.errors import BudgetError
 from dask_dimred.graph.capacity import USUAL_GROWTH, Capacity, GraphTooLarge, usual_length_bytes
 from dask_dimred.graph.distance_table import batches_of
 from dask_dimred.graph.embedding import keep_embedding
@@ -59,6 +60,14 @@ class IsomapPlan(Plan):
         return run(self.on_fewer_rows(rows), budget, matrix)
 
 
+def _refuse_subset(fit: GraphFit, rows: int) -> Stage[IsomapResult]:
+    raise BudgetError(
+        f"The precomputed graph has {fit.n_rows:,} rows, and a task, which must hold all of it, "
+        f"has room for about {rows:,} ({fit.budget.origin}). Allow more memory or fewer threads, "
+        "ask for fewer neighbours, or give the features."
+    )
+
+
 @dataclass(frozen=True)
 class Sizing:
     """Decides on which rows Isomap's `stages` run."""
@@ -74,7 +83,12 @@ class Sizing:
         on_fewer_rows = partial(self._on_fewer_rows, fit, choice, landmarks)
         most = self.capacity.rows(fit.k, each)
         rows = max(1, self.capacity.rows(USUAL_GROWTH * fit.k, each))
-        if fit.n_rows <= max(_LEAST_SUBSET, most):
+        if fit.request.precomputed:  # a subset would lack most of its rows' neighbours
+            on_fewer_rows = partial(_refuse_subset, fit)
+            if fit.n_rows > most:
+                on_fewer_rows(most)
+            outputs = [self.stages(fit, landmarks, choice.count, self.capacity)]
+        elif fit.n_rows <= max(_LEAST_SUBSET, most):
             outputs = [self.stages(fit, landmarks, choice.count, self.capacity)]
             if fit.n_rows > max(_LEAST_SUBSET, rows):
                 explain("The graph may not fit in one task. If so, it is made again of fewer rows")

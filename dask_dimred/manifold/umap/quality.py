@@ -64,7 +64,7 @@ def measure(
 def _measure(
     fit: GraphFit, sample: Landmarks, graph: KnnGraph, fuzzy: FuzzyGraph, layout: Layout
 ) -> Quality:
-    n, tile, lazy = fit.n_rows, fit.budget.tile, fit.matrix.lazy
+    tile, lazy = fit.budget.tile, fit.matrix.lazy
     k, trial = min(fuzzy.k, _MOST_NEIGHBOURS), graph.positions_of(sample.trial_numbers)
     centre = layout.centre
     radius = float(np.quantile(np.linalg.norm(layout.pool - centre, axis=1), _INNER_SHARE))
@@ -76,12 +76,17 @@ def _measure(
     true = graph.table.take("targets", fit.k * trial[:, None] + np.arange(k))
     kept = (shown[:, :, None] == true[:, None]).any(axis=2).mean()
 
-    # Trustworthiness is defined for fewer neighbours than half of the rows.
-    k = max(1, min(k, (n - 1) // 2))
+    trust = np.nan if fit.request.precomputed else _trustworthiness(fit, graph, trial, shown)
+    return Quality(float(kept), trust, n_adrift + n_outside, n_outside, fuzzy.n_buried, radius)
+
+
+def _trustworthiness(fit: GraphFit, graph: KnnGraph, trial: Array, shown: Array) -> float:
+    """It needs the rows' features, and is defined for fewer neighbours than half of the rows."""
+    n, tile, lazy = fit.n_rows, fit.budget.tile, fit.matrix.lazy
+    k = max(1, min(shown.shape[1], (n - 1) // 2))
     step = partial(_ranks, graph.index, trial, shown[:, :k], np.sort(graph.marked_positions), tile)
     excess = (for_each("rank-neighbours", step, [()]).run(lazy=lazy)[0] - k).clip(0).mean()
-    trust = float(1 - 2 * excess / max(1, 2 * n - 3 * k - 1))
-    return Quality(float(kept), trust, n_adrift + n_outside, n_outside, fuzzy.n_buried, radius)
+    return float(1 - 2 * excess / max(1, 2 * n - 3 * k - 1))
 
 
 _Survey = tuple[tuple[Array, ...], int, int]

@@ -64,6 +64,11 @@ def _run(
     if not isinstance(init, str):
         init = init[graph.index.table.take("ids", coarse.founders)]
     points = partial(_points, graph.index, coarse.founders, fit.budget.tile)
+    if fit.request.precomputed:  # with no features, the components get places at random
+        points = partial(
+            np.random.default_rng([fit.seed, 26]).random, (coarse.founders.size, width)
+        )
+        init = "spectral" if isinstance(init, str) and init == "pca" else init
     step = partial(_lay_out, coarse.graph, points, init, width, descent, fit.seed)
     return for_each("lay-out-coarse", step, [()]).run(lazy=fit.matrix.lazy)[0]
 

@@ -16,6 +16,8 @@ from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, PRODUCT,
 
 _ANGULAR = ("cosine", "correlation")
 INNER_PRODUCT = "inner_product"
+# The rows are themselves distances. Only a graph method takes that, and it searches nothing.
+PRECOMPUTED = "precomputed"
 OWN = ("euclidean", "manhattan", *_ANGULAR, INNER_PRODUCT)
 # pynndescent's, listed here so that a mistake is caught without its slow import.
 _OF_DISTRIBUTIONS = ("hellinger", "jensen_shannon", "wasserstein_1d")
@@ -59,6 +61,10 @@ class Metric:
     stored_as: str = "float32"
     left_out: Array = field(default_factory=lambda: np.empty(0, np.int64))
     origin: Array | None = None
+
+    @property
+    def precomputed(self) -> bool:
+        return self.name == PRECOMPUTED
 
     @property
     def kind(self) -> int:
