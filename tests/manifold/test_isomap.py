@@ -138,7 +138,6 @@ def test_bridges_are_reported_and_pruned(n, bridges, form):
     assert worst_r2(model.transform(X[:n]), truth) > 0.98
 
 
-@pytest.mark.filterwarnings("ignore:The residual variance")
 @pytest.mark.parametrize("X", [roll(2500)[0], decaying(1000, ratio=0.9)], ids=["roll", "cloud"])
 def test_data_with_no_bridge_are_not_pruned(X):
     model = isomap(n_landmarks=100, short_circuits="prune")
@@ -154,7 +153,7 @@ def test_data_with_no_bridge_are_not_pruned(X):
         ({"n_neighbors": None, "radius": -1}, "radius is -1"),
         ({"n_neighbors": 120}, "not its own neighbour"),
         ({"disconnected": "drop"}, "disconnected is 'drop'"),
-        ({"metric": "precomputed"}, "metric"),
+        ({"metric": "precomputed"}, "must be square"),
     ],
 )
 def test_bad_options_are_refused(options, message):

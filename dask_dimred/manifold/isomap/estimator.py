@@ -6,6 +6,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.stages import Plan, Stage
@@ -24,6 +25,8 @@ from dask_dimred.graph.shortest_paths import NO_BRIDGES, shortest_paths, stored_
 from dask_dimred.graph.symmetric import symmetrise
 from dask_dimred.manifold.base import GraphEstimator
 from dask_dimred.manifold.classical_scaling import fits, report_null_components
+from dask_dimred.manifold.isomap.attributes import KernelEigenpairs, all_path_lengths, search_of
+from dask_dimred.manifold.isomap.diagnosis import report_components, report_distortion
 from dask_dimred.manifold.isomap.geodesic_map import GeodesicMap
 from dask_dimred.manifold.isomap.scaling import IsomapResult, classical_scaling, summarise
 from dask_dimred.manifold.isomap.short_circuits import find_bridges
@@ -34,13 +37,12 @@ from dask_dimred.manifold.landmarks import (
     landmarks_for_graph,
     plan_landmarks,
 )
-from dask_dimred.neighbors.base import check_radius
 from dask_dimred.neighbors.index import Criterion
-from dask_dimred.parameters import check_choice, check_count
+from dask_dimred.neighbors.nearest import NearestNeighbors
+from dask_dimred.numerics.blocks import Array
+from dask_dimred.parameters import check_choice, check_count, check_jobs, is_number, require
 
 _USUAL_LANDMARKS = 200
-# A clean Swiss roll stays below 0.002, and one with a bridge is above 0.02.
-_HIGH_RESIDUAL = 0.01
 
 
 class Isomap(GraphEstimator):
@@ -53,22 +55,50 @@ class Isomap(GraphEstimator):
     Parameters
     ----------
     n_neighbors : int or None, default=5
+        The graph joins each row to so many of its nearest, apart from itself.
     radius : float, optional
-        Joins all rows within this distance. It needs `n_neighbors=None`.
+        The graph joins all rows within this distance instead. It needs `n_neighbors=None`.
     n_components : int, default=2
+        The columns of the embedding.
     metric : str, default="euclidean"
-        Any of `NearestNeighbors`. "minkowski" has the `p` of the search given to `fit`, or else 2.
+        Any of `NearestNeighbors` but "inner_product", or "precomputed". X then holds distances: a
+        square sparse graph, in which each row lists at least its `n_neighbors` nearest others, or
+        a dense matrix. That is read in one pass. A function is refused.
+    p : float, default=2
+        The power of the metric "minkowski". Any other power than 2 also turns the default metric
+        into that, as in scikit-learn, whose default is "minkowski". At 2, "minkowski" takes the
+        power of a search that is given to `fit`.
+    metric_params : dict, optional
+        It may hold "p", which then prevails. Any other key is refused.
     n_landmarks : int, optional
-        By default every row up to 2,000, which is the exact method, and beyond that 200.
+        The rows from which the shortest paths are found. By default every row up to 2,000, which
+        is the exact method, and beyond that 200.
     landmarks : {"uniform", "kmeans", "farthest"}, default="uniform"
+        How they are chosen. Precomputed distances allow only "uniform".
     disconnected : {"connect", "raise"}, default="connect"
         For several connected components: join them by their shortest links and warn, or refuse.
+        Stray ones near the largest, with under 1% of the rows in all, get no warning. A sparse
+        precomputed graph cannot be joined.
     short_circuits : {"warn", "prune", "ignore"}, default="warn"
-        "warn" reports a high residual variance. "prune" first looks for rows that bridge distant
-        regions, and leads no path through them if that lowers the residual variance 20-fold.
-    neighbors_algorithm : {"auto", "brute", "partition", "graph", "nndescent"}, default="auto"
+        "warn" reports a residual variance above 0.01 if it has a remedy. "prune" first looks for
+        rows that bridge distant regions: it closes the 8 rows that most shortest paths cross, in
+        each of up to 11 rounds, and keeps them closed if that lowers the residual variance 20-fold.
+    neighbors_algorithm : str, default="auto"
+        Any `algorithm` of `NearestNeighbors`. "kd_tree" and "ball_tree" select exact search.
     target_recall : float, default=0.99
+        The share of the true neighbours that the search must find. At 1 it is exact.
     random_state : int, RandomState or None
+        Seeds the search and the choice of landmarks.
+    eigen_solver : {"auto", "arpack", "dense"}, default="auto"
+        Each selects the same dense solver, which works on the landmarks to full precision.
+    tol : float, default=0
+        Has no bearing on the result, since that solver does not iterate.
+    max_iter : int, optional
+        Has no bearing on the result, for the same reason.
+    path_method : {"auto", "FW", "D"}, default="auto"
+        Each selects Dijkstra's method, which finds the same lengths as Floyd and Warshall's.
+    n_jobs : int, optional
+        Has no bearing on the result. Dask's scheduler shares out the work.
 
     Attributes
     ----------
@@ -77,9 +107,15 @@ class Isomap(GraphEstimator):
     residual_variances_ : ndarray of shape (n_components,)
         `1 - r**2` of path lengths and embedded distances, for 1, 2, ... components, from 1,000
         rows to the landmarks. It stops falling at the dimension of the data.
+    local_residual_variances_ : ndarray of shape (n_components,)
+        The same for regions of a tenth of the rows, each embedded alone: the median of about 15.
+        Far lower values point to a short circuit. They are NaN with fewer than 24 landmarks.
+    reconstruction_error_ : float
+        What `reconstruction_error` gives.
     part_sizes_ : ndarray of int
         The rows in each connected component of the graph before they were joined, largest first.
     pruned_indices_ : ndarray of int
+        The rows through which no path leads. They are embedded, but do not set the axes.
     n_samples_in_graph_ : int
     recall_ : float
         The measured share of true neighbours that the search finds.
@@ -106,6 +142,9 @@ class Isomap(GraphEstimator):
     """
 
     atlas_: GeodesicMap  # saved models fix this name
+    eigenvalues_: Array
+    reconstruction_error_: float
+    n_samples_fit_: int
 
     def __init__(
         self,
@@ -121,6 +160,13 @@ class Isomap(GraphEstimator):
         neighbors_algorithm: str = "auto",
         target_recall: float = 0.99,
         random_state: Any = None,
+        p: float = 2,
+        metric_params: dict[str, float] | None = None,
+        eigen_solver: str = "auto",
+        tol: float = 0,
+        max_iter: int | None = None,
+        path_method: str = "auto",
+        n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.radius = radius
@@ -133,6 +179,13 @@ class Isomap(GraphEstimator):
         self.neighbors_algorithm = neighbors_algorithm
         self.target_recall = target_recall
         self.random_state = random_state
+        self.p = p
+        self.metric_params = metric_params
+        self.eigen_solver = eigen_solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.path_method = path_method
+        self.n_jobs = n_jobs
 
     def _isomap(
         self, fit: GraphFit, landmarks: Stage[Landmarks], m: int, capacity: Capacity
@@ -150,7 +203,8 @@ class Isomap(GraphEstimator):
         scaling = classical_scaling(fit, geodesics, m, dims)
         n_batches = len(batches_of(fit.n_rows, m, fit.budget))
         embedding = in_row_order(fit, neighbours, scaling, dims, n_batches, for_new_rows=False)
-        return Stage("summarise", summarise, neighbours, components, geodesics, scaling, embedding)
+        results = neighbours, components, links, geodesics, scaling, embedding
+        return Stage("summarise", summarise, *results)
 
     def _stages(self, fit: GraphFit) -> Plan:
         """Pick as many landmarks as the memory allows, and then declare the method."""
@@ -172,22 +226,34 @@ class Isomap(GraphEstimator):
         return [plan.run(budget, matrix)]
 
     def _search(self, matrix: Matrix) -> SearchRequest:
+        require(is_number(self.p) and self.p >= 1, "p", self.p, "a number from 1")
+        # scikit-learn's default metric takes a power, so a script may give that alone.
+        powered = self.metric == "euclidean" and (self.p != 2 or bool(self.metric_params))
+        asked = self._criterion(matrix), "minkowski" if powered else self.metric
+        return search_request(self, matrix, *asked, p=self.p, metric_params=self.metric_params)
+
+    def _criterion(self, matrix: Matrix) -> Criterion:
         if self.radius is None:
-            return search_request(
-                self, matrix, nearest_others(self.n_neighbors, matrix), self.metric
-            )
+            return nearest_others(self.n_neighbors, matrix)
         if self.n_neighbors is not None:
             raise InputError(
                 f"Both n_neighbors ({self.n_neighbors!r}) and radius are set, and a graph has only "
                 "one of them. To use the radius, set n_neighbors=None."
             )
-        check_radius(self.radius)
-        return search_request(self, matrix, Criterion(0, float(self.radius)), self.metric)
+        holds = is_number(self.radius) and self.radius >= 0
+        require(holds, "radius", self.radius, "a number from 0")
+        return Criterion(0, float(self.radius))
 
     def _check(self, matrix: Matrix) -> None:
         check_choice("disconnected", self.disconnected, ("connect", "raise"))
         check_choice("short_circuits", self.short_circuits, ("warn", "prune", "ignore"))
         check_count("n_components", self.n_components)
+        check_choice("eigen_solver", self.eigen_solver, ("auto", "arpack", "dense"))
+        check_choice("path_method", self.path_method, ("auto", "FW", "D"))
+        require(is_number(self.tol) and self.tol >= 0, "tol", self.tol, "a number from 0")
+        if self.max_iter is not None:
+            check_count("max_iter", self.max_iter)
+        check_jobs(self.n_jobs)
         check_landmarks(self, matrix)
         self._search(matrix)
 
@@ -201,22 +267,11 @@ class Isomap(GraphEstimator):
                 f"{in_graph:,} of them, and the others were placed as new rows. For a graph of "
                 "all, give each worker thread more memory."
             )
-        if found.components.count > 1:
-            warn(
-                f"{found.components}. They were joined by their shortest links, so distances "
-                f"between them mean little. Use a larger {reach}, or embed each alone."
-            )
+        told = report_components(found.components, found.diagnosis, reach)
         report_null_components(found.geodesic_map.axes.eigenvalues)
-        residual = found.residual_variances[-1]
-        if residual > _HIGH_RESIDUAL and self.short_circuits != "ignore":
-            prune = " or short_circuits='prune'" * (self.short_circuits != "prune")
-            warn(
-                f"The residual variance is {residual:.3f} with {self.n_components} component(s), "
-                "so the embedding distorts the distances along the data. They may have more "
-                "dimensions (raise n_components, and see residual_variances_); edges may "
-                f"short-circuit distant regions (try a smaller {reach}{prune}); or they may be "
-                "curved, as a sphere is, or have holes. short_circuits='ignore' silences this."
-            )
+        if self.short_circuits != "ignore":
+            known = {"pruned": self.short_circuits == "prune", "clusters_told": told}
+            report_distortion(found.residual_variances, found.diagnosis, reach, **known)
 
     def _conclude(self, found: IsomapResult) -> dict[str, Any]:
         self._report(found)
@@ -226,6 +281,8 @@ class Isomap(GraphEstimator):
             "embedding_table_": found.embedding,
             "eigenvalues_": found.geodesic_map.axes.eigenvalues,
             "residual_variances_": found.residual_variances,
+            "local_residual_variances_": found.diagnosis.local[:-1],
+            "reconstruction_error_": found.reconstruction_error,
             "part_sizes_": np.sort(found.components.sizes)[::-1].astype(np.int64),
             "pruned_indices_": found.pruned,
             "n_samples_in_graph_": index.n_rows,
@@ -239,6 +296,54 @@ class Isomap(GraphEstimator):
     def _fitted_search(self) -> GraphSearch:
         return self.atlas_.neighbourhood
 
+    @property
+    def dist_matrix_(self) -> Array:
+        """The lengths of the shortest paths between all training rows, as a NumPy array.
+
+        Only a model in which every row is a landmark has it, as by default up to 2,000 rows.
+        """
+        check_is_fitted(self)
+        n = self.n_samples_fit_
+        return all_path_lengths(self.atlas_, n, self._present_samples(n))
+
+    @property
+    def kernel_pca_(self) -> KernelEigenpairs:
+        """A record with the `eigenvalues_` and `eigenvectors_` of scikit-learn's, and no methods.
+
+        The eigenvectors are lazy if `embedding_` is.
+        """
+        embedding = self.embedding_
+        return KernelEigenpairs.of(self.eigenvalues_, embedding)
+
+    @property
+    def nbrs_(self) -> NearestNeighbors:
+        """A `NearestNeighbors` of the training rows, which shares the index of this model.
+
+        There is none for precomputed distances, or if the graph has only some of the rows.
+        """
+        check_is_fitted(self)
+        return search_of(self)
+
+    def reconstruction_error(self) -> float:
+        """Give what the embedding misses of the path lengths, in their units squared.
+
+        This is `norm(K(D) - K(E)) / n_samples`, where D has the path lengths, E the distances in
+        the embedding, and K centres `-D**2 / 2`. The fit has measured it, so it takes no pass.
+
+        Returns
+        -------
+        float
+            scikit-learn's value if every row is a landmark. Otherwise it is an estimate, from the
+            pairs of the landmarks with 1,000 random rows.
+        """
+        check_is_fitted(self)
+        if not hasattr(self, "reconstruction_error_"):
+            raise InputError(
+                "This model was saved by a release that did not measure the reconstruction error. "
+                "Fit it again, or use residual_variances_."
+            )
+        return self.reconstruction_error_
+
     def transform(self, X: Any) -> Any:
         """Place new rows through their nearest training rows, in one pass.
 
@@ -247,6 +352,7 @@ class Isomap(GraphEstimator):
         Parameters
         ----------
         X : array of shape (n_rows, n_features)
+            Precomputed distances, to the training rows, are of shape (n_rows, n_samples_fit_).
 
         Returns
         -------

@@ -1,6 +1,5 @@
 """Classical scaling of the geodesic distances, and how well it keeps them."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,23 +10,21 @@ from dask_dimred.graph.components import ConnectedComponents
 from dask_dimred.graph.distance_table import DistanceTable, batches_of
 from dask_dimred.graph.embedding import Embedding
 from dask_dimred.graph.fit import GraphFit
-from dask_dimred.graph.knn import KnnGraph
+from dask_dimred.graph.knn import Edges, KnnGraph
 from dask_dimred.graph.shortest_paths import GEODESICS, ShortestPaths
 from dask_dimred.manifold.classical_scaling import (
     Scaling,
-    as_kernel,
     basis_of,
     client_bytes,
     scale_rows,
     task_bytes,
 )
+from dask_dimred.manifold.isomap.diagnosis import Diagnosis, diagnose
 from dask_dimred.manifold.isomap.geodesic_map import GeodesicMap
+from dask_dimred.manifold.isomap.residuals import reconstruction_error, residual_variances
 from dask_dimred.manifold.landmarks import FEWER
 from dask_dimred.numerics.blocks import Array
-from dask_dimred.numerics.manifold.scaling import Axes
 from dask_dimred.storage.tables import Table
-
-_LANDMARKS_FOR_RESIDUALS = 200
 
 
 @dataclass(frozen=True)
@@ -41,6 +38,8 @@ class IsomapResult:
     pruned: Array
     components: ConnectedComponents
     recall: float
+    reconstruction_error: float
+    diagnosis: Diagnosis
 
 
 def classical_scaling(fit: GraphFit, paths: Stage[ShortestPaths], m: int, k: int) -> Stage[Scaling]:
@@ -58,34 +57,15 @@ def _scale(paths: ShortestPaths, k: int, budget: Budget) -> Scaling:
     return scale_rows(geodesics, basis, k, budget, skipped=paths.closed.tolist())
 
 
-def residual_variances(sampled: Array, axes: Axes) -> Array:
-    """Give 1 - r**2 of path lengths and embedded distances, for 1, 2, ... components.
-
-    `sampled` has the lengths from each source to all sources, and then to the trial rows.
-    """
-    m = len(sampled)
-    between, from_trial = sampled[:, :m], sampled[:, m:].T
-    some, unit = slice(None, None, math.ceil(m / _LANDMARKS_FOR_RESIDUALS)), from_trial.max() or 1
-    rows, ends = (axes.place(as_kernel(lengths)) / unit for lengths in (from_trial, between[some]))
-    true = from_trial[:, some].ravel() / unit
-    true -= true.mean()
-    squares, residuals = np.zeros((len(rows), len(ends))), []
-    for own, other in zip(rows.T, ends.T, strict=True):
-        squares += (own[:, None] - other) ** 2
-        shown = np.sqrt(squares.ravel())
-        shown -= shown.mean()
-        residuals.append(1 - (true @ shown) ** 2 / ((true @ true) * (shown @ shown) or 1))
-    return np.maximum(residuals, 0)
-
-
 def summarise(
     graph: KnnGraph,
     components: ConnectedComponents,
+    links: Edges,
     paths: ShortestPaths,
     scaling: Scaling,
     embedding: Embedding,
 ) -> IsomapResult:
-    """Measure the residual variances, and gather what the model keeps."""
+    """Measure the distortion, and gather what the model keeps."""
     return IsomapResult(
         GeodesicMap(graph.search, paths.table, scaling.axes, paths.closed),
         embedding.table,
@@ -94,4 +74,6 @@ def summarise(
         np.sort(graph.index.table.take("ids", paths.closed)),
         components,
         graph.recall,
+        reconstruction_error(paths.sampled, scaling.axes, graph.index.n_rows),
+        diagnose(paths.sampled, links.lengths, scaling.axes.offset.size),
     )

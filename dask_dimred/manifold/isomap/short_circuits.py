@@ -11,7 +11,7 @@ from dask_dimred.graph.fit import GraphFit
 from dask_dimred.graph.shortest_paths import NO_BRIDGES, path_counts
 from dask_dimred.graph.symmetric import SymmetricGraph
 from dask_dimred.manifold.classical_scaling import basis_of
-from dask_dimred.manifold.isomap.scaling import residual_variances
+from dask_dimred.manifold.isomap.residuals import residual_variances
 from dask_dimred.manifold.landmarks import Landmarks
 from dask_dimred.numerics.blocks import Array
 
