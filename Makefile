@@ -4,7 +4,7 @@ BENCH_VENV ?= .venv-benchmarks
 DEMO_VENV ?= .venv-demo
 OLDEST_VENV ?= .venv-oldest
 
-.PHONY: demo test test-slow test-oldest lint benchmarks
+.PHONY: demo test test-slow test-oldest lint docs benchmarks
 
 demo: $(DEMO_VENV)/.ready
 	$(DEMO_VENV)/bin/dask-dimred demo
@@ -27,6 +27,12 @@ lint: $(VENV)/.ready
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+# Any warning fails the build, and a broken link is one. Old pages would hide a removed one.
+docs: $(VENV)/.ready
+	rm -rf build/docs docs/reference/generated
+	$(VENV)/bin/sphinx-build --fail-on-warning --quiet docs build/docs
+	@echo "Open build/docs/index.html"
 
 benchmarks: $(BENCH_VENV)/.ready
 	$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
