@@ -128,3 +128,9 @@ def test_the_command_tells_once_and_strict_stops_before_the_change(run, tmp_path
     assert run(f"{search} --overwrite --strict")[0] == 0
     again = json.loads(run(reduce)[1])
     assert (again["unchanged"], again["warnings"]) == (True, [])
+
+
+def test_a_dictionary_among_the_parameters_is_stated(tmp_path):
+    write_cells(cells(), store := tmp_path / "c")
+    model = ddr.ClassicalMDS(metric="minkowski", metric_params={"p": 1})
+    assert write(store, model)["mds"]["params"]["metric_params"] == {"p": 1}
