@@ -24,6 +24,7 @@ from dask_dimred.manifold.eigenvectors.solver import (
 from dask_dimred.manifold.landmarks import landmarks_for_graph
 from dask_dimred.parameters import check_at_least, check_choice, check_jobs
 
+_PRECOMPUTED = "precomputed_nearest_neighbors"
 # A tenth of the rows as neighbours makes a graph that grows with their square.
 _ROWS_PER_NEIGHBOUR, _MOST_ROWS_FOR_A_TENTH = 10, 20_000
 
@@ -39,12 +40,16 @@ class SpectralEmbedding(GraphEstimator):
     ----------
     n_components : int, default=2
         The columns of the embedding.
-    affinity : {"nearest_neighbors"}, default="nearest_neighbors"
+    affinity : {"nearest_neighbors", "precomputed_nearest_neighbors"}, default="nearest_neighbors"
         An edge weighs 1 if each of two rows is the other's neighbour, and 1/2 if only one is.
+        Under the second, X is a square sparse graph or dense matrix of distances, which takes one
+        pass and the exact solver. `transform` then takes the distances to the training rows.
         scikit-learn's "rbf", "precomputed" and functions weigh every pair of rows, and are refused.
     n_neighbors : int or None, default=15
         The row itself counts, as in scikit-learn. None, which is the default there, takes a tenth
         of the rows. Its cost grows with their square, so it is refused beyond 20,000 rows.
+        It also counts in a precomputed graph that stores no diagonal, where scikit-learn takes one
+        more neighbour.
     eigen_solver : {"auto", "exact", "landmark", "arpack", "lobpcg", "amg", None}, default="auto"
         "exact" factorises a sparse matrix in one task. "landmark" solves only for some rows, and
         writes each other row as a mixture of the nearest of those. "auto" is exact if the factors,
@@ -145,9 +150,15 @@ class SpectralEmbedding(GraphEstimator):
         outputs = graph, components, vectors, embedding, error
         return Plan(outputs, problem.landmarks.attributes, problem.solver)
 
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(self.affinity, str) and self.affinity == _PRECOMPUTED
+
     def _search(self, matrix: Matrix) -> SearchRequest:
         count = _tenth(matrix.n_rows) if self.n_neighbors is None else self.n_neighbors
-        return search_request(self, matrix, nearest_with_itself(count, matrix))
+        criterion = nearest_with_itself(count, matrix)
+        metric = "precomputed" if self._precomputed else "euclidean"
+        return search_request(self, matrix, criterion, metric, weighted=False)
 
     def _check(self, matrix: Matrix) -> None:
         _check_affinity(self.affinity)
@@ -176,6 +187,7 @@ class SpectralEmbedding(GraphEstimator):
         """Place each new row by the weights that rebuild it from training rows, in one pass.
 
         A training row lands on its place in `embedding_`, or on the mean of its copies' places.
+        Under precomputed distances, the weights are their inverse squares.
 
         Parameters
         ----------
@@ -195,9 +207,10 @@ def _check_affinity(affinity: Any) -> None:
         named = "a function" if callable(affinity) else repr(affinity)
         raise InputError(
             f"affinity is {named}, which weighs every pair of rows, and is not offered. Use "
-            "affinity='nearest_neighbors', or give it to KernelPCA as the kernel."
+            f"affinity='nearest_neighbors', or {_PRECOMPUTED!r} for a graph of distances, or give "
+            "it to KernelPCA as the kernel."
         )
-    check_choice("affinity", affinity, ("nearest_neighbors",))
+    check_choice("affinity", affinity, ("nearest_neighbors", _PRECOMPUTED))
 
 
 def _tenth(n_rows: int | None) -> int:

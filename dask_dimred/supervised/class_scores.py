@@ -43,7 +43,10 @@ class _Coefficients:
         # A model from before format 5 has no `solver_`, and no reader who expects scikit-learn's.
         centred = "solver_" in vars(model) and model.solver_ is None
         # A notebook's display lists all attributes, and feature selection uses only their sizes.
-        idle = sys._getframe(1).f_globals.get("__name__", "").split(".")[0] in ("inspect", "sklearn")
+        idle = sys._getframe(1).f_globals.get("__name__", "").split(".")[0] in (
+            "inspect",
+            "sklearn",
+        )
         if centred and not idle and (self._name == "intercept_" or len(values) == 2):
             try:
                 warn(_CENTRED, UserWarning)

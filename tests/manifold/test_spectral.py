@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import subspace_angles
 from scipy.sparse import csgraph
 from sklearn import manifold
-from sklearn.neighbors import kneighbors_graph
+from sklearn.neighbors import KNeighborsTransformer, kneighbors_graph
 
 import dask_dimred as ddr
 from tests.support.data import decaying, sheet, stored, values_of
@@ -61,6 +61,28 @@ def test_scikit_learns_parameters_give_its_result(options):
     model = ddr.SpectralEmbedding(**peer.get_params()).fit(unknown_height)
     assert model.n_neighbors_ == peer.n_neighbors_ == 25
     assert_allclose(values_of(model.embedding_), peer.embedding_, atol=1e-9)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_precomputed_graph_gives_scikit_learns_result(lazy, tmp_path):
+    X = roll(640)[0]
+    search = KNeighborsTransformer(n_neighbors=20).fit(X[:600])
+    graph, options = search.transform(X[:600]), {"affinity": "precomputed_nearest_neighbors"}
+    expected, model = theirs(graph, **options), spectral(**options)
+    given = da.from_array(graph, (250, -1)) if lazy else graph
+    assert_allclose(values_of(model.fit_transform(given)), expected, atol=1e-9)
+    assert (model.eigen_solver_, model.n_passes_, model.n_neighbors_) == ("exact", 1, 15)
+
+    ddr.save_model(model, tmp_path / "model")
+    distances, ids = search.kneighbors(X[600:], model.n_neighbors_ - 1)
+    shares = distances**-2 / (distances**-2).sum(axis=1, keepdims=True)
+    placed = ddr.load_model(tmp_path / "model").transform(search.transform(X[600:]))
+    assert_allclose(placed, (shares[..., None] * expected[ids]).sum(axis=1), atol=1e-9)
+
+    with pytest.raises(ddr.InputError, match="X holds only distances"):
+        model.set_params(eigen_solver="landmark").fit(given)
+    with pytest.raises(ddr.InputError, match="which folds would cut"):
+        ddr.select_n_components(model, given, np.arange(600) % 2, candidates=[2])
 
 
 def test_a_tenth_of_very_many_rows_is_refused_before_any_pass():

@@ -89,7 +89,9 @@ def test_the_second_pass_takes_lazy_and_sparse_rows_with_gaps(options):
     holed, labels = np.insert(X, 1, np.nan, axis=1), y.astype(float)
     holed[0], labels[1] = np.nan, np.nan
     with pytest.warns(ddr.QualityWarning, match="left out"):
-        model = LDA(**options).fit(xr.DataArray(holed, dims=["time", "x"]).chunk(time=70, x=5), labels)
+        model = LDA(**options).fit(
+            xr.DataArray(holed, dims=["time", "x"]).chunk(time=70, x=5), labels
+        )
     assert_allclose(np.delete(model.coef_, 1, axis=1), theirs.coef_, atol=1e-8)
     assert not model.covariance_[1].any()
 

@@ -100,15 +100,15 @@ def check_eigenproblem(model: EigenParameters, matrix: Matrix) -> None:
 def plan_eigenproblem(model: EigenParameters, fit: GraphFit) -> Eigenproblem:
     """Count the landmarks, and refuse an exact solver that could not fit."""
     k, budget = int(model.n_components), fit.budget
-    solver = _SOLVERS[model.eigen_solver or "auto"]
+    solver = _solver_for(model.eigen_solver, fit)
     least = exact.needed_bytes(fit.n_rows, k, fit.n_rows * (fit.k + 1))
     refusal = exact.too_large(least, budget) if least > budget.task else None
     if solver == "landmark":
         refusal = exact.Refusal("the landmark solver was asked for")
     elif solver == "exact" and refusal:
-        raise _refuse(refusal)
+        raise _refuse(refusal, fit)
     dominates = budget.threads > max(1, fit.matrix.n_features / _EVEN_FEATURES)
-    if not refusal and fit.n_rows >= _SLOW_ROWS and dominates:
+    if not refusal and fit.n_rows >= _SLOW_ROWS and dominates and not fit.request.precomputed:
         chosen = ", if 'auto' takes it," * (solver == "auto")
         explain(
             f"The exact eigensolver{chosen} is one task, and on {budget.threads:,} threads is "
@@ -121,6 +121,17 @@ def plan_eigenproblem(model: EigenParameters, fit: GraphFit) -> Eigenproblem:
     choice = plan_landmarks(model, fit.matrix, fit.seed, _USUAL_LANDMARKS, fits)
     given = model.n_landmarks is not None
     return Eigenproblem(k, solver, replace(choice, spare=True), given, refusal)
+
+
+def _solver_for(asked: str | None, fit: GraphFit) -> str:
+    if not fit.request.precomputed:
+        return _SOLVERS[asked or "auto"]
+    if asked == "landmark":
+        raise InputError(
+            "eigen_solver='landmark' mixes rows by their features, and X holds only distances. Use "
+            "eigen_solver='exact', or give the features."
+        )
+    return "exact"
 
 
 def _landmark_bytes(fit: GraphFit, m: int) -> int:
@@ -162,17 +173,18 @@ def _solve(
         values, stored, error = found
         return Eigenvectors("exact", values, stored, graph.batches, numbers[:0], error)
     if problem.solver == "exact":
-        raise _refuse(found)
+        raise _refuse(found, fit)
     logger.info("Solving on landmarks, and not exactly: %s", found.reason)
     _report_landmarks(fit, problem, landmarks)
     values, mixed = landmark.solve(form, graph, numbers, k, budget)
     return Eigenvectors("landmark", values, mixed, graph.batches, numbers)
 
 
-def _refuse(refusal: exact.Refusal) -> BudgetError:
+def _refuse(refusal: exact.Refusal, fit: GraphFit) -> BudgetError:
+    needs = " on the features, in place of their distances" * fit.request.precomputed
     return BudgetError(
         f"The exact eigensolver cannot run: {refusal.reason}. Allow more memory or fewer threads, "
-        "or use eigen_solver='landmark'."
+        f"or use eigen_solver='landmark'{needs}."
     )
 
 

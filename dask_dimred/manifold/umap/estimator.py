@@ -27,7 +27,6 @@ from dask_dimred.manifold.umap.placing import place_among_neighbours
 from dask_dimred.manifold.umap.quality import REFERENCE_ROWS, Quality, measure, report_flaws
 from dask_dimred.manifold.umap.start import lay_out_coarse
 from dask_dimred.numerics.manifold.forces import Curve, Descent, fit_curve
-from dask_dimred.numerics.search.metric import resolve_metric
 from dask_dimred.parameters import (
     check_at_least,
     check_count,
@@ -69,7 +68,9 @@ class UMAP(GraphEstimator):
     n_components : int, default=2
         The columns of the layout.
     metric : str, default="euclidean"
-        Any of `NearestNeighbors`.
+        Any of `NearestNeighbors`, or "precomputed". X is then a square sparse graph or dense matrix
+        of distances, and `transform` takes the distances to the training rows. With no features,
+        "pca" starts as "spectral" does, and the connected components start in a random order.
     min_dist : float, default=0.1
         How tightly neighbours are packed, from 0 to `spread`.
     spread : float, default=1.0
@@ -131,7 +132,8 @@ class UMAP(GraphEstimator):
         The share of a row's neighbours in the graph, up to 30, that are also its nearest rows in
         the layout. It is measured on 1,000 rows, and falls as the rows get more.
     trustworthiness_ : float
-        From 0.5 for a random layout to 1, on the same rows. A warning comes below 0.7.
+        From 0.5 for a random layout to 1, on the same rows. A warning comes below 0.7. It is NaN
+        under precomputed distances.
     n_strays_ : int
         The rows that lie far from all their neighbours, or far outside the picture. A warning
         comes above 0.1%, or for any that lie outside.
@@ -321,11 +323,8 @@ class UMAP(GraphEstimator):
         criterion = nearest_with_itself(self.n_neighbors, matrix)
         if self._shared_neighbours > criterion.k:
             criterion = nearest_others(self._shared_neighbours, matrix)
-        request = search_request(self, matrix, criterion, self.metric)
-        if (p := minkowski_power(self.metric, 2, self.metric_kwds, "metric_kwds")) == 2:
-            return request
-        shape = matrix.dtype, matrix.n_features
-        return replace(request, metric=resolve_metric(self.metric, p, *shape, sparse=matrix.sparse))
+        p = minkowski_power(self.metric, 2, self.metric_kwds, "metric_kwds")
+        return search_request(self, matrix, criterion, self.metric, p=p)
 
     def _check(self, matrix: Matrix) -> None:
         for name in ("n_components", "negative_sample_rate"):

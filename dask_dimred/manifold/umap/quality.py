@@ -156,13 +156,14 @@ def report_flaws(n: int, quality: Quality) -> None:
     elif quality.radius < _COLLAPSED:
         warn(
             f"The layout has collapsed: {_INNER_SHARE:.0%} of the rows lie at nearly one point. "
-            "Use a larger negative_sample_rate or a smaller n_neighbors, and the default init."
+            "Use a larger negative_sample_rate or repulsion_strength, a smaller n_neighbors, or "
+            "the default init."
         )
     elif quality.n_outside or quality.n_strays > _MANY_STRAYS * n:
         warn(
             f"{quality.n_strays:,} of the {n:,} rows are strays, which lie far from all their "
             "neighbours or far outside the picture. Use a smaller learning_rate or "
-            "negative_sample_rate, or more n_epochs."
+            "negative_sample_rate, or more n_epochs. A set_op_mix_ratio near 0 also leaves strays."
         )
     elif quality.trustworthiness < _UNTRUSTWORTHY:
         warn(
