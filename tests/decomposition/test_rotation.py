@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 import dask_dimred as ddr
 from dask_dimred.errors import BudgetError
 from dask_dimred.numerics import varimax
+from dask_dimred.numerics.varimax import _sums_of
 from tests.support.data import decaying
 
 
@@ -144,3 +145,12 @@ def test_flags_and_job_keys_clip_and_rotate(run, tmp_path):
     expected = np.square(kaisers_loadings(scaled, 3)).sum(axis=1)
     for name in ("flags.zarr", "job.zarr"):
         assert_allclose(xr.open_zarr(name)["embedding"].values.var(0, ddof=1), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("d", [60, 3000], ids=["by rows", "by fourth moments"])
+def test_the_sums_that_the_iteration_climbs_by(d):
+    rng = np.random.default_rng(0)
+    rows, turn = rng.normal(size=(d, 6)), np.linalg.qr(rng.normal(size=(6, 6)))[0]
+    turned, sums = rows @ turn, _sums_of(rows)
+    np.testing.assert_allclose(sums(turn, 1), turned.T @ turned**3, atol=1e-9)
+    np.testing.assert_allclose(sums(turn, 2), (turned**2).T @ turned**2)
