@@ -115,14 +115,22 @@ def test_the_targets_of_make_exist():
 
 
 def test_the_manual_has_every_flag_method_and_key_of_a_job(capsys):
-    for command in ("reduce", "transform", "predict", "neighbors", "run", "plan"):
+    for command in ("reduce", "transform", "predict", "neighbors", "run", "plan", "example"):
         with pytest.raises(SystemExit):
             parse([command, "--help"])
     flags = set(re.findall(r"(?m)^  (?:-k N, )?(--[\w-]+)", capsys.readouterr().out))
     text = (ROOT / "docs/reference/command-line.md").read_text()
     assert not [name for name in [*flags, *REDUCERS] if name not in text]
-    text, keys = (
-        (ROOT / "docs/guides/batch-jobs.md").read_text(),
-        set().union(*job_file._KEYS.values()),
-    )
-    assert not [key for key in keys if not re.search(rf"`\[*{key}\]*`", text)]
+    text = (ROOT / "docs/reference/job-files.md").read_text()
+    for table, keys in job_file._KEYS.items():
+        section = text.split(f"## `[{table}]`" if table else "## At the top")[1].split("\n## ")[0]
+        rows = set(re.findall(r"(?m)^\| `(\w+)` \|", section))
+        assert rows == keys.keys() - {"step", *job_file._KEYS}
+    assert not [name for name in job_file._METHODS if f'`"{name}"`' not in text]
+
+
+def test_the_manual_has_every_setting():
+    source = (ROOT / "dask_dimred/settings.py").read_text()
+    read = re.findall(r'(?:_size\("|_seconds\("|_choice\("|get\("dimred\.)([a-z-]+)"', source)
+    text = (ROOT / "docs/reference/settings.md").read_text()
+    assert set(re.findall(r"(?m)^\| `([a-z-]+)` \|", text)) == set(read)
