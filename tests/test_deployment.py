@@ -15,7 +15,9 @@ import urllib.request
 from pathlib import Path
 
 import dask
+import fsspec
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import yaml
@@ -23,18 +25,20 @@ import zarr
 from distributed import Client
 from numpy.testing import assert_allclose
 
-from dask_dimred import settings
+from dask_dimred import PCA, make_example, open_matrix, save_model, settings
 from dask_dimred.cli import main
 from dask_dimred.cli.steps import estimator_for
 from dask_dimred.methods import METHODS
 from tests.support.clusters import free_port, program
 from tests.support.data import decaying, stored
 from tests.support.manifolds import roll
-from tests.support.manual import ROOT, samples
+from tests.support.manual import ROOT, all_samples, samples
+from tests.support.s3 import KEY, SECRET, s3_server
 
 pytestmark = pytest.mark.slow
 
 RECIPES = ROOT / "docs/guides/deployment.md"
+CLUSTER, NIGHTLY = (ROOT / f"docs/first-steps/{name}.md" for name in ("cluster", "embeddings"))
 DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()
 
 
@@ -193,12 +197,70 @@ def test_the_recipes_for_kubernetes_and_cron(data):
     assert json.loads((data / "last.json").read_text())["unchanged"]
 
 
-def test_the_recipe_for_slurm(data):
+@pytest.mark.parametrize(
+    ("page", "output", "shape"),
+    [(RECIPES, "out", (120, 2)), (CLUSTER, "slurm-scores.zarr", (1797, 20))],
+    ids=["command", "python"],
+)
+def test_the_recipes_for_slurm(page, output, shape, data):
+    make_example("digits", data / "digits.zarr")
     sbatch = 'setsid bash -c "$(cat "$1")" >/dev/null 2>&1 & echo $!'
     for name, script in {"sbatch": sbatch, "scancel": 'kill -9 -- "-$1"'}.items():
         (data / name).write_text(f"#!/bin/bash\n{script}\n")
         (data / name).chmod(0o755)
-    (recipe,) = samples(RECIPES, "python")
+    (recipe,) = (code for code in samples(page, "python") if "SLURMCluster" in code)
     assert '"ib0"' in recipe
     subprocess.run([sys.executable, "-c", recipe.replace('"ib0"', '"lo"')], cwd=data, check=True)
-    assert zarr.open(data / "out")["embedding"].shape == (120, 2)
+    assert zarr.open(data / output)["embedding"].shape == shape
+
+
+def test_the_nightly_script_tells_cron_only_of_a_failure(data):
+    (script,), (line,) = samples(NIGHTLY, "bash"), samples(NIGHTLY, "crontab")
+    today = "2026-03-02.parquet"
+    (data / "date").write_text("#!/bin/sh\necho 2026-03-02\n")
+    (data / "date").chmod(0o755)
+    (data / "night.sh").write_text(script.replace("/data", str(data)))
+    for job in samples(NIGHTLY, "toml"):
+        (data / job.split()[1]).write_text(job)
+    command = line.split(maxsplit=5)[5].replace("/data", str(data))
+    night = make_example("vectors", data / "incoming" / today)
+
+    def mail():
+        return subprocess.check_output(command, shell=True, cwd="/", text=True)
+
+    assert mail() == "night.sh ended with status 2\n"  # there is no model yet
+    save_model(PCA(n_components=32).fit(open_matrix(night)), data / "pca.zarr")
+    assert mail() == ""
+    assert len(pd.read_parquet(data / "short.parquet")) == 3000
+    assert len(pd.read_parquet(data / "repeats" / today)) == 3000 + 2 * 40
+
+
+@pytest.mark.xdist_group("s3")
+def test_the_rehearsal_of_a_cluster_with_python_and_a_bucket(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+    ports = {"8786": str(free_port()), "8787": str(free_port())}
+
+    def sample_with(text):
+        (found,) = (each for each in all_samples(CLUSTER) if text in each.code)
+        code = re.sub("878[67]", lambda port: ports[port[0]], found.code)
+        return code.replace("\\\n", " "), found.printed
+
+    def words_of(text):
+        return sample_with(text)[0].split()
+
+    make_example("digits", "digits.zarr")
+    with s3_server() as server, contextlib.ExitStack() as stack:
+        for role in ("scheduler", "worker"):
+            (tmp_path / role).mkdir()
+            stack.enter_context(program(words_of(f"dask {role} "), cwd=role))
+        assert status_of(f"http://127.0.0.1:{ports['8787']}/status") == 200
+        code, printed = sample_with('Client("tcp')
+        exec(code, {})
+        assert capsys.readouterr().out == printed
+        files = fsspec.filesystem("s3", **server.options)
+        files.mkdir("my-bucket")
+        files.put("digits.zarr/", "my-bucket/digits.zarr", recursive=True)
+        subprocess.run([sys.executable, "-m", "dask_dimred", *words_of("s3://")[1:]], check=True)
+        assert "my-bucket/neighbors.zarr/indices/zarr.json" in server.objects("s3://my-bucket")
