@@ -123,7 +123,8 @@ def _add_method(parser: argparse.ArgumentParser, *, planning: bool) -> None:
         type=_typed(values.components),
         required=not planning,
         metavar="N",
-        help=f"a count or, for {sharing}, a fraction of the variance such as 0.95",
+        help=f"a count or, for {sharing}, a fraction of the variance such as 0.95; for pca, "
+        "mle estimates it",
     )
     _add(parser, "labels")
     _add_parameters(parser, "whiten=true or n_neighbors=12")

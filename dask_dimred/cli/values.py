@@ -12,7 +12,9 @@ _SECRET = re.compile("key|secret|token|password|credential|auth|connection_strin
 _SHORTEST_SECRET = 4
 
 
-def components(text: str) -> int | float:
+def components(text: str) -> int | float | str:
+    if text == "mle":
+        return text
     try:
         return int(text) if text.lstrip("+-").isdecimal() else float(text)
     except ValueError:

@@ -92,9 +92,10 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         count, how = self._solved_for, self._variant
         whole = parameters.is_whole(count) and count >= 1
         if not (count is None or whole or parameters.is_fraction(count)):
+            estimate = "'mle' for an estimate, " * how.centre
             raise InputError(
                 f"n_components is {count!r}. It must be a whole number from 1, a fraction of the "
-                f"variance such as 0.95, {'mle for an estimate, ' * how.centre}or None for all."
+                f"variance such as 0.95, {estimate}or None for all."
             )
         parameters.check_choice(how.parameter, how.solver, ["auto", *SOLVERS, "arpack"])
         holds = parameters.is_number(self.tol) and 0 <= self.tol < 1

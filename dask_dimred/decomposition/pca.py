@@ -4,13 +4,15 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.cluster.budget import Budget
+from dask_dimred.decomposition import likelihood
 from dask_dimred.decomposition.linear import CHOSEN_FOR, LinearReduction, Variant
 from dask_dimred.decomposition.rotation import ONE_COMPONENT, Rotated, rotate, rotated
 from dask_dimred.decomposition.scaler import warn_of_lost_weights
 from dask_dimred.decomposition.solvers.from_sums import SOLVER_OF, spectrum_of, summing
-from dask_dimred.decomposition.solvers.problem import Spectrum, check_size
+from dask_dimred.decomposition.solvers.problem import Problem, Spectrum, check_size
 from dask_dimred.engine.compute.stages import Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.fit.estimator import NotConvergedWarning
@@ -18,8 +20,25 @@ from dask_dimred.engine.fit.incremental import Incremental, TooFewRowsError, Whe
 from dask_dimred.engine.fit.sums import Sums
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.evidence import most_evident
 from dask_dimred.numerics.extent import Extent
-from dask_dimred.parameters import check_choice, check_flag, is_fraction, is_number, require
+from dask_dimred.numerics.gaussian import Gaussian
+from dask_dimred.parameters import (
+    check_choice,
+    check_flag,
+    is_fraction,
+    is_number,
+    is_whole,
+    require,
+)
+
+
+def _check_enough_rows(n: int, d: int) -> None:
+    if n < d:
+        raise InputError(
+            f"n_components='mle' needs at least as many rows as features, and X has {n:,} rows of "
+            f"{d:,}. Give a count, or a fraction of the variance."
+        )
 
 
 class PCA(LinearReduction, Incremental):
@@ -27,8 +46,10 @@ class PCA(LinearReduction, Incremental):
 
     Parameters
     ----------
-    n_components : int, float or None, default=None
-        A count, the fraction of the variance to reach (such as 0.95), or None for all.
+    n_components : int, float, "mle" or None, default=None
+        A count, the fraction of the variance to reach (such as 0.95), or None for all. "mle" finds
+        all, and keeps the number for which Minka's estimate has the most evidence; it needs at
+        least as many rows as features. With 0 the model is noise alone, as a baseline for `score`.
     svd_solver : {"auto", "covariance_eigh", "gram", "randomized", "full", "arpack"}, default="auto"
         See the notes. "auto" takes the cheapest of the first three that fits the memory budget,
         and logs why. scikit-learn's "arpack" selects "auto" with `tol=0`, which is as exact.
@@ -134,7 +155,7 @@ class PCA(LinearReduction, Incremental):
 
     def __init__(
         self,
-        n_components: int | float | None = None,
+        n_components: int | float | str | None = None,
         *,
         svd_solver: str = "auto",
         whiten: bool = False,
@@ -187,15 +208,39 @@ class PCA(LinearReduction, Incremental):
         super()._check_parameters(matrix)
         if self.rotation is not None:
             check_choice("rotation", self.rotation, ["varimax"])
-            if self.n_components == 1 or matrix.n_features == 1:
+            if self.n_components in (0, 1) or matrix.n_features == 1:
                 raise InputError(f"{ONE_COMPONENT}. Ask for more, or leave out rotation.")
+
+    @property
+    def _estimates(self) -> bool:
+        return isinstance(self.n_components, str) and self.n_components == "mle"
+
+    @property
+    def _solved_for(self) -> Any:
+        if is_whole(self.n_components) and self.n_components == 0:
+            return 1
+        return None if self._estimates else self.n_components
+
+    def _check(self, matrix: Matrix) -> None:
+        super()._check(matrix)
+        if self._estimates and matrix.n_rows:
+            _check_enough_rows(matrix.n_rows, matrix.n_features)
+
+    def _finish(self, problem: Problem, found: Spectrum) -> Spectrum:
+        found = super()._finish(problem, found)
+        if not self._estimates:
+            return found.first(0) if self.n_components == 0 else found
+        n, d = found.moments.count, found.divisor.size
+        _check_enough_rows(n, d)  # uncounted rows are known only now
+        return found.first(most_evident(found.values[: d - found.left_out.size], n))
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
         plan = super()._plan(matrix, budget)
         if self.rotation is None:
             return plan
         (spectrum,), d = plan.outputs, matrix.n_features
-        k = 2 if is_fraction(self.n_components) else self.n_components or min(matrix.n_rows or d, d)
+        chosen_later = self._estimates or is_fraction(self.n_components)
+        k = 2 if chosen_later else self.n_components or min(matrix.n_rows or d, d)
         return replace(plan, outputs=[spectrum, rotated(spectrum, int(k), d, budget)])
 
     def _conclude(self, found: Spectrum, turned: Rotated | None = None) -> dict[str, Any]:
@@ -282,7 +327,8 @@ class PCA(LinearReduction, Incremental):
         return summing(self._problem(matrix, budget), solver, earlier)
 
     def _solve(self, sums: Sums, matrix: Matrix, budget: Budget) -> dict[str, Any]:
-        if sums.n_rows < (fewest := max(2, self.n_components or 0)):
+        needed = matrix.n_features if self._estimates else self._solved_for
+        if sums.n_rows < (fewest := max(2, needed or 0)):
             raise TooFewRowsError(f"it has had {sums.n_rows:,} row(s), and needs {fewest:,}")
         problem = replace(self._problem(matrix, budget), sums=sums)
         found = self._finish(problem, spectrum_of(problem, sums))
@@ -293,6 +339,107 @@ class PCA(LinearReduction, Incremental):
     def explained_variance_error_(self) -> Array:
         """North's sampling error: each variance times the root of 2 / n, for n independent rows."""
         return self.explained_variance_ * np.sqrt(2 / self.n_samples_)
+
+    def _gaussian(self, name: str, *, square: bool = False) -> Gaussian:
+        check_is_fitted(self)
+        likelihood.check_memory(name, *self.components_.shape, square=square)
+        spectrum = self.components_, self.explained_variance_, self.noise_variance_
+        return Gaussian.of(self.mean_, self._units()[1], *spectrum)
+
+    def get_covariance(self) -> Array:
+        """Give the covariance under probabilistic PCA: that of the components, and even noise.
+
+        It is in the units of X, also with `scale`, and includes the `weights` of `open_matrix`.
+        `whiten` and `rotation` do not change it. With `max_value` it is that of the clipped values.
+        It reads no data, and takes 8 d^2 bytes for d features, which must fit the memory budget.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+            NaN in the rows and columns of `empty_features_`.
+
+        Examples
+        --------
+        >>> PCA().fit([[0, 0], [2, 2], [4, 1]]).get_covariance().round(6)
+        array([[4., 1.],
+               [1., 1.]])
+        """
+        return self._gaussian("get_covariance", square=True).covariance()
+
+    def get_precision(self) -> Array:
+        """Give the inverse of `get_covariance`, at the same cost.
+
+        There is none if the components hold all the variance and are fewer than the features.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+            NaN in the rows and columns of `empty_features_`.
+
+        Examples
+        --------
+        >>> 3 * PCA().fit([[0, 0], [2, 2], [4, 1]]).get_precision()
+        array([[ 1., -1.],
+               [-1.,  4.]])
+        """
+        gaussian = self._gaussian("get_precision", square=True)
+        likelihood.check_regular(gaussian, "get_precision")
+        return gaussian.precision()
+
+    def score_samples(self, X: Any) -> Any:
+        """Give each row's log-likelihood under probabilistic PCA, in one pass.
+
+        The distribution is the normal one with `mean_` and `get_covariance`, over the features
+        that are not empty. That matrix is never formed, so the memory is that of `transform`.
+        A model with `max_value` is refused, as clipped values have no density.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+
+        Returns
+        -------
+        float64 array of shape (n_samples,)
+            Lazy for dask or Zarr input, and NaN for a missing sample.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> rows = load_iris().data
+        >>> PCA(2).fit(rows).score_samples(rows[:2]).round(2)
+        array([-1.78, -2.18])
+        """
+        gaussian = self._gaussian("score_samples")
+        if getattr(self, "bounds_", None) is not None:
+            raise InputError(
+                "With max_value, all values beyond a bound count as the same, so a row has no "
+                "likelihood. Fit without max_value."
+            )
+        likelihood.check_regular(gaussian, "a likelihood")
+        return likelihood.log_likelihoods(gaussian, self._new_rows(X), self.empty_features_)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Compute the mean of `score_samples` now, in one pass. Missing samples are left out.
+
+        On rows that the fit has not seen, it is highest near the right number of components.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+        y : ignored
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> rows = load_iris().data
+        >>> round(PCA(2).fit(rows).score(rows), 2)
+        -2.7
+        """
+        return likelihood.mean_of_present(self.score_samples(X))
 
     def _units(self) -> tuple[Array, Array]:
         """Give the unit of each score, as a column, and the unit of each feature."""

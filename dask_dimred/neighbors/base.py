@@ -40,6 +40,7 @@ from dask_dimred.parameters import (
     check_jobs,
     check_seed,
     is_number,
+    minkowski_power,
     require,
 )
 from dask_dimred.storage.scratch import new_files
@@ -68,20 +69,6 @@ def check_radius(radius: Any, metric: Any = None) -> None:
 
 def check_target_recall(target: Any) -> None:
     require(is_number(target) and 0 < target <= 1, "target_recall", target, "above 0 and at most 1")
-
-
-def power_of(p: Any, metric_params: Any) -> Any:
-    """Give the power of "minkowski", which scikit-learn also takes from `metric_params`."""
-    holds = metric_params is None or isinstance(metric_params, dict)
-    require(holds, "metric_params", metric_params, "None or a dict")
-    given = metric_params or {}
-    if others := [name for name in given if name != "p"]:
-        raise InputError(
-            f"metric_params has {others[0]!r}, and can only have 'p'. For a weighted or "
-            "standardised distance, scale the features first, by the weights of open_matrix or by "
-            "StandardScaler. For Mahalanobis's, search the scores of PCA(whiten=True)."
-        )
-    return given.get("p", p)
 
 
 def _attributes_of(
@@ -124,7 +111,8 @@ class NeighborsEstimator(Estimator):
                 "metric='precomputed'. Give it the rows and their metric. For distances that fit "
                 "in memory, use scikit-learn's class."
             )
-        p, shape = power_of(self.p, self.metric_params), (matrix.dtype, matrix.n_features)
+        p = minkowski_power(self.metric, self.p, self.metric_params)
+        shape = matrix.dtype, matrix.n_features
         return resolve_metric(self.metric, p, *shape, sparse=matrix.sparse, ranks_only=True)
 
     def _check(self, matrix: Matrix) -> None:

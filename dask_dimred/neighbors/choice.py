@@ -72,9 +72,11 @@ def may_link(asked: str, n: int, width: int, metric: Metric) -> bool:
 
 def choose_algorithm(asked: str, n: int, width: int, metric: Metric, target_recall: float) -> str:
     if asked == "graph" and (why := _why_no_graph(n, width, metric)):
-        raise InputError(f"The algorithm 'graph' {why}. Use 'auto'.")
+        raise InputError(f"algorithm='graph' {why}. Use algorithm='auto'.")
     if asked == "nndescent" and metric.kind == PRODUCT:
-        raise InputError("The algorithm 'nndescent' cannot link rows by inner_product. Use 'auto'.")
+        raise InputError(
+            "algorithm='nndescent' cannot link rows by inner_product. Use algorithm='auto'."
+        )
     if target_recall == 1:
         chosen, why = "brute", "target_recall is 1"
     elif asked in _TREES:

@@ -142,7 +142,7 @@ class NearestNeighbors(NeighborsEstimator):
             if ids is not None:
                 warn(
                     "The new rows have ids, and those of the index have none, so the ids are not "
-                    "kept. To get neighbours with ids, build the index anew with ids (--ids)."
+                    "kept. To get neighbours with ids, build the index anew with `ids`."
                 )
             return super()._plan_addition(matrix, budget)
         names.check_like(self.ids_, ids and ids.values)

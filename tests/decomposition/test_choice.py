@@ -43,9 +43,9 @@ def test_the_choice_and_its_logged_reason(caplog, shape, chunks, task_bytes, sol
 def test_a_solver_that_is_too_large_is_named_as_such(caplog):
     with caplog.at_level(logging.INFO, "dask_dimred"):
         plan((1_000_000, 3_000), (1_000, 3_000), 200e6)
-    assert "covariance_eigh is over the budget" in caplog.text
+    assert "covariance_eigh would not fit in memory" in caplog.text
 
 
 def test_all_components_of_a_huge_matrix_are_refused():
-    with pytest.raises(ddr.InputError, match="No solver fits the budget"):
+    with pytest.raises(ddr.InputError, match="No solver fits in memory"):
         plan((1_000_000, 100_000), (100, 100_000), n_components=None)

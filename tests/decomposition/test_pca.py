@@ -128,7 +128,9 @@ def test_loadings_that_tie_in_size_get_one_sign_under_any_chunking():
     ("options", "message"),
     [
         ({"n_components": 13}, "too many for 120 rows and 12 feature.* at most 12"),
-        ({"n_components": 0}, "whole number from 1"),
+        ({"n_components": -1}, "whole number from 1"),
+        ({"n_components": "MLE"}, "'mle' for an estimate"),
+        ({"n_components": 0, "rotation": "varimax"}, "at least 2"),
         ({"n_components": 1.0}, "fraction"),
         ({"n_components": True}, "whole number from 1"),
         ({"svd_solver": "lobpcg"}, "one of 'auto', 'covariance_eigh'"),

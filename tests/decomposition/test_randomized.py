@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
 
 import dask_dimred as ddr
@@ -54,6 +55,44 @@ def test_stopping_short_warns_and_reports_how_short(values, covariance, exact):
     assert caught[0].filename == __file__
     assert 0.01 < true_residual(model, covariance) <= model.residual_
     assert np.abs(model.explained_variance_ / exact[:20] - 1).max() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "options"),
+    [
+        (ddr.PCA, decomposition.PCA, {"svd_solver": "randomized", "iterated_power": 7}),
+        (ddr.TruncatedSVD, decomposition.TruncatedSVD, {"algorithm": "randomized", "n_iter": 7}),
+    ],
+)
+def test_power_iterations_are_at_least_as_accurate_as_scikit_learn_s(values, ours, theirs, options):
+    centred = values - values.mean(axis=0)
+    true = np.linalg.svd(centred, compute_uv=False)[:5]
+    found = ours(5, max_iter=2, random_state=0, **options).fit(centred)
+    other = theirs(5, random_state=0, **options).fit(centred)
+    errors = [np.abs(each.singular_values_ / true - 1).max() for each in (found, other)]
+    assert errors[0] <= errors[1] < 1e-4
+    assert found.n_passes_ == 8
+
+
+def test_oversampling_to_the_full_width_is_exact_in_one_pass(values):
+    model = fit(values[:, :100], 2, n_oversamples=98)
+    assert model.n_passes_ == 1
+    assert_allclose(
+        model.singular_values_, decomposition.PCA(2).fit(values[:, :100]).singular_values_
+    )
+
+
+@pytest.mark.parametrize("options", [{"svd_solver": "arpack"}, {"tol": 0}], ids=str)
+def test_arpack_and_a_tol_of_0_are_exact_where_only_iteration_fits(options):
+    rows = sp.random_array((3000, 3000), density=0.003, rng=0, format="csr")
+    rows = rows @ sp.diags_array(np.arange(1, 3001) ** -0.5)
+    with dask.config.set({"dimred.memory-limit": "400MB"}):
+        ours = ddr.PCA(3, random_state=0, **options).fit(rows)
+        with pytest.warns(ddr.QualityWarning, match="above what an exact result allows"):
+            ddr.PCA(3, random_state=0, max_iter=2, **options).fit(rows)
+    theirs = decomposition.PCA(3, svd_solver="arpack", random_state=0).fit(rows)
+    assert ours.svd_solver_ == "randomized"
+    assert_allclose(ours.components_, theirs.components_, atol=1e-11)
 
 
 def test_a_threshold_grows_the_block_until_it_is_reached(values, exact):

@@ -269,5 +269,5 @@ def test_links_in_memory_are_refused_if_they_do_not_fit(algorithm, stage):
 
 @pytest.mark.parametrize(("X", "metric"), [(sp.csr_array(cloud(50)), "l2"), (cloud(50), "l1")])
 def test_rows_that_have_no_codes_are_refused(X, metric):
-    with pytest.raises(ddr.InputError, match=r"'graph' needs dense rows.* Use 'auto'"):
+    with pytest.raises(ddr.InputError, match=r"'graph' needs dense rows.* Use algorithm='auto'"):
         linked(X, metric=metric)

@@ -102,5 +102,5 @@ def test_what_needs_a_distance_refuses_it_before_any_pass(call):
 
 @pytest.mark.parametrize("algorithm", ["graph", "nndescent"], ids=["graph", "descent"])
 def test_searches_along_links_are_refused(algorithm):
-    with pytest.raises(ddr.InputError, match=f"'{algorithm}'.*Use 'auto'"):
+    with pytest.raises(ddr.InputError, match=f"'{algorithm}'.*Use algorithm='auto'"):
         fitted(X, algorithm)

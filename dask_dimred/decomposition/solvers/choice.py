@@ -54,6 +54,11 @@ def _objection(problem: Problem, proposal: Proposal) -> BudgetError | None:
     return None
 
 
+def _drawback(name: str, problem: Problem) -> str:
+    rough = name == "randomized" and problem.tol > 0
+    return "is approximate, and would gain little or nothing" if rough else "would be slower"
+
+
 def choose(problem: Problem) -> str:
     """Name the cheapest solver that fits the budget, and log why."""
     d = problem.matrix.n_features
@@ -71,13 +76,14 @@ def choose(problem: Problem) -> str:
             proposals, key=lambda name: max(s.cost.task_memory for s in proposals[name].stages)
         )
         raise BudgetError(
-            f"No solver fits the budget. The leanest is {leanest}: {objections[leanest]}"
+            f"No solver fits in memory. The one that needs least is {leanest}: "
+            f"{objections[leanest]}"
         ) from objections[leanest]
     best = min(fitting, key=costs.__getitem__)
     others = [
-        f"{name} is over the budget"
+        f"{name} would not fit in memory"
         if objections[name]
-        else f"{name} rates {costs[name] / costs[best]:,.1f} times the cost"
+        else f"{name} {_drawback(name, problem)}"
         for name in proposals
         if name != best
     ]

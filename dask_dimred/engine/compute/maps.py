@@ -1,7 +1,7 @@
 """Applying a fitted model to every row: lazily for a lazy input, and at once for one in memory."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget, current_budget
@@ -35,6 +36,7 @@ def _result(
     left_out: Array,
     *,
     sparse: bool = False,
+    dtype: DTypeLike | None = None,
 ) -> Any:
     """Make an array whose chunk (i, j) is the reduction's merged result for `groups[i, j]`."""
     matrix = grid.matrix
@@ -44,7 +46,7 @@ def _result(
     check_task_memory(reduction.name, grid.memory, grid.budget)
     name = task_name(reduction.name)
     keyed = {(name, *index): regions for index, regions in groups.items()}
-    meta = np.empty((0, 0), result_dtype(matrix.dtype))
+    meta = np.empty((0, 0), dtype or result_dtype(matrix.dtype))
     if sparse:
         meta = _csr_class(matrix)(meta)
     graph = fold(grid, reduction, keyed, left_out).graph
@@ -89,27 +91,38 @@ def _add_agreeing(earlier: Array, later: Array) -> Array:
     return earlier + later
 
 
-def _row_bytes(matrix: Matrix, width: int) -> int:
-    return width * np.dtype(result_dtype(matrix.dtype)).itemsize
-
-
-def grid_for_projection(matrix: Matrix, budget: Budget, width: int) -> Grid:
-    return _grid_for_results(
-        matrix, budget, 16 * matrix.n_features * width, _row_bytes(matrix, width)
-    )
+def grid_for_projection(
+    matrix: Matrix, budget: Budget, width: int, dtype: DTypeLike | None = None
+) -> Grid:
+    row_bytes = width * np.dtype(dtype or result_dtype(matrix.dtype)).itemsize
+    return _grid_for_results(matrix, budget, 16 * matrix.n_features * width, row_bytes)
 
 
 def project_rows(matrix: Matrix, name: str, left_out: Array, **operands: Array) -> Any:
-    """Give `(X - centre) @ weights + offset`, with the operands of `affine.project`.
+    """Give `(X - centre) @ weights + offset`, with the operands of `affine.project`."""
+    shape = operands["weights"].shape[1], result_dtype(matrix.dtype)
+    return sum_over_stripes(matrix, name, affine.project, operands, left_out, *shape)
 
-    The product is summed over stripes, so an input chunked by columns needs no copy.
+
+def sum_over_stripes(
+    matrix: Matrix,
+    name: str,
+    step: Callable[..., Array],
+    operands: Mapping[str, Array],
+    left_out: Array,
+    width: int,
+    dtype: DTypeLike,
+) -> Any:
+    """Give `width` numbers for each row, of which `step` gives a block's share.
+
+    They are summed over the stripes, so an input chunked by columns needs no copy.
     """
     budget = current_budget(lazy=matrix.lazy)
-    width = operands["weights"].shape[1]
-    grid, row_bytes = grid_for_projection(matrix, budget, width), _row_bytes(matrix, width)
+    grid = grid_for_projection(matrix, budget, width, dtype)
+    row_bytes = width * np.dtype(dtype).itemsize
     reduction = Reduction(
         name,
-        partial(affine.project, tile_bytes=budget.tile),
+        partial(step, tile_bytes=budget.tile),
         _add_agreeing if matrix.gaps else operator.add,
         0 if matrix.n_rows is None else max(grid.heights) * row_bytes,
         operands,
@@ -121,7 +134,7 @@ def project_rows(matrix: Matrix, name: str, left_out: Array, **operands: Array) 
         (band, 0): [region for region in regions if not idle[region.stripe]]
         for band, regions in enumerate(grid.bands)
     }
-    return _result(grid, reduction, groups, (width,), left_out)
+    return _result(grid, reduction, groups, (width,), left_out, dtype=dtype)
 
 
 def _csr_class(matrix: Matrix) -> Any:
