@@ -7,7 +7,7 @@ from typing import Any
 from dask_dimred.cli.job import USUAL_NEIGHBORS, Job, Step
 from dask_dimred.errors import InputError, hint
 from dask_dimred.methods import Method
-from dask_dimred.parameters import check_count
+from dask_dimred.parameters import check_count, check_jobs, minkowski_power
 
 _IN_A_SHARER = {"algorithm": "neighbors_algorithm"}
 _FLAGS = {
@@ -31,6 +31,8 @@ def parameters_of(method: Method) -> list[str]:
 
 
 def estimator_for(method: Method, parameters: Mapping[str, Any], seed: int) -> Any:
+    if parameters.get("n_components") == 0:  # PCA allows it, but has no rows to write then
+        check_count("n_components", parameters["n_components"])
     usual: dict[str, Any] = {"n_neighbors": USUAL_NEIGHBORS} if method.gives == "graph" else {}
     # A scheduled job should give the same answer each time, so the command always has a seed.
     if "random_state" in method.estimator().get_params():
@@ -67,7 +69,10 @@ def _sharing(search: Step, step: Step, job: Job) -> Any:
         check_count("n_neighbors", k)
         if "radius" in asked:
             raise InputError(f"{name} takes the nearest rows, and no radius. Use two jobs.")
-        if asked.pop("p", 2) != 2:
+        check_count("leaf_size", asked.pop("leaf_size", 1))
+        check_jobs(asked.pop("n_jobs", None))
+        metric = asked.get("metric", "minkowski")
+        if minkowski_power(metric, asked.pop("p", 2), asked.pop("metric_params", None)) != 2:
             raise InputError(f"{name} takes no p. Name the metric, such as manhattan.")
         for key, value in asked.items():
             if own.setdefault(_IN_A_SHARER.get(key, key), value) != value:

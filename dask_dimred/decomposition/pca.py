@@ -96,11 +96,12 @@ class PCA(LinearReduction, Incremental):
     explained_variance_error_ : ndarray of shape (n_components,)
         North's sampling error of each variance. It assumes independent samples, and after a
         rotation takes the component as given.
-    mean_ : ndarray of shape (n_features,)
+    mean_, var_ : ndarray of shape (n_features,)
+        Each feature's mean, and its variance over n before any scaling.
     scale_ : ndarray of shape (n_features,), or None without `scale`
     bounds_ : ndarray of shape (2, n_features), or None without `max_value`
-        The least and the greatest value of each feature that `transform` lets through. `mean_` is
-        that of the clipped values.
+        The least and the greatest value of each feature that `transform` lets through. `mean_`
+        and `var_` are those of the clipped values.
     noise_variance_ : float
         The mean variance of the components that were not kept.
     n_components_, n_samples_, n_features_in_ : int
@@ -245,13 +246,16 @@ class PCA(LinearReduction, Incremental):
 
     def _conclude(self, found: Spectrum, turned: Rotated | None = None) -> dict[str, Any]:
         n, mean = found.moments.count, found.moments.mean.copy()
-        mean[found.left_out] = np.nan
+        variance = found.moments.squares / n
+        variance[np.sqrt(variance) <= found.moments.rounding] = 0
+        mean[found.left_out] = variance[found.left_out] = np.nan
         dropped = min(n, mean.size - found.left_out.size) - len(found.values)
         rest = max(0.0, found.total - float(found.values.sum()))
         fitted = super()._conclude(found) | {
             "explained_variance_": found.values / (n - 1),
             "noise_variance_": rest / (n - 1) / dropped if dropped > 0 else 0.0,
             "mean_": mean,
+            "var_": variance,
             "scale_": found.divisor if self.scale else None,
             "bounds_": found.bounds,
             "projection_": None,

@@ -22,6 +22,14 @@ def embedding(path):
     return xr.open_zarr(path)["embedding"].values
 
 
+def test_reduce_takes_scikit_learn_s_parameters(run):
+    options = "--param svd_solver=arpack --param power_iteration_normalizer=none"
+    assert run(f"reduce x.zarr out.zarr --n-components mle {options}")[0] == 0
+    assert_allclose(
+        embedding("out.zarr"), decomposition.PCA("mle").fit_transform(VALUES), atol=1e-9
+    )
+
+
 def test_reduce_then_transform_new_rows(run):
     line = "reduce x.zarr out.zarr --n-components 3 --param whiten=True --model pca.zarr"
     status, out, err = run(line)
@@ -68,6 +76,8 @@ def test_a_warning_is_one_line(run, tmp_path):
         ("reduce odd.zarr o.zarr --key empty", "no rows"),
         ("reduce x.zarr o.zarr --n-components 13", "at most 12"),
         ("reduce x.zarr o.zarr --n-components many", "no count"),
+        ("reduce x.zarr o.zarr --n-components 0", "whole number from 1"),
+        ("reduce x.zarr o.zarr --n-components mle --method svd", "whole number from 1"),
         ("reduce x.zarr o.zarr --param whitten=true", "Did you mean whiten?"),
         ("reduce x.zarr o.zarr --param whiten=maybe", "True or False"),
         ("reduce x.zarr o.zarr --param whiten", "NAME=VALUE"),

@@ -161,6 +161,7 @@ def test_a_failure_in_the_last_step_stores_none(run_job, monkeypatch):
         ('"neighbors"\nn_neighbors = 9', '"pca"\nn_components = 3', "two steps pca"),
         ("n_neighbors = 9", "n_neighbors = 0", "neighbors: n_neighbors is 0"),
         ("n_neighbors = 9", "p = 3", "takes no p"),
+        ("n_neighbors = 9", "n_jobs = 2\nleaf_size = 9\nmetric_params = {p = 3}", "takes no p"),
         (f"9\n\n{UMAP}", f'9\nmetric = "l1"\n{UMAP}metric = "cosine"', "another metric"),
         ("n_epochs = 100", "min_dist = 3", "Step 3 (umap): min_dist is 3"),
     ],

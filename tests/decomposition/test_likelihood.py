@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import shutil
 from pathlib import Path
 
 import dask
@@ -20,6 +19,8 @@ from dask_dimred.numerics.evidence import log_evidence
 from tests.support.data import counts, decaying, masked, sparse_blocks, stored, values_of
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
+
+RELEASED = Path(__file__).parents[1] / "persistence" / "released"
 
 
 def signal_in_noise(n=300, d=12, rank=4, noise=0.3, seed=0):
@@ -144,13 +145,19 @@ def test_a_model_must_be_fitted():
         ddr.PCA().get_covariance()
 
 
-def test_a_model_of_format_1_gives_a_likelihood(tmp_path):
-    released = Path(__file__).parents[1] / "persistence" / "released"
-    shutil.unpack_archive(released / "model-1.zip", tmp_path / "old")
-    old = ddr.load_model(tmp_path / "old")[-1]
+def test_a_model_of_format_1_gives_a_likelihood():
+    old = ddr.load_model(RELEASED / "model-1.zip")[-1]
     rows = old.mean_ + np.eye(old.n_features_in_)
     normal = multivariate_normal(old.mean_, old.get_covariance())
     assert_allclose(old.score_samples(rows), normal.logpdf(rows))
+
+
+def test_a_model_of_format_5_keeps_its_estimate_and_variances():
+    rows = np.sin(np.arange(120.0) ** 2).reshape(30, 4) * [9, 5, 1, 1]
+    old = ddr.load_model(RELEASED / "model-5-mle.zip")
+    assert (old.n_components, old.svd_solver) == ("mle", "arpack")
+    assert_allclose(old.var_, rows.var(axis=0))
+    assert old.score(rows) == pytest.approx(decomposition.PCA("mle").fit(rows).score(rows))
 
 
 def evidence_term_by_term(variances, k, n):

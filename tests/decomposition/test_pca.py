@@ -35,6 +35,7 @@ def test_pca_has_the_attributes_of_scikit_learn(solver, shape):
     theirs = decomposition.PCA(4, svd_solver="full").fit(values)
     for name in [*SHARED, "mean_", "noise_variance_", "n_components_", "n_samples_"]:
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-9, err_msg=name)
+    assert_allclose(ours.var_, values.var(axis=0))
     scores = theirs.transform(values)
     assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores), atol=1e-9)
 

@@ -86,7 +86,7 @@ def test_oversampling_to_the_full_width_is_exact_in_one_pass(values):
 def test_arpack_and_a_tol_of_0_are_exact_where_only_iteration_fits(options):
     rows = sp.random_array((3000, 3000), density=0.003, rng=0, format="csr")
     rows = rows @ sp.diags_array(np.arange(1, 3001) ** -0.5)
-    with dask.config.set({"dimred.memory-limit": "400MB"}):
+    with dask.config.set({"dimred.memory-limit": "280MB"}):
         ours = ddr.PCA(3, random_state=0, **options).fit(rows)
         with pytest.warns(ddr.QualityWarning, match="above what an exact result allows"):
             ddr.PCA(3, random_state=0, max_iter=2, **options).fit(rows)
