@@ -17,7 +17,7 @@ parser.add_argument("store")
 X = ddr.open_matrix(parser.parse_args().store)
 
 # Faces vary in more than two ways, so a picture of two components leaves much residual variance.
-model = ddr.Isomap(n_neighbors=12, short_circuits="ignore", random_state=0)
+model = ddr.Isomap(n_neighbors=12, random_state=0)
 Z = model.fit_transform(X).compute()
 print(f"Residual variance in two dimensions: {model.residual_variances_[-1]:.2f}")
 
