@@ -5,6 +5,7 @@ it. Classes are named by their paths and loaded on first use, so that `--help` a
 workers never import scikit-learn.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -144,6 +145,11 @@ def _descent(model: Any) -> str:
     return f"{loss}{model.n_iter_:,} steps"
 
 
+def _layout_quality(model: Any) -> str:
+    kept, trust = f"{model.neighbors_kept_:.0%} of the neighbours kept", model.trustworthiness_
+    return kept if math.isnan(trust) else f"trustworthiness {trust:.3f}, with {kept}"
+
+
 def _held_out_losses(fitted: Mapping[str, Any]) -> dict[str, Any]:
     if not len(losses := fitted.get("validation_history_", ())):
         return {}
@@ -247,10 +253,7 @@ _TABLE = (
         placed_by_fit=True,
         shares_search=True,
         derived_parameters=("a", "b"),
-        headline=lambda model: (
-            f"trustworthiness {model.trustworthiness_:.3f}, with {model.neighbors_kept_:.0%} of "
-            "the neighbours kept"
-        ),
+        headline=_layout_quality,
         figures=("n_passes", "n_epochs", "trustworthiness", "neighbors_kept", "n_strays", "recall"),
         stores=_GRAPH,
     ),

@@ -176,7 +176,8 @@ def test_a_last_step_that_cannot_fit_is_refused_at_once(command, job, run, monke
 
 
 def test_strict_publishes_nothing_after_a_quality_warning(run, tmp_path):
-    line = "reduce x.zarr out --method isomap --n-components 1 --model m --json"
+    line = "reduce x.zarr out --method isomap --n-components 1 --param n_neighbors=1"
+    line += " --model m --json"
     before = snapshot(tmp_path)
     status, out, _ = run(f"{line} --strict --report r.html")
     summary = json.loads(out)

@@ -64,7 +64,7 @@ def test_reduce_with_labels(run, method, model, figure):
         ("lda", "Name their array with --labels"),
         ("nca --labels kind", "no labels 'kind'"),
         ("pca --labels kind", "uses no labels"),
-        ("isomap --param radius=1 --param n_neighbors=5", "Both n_neighbors"),
+        ("isomap --param radius=1 --param n_neighbors=5", "cannot have both --param n_"),
         ("mds --param metric=precomputed", "square"),
         ("lle --param n_neighbours=5", "Did you mean n_neighbors?"),
     ],

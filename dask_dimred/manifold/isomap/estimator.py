@@ -237,8 +237,8 @@ class Isomap(GraphEstimator):
             return nearest_others(self.n_neighbors, matrix)
         if self.n_neighbors is not None:
             raise InputError(
-                f"Both n_neighbors ({self.n_neighbors!r}) and radius are set, and a graph has only "
-                "one of them. To use the radius, set n_neighbors=None."
+                f"A graph cannot have both n_neighbors={self.n_neighbors!r} and "
+                f"radius={self.radius!r}. To use the radius, set n_neighbors=None."
             )
         holds = is_number(self.radius) and self.radius >= 0
         require(holds, "radius", self.radius, "a number from 0")
