@@ -166,6 +166,11 @@ def data(tmp_path, monkeypatch):
     return tmp_path
 
 
+def cron_command(page, data):
+    (line,) = (code for code in samples(page, "sh") if code.startswith("30 2 * * * "))
+    return line.split(maxsplit=5)[5].replace("/data", str(data))
+
+
 def kubernetes_container():
     (manifest,) = samples(RECIPES, "yaml")
     pod = yaml.safe_load(manifest)["spec"]["jobTemplate"]["spec"]["template"]["spec"]
@@ -188,11 +193,11 @@ def test_what_dask_may_use_fits_the_limits_of_the_pod():
 
 
 def test_the_recipes_for_kubernetes_and_cron(data):
-    (container, variables), (line,) = kubernetes_container(), samples(RECIPES, "crontab")
+    container, variables = kubernetes_container()
     words = [word.replace("/data", str(data)) for word in container["command"] + container["args"]]
     printed = subprocess.check_output(words, env=os.environ | variables)
     assert json.loads(printed)["shape"] == [120, 2]
-    command = line.split(maxsplit=5)[5].replace("/data", str(data))
+    command = cron_command(RECIPES, data)
     subprocess.run(command.replace("/opt/venv/bin/", ""), shell=True, check=True, cwd="/")
     assert json.loads((data / "last.json").read_text())["unchanged"]
 
@@ -215,14 +220,14 @@ def test_the_recipes_for_slurm(page, output, shape, data):
 
 
 def test_the_nightly_script_tells_cron_only_of_a_failure(data):
-    (script,), (line,) = samples(NIGHTLY, "bash"), samples(NIGHTLY, "crontab")
+    (script,) = samples(NIGHTLY, "bash")
     today = "2026-03-02.parquet"
     (data / "date").write_text("#!/bin/sh\necho 2026-03-02\n")
     (data / "date").chmod(0o755)
     (data / "night.sh").write_text(script.replace("/data", str(data)))
     for job in samples(NIGHTLY, "toml"):
         (data / job.split()[1]).write_text(job)
-    command = line.split(maxsplit=5)[5].replace("/data", str(data))
+    command = cron_command(NIGHTLY, data)
     night = make_example("vectors", data / "incoming" / today)
 
     def mail():
