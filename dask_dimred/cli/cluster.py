@@ -45,8 +45,8 @@ class ClusterOptions:
         name = {key: job.spelled(f"cluster.{key}") for key in OPTIONS["cluster"]}
         if scheduler is not None and (workers or size):
             raise InputError(
-                f"{name['workers']} and {name['memory_limit']} size a local cluster. Drop them, or "
-                f"{name['scheduler']}."
+                f"{name['workers' if workers else 'memory_limit']} sizes a local cluster, and "
+                f"{name['scheduler']} joins one that is running. Leave out one of the two."
             )
         try:
             limit = None if size is None else parse_bytes(size)

@@ -11,7 +11,7 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
 from dask_dimred import settings
-from dask_dimred.cluster.workers import active_client, wait_for_a_worker, workers_of
+from dask_dimred.cluster.workers import active_client, wait_for_a_worker, worker_label, workers_of
 
 # Dask pauses a worker at 80% of its limit, and an idle one holds this much of it.
 _USABLE_FRACTION = 0.75
@@ -58,7 +58,7 @@ def budget_of_workers(
     for limit, threads in workers:
         if limit:
             usable = max(0, int(_USABLE_FRACTION * limit) - _IDLE_WORKER_BYTES)
-            origin = f"a worker's memory limit, {format_bytes(limit)}, less its own needs"
+            origin = f"a worker's memory_limit, {format_bytes(limit)}, less its own needs"
         else:
             usable = settings.memory_limit(sharing=len(workers))
             origin = f"the setting dimred.memory-limit, {format_bytes(usable)}"
@@ -95,7 +95,7 @@ def current_budget(*, lazy: bool, threaded: bool = False) -> Budget:
             wait_for_a_worker(client)
         if workers:
             found = ((own["memory_limit"], own["nthreads"]) for own in workers.values())
-            names = [f"worker {own['name']} at {at}" for at, own in workers.items()]
+            names = [f"worker {worker_label(own['name'], at)}" for at, own in workers.items()]
             _last_seen[client] = budget_of_workers(found, names)
         return _last_seen[client]
     own = settings.memory_limit()

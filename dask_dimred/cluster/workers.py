@@ -81,12 +81,17 @@ def workers_of(client: distributed.Client) -> dict[str, dict[str, Any]]:
     return client.scheduler_info(n_workers=-1)["workers"]
 
 
+def worker_label(name: object, address: str) -> str:
+    """A worker that was given no name has its address for one."""
+    return f"at {address}" if name == address else f"{name} at {address}"
+
+
 def _this_worker() -> str | None:
     try:
         worker = distributed.get_worker()
     except ValueError:
         return None
-    return f"Worker {worker.name} at {worker.address}"
+    return f"Worker {worker_label(worker.name, worker.address)}"
 
 
 def _held_futures() -> frozenset[object]:
@@ -160,7 +165,9 @@ def check_cluster(places: Sequence[Place]) -> None:
         return
     if not workers_of(client):
         wait_for_a_worker(client)
-    names = {at: f"Worker {info['name']} at {at}" for at, info in workers_of(client).items()}
+    names = {
+        at: f"Worker {worker_label(info['name'], at)}" for at, info in workers_of(client).items()
+    }
 
     # A function of the standard library, which also runs where this package is missing.
     ask = (pkgutil.resolve_name, "dask_dimred.version:__version__")

@@ -158,5 +158,8 @@ def open_data_frame(store: Store, node: Node) -> DataFrameMatrix:
             f"{others[0]!r}. Store the numeric ones as an entry of their own."
         )
     if len({own.shape for own in numeric.values()}) != 1:
-        raise InputError(f"The data frame {label} has no columns, or they differ in length.")
+        raise InputError(
+            f"The data frame {label} has no columns, or they differ in length. Write the store "
+            "again."
+        )
     return DataFrameMatrix(label, list(numeric.values()))

@@ -5,6 +5,7 @@ know. Only the array that is wanted is opened here, and never through consolidat
 """
 
 import json
+import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -108,12 +109,16 @@ def path_of(root: str, key: str | None) -> str:
 
 def listing(nodes: list[Node], root: str, wanted: str | None, *others: str) -> str:
     """Name the first of some arrays for an error, and what is most like the `wanted` name."""
-    paths = [node.path.removeprefix(root).strip("/") for node in nodes]
-    guess = hint(wanted or "", [*paths, *"/".join(paths).split("/"), *others])
-    entries = [
-        f"{repr(at) if at else '(the root)'} {node.shape}"
-        for at, node in zip(paths, nodes, strict=True)
-    ]
+    shapes = {node.path.removeprefix(root).strip("/"): node.shape for node in nodes}
+    # AnnData keeps a column of categories as two arrays, and has only notes under uns.
+    columns = {at.removesuffix("/categories") for at in shapes if at.endswith("/categories")}
+    shapes = {
+        at.removesuffix("/codes") if posixpath.dirname(at) in columns else at: shape
+        for at, shape in shapes.items()
+        if not at.startswith("uns/") and not at.endswith("/categories")
+    }
+    guess = hint(wanted or "", [*shapes, *"/".join(shapes).split("/"), *others])
+    entries = [f"{repr(at) if at else '(the root)'} {shape}" for at, shape in shapes.items()]
     more = f", and {len(entries) - _MOST_LISTED} more" if len(entries) > _MOST_LISTED else ""
     return f"{guess}Arrays found: {', '.join(entries[:_MOST_LISTED]) or 'none'}{more}."
 

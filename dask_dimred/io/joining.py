@@ -12,7 +12,7 @@ import numpy as np
 
 from dask_dimred import settings
 from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
-from dask_dimred.engine.data.coordinates import Coordinate, Domain
+from dask_dimred.engine.data.coordinates import Coordinate, Domain, as_text
 from dask_dimred.engine.data.features import (
     Features,
     check_features,
@@ -235,7 +235,7 @@ def _shared_names(parts: Sequence[Any]) -> list[str]:
 
 def _first_time(times: Coordinate) -> object:
     try:
-        return times.variable().values[0]
+        return as_text(times.variable().values[0])
     except InputError:
         return f"{times.values[0]} {times.time_coding['units']}"
 

@@ -8,6 +8,7 @@ import numpy as np
 from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.engine.data.data_arrays import is_labelled
 from dask_dimred.engine.data.features import coordinates_differ
+from dask_dimred.engine.data.places import place_in
 from dask_dimred.engine.data.readers.decoding import Decoder
 from dask_dimred.engine.data.realigning import places_of
 from dask_dimred.engine.data.samples import StoredRows
@@ -123,12 +124,13 @@ def _for_features(option: str, domain: Domain, parts: Sequence[Opened], value: A
     return values
 
 
-def _as_mask(option: str, values: Array) -> Array:
+def _as_mask(option: str, domain: Domain, values: Array) -> Array:
     wrong = ~((values == 0) | (values == 1)) if values.dtype.kind in "biufO" else values == values
     if wrong.any():
         at = int(wrong.argmax())
+        place = place_in(domain, at) or f"place {at}"
         raise InputError(
-            f"{option} has {values.tolist()[at]!r} at place {at}. It must be True or False "
+            f"{option} has {values.tolist()[at]!r} at {place}. It must be True or False "
             "throughout, as a comparison gives."
         )
     if not values.any():
@@ -146,15 +148,17 @@ def _stored_for_rows(part: Opened, key: str) -> Array:
 def row_mask(rows: StoredRows, parts: Sequence[Opened], value: Any) -> Array:
     if isinstance(value, str):
         _check_has_store("obs_mask", parts)
-        return _as_mask("obs_mask", np.concatenate([_stored_for_rows(own, value) for own in parts]))
+        return _as_mask(
+            "obs_mask", rows.domain, np.concatenate([_stored_for_rows(own, value) for own in parts])
+        )
     if len(rows.domain.dims) > 1 and not is_labelled(value):
         flat = rows.flattened(np.asarray(value))
         value = value if flat is None else flat
-    return _as_mask("obs_mask", _given("obs_mask", rows.domain, value))
+    return _as_mask("obs_mask", rows.domain, _given("obs_mask", rows.domain, value))
 
 
 def column_mask(domain: Domain, parts: Sequence[Opened], value: Any) -> Array:
-    return _as_mask("var_mask", _for_features("var_mask", domain, parts, value))
+    return _as_mask("var_mask", domain, _for_features("var_mask", domain, parts, value))
 
 
 def _area_weights(domain: Domain) -> Array:

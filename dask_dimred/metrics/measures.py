@@ -27,7 +27,9 @@ from dask_dimred.storage.scratch import new_files
 def _check_neighbours(k: int, most: int, n_rows: int) -> None:
     check_count("n_neighbors", k)
     if k > most:
-        raise InputError(f"n_neighbors is {k:,}. With {n_rows:,} rows it can be at most {most:,}.")
+        raise InputError(
+            f"n_neighbors is {k:,}. With {n_rows:,} rows it can be at most {most:,}. Ask for fewer."
+        )
 
 
 def _compare(
@@ -85,7 +87,10 @@ def _stress(data: Space, embedded: Space) -> Score:
         by_row[:, row] += squares.sum(axis=1)
     totals = by_row.sum(axis=1) / 2
     if not totals[1]:
-        raise InputError("The sampled rows of X are all equal, so they have no distances to keep.")
+        raise InputError(
+            "The sampled rows of X are all equal, so they have no distances to keep. Check the "
+            "selection that made X."
+        )
     without = np.maximum(totals[:, None] - by_row, 0)
     with np.errstate(divide="ignore", invalid="ignore"):  # one row may make all the distances
         error = np.sqrt((size - 1) * (1 - size / n) * np.sqrt(without[0] / without[1]).var())

@@ -15,6 +15,7 @@ from dask_dimred.engine.compute.passes import compute_groups, count_rows
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.sampling import resolve_seed, sample_indices, take_rows
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.data.places import Places
 from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError, warn
 from dask_dimred.neighbors.choice import USUAL_ENTRIES
@@ -85,7 +86,11 @@ class Space:
         self._grid = oriented(matrix, budget, "rows", reserve)
         taken = run(take_rows(self._grid, chosen), budget, matrix)
         if taken.left_out.size:
-            warn(f"{taken.left_out.size:,} column(s) are NaN in every row, and were left out.")
+            warn(
+                f"{taken.left_out.size:,} column(s) are NaN in every row, and were left out: "
+                f"{Places.of(matrix).columns(taken.left_out)}. If that is a mask such as land, all "
+                "is well."
+            )
         self.metric = metric.fitted(taken.rows, chosen, taken.left_out)
         self.sample = self.metric.prepare(taken.rows, chosen)
 
@@ -137,6 +142,7 @@ def choose_rows(n_rows: int, sample_size: int, random_state: Any) -> Array:
     check_seed(random_state)
     if min(n_rows, sample_size) < 3:
         raise InputError(
-            f"A measure needs 3 rows or more, and has {n_rows} with sample_size={sample_size}."
+            f"A measure needs 3 rows or more, and has {n_rows} with sample_size={sample_size}. "
+            "Give more."
         )
     return sample_indices(n_rows, sample_size, resolve_seed(random_state))

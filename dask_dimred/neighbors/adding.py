@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.stages import Plan
 from dask_dimred.engine.compute.targets import NOT_COUNTED, MissingTargetError
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.places import Places
 from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.errors import LeftOutWarning, warn
 
@@ -46,8 +45,7 @@ class Addition(Estimator):
         if (empty := made["empty_samples_"]).size:
             warn(
                 f"{empty.size:,} new row(s) are NaN in every column, and were left out: "
-                f"{np.array2string(empty, threshold=10, separator=', ')}. They keep their numbers; "
-                "see empty_samples_.",
+                f"{Places.of(matrix).samples(empty)}. They keep their numbers. See empty_samples_.",
                 LeftOutWarning,
             )
         return made

@@ -120,8 +120,7 @@ class Index:
     calibrated: dict[Criterion, "Calibration"] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
-        segments = sum(part.n_segments for part in self.parts)
-        return f"<index of {self.n_total:,} rows in {segments:,} segment(s)>"
+        return f"<index of {self.n_total:,} rows>"
 
     @staticmethod
     def joined(parts: Sequence["Index"]) -> "Index":

@@ -34,7 +34,7 @@ from dask_dimred.storage.scratch import Files, new_files
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
 MOST_ROUNDS = 6
-LESS_MEMORY = "open X from a store, or choose the algorithm 'partition'"
+LESS_MEMORY = "open X from a store, or use algorithm='partition'"
 # Leaves are compared cheaply, and hold pairs to which no link would lead. So the first round takes
 # as many as hold this share of the neighbours.
 START_RECALL, MOST_START_LEAVES = 0.8, 12

@@ -66,7 +66,7 @@ def distance_type(index: Index, matrix: Matrix | None) -> np.dtype[Any]:
 
 
 def _remedy(criterion: Criterion) -> str:
-    return "ask for fewer neighbours" if criterion.radius is None else "use a smaller radius"
+    return "ask for fewer neighbours" if criterion.radius is None else "use a smaller `radius`"
 
 
 def _calibrated(search: Search) -> Calibration:

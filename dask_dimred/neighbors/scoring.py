@@ -81,7 +81,10 @@ def _matches(
     for known, own, column in zip(classes, codes.T, y.T, strict=True):
         true = plain_labels(column, rows)
         if len(y) and (true.dtype.kind == "U") != (known.dtype.kind == "U"):
-            raise InputError("One of y and the fitted classes is text, and the other is numbers.")
+            raise InputError(
+                "One of y and the fitted classes is text, and the other is numbers. Give labels of "
+                "the kind that the fit had."
+            )
         right &= known[own] == true
     return weights.sum(), weights[right].sum()
 

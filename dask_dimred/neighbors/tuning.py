@@ -118,7 +118,7 @@ def _settled(truth: Truth, search: Search, found: SearchParameters | None) -> Se
     """Accept a search that reaches the target. Else search exactly, or warn if that is too slow."""
     index, criterion, target = search.index, search.criterion, search.index.target_recall
     probes, cost = found.probes if found else max(1, most_probes(search)), _exact_seconds(index)
-    effort = f"{probes} of {index.n_leaves:,} leaves (k-means clusters) probed"
+    effort = f"{probes} of {index.n_leaves:,} k-means clusters searched"
     if replace(search, probes=probes).algorithm == "graph":
         effort = f"{probes} spare candidates on a walk along the graph"
     if found and found.reach(target):
@@ -162,7 +162,7 @@ def calibrate(
 
 def _check_room_for_links(index: Index, k: int, budget: Budget) -> None:
     if index.table.lazy:
-        remedy = "Choose another place with dimred.scratch, or the algorithm 'partition'."
+        remedy = "Choose another place with dimred.scratch, or use algorithm='partition'."
         check_space(graph_scratch(index.n_rows, index.width, k, budget), remedy)
     else:
         needed = graph_memory(index.n_rows, index.width, k, index.row_bytes)
@@ -217,7 +217,11 @@ def tune(
     scanning = exact * (probes or index.n_leaves) / index.n_leaves
     if forced or walk_seconds(index.n_rows, index.width, criterion.k) < scanning:
         needed = f"{probes:,}" if probes else "too many"
-        logger.info("Linking the rows: a scan would need %s of %d leaves", needed, index.n_leaves)
+        logger.info(
+            "Linking the rows: a scan would need %s of %d k-means clusters",
+            needed,
+            index.n_leaves,
+        )
         last_resort = not probes and exact > _AFFORDABLE_SECONDS
         if linked := _linked(truth, at_any_recall=last_resort):
             walk = replace(search, index=linked)

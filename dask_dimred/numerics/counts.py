@@ -3,8 +3,9 @@
 import numpy as np
 import scipy.sparse as sp
 
-from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block, result_dtype
+from dask_dimred.numerics.boxes import Columns, numbers
+from dask_dimred.numerics.spots import BadValueError, Spot
 
 _SAMPLE = 2**18
 # Counts that were recovered from logarithms are whole only to about this.
@@ -20,6 +21,17 @@ def _least(block: Block) -> float:
     return float(np.fmin.reduce(_values(block), axis=None, initial=0))
 
 
+def _spot_of(value: float, block: Block, rows: slice | None, columns: Columns | Array) -> Spot:
+    """Find a value in a block that has these of the stored rows and columns."""
+    at = int((_values(block) == value).argmax())
+    if sp.issparse(block):
+        row, column = block.indptr.searchsorted(at, "right") - 1, block.indices[at]
+    else:
+        row, column = divmod(at, block.shape[1])
+    among = columns if isinstance(columns, np.ndarray) else numbers(columns)
+    return Spot(rows and rows.start + int(row), int(among[column]), stored=True)
+
+
 def has_fractions(block: Block) -> bool:
     """Look for values that are not whole. Normalising changes nearly all, so a sample shows it."""
     values = _values(block)
@@ -30,13 +42,14 @@ def has_fractions(block: Block) -> bool:
         return bool((np.abs(sample - np.rint(sample)) > _ROUNDING).any())
 
 
-def row_totals(block: Block) -> Array:
+def row_totals(block: Block, rows: slice | None, columns: Columns) -> Array:
     """Sum each row. NaN is skipped here, for screening to find."""
     if (least := _least(block)) < 0:
-        raise InputError(
-            f"normalize_total is for counts, and X has the value {least:g}. Choose the raw counts "
-            "by `key`, such as 'layers/counts' or 'raw/X', or leave out normalize_total."
-        )
+        spot = _spot_of(least, block, rows, columns)
+        raise BadValueError(
+            f"normalize_total is for counts, and X has the value {least:g} at {spot}. Choose the "
+            "raw counts by `key`, such as 'layers/counts' or 'raw/X', or leave out normalize_total."
+        ).at(spot)
     if not sp.issparse(block):
         return block.sum(axis=1, dtype=np.float64, where=np.isfinite(block))
     totals, filled = np.zeros(block.shape[0]), np.diff(block.indptr) > 0
@@ -70,14 +83,15 @@ def normalise(block: Block, totals: Array, target: float) -> None:
         block *= factors[:, None]
 
 
-def check_above_minus_one(block: Block) -> None:
+def check_above_minus_one(block: Block, rows: slice | None, columns: Columns | Array) -> None:
     if (least := _least(block)) <= -1:
-        raise InputError(
-            f"log1p needs values above -1, and X has {least:g}. Choose the raw counts by `key`, "
-            "such as 'layers/counts' or 'raw/X', or leave out log1p."
-        )
+        spot = _spot_of(least, block, rows, columns)
+        raise BadValueError(
+            f"log1p needs values above -1, and X has {least:g} at {spot}. Choose the raw counts by "
+            "`key`, such as 'layers/counts' or 'raw/X', or leave out log1p."
+        ).at(spot)
 
 
-def log1p(block: Block) -> None:
-    check_above_minus_one(block)
+def log1p(block: Block, rows: slice | None, columns: Array) -> None:
+    check_above_minus_one(block, rows, columns)
     np.log1p(_values(block), out=_values(block))

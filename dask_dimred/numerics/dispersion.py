@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from dask_dimred.numerics import counts
 from dask_dimred.numerics.blocks import Array, Block, Tiling, result_dtype, spans
+from dask_dimred.numerics.boxes import Columns
 from dask_dimred.numerics.moments import Moments, moments
 
 # What a block holds: counts that have yet to be normalised, normalised ones, or their log1p.
@@ -71,14 +72,21 @@ def _moments(block: Block, factors: Array, tiling: Tiling) -> tuple[Moments, Mom
     return reduce(lambda one, other: (one[0].merge(other[0]), one[1].merge(other[1])), pairs)
 
 
-def expression(block: Block, holds: Holds, total: float | None, tile_bytes: int) -> Expression:
+def expression(
+    block: Block,
+    rows: slice | None,
+    columns: Columns,
+    holds: Holds,
+    total: float | None,
+    tile_bytes: int,
+) -> Expression:
     """Measure a block. One of "counts" has whole rows, and is brought to `total` or else to 1."""
     factors, totals, fractions = np.ones(block.shape[0]), [], False
     if holds == "counts":
-        own = counts.row_totals(block)
+        own = counts.row_totals(block, rows, columns)
         factors, totals = (total or 1) / np.where(own > 0, own, 1), [] if total else [own]
     elif holds == "normalised":
-        counts.check_above_minus_one(block)
+        counts.check_above_minus_one(block, rows, columns)
     else:
         fractions, block = counts.has_fractions(block), block.astype(result_dtype(block.dtype))
         block = block.expm1() if sp.issparse(block) else np.expm1(block, out=block)

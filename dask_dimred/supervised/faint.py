@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.places import Places
 from dask_dimred.errors import warn
 from dask_dimred.numerics.blocks import Array, result_dtype
 
@@ -50,16 +51,13 @@ def report_faint(
     matrix: Matrix, spread: Array, centre: Array, telling: Array, other: str = ""
 ) -> None:
     """Name the `_faint_features`. `other` is a further remedy."""
-    faint, names = _faint_features(spread, centre, telling, matrix.dtype), matrix.source.names
+    faint, places = _faint_features(spread, centre, telling, matrix.dtype), Places.of(matrix)
     if not faint.size:
         return
-    listed = ", ".join(
-        f"feature {at}{'' if names is None else f' ({names[at]})'} by {spread[at]:.2g}"
-        for at in faint[:_MOST_NAMED]
-    )
+    listed = "; ".join(f"{places.column(at)} by {spread[at]:.2g}" for at in faint[:_MOST_NAMED])
     warn(
-        f"{faint.size:,} feature(s) barely vary: {listed}{', ...' * (faint.size > _MOST_NAMED)} "
-        "(counting from 0). Each is divided by that spread, so a small change of it in a new row "
-        f"can outweigh all the others. Drop such features{other}. If they are only in a small "
-        "unit, put a StandardScaler first."
+        f"{faint.size:,} feature(s) barely vary: {listed}{'; ...' * (faint.size > _MOST_NAMED)}. "
+        "Each is divided by that spread, so a small change of it in a new row can outweigh all the "
+        f"others. Drop such features{other}. If they are only in a small unit, put a "
+        "StandardScaler first."
     )

@@ -50,7 +50,7 @@ def _check_pairs(kinds: Sequence[Array], n: int) -> None:
                 f"{n:,} rows. Count the rows of X from 0."
             )
     if (itself := cannot[cannot[:, 0] == cannot[:, 1]]).size:
-        raise InputError(f"cannot_link parts row {itself[0, 0]} from itself. Remove that pair.")
+        raise InputError(f"cannot_link separates row {itself[0, 0]} from itself. Remove that pair.")
     pairs, counts = np.unique(np.vstack([must, cannot]), axis=0, return_counts=True)
     if (both := pairs[counts > 1]).size:
         raise InputError(

@@ -206,7 +206,7 @@ def with_value(rows, column, value):
     [
         (X[45:, :5], "has 5 features"),
         (with_value(4, 1, np.nan), "NaN at row 4"),
-        (with_value(slice(None), 1, np.nan), "column 1 is NaN throughout X"),
+        (with_value(slice(None), 1, np.nan), "column 1 .* is NaN throughout X"),
         (X[45:] * 1e200, "overflow"),
     ],
 )

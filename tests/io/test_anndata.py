@@ -149,10 +149,10 @@ def test_new_cells_are_never_prepared_twice_or_in_another_way(store):
     ("options", "message"),
     [
         ({"obs_mask": "god"}, "no such array or column.*good"),
-        ({"obs_mask": "kind"}, "has 'B' at place 0"),
+        ({"obs_mask": "kind"}, "has 'B' at sample '"),
         ({"obs_mask": np.zeros(90, bool)}, "False everywhere"),
         ({"var_mask": [True] * 3}, r"shape \(3,\), which does not suit feature 24"),
-        ({"var_mask": np.arange(24)}, "has 2 at place 2"),
+        ({"var_mask": np.arange(24)}, "has 2 at feature '"),
         ({"normalize_total": True}, "Give a total"),
         ({"missing": "fill"}, "for dense data"),
         ({"sample_dims": 1}, "are its rows"),
@@ -171,7 +171,7 @@ def test_values_that_are_no_counts(tmp_path):
     for option in ({"log1p": True}, {"normalize_total": 10}):
         with pytest.warns(ddr.QualityWarning, match="logarithms already"):
             X = ddr.open_matrix(tmp_path, **option)
-        with pytest.raises(ddr.InputError, match=r"-2\. Choose the raw counts"):
+        with pytest.raises(ddr.InputError, match=r"-2 at sample .* Choose the raw counts"):
             ddr.PCA(2).fit(X)
 
 

@@ -45,7 +45,7 @@ def test_a_categorical_with_a_missing_entry(tmp_path):
 
 def test_a_wrong_key_lists_the_arrays(tmp_path):
     stored(np.arange(5), tmp_path, (5,), name="kind")
-    with pytest.raises(ddr.InputError, match=r"no labels 'knid'.*kind \(5,\)"):
+    with pytest.raises(ddr.InputError, match=r"no labels 'knid'.*'kind' \(5,\)"):
         ddr.open_labels(tmp_path, "knid")
 
 

@@ -85,7 +85,7 @@ def test_both_at_once(missing):
 def test_a_passing_gap_is_no_absent_feature():
     new = ocean(seed=1)
     new[3, 0, 0] = np.nan
-    with pytest.raises(ddr.InputError, match="NaN at row 3, column 0"):
+    with pytest.raises(ddr.InputError, match=r"NaN at time \S+, lat -75, lon 0"):
         ddr.PCA(2).fit(ocean()).transform(ddr.open_matrix(new, absent_features="mean")).compute()
 
 

@@ -166,7 +166,7 @@ def test_given_weights_and_masks_go_by_the_names_of_their_dimensions(tmp_path):
         (lambda field: field[:, ::-1].rename(lat="latitude"), "'latitude' differs"),
         (lambda field: field.assign_attrs(missing_value=-999), "Decode it first"),
         (lambda field: field.stack(z=["lat", "lon"]).T, "the grid is time 48"),
-        (lambda field: field.where(field["lon"] > 0), r"NaN at row \d+, column 0"),
+        (lambda field: field.where(field["lon"] > 0), r"NaN at time 2001-..-01, lat -75, lon 0"),
     ],
 )
 def test_another_grid_is_refused(change, message):

@@ -28,7 +28,7 @@ def with_column(column):
 @pytest.mark.parametrize("shrinkage", [None, "auto"])
 @pytest.mark.parametrize("kind", FAINT)
 def test_lda_names_it(kind, shrinkage, form):
-    with pytest.warns(ddr.QualityWarning, match=r"1 feature\(s\) barely vary: feature 2 by"):
+    with pytest.warns(ddr.QualityWarning, match=r"1 feature\(s\) barely vary: column 2 by"):
         LDA(shrinkage=shrinkage).fit(form(with_column(FAINT[kind])), Y)
 
 
@@ -41,7 +41,7 @@ def test_a_fixed_shrinkage_is_a_remedy():
 def test_an_odd_row_of_a_small_class_does_not_pass_for_a_signal():
     y, table = Y.copy(), pd.DataFrame(X).add_prefix("x").assign(leak=0.0)
     y[:3], table.loc[0, "leak"] = 9, 1e-8
-    with pytest.warns(ddr.QualityWarning, match=r"feature 8 \(leak\)"):
+    with pytest.warns(ddr.QualityWarning, match="feature 'leak'"):
         LDA().fit(table, y)
 
 
@@ -56,7 +56,7 @@ def test_the_metric_learners_name_it(learner, kind):
     alike = Y[1:] == Y[:-1]
     links = {"must_link": pairs[alike], "cannot_link": pairs[~alike]}
     links = links if learner is ddr.PairwiseMetricLearner else {}
-    with pytest.warns(ddr.QualityWarning, match="barely vary: feature 2 by"):
+    with pytest.warns(ddr.QualityWarning, match="barely vary: column 2 by"):
         learner(max_iter=1, random_state=0).fit(with_column(FAINT[kind]), Y, **links)
 
 

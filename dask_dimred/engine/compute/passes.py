@@ -16,6 +16,7 @@ from dask_dimred.engine.compute.grid import Grid, cut
 from dask_dimred.engine.compute.reductions import Reduction, fold
 from dask_dimred.engine.compute.screening import Survey
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.places import naming
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
 
@@ -44,11 +45,14 @@ def compute_groups(
     """Bring the merged result of each group of regions to the client."""
     name = task_name(reduction.name)
     keyed = {(name, index): regions for index, regions in enumerate(groups)}
-    folding = fold(grid, reduction, keyed, left_out)
+    folding = fold(grid, reduction, keyed, left_out, lazy=False)
     grid.matrix.passes += 1
     title = f"{reduction.name} (pass {grid.matrix.passes})"
     where = {"lazy": grid.matrix.lazy, "threaded": grid.budget.threads > 1}
-    return compute(folding.graph, list(keyed), title, folding.readers, folding.n_readers, **where)
+    with naming(grid.matrix):
+        return compute(
+            folding.graph, list(keyed), title, folding.readers, folding.n_readers, **where
+        )
 
 
 def run_pass(
@@ -59,7 +63,8 @@ def run_pass(
     Each pass is a computation of its own. In one graph with the next, Dask would keep the input.
     """
     surveys, results = zip(*compute_groups(grid, reduction, groups or [grid.regions]), strict=True)
-    n_rows, left_out = reduce(Survey.merge, surveys).conclude(grid.matrix.n_features)
+    with naming(grid.matrix):
+        n_rows, left_out = reduce(Survey.merge, surveys).conclude(grid.matrix.n_features)
     return Pass(list(results), n_rows, left_out)
 
 

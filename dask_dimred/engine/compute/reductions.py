@@ -21,6 +21,7 @@ from dask_dimred.engine.compute.screening import Survey
 from dask_dimred.engine.compute.stages import Counts
 from dask_dimred.engine.data.drift import Watch
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.places import Places, naming
 from dask_dimred.numerics.blocks import Array, Block, spans
 from dask_dimred.storage.tables import Table
 from dask_dimred.version import __version__
@@ -90,6 +91,7 @@ class _Job:
     screened: bool
     gaps: bool
     watch: Watch | None = None
+    places: Places | None = None
     version: str = __version__
 
     @contextlib.contextmanager
@@ -148,7 +150,7 @@ def _ship(key: str, operands: Mapping[str, Array], matrix: Matrix) -> GraphNode:
 def _fold_blocks(
     job: _Job, operands: Mapping[str, Array], regions: Sequence[Region], blocks: Iterator[Block]
 ) -> Any:
-    with job.running(), reading(job.inputs, job.version):
+    with job.running(), reading(job.inputs, job.version), naming(job.places):
         # No name holds a block, so each is freed before the next is read.
         return reduce(
             job.combine, (job.apply(next(blocks), region, operands) for region in regions)
@@ -204,10 +206,13 @@ def fold(
     reduction: Reduction,
     groups: Mapping[tuple[Any, ...], Sequence[Region]],
     left_out: Array | None = None,
+    *,
+    lazy: bool = True,
 ) -> Folding:
     """Build a graph in which each key of `groups` is the merged result for its regions, in order.
 
-    All keys start with the same name.
+    All keys start with the same name. A `lazy` result is computed by its holder, so the tasks
+    themselves must name the place of a bad value.
     """
     matrix, operands, watch = grid.matrix, reduction.operands, None
     if (extent := matrix.source.extent) and reduction.screened and left_out is not None:
@@ -224,6 +229,7 @@ def fold(
         reduction.screened,
         matrix.gaps,
         watch,
+        Places.of(matrix).for_tasks() if lazy else None,
     )
     job_key, operands_key = task_name("reduction"), task_name("operands")
     tasks: list[GraphNode] = [

@@ -14,6 +14,7 @@ from dask_dimred.numerics import missing
 from dask_dimred.numerics.blocks import Array, Block
 from dask_dimred.numerics.boxes import numbers
 from dask_dimred.numerics.missing import Fault
+from dask_dimred.numerics.spots import BadValueError, Spot
 
 FILL = (
     "Open X with missing='drop' or missing='fill', and fit on that, to leave out such features or "
@@ -25,23 +26,27 @@ _ABSENT = (
 )
 
 
-class MissingValueError(InputError):
+class MissingValueError(BadValueError):
     """X has NaN in some rows of a column."""
 
 
-def _refusal(row: object, column: int, value: float) -> InputError:
-    return (MissingValueError if np.isnan(value) else InputError)(
-        f"X has {'NaN' if np.isnan(value) else 'an infinity'} at row {row}, column {column} "
-        "(counting from 0). Fill in or drop such values first; only a column that is NaN in every "
-        "training row is left out by itself." + f" {FILL}" * bool(np.isnan(value))
-    )
+def _refusal(spot: Spot, value: float, where: str = "", advice: str = "") -> InputError:
+    if not np.isnan(value):
+        return BadValueError(
+            f"X has an infinity at {where}{spot}. Correct such values, or drop their rows."
+        ).at(spot)
+    return MissingValueError(
+        f"X has NaN at {where}{spot}. Fill in or drop such values first; only a column that is NaN "
+        f"in every training row is left out by itself. {FILL}{advice}"
+    ).at(spot)
 
 
-def _located(fault: Fault, region: Region) -> InputError:
-    row = (
-        region.rows.start + fault.row if region.rows else f"{fault.row} of row block {region.band}"
-    )
-    return _refusal(row, int(numbers(region.columns)[fault.column]), fault.value)
+def _located(fault: Fault, region: Region, advice: str = "") -> InputError:
+    column = int(numbers(region.columns)[fault.column])
+    if region.rows:
+        return _refusal(Spot(region.rows.start + fault.row, column), fault.value, advice=advice)
+    where = f"row {fault.row} of row block {region.band}, "
+    return _refusal(Spot(column=column), fault.value, where, advice)
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class Survey:
     def conclude(self, n_features: int) -> tuple[int, Array]:
         """Give the number of rows and the columns left out, once every block is in."""
         for band, fault in self.faults:
-            raise _refusal(self._first_row(band) + fault.row, fault.column, fault.value)
+            raise _refusal(Spot(self._first_row(band) + fault.row, fault.column), fault.value)
         n_rows = sum(self.heights.values())
         if n_rows == 0:
             raise InputError("X has no rows. Check the selection that made it.")
@@ -87,7 +92,7 @@ class Survey:
             for columns, band in found:
                 partial = np.setdiff1d(columns, np.intersect1d(found[0][0], found[-1][0]))
                 if partial.size:
-                    raise _refusal(self._first_row(band), int(partial[0]), np.nan)
+                    raise _refusal(Spot(self._first_row(band), int(partial[0])), np.nan)
             left_out.append(found[0][0])
         columns = np.sort(np.concatenate(left_out))
         if columns.size == n_features:
@@ -137,6 +142,5 @@ def admit(block: Block, region: Region, left_out: Array, *, in_place: bool, gaps
         block[absent] = np.nan
         return block
     if fault := missing.first_fault(block, suspects[~ignored]):
-        refusal = _located(fault, region)
-        raise MissingValueError(f"{refusal} {_ABSENT}") if np.isnan(fault.value) else refusal
+        raise _located(fault, region, f" {_ABSENT}")
     return missing.blank(block, suspects[ignored], in_place=in_place)

@@ -164,16 +164,16 @@ def check_task_memory(name: str, needed: int, budget: Budget, remedy: str = SMAL
         collected.append(needed)
     if needed > budget.task:
         raise BudgetError(
-            f"'{name}' needs {format_bytes(needed)} for one block and its results, but a task has "
-            f"{format_bytes(budget.task)} ({budget.origin}). Allow more memory or fewer threads, "
-            f"or {remedy}."
+            f"The stage '{name}' needs {format_bytes(needed)} for one block and its results, but a "
+            f"task has {format_bytes(budget.task)} ({budget.origin}). Allow more memory or fewer "
+            f"threads, or {remedy}."
         )
 
 
 def check_client_memory(name: str, needed: int, budget: Budget, remedy: str) -> None:
     if needed > budget.client:
         raise BudgetError(
-            f"'{name}' needs {format_bytes(needed)} in the calling process, which has "
+            f"The stage '{name}' needs {format_bytes(needed)} in the calling process, which has "
             f"{format_bytes(budget.client)}. Raise the setting dimred.memory-limit, or {remedy}."
         )
 

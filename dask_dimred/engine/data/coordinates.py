@@ -31,6 +31,19 @@ def _as_json(value: Any) -> Any:
         return None
 
 
+def as_text(value: Any) -> str:
+    """Write one decoded value for a message: text in quotes, and a time without its zeros."""
+    if isinstance(value, str):
+        return repr(str(value))
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto"))
+    if isinstance(value, np.timedelta64):
+        return str(value.astype("m8[us]").item())
+    if isinstance(value, np.floating):
+        return np.format_float_positional(value, precision=7, fractional=False, trim="-")
+    return str(value).removesuffix(" 00:00:00")
+
+
 def _marker(value: Any, dtype: np.dtype[Any]) -> Any:
     """Give the markers of a coordinate as a number or a list; None if they mark nothing."""
     try:

@@ -17,9 +17,10 @@ from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
 from dask_dimred.engine.compute.screening import FILL, MissingValueError
 from dask_dimred.engine.compute.stages import Cost, Stage
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.places import Places
 from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError
-from dask_dimred.numerics.blocks import Array, Block, result_dtype
+from dask_dimred.numerics.blocks import Array, result_dtype
 from dask_dimred.numerics.boxes import numbers
 
 # A count and a sum.
@@ -77,14 +78,16 @@ class Census:
         """The columns that are missing in some of the rows that are present, but not in all."""
         return np.flatnonzero((self.counts > 0) & (self.counts < self.present.sum()))
 
-    def check_steady(self) -> None:
+    def check_steady(self, places: Places) -> None:
         if (unsteady := self.unsteady).size:
             n, first = int(self.present.sum()), int(unsteady[0])
+            every = unsteady.size == np.count_nonzero(self.counts)
+            remedy = "Open X with missing='fill' to fill their gaps." if every else FILL
             raise MissingValueError(
                 f"The mask of X changes from sample to sample: {unsteady.size:,} of the "
                 f"{np.count_nonzero(self.counts):,} cells (features) with values are NaN in some "
-                f"samples and not in others, such as column {first} in "
-                f"{n - self.counts[first]:,} of {n:,}. {FILL}"
+                f"samples and not in others, such as {places.column(first)} in "
+                f"{n - self.counts[first]:,} of {n:,} samples. {remedy}"
             )
 
 
@@ -124,7 +127,7 @@ def _check_same_times(matrix: Matrix, counts: Array, n_present: int) -> None:
             raise MissingValueError(
                 f"The times of the variables differ: {own.name!r} has values in at most {most:,} "
                 f"of the {n_present:,} samples, in any cell. Select the times that all have, or "
-                "fill the gaps by missing='fill'."
+                "fill the gaps with missing='fill'."
             )
 
 
@@ -151,14 +154,17 @@ def take_census(matrix: Matrix, periods: Array | None = None, n_periods: int = 1
     return Census(present, counts, means)
 
 
-def take_totals(matrix: Matrix, name: str, summed: Callable[[Block], Array]) -> Array:
-    """Sum something over each row, in one pass."""
+def take_totals(matrix: Matrix, name: str, summed: Callable[..., Array]) -> Array:
+    """Sum something over each row, in one pass: `summed(block, region)`."""
     grid = cut(matrix, budget_for(matrix), "any")
-    reduction = Reduction(name, summed, operator.add, screened=False)
+    reduction = Reduction(name, summed, operator.add, position="region", screened=False)
     return np.concatenate(run_unscreened(grid, reduction, grid.bands, 32 * matrix.data.shape[0]))
 
 
 def median_total(totals: Array) -> float:
     if not totals.any():
-        raise InputError("Every row of X sums to zero, so there is nothing to normalise.")
+        raise InputError(
+            "Every row of X sums to zero, so there is nothing to normalise. Check `key`, and the "
+            "selection of rows."
+        )
     return float(np.median(totals[totals > 0]))

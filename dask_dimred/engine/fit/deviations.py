@@ -51,6 +51,7 @@ def take_divisors(prepared: Matrix, recipe: Preprocessing) -> Array:
         if not 0 < total < np.inf:
             raise InputError(
                 f"variable_scale cannot divide {own.name or 'X'} by its variance, which is "
-                f"{total:g} in the cells without gaps. Leave it out, or fill them (missing='fill')."
+                f"{total:g} in the cells without gaps. Leave it out, or fill them with "
+                "missing='fill'."
             )
     return np.sqrt(totals)

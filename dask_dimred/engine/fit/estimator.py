@@ -23,6 +23,7 @@ from dask_dimred.engine.compute.screening import MissingValueError
 from dask_dimred.engine.compute.stages import Plan
 from dask_dimred.engine.compute.targets import counted
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.data.places import Places
 from dask_dimred.engine.data.subsets import select_rows
 from dask_dimred.engine.fit import checkpoints
 from dask_dimred.engine.fit.census import take_census
@@ -47,22 +48,20 @@ def is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _some(numbers: Array) -> str:
-    return np.array2string(numbers, threshold=10, separator=", ")
-
-
-def warn_of_gaps(features: Array, samples: Array) -> None:
+def warn_of_gaps(matrix: Matrix, features: Array, samples: Array, first: int = 0) -> None:
+    """Name the columns and rows that were left out. The model has `first` rows from before."""
     if features.size:
         warn(
             f"{features.size:,} column(s) are NaN in every row, and were left out: "
-            f"{_some(features)}. See empty_features_. If that is a mask such as land, all is well.",
+            f"{Places.of(matrix).columns(features)}. See empty_features_. If that is a mask such "
+            "as land, all is well.",
             LeftOutWarning,
         )
     if samples.size:
         warn(
             f"{samples.size:,} row(s) are NaN in every column, and were left out: "
-            f"{_some(samples)}. Their results are NaN. See empty_samples_. If such gaps are "
-            "expected, all is well.",
+            f"{Places.of(matrix).samples(samples, first)}. Their results are NaN. See "
+            "empty_samples_. If such gaps are expected, all is well.",
             LeftOutWarning,
         )
 
@@ -132,7 +131,7 @@ class Estimator(BaseEstimator, ABC):
 
         resumes = not checkpoints.active.get() and settings.resume()
         fitted = resumed(self, matrix, given, fit) if resumes else fit(self)
-        warn_of_gaps(fitted["empty_features_"], fitted["empty_samples_"])
+        warn_of_gaps(matrix, fitted["empty_features_"], fitted["empty_samples_"])
         return self._keep(fitted | description)
 
     def _keep(self, fitted: dict[str, Any]) -> Self:
@@ -178,7 +177,7 @@ class Estimator(BaseEstimator, ABC):
                     raise
             matrix = matrix.with_data(matrix.data)  # the first one's scratch files are gone
             census = take_census(matrix)
-            census.check_steady()
+            census.check_steady(Places.of(matrix))
             empty = np.flatnonzero(~census.present)
         present = BitMask.without(empty, matrix.data.shape[0])
         fewer = matrix.without_gaps().with_data(select_rows(matrix.data, present))

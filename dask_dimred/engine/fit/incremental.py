@@ -123,11 +123,12 @@ class Incremental(Estimator):
         self._check_batch(matrix)
         fitted = _Batch(self, amend)._fit_present_rows(matrix, {})
         if first:
-            warn_of_gaps(fitted["empty_features_"], fitted["empty_samples_"])
+            warn_of_gaps(matrix, fitted["empty_features_"], fitted["empty_samples_"])
             return self._keep(fitted | description_of(matrix))
         assert self.sums_ is not None
-        empty = fitted["empty_samples_"] + self.sums_.n_rows + self.empty_samples_.size
-        warn_of_gaps(np.empty(0, int), empty)
+        earlier = self.sums_.n_rows + self.empty_samples_.size
+        warn_of_gaps(matrix, np.empty(0, int), fitted["empty_samples_"], earlier)
+        empty = fitted["empty_samples_"] + earlier
         same = {"n_features_in_", "feature_names_in_", "preprocessing_"} & vars(self).keys()
         fitted |= {name: getattr(self, name) for name in same}
         return self._keep(fitted | {"empty_samples_": np.append(self.empty_samples_, empty)})

@@ -10,6 +10,7 @@ from dask_dimred.engine.compute.copying import in_whole_rows
 from dask_dimred.engine.data.data_arrays import is_labelled
 from dask_dimred.engine.data.features import Features, check_features, names_of, some_of
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
+from dask_dimred.engine.data.places import Places
 from dask_dimred.engine.data.preprocessing.recipe import LOGGED, Preprocessing
 from dask_dimred.engine.data.preprocessing.steps import Steps, apply_steps
 from dask_dimred.engine.data.readers.decoding import AS_FORMAT_2
@@ -186,9 +187,10 @@ def _adapted(
     if not run:
         return outline(rows, recipe)
     if looks_for_empty_features(rows, known):
-        census = take_census(outline(rows, Preprocessing(known, var_mask=recipe.var_mask)))
+        selected = outline(rows, Preprocessing(known, var_mask=recipe.var_mask))
+        census = take_census(selected)
         empty, present = (census.counts == 0) & training.used, census.present
-        _report_empty(empty, training, source.absent_features)
+        _report_empty(empty, training, source.absent_features, Places.of(selected))
         absent |= empty
     matrix = prepare(rows, recipe) if recipe.steps else rows
     if not absent.any():
@@ -242,12 +244,12 @@ def _report_names(
         )
 
 
-def _report_empty(empty: Array, training: Training, policy: str) -> None:
+def _report_empty(empty: Array, training: Training, policy: str, places: Places) -> None:
     if not (count := np.count_nonzero(empty)):
         return
     fact = (
-        f"Of the {training.used.sum():,} cells (features) that {training.name} uses, {count:,} "
-        "are NaN in every sample of X"
+        f"Of the {training.used.sum():,} cells (features) that {training.name} uses, {count:,} are "
+        f"NaN in every sample of X ({places.columns(np.flatnonzero(empty))})"
     )
     if count == training.used.sum():
         raise InputError(f"{fact}. Check that the data and the model belong together.")

@@ -9,7 +9,9 @@ import numpy as np
 from dask_dimred import settings
 from dask_dimred.cluster.notices import Notice
 from dask_dimred.cluster.shared_tables import table_of
+from dask_dimred.engine.compute.block_sources import Region
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.places import Places, naming
 from dask_dimred.engine.data.preprocessing.recipe import MEDIAN, NOT_COUNTS, Preprocessing
 from dask_dimred.engine.data.preprocessing.steps import Steps, apply_steps
 from dask_dimred.engine.data.preprocessing.times import CLIMATOLOGIES, calendar_of, periods_of
@@ -19,7 +21,7 @@ from dask_dimred.engine.fit.deviations import TOTAL_VARIANCE, take_divisors
 from dask_dimred.engine.fit.variable_genes import Choice, choose_genes
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.bitmask import BitMask
-from dask_dimred.numerics.blocks import Array, result_dtype
+from dask_dimred.numerics.blocks import Array, Block, result_dtype
 from dask_dimred.numerics.counts import row_squares, row_totals
 from dask_dimred.numerics.dispersion import Holds
 from dask_dimred.numerics.moments import Moments
@@ -75,6 +77,14 @@ def _has_whole_rows(matrix: Matrix) -> bool:
     return not matrix.lazy or matrix.data.numblocks[1] == 1
 
 
+def _totals(block: Block, region: Region) -> Array:
+    return row_totals(block, region.rows, region.columns)
+
+
+def _squares(block: Block, region: Region) -> Array:
+    return row_squares(block)
+
+
 def _table(matrix: Matrix, arrays: dict[str, Array]) -> Table:
     return table_of(arrays, lazy=matrix.lazy)
 
@@ -91,12 +101,14 @@ def _with_periods(recipe: Preprocessing, census: Census, periods: Array) -> Prep
     return replace(recipe, periods=np.unique(periods), means=census.means)
 
 
-def _learnt(recipe: Preprocessing, census: Census, periods: Array | None) -> Preprocessing:
+def _learnt(
+    recipe: Preprocessing, census: Census, periods: Array | None, places: Places
+) -> Preprocessing:
     unsteady = census.unsteady
     if periods is not None and recipe.periods is not None:  # the model says which cells count
         return _with_periods(recipe, census, periods)
     if recipe.missing == "raise":
-        census.check_steady()
+        census.check_steady(places)
     elif recipe.missing == "drop":
         if unsteady.size == np.count_nonzero(census.counts):
             raise InputError(
@@ -144,7 +156,8 @@ def _with_steps(matrix: Matrix, recipe: Preprocessing, steps: Steps) -> Matrix:
     names = names if names is None or mask is None else names[mask]
     samples = replace(matrix.source.samples, gaps=matrix.gaps or recipe.missing != "raise")
     changes = {"samples": samples, "names": names, "recipe": recipe, "raw": matrix.data}
-    return matrix.with_data(apply_steps(matrix.data, steps), prepared=True, **changes)
+    with naming(matrix):  # rows in memory are prepared now
+        return matrix.with_data(apply_steps(matrix.data, steps), prepared=True, **changes)
 
 
 def outline(matrix: Matrix, recipe: Preprocessing) -> Matrix:
@@ -219,7 +232,7 @@ def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
     periods, whole = check_suits(matrix, recipe), _has_whole_rows(matrix)
     arrays, passes, moments = {}, passes_to_prepare(matrix, recipe), None
     if "row-totals" in passes:
-        arrays["totals"] = take_totals(matrix, "row-totals", row_totals)
+        arrays["totals"] = take_totals(matrix, "row-totals", _totals)
     if recipe.total is None and recipe.normalize_total not in (None, MEDIAN):
         recipe = replace(recipe, total=float(recipe.normalize_total or 0))
     elif recipe.total is None and arrays:
@@ -240,7 +253,7 @@ def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
         else:
             census = take_census(so_far)
         matrix.passes = so_far.passes
-        recipe = _learnt(recipe, census, periods) if learning else recipe
+        recipe = _learnt(recipe, census, periods, Places.of(so_far)) if learning else recipe
         arrays |= {"present": census.present} if fill and not whole else {}
     arrays |= _for_columns(recipe, steps.width, steps.dtype)
     arrays |= {} if periods is None else {"periods": periods}
@@ -253,7 +266,7 @@ def prepare(matrix: Matrix, recipe: Preprocessing) -> Matrix:
         steps, matrix.passes = replace(steps, operands=_table(matrix, arrays)), so_far.passes
     if "row-lengths" in passes:
         so_far = _with_steps(matrix, recipe, steps)
-        arrays["lengths"] = np.sqrt(take_totals(so_far, "row-lengths", row_squares))
+        arrays["lengths"] = np.sqrt(take_totals(so_far, "row-lengths", _squares))
         steps, matrix.passes = replace(steps, operands=_table(matrix, arrays)), so_far.passes
     prepared = _with_steps(matrix, recipe, replace(steps, unit_length=recipe.normalize is not None))
     return _knowing(prepared, recipe, moments)

@@ -60,8 +60,9 @@ def resumed(
         parameters = digest_of([twin.get_params(), given])
     except OpaqueError as error:
         warn(
-            f"This {name} keeps no stages, although dimred.resume is set: {error}, which cannot be "
-            "compared with that of an earlier try.",
+            f"This {name} keeps no stages, although dimred.resume is set: {error}, which cannot "
+            "be compared with that of an earlier try. To resume, give only numbers, text and "
+            "arrays.",
             UserWarning,
         )
         return fit(twin)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.stages import Stage, check_stages, in_order
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.engine.data.places import naming
 from dask_dimred.engine.fit.checkpoints import checkpointed
 
 _Result = TypeVar("_Result")
@@ -16,7 +17,8 @@ def run_stages(stages: Sequence[Stage[Any]], budget: Budget, matrix: Matrix) -> 
     check_stages(stages, budget)
     for stage in in_order(stages):
         if not stage.done:
-            stage.result = checkpointed(stage.name, stage.call, matrix)
+            with naming(matrix):
+                stage.result = checkpointed(stage.name, stage.call, matrix)
 
 
 def run(stage: Stage[_Result], budget: Budget, matrix: Matrix) -> _Result:

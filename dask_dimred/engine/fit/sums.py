@@ -9,6 +9,7 @@ from dask_dimred.engine.compute.passes import Pass
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, result_dtype
+from dask_dimred.numerics.spots import BadValueError, Spot
 
 # `fit` keeps a features x features matrix up to this width, at which that takes 8 MiB.
 WIDEST_KEPT = 1024
@@ -68,11 +69,12 @@ class Sums:
     def merge(self, later: "Sums") -> "Sums":
         if (unlike := np.setxor1d(self.left_out, later.left_out)).size:
             which = ("the earlier rows", "X")[:: 1 if unlike[0] in self.left_out else -1]
-            raise InputError(
-                f"{unlike.size:,} column(s) are NaN in only some calls: column {unlike[0]} is NaN "
-                f"throughout {which[0]}, and has values in {which[1]}. Leave such features out of "
-                "every call, or fill them in."
-            )
+            spot = Spot(column=int(unlike[0]))
+            raise BadValueError(
+                f"{unlike.size:,} column(s) are NaN in only some calls: {spot} is NaN throughout "
+                f"{which[0]}, and has values in {which[1]}. Leave such features out of every call, "
+                "or fill them in."
+            ).at(spot)
         if self.classes is not None and later.classes is not None:
             own, theirs = self.classes, later.classes
             self, later = self.with_classes(theirs), later.with_classes(own)

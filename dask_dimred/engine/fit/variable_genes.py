@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from dask_dimred.engine.compute.block_sources import Region
 from dask_dimred.engine.compute.grid import cut
 from dask_dimred.engine.compute.passes import run_pass
 from dask_dimred.engine.compute.reductions import PARTIALS_ALIVE, Reduction
@@ -15,6 +17,7 @@ from dask_dimred.engine.fit.census import budget_for, median_total
 from dask_dimred.engine.fit.running import run
 from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics import dispersion
+from dask_dimred.numerics.blocks import Block
 from dask_dimred.numerics.dispersion import Expression, Holds
 from dask_dimred.numerics.moments import Moments, side_by_side
 
@@ -30,15 +33,20 @@ class Choice:
     moments: Moments | None
 
 
+def _expression(block: Block, region: Region, **how: Any) -> Expression:
+    return dispersion.expression(block, region.rows, region.columns, **how)
+
+
 def _measure(matrix: Matrix, holds: Holds, total: float | None) -> list[Expression]:
     """Give the result for each stripe."""
     budget, (n, d) = budget_for(matrix), matrix.data.shape
     copies = holds == "logarithms" or (matrix.sparse and matrix.dtype.kind != "f")
     reserve = copies * 2 * budget.task // 3 + PARTIALS_ALIVE * _GENE_BYTES * d
     grid = cut(matrix, budget, "rows" if holds == "counts" else "any", reserve, patches=False)
-    step = partial(dispersion.expression, holds=holds, total=total, tile_bytes=budget.tile)
+    step = partial(_expression, holds=holds, total=total, tile_bytes=budget.tile)
     totals = 32 * n * (holds == "counts" and total is None)
-    reduction = Reduction("variable-genes", step, Expression.merge, _GENE_BYTES * max(grid.widths))
+    size = _GENE_BYTES * max(grid.widths)
+    reduction = Reduction("variable-genes", step, Expression.merge, size, position="region")
     cost = Cost((1, 1), grid.memory, totals + 4 * _GENE_BYTES * d, remedy="select fewer rows")
     with matrix:
         stage = Stage(reduction.name, run_pass, grid, reduction, grid.stripes, cost=cost)

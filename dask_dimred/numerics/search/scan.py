@@ -71,8 +71,8 @@ class Within:
         self._room -= near.sum()
         if self._room < 0:
             raise BudgetError(
-                f"A radius of {self._radius:g} gives one block of rows more neighbours than a "
-                "task can hold, though a sample did not show it. Use a smaller radius."
+                f"A radius of {self._radius:g} gives one block of rows more neighbours than a task "
+                "can hold, though a sample did not show it. Use a smaller `radius`."
             )
         return int(near.size - near.sum())
 

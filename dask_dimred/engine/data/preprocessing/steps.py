@@ -69,10 +69,15 @@ class Steps:
         if self.not_counts and counts.has_fractions(block):
             self.not_counts.give()
         if self.total is not None:
-            totals = counts.row_totals(block) if self.whole_rows else self._for_rows("totals", rows)
+            whole = self.whole_rows
+            totals = (
+                counts.row_totals(block, rows, columns) if whole else self._for_rows("totals", rows)
+            )
+        stored = numbers(columns)
         if self.kept:
             assert isinstance(columns, slice)
-            block = block[:, np.flatnonzero(self.kept.mask(columns))]
+            kept = np.flatnonzero(self.kept.mask(columns))
+            block, stored = block[:, kept], stored[kept]
             columns = slice(*self.kept.ranks([columns.start, columns.stop]))
         block = block.astype(self.dtype, copy=False)
         if 0 in block.shape:
@@ -80,7 +85,7 @@ class Steps:
         if totals is not None and self.total is not None:
             counts.normalise(block, totals, self.total)
         if self.log1p:
-            counts.log1p(block)
+            counts.log1p(block, rows, stored)
         self._remove_means_and_fill(block, rows, numbers(columns))
         if "factors" in self.operands:
             factors = self._for_columns("factors", numbers(columns))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.engine.data.coordinates import Coordinate, Domain
+from dask_dimred.engine.data.coordinates import Coordinate, Domain, as_text
 from dask_dimred.engine.data.samples import Samples
 from dask_dimred.errors import InputError, optional, warn
 from dask_dimred.numerics.blocks import Array
@@ -65,7 +65,7 @@ def within(domain: Domain | None, time_range: Any) -> tuple[str, Array]:
         raise InputError(f"time_range is {time_range!r}. Give a pair such as ('1991', '2020').")
     axis = _time_axis(domain, "time_range")
     times = _times(axis).sortby("time")
-    span = f"The times run from {times.time.values[0]} to {times.time.values[-1]}"
+    span = f"The times run from {as_text(times.time.values[0])} to {as_text(times.time.values[-1])}"
     try:
         chosen = times.sel(time=slice(*(_as_end(end, times.time.dtype) for end in time_range)))
     except (ValueError, TypeError, KeyError) as error:
