@@ -68,6 +68,17 @@ def test_a_stored_matrix_is_planned_and_read(tmp_path, theirs):
     assert_allclose(isomap().fit_transform(lazy), theirs.embedding_, atol=1e-6)
 
 
+def test_a_matrix_in_columns_that_outgrows_a_task_is_copied(tmp_path, budget, monkeypatch):
+    monkeypatch.setattr("dask_dimred.graph.capacity._ROWS_IN_FLOAT64", 100)
+    rows, truth = roll(1500)
+    stored(cdist(rows, rows), tmp_path / "d.zarr", (1500, 50))
+    budget(9_000_000)
+    model = isomap(n_landmarks=40).fit(ddr.open_matrix(tmp_path / "d.zarr"))
+    assert worst_r2(model.embedding_, truth) > 0.98
+    with pytest.raises(ddr.InputError, match="Multiply X by a constant"):
+        isomap(n_landmarks=40).fit(1e40 * GRAPH)
+
+
 @pytest.mark.parametrize("kind", [np.asarray, sp.csr_array])
 def test_a_radius_keeps_the_entries_within_it(kind):
     options = {"n_neighbors": None, "radius": 4.0}

@@ -352,7 +352,7 @@ class Isomap(GraphEstimator):
         Parameters
         ----------
         X : array of shape (n_rows, n_features)
-            Precomputed distances, to the training rows, are of shape (n_rows, n_samples_fit_).
+            Precomputed distances have a column for each training row.
 
         Returns
         -------
