@@ -210,7 +210,8 @@ def reconstruct(model: Any, X: Any, components: Any = None) -> Any:
     for own, span, grid in zip(variables, spans, grids_beside(features, domain, ()), strict=True):
         on_grid = (each[:, span].reshape(-1, *grid.shape) for each in (patterns, means))
         values, dims = expand(Z, periods, *on_grid, logged=logged), [*domain.dims, *grid.dims]
-        attributes = {"units": own.units} if own.units else {}
+        labels = {"units": own.units, "long_name": own.long_name}
+        attributes = {at: text for at, text in labels.items() if text}
         attributes |= grid_mapping(domain) | grid_mapping(grid)
         name = own.name or posixpath.basename(getattr(recipe, "key", None) or "reconstruction")
         field = labelled({name: (dims, values, attributes)}, [domain, grid])[name]

@@ -146,7 +146,7 @@ def _open_parquet(store: ParquetStore, key: Any, chosen: SampleDims, level: int 
     stored, node, whole = parquet.open_table(store, key)
     if level is not None or sample_axes(whole.dims, chosen) != [0]:
         raise InputError("The samples of Parquet are its rows. Drop sample_dims and `level`.")
-    rows, features = divide(whole, [0], None)
+    rows, features = divide(whole, [0], {})
     features = replace(features, domain=None)
     keys = node.attributes["keys"]
     recipe = Preprocessing.of(features, **{"keys": keys} if len(keys) > 1 else {"key": keys[0]})
@@ -181,7 +181,7 @@ def open_one(store: Store, root: str, key: Any, chosen: SampleDims, level: int |
         raise InputError(
             "The samples of AnnData and of a sparse matrix are its rows. Drop sample_dims."
         )
-    rows, features = divide(whole, axes, node.attributes.get("units"))
+    rows, features = divide(whole, axes, node.attributes)
     if list(rows.dims) == ["dim_0"]:
         rows = Domain(["sample"], rows.shape)
     if features.domain and list(features.domain.dims) == ["dim_1"]:

@@ -152,22 +152,29 @@ def _held_covariances(model: Any) -> Array:
     return model._to_features()["weights"] * deviation[:, None]
 
 
+def _holds_deviations(model: Any) -> bool:
+    return hasattr(model, "var_") or model.scale_ is not None
+
+
 def _held_deviations(model: Any, covariances: Array) -> Array:
-    """`scale_` is the deviation of the unweighted feature, over n, and 1 for a constant one."""
+    """Give NaN for a constant feature."""
+    unbiased = np.sqrt(model.n_samples_ / (model.n_samples_ - 1))
+    if hasattr(model, "var_"):
+        return np.sqrt(np.where(model.var_ > 0, model.var_, np.nan)) * unbiased
+    # Before format 5 there is only `scale_`: of the unweighted feature, and 1 for a constant one.
     constant = (model.scale_ == 1) & (np.nan_to_num(np.abs(covariances)).max(axis=0) < 1e-12)
     weights = getattr(recipe_in_force(model), "feature_weights", None)
     weights = 1 if weights is None else np.where(weights > 0, weights, np.nan)
-    unbiased = np.sqrt(model.n_samples_ / (model.n_samples_ - 1))
     return np.where(constant, np.nan, model.scale_ * weights * unbiased)
 
 
 def _of_training_data(model: Any, X: Any, kind: str) -> Maps:
     """Take a pass only for the deviations of the features, if those are needed and unknown."""
     values = _held_covariances(model)
-    if kind == CORRELATION and model.scale_ is None:
-        values /= take_deviations(prepared_for(model, X), f"{kind}-maps")
-    elif kind == CORRELATION:
+    if kind == CORRELATION and _holds_deviations(model):
         values /= _held_deviations(model, values)
+    elif kind == CORRELATION:
+        values /= take_deviations(prepared_for(model, X), f"{kind}-maps")
     return _as_maps(model, None, kind, values, model.components_.dtype)
 
 
@@ -188,7 +195,7 @@ def maps_of_the_fit(model: Any, kind: str) -> Maps | None:
     check_fitted(model)
     if kind == COMPONENTS:
         return maps_of(model)
-    if not holds_covariances(model) or (kind == CORRELATION and model.scale_ is None):
+    if not holds_covariances(model) or (kind == CORRELATION and not _holds_deviations(model)):
         raise InputError(
             f"{kind.capitalize()} maps of this {type(model).__name__} take a pass over the data. "
             "Give them as X."

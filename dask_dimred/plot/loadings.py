@@ -125,8 +125,8 @@ def components(
     maps : {"components", "correlation", "covariance"}, default="components"
         As in `to_xarray`.
     X : array of shape (n_samples, n_features), optional
-        The data for correlation or covariance maps, which take one pass. An exact PCA has the
-        covariances of its training data without, and with `scale=True` their correlations too.
+        The data for correlation or covariance maps, which take one pass. An exact PCA has
+        those of its training data without.
     shape : tuple of int, optional
         That of one sample, such as (28, 28), for a model that was fitted on flat rows.
     figure : Matplotlib figure or subfigure, optional

@@ -86,7 +86,7 @@ def test_a_constant_cell_and_a_pole_have_no_correlation(scale):
     [
         ("covariance", False, False, 0),
         ("correlation", True, False, 0),
-        ("correlation", False, False, 1),
+        ("correlation", False, False, 0),
         ("covariance", False, True, 1),
     ],
 )
@@ -97,6 +97,15 @@ def test_the_passes(kind, scale, reopened, passes, tmp_path):
     store.reads.clear()
     ddr.to_xarray(pca, ddr.open_matrix(store) if reopened else X, maps=kind)
     assert store.reads["sst/c/1/0/0"] == passes
+
+
+@pytest.mark.parametrize("scale", [False, True])
+def test_correlations_of_a_model_from_before_it_kept_the_variances(scale):
+    X = ddr.open_matrix(ocean(), weights="coslat")
+    pca = ddr.PCA(2, scale=scale).fit(X)
+    del pca.var_
+    found = ddr.to_xarray(pca, X, maps="correlation")
+    assert_allclose(found["components"], by_formula(ocean(), found["embedding"], "correlation"))
 
 
 def test_results_are_labelled():
@@ -133,7 +142,7 @@ def test_maps_that_cannot_be_made():
     with pytest.raises(ddr.InputError, match="maps is 'regression'"):
         ddr.to_xarray(pca, ocean(), maps="regression")
     with pytest.raises(ddr.InputError, match="Give them as X"):
-        ddr.plot.components(pca, maps="correlation")
+        ddr.plot.components(ddr.TruncatedSVD().fit(ocean()), maps="correlation")
     with pytest.raises(ddr.InputError, match="at least 2 samples"):
         ddr.to_xarray(pca, ocean(1), maps="covariance")
 

@@ -167,3 +167,11 @@ def test_what_has_no_inverse(fitted, tmp_path):
         ddr.reconstruct(ddr.PCA(2).fit(X), X)
     with pytest.raises(ddr.InputError, match="at known times"):
         ddr.reconstruct(fitted[0], np.ones((5, 4)))
+
+
+def test_a_saved_model_gives_the_field_its_long_name(tmp_path):
+    field = ocean().assign_attrs(long_name="Sea surface temperature")
+    X = ddr.open_matrix(write_field(field, tmp_path / "x"), "sst")
+    ddr.save_model(ddr.PCA(2).fit(X), tmp_path / "model")
+    assert ddr.reconstruct(ddr.load_model(tmp_path / "model"), X).long_name == field.long_name
+    assert ddr.reconstruct(ddr.PCA(2).fit(field), field).long_name == field.long_name

@@ -1,7 +1,7 @@
 """Dividing named dimensions between the rows and the columns, and an xarray DataArray by that."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -57,7 +57,7 @@ def sample_axes(dims: Sequence[str], chosen: SampleDims) -> list[int]:
     return axes
 
 
-def divide(whole: Domain, axes: Sequence[int], units: Any) -> tuple[Domain, Features]:
+def divide(whole: Domain, axes: Sequence[int], about: Mapping[Any, Any]) -> tuple[Domain, Features]:
     """Give the domain of the rows, and the features. A coordinate that spans both is dropped.
 
     A single value holds for both, but a date only for the samples, and a projection for the side
@@ -83,8 +83,9 @@ def divide(whole: Domain, axes: Sequence[int], units: Any) -> tuple[Domain, Feat
     if index and len(grid.dims) == 1 and index.values.dtype.kind == "O":
         names = index.values
         grid = replace(grid, coordinates=[each for each in loaded if each is not index])
-    units = units if isinstance(units, str) else None
-    return rows, Features(math.prod(grid.shape), names, grid, units, stored_dims=list(whole.dims))
+    labels = {at: about[at] for at in ("units", "long_name") if isinstance(about.get(at), str)}
+    count = math.prod(grid.shape)
+    return rows, Features(count, names, grid, stored_dims=list(whole.dims), **labels)
 
 
 def is_labelled(X: Any) -> bool:
@@ -133,7 +134,7 @@ def flattened(
         )
     dims = list(map(str, X.dims))
     axes = sample_axes(dims, chosen)
-    rows, features = divide(Domain(dims, X.shape, _coordinates(X)), axes, X.attrs.get("units"))
+    rows, features = divide(Domain(dims, X.shape, _coordinates(X)), axes, X.attrs)
     features = replace(features, name=None if X.name is None else str(X.name))
     decoder = Decoder.of_labelled(X)
     if X.ndim > 2 and not X.chunks and not is_loaded(X):

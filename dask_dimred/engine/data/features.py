@@ -25,8 +25,8 @@ class Features:
         The grid, if the features have several axes or a named one.
     logged : bool
         Whether the store says that the values are logarithms.
-    name : str or None
-        That of the variable.
+    name, long_name : str or None
+        Those of the variable.
     stored_dims : sequence of str
         Its dimensions, those of the samples among them, in their stored order.
     variables : sequence of Features
@@ -41,6 +41,7 @@ class Features:
     name: str | None = None
     stored_dims: Sequence[str] = ()
     variables: Sequence["Features"] = ()
+    long_name: str | None = None
 
     def take(self, places: Array) -> "Features":
         """Give some of these features, which have names and so lie along one axis."""
