@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -181,6 +182,14 @@ def test_float32_rows_far_from_the_origin_keep_their_probabilities():
     X = (X + 1000).astype(np.float32)
     expected = Theirs(solver="lsqr").fit(X.astype(float), y).predict_proba(X)
     assert_allclose(LDA(solver="lsqr").fit(X, y).predict_proba(X), expected, atol=2e-3)
+
+
+def test_a_model_of_format_5_opens_and_takes_more_rows():
+    X, y = np.sin(np.arange(160).reshape(40, 4) ** 1.5), np.arange(40) % 3
+    model = ddr.load_model(Path(__file__).parents[1] / "persistence/released/model-5-lda.zip")
+    theirs = Theirs(solver="eigen", shrinkage=0.2)
+    assert_same_model(model, theirs.fit(X[:25], y[:25]), X)
+    assert_same_model(model.partial_fit(X[25:], y[25:]), theirs.fit(X, y), X)
 
 
 def test_a_model_is_saved_once_its_estimator_is_unset(tmp_path):
