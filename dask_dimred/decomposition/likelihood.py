@@ -15,6 +15,7 @@ from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.gaussian import Gaussian, coordinates
+from dask_dimred.numerics.missing import count_and_sum
 
 # The noise is what the components leave of the total variance. Below this share it is rounding.
 _LEAST_NOISE = 1e-13
@@ -43,20 +44,16 @@ def log_likelihoods(gaussian: Gaussian, matrix: Matrix, left_out: Array) -> Any:
     found = sum_over_stripes(
         matrix, "pca-score", coordinates, gaussian.operands(), left_out, *shape
     )
-    return map_results(gaussian.log_density(), found)
-
-
-def _count_and_sum(values: Array) -> tuple[int, float]:
-    return int(np.count_nonzero(~np.isnan(values))), float(np.nansum(values))
+    return map_results(gaussian.log_density().log_likelihood, found)
 
 
 def mean_of_present(values: Any) -> float:
     """Compute the mean of one value for each row, without the missing samples."""
     if isinstance(values, da.Array):
         blocks = [[TaskRef((values.name, at))] for at in range(values.npartitions)]
-        parts = for_each("score", _count_and_sum, blocks, values.dask).run(lazy=True)
+        parts = for_each("score", count_and_sum, blocks, values.dask).run(lazy=True)
     else:
-        parts = [_count_and_sum(values)]
+        parts = [count_and_sum(values)]
     count, total = np.sum(parts, axis=0)
     if not count:
         raise InputError(

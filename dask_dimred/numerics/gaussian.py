@@ -111,7 +111,7 @@ class LogDensity:
     precisions: Array
     noise_precision: float
 
-    def __call__(self, rows: Array) -> Array:
+    def log_likelihood(self, rows: Array) -> Array:
         squares = rows[:, :-1] ** 2
         off_axes = (rows[:, -1] - squares.sum(axis=1)).clip(0)
         return self.peak - (squares @ self.precisions + off_axes * self.noise_precision) / 2

@@ -81,3 +81,8 @@ def blank(block: Block, columns: Array, *, in_place: bool) -> Block:
     else:
         block[:, columns] = 0
     return block
+
+
+def count_and_sum(values: Array) -> tuple[int, float]:
+    """Count the values that are not NaN, and add them up."""
+    return int(np.count_nonzero(~np.isnan(values))), float(np.nansum(values))
