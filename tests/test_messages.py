@@ -1,9 +1,12 @@
 """What all errors and warnings have in common: their language, and the classes that they show."""
 
+import ast
 import errno
 import pickle
+import re
 import traceback
 import warnings
+from pathlib import Path
 
 import pytest
 from distributed.core import error_message
@@ -13,6 +16,36 @@ import dask_dimred as ddr
 from dask_dimred.engine.fit.estimator import NotConvergedWarning
 from dask_dimred.errors import MissingStoreError, OutputExistsError, ScratchError
 from dask_dimred.storage.urls import ServiceError
+
+PACKAGE = Path(ddr.__file__).parent
+
+
+def sentences(node):
+    """Yield the texts in some code that have a space in them, less the docstrings."""
+    if isinstance(node, ast.JoinedStr):
+        text = "".join(at.value if isinstance(at, ast.Constant) else "{}" for at in node.values)
+        yield from [text] * (" " in text)
+    if isinstance(node, ast.Constant) and isinstance(node.value, str) and " " in node.value:
+        yield node.value
+    elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+        for child in ast.iter_child_nodes(node):
+            yield from sentences(child)
+
+
+@pytest.fixture(scope="module")
+def texts():
+    return {
+        (path.relative_to(PACKAGE).as_posix(), text)
+        for path in PACKAGE.rglob("*.py")
+        for text in sentences(ast.parse(path.read_text("utf-8")))
+    }
+
+
+def test_only_the_command_speaks_of_flags(texts):
+    flag = re.compile(r"(?<!\w)--[a-z]|\b(INPUT|OUTPUT)\b|\b(input|output|cluster)\.[a-z]")
+    found = {(path, text) for path, text in texts if flag.search(text)}
+    assert len(found) > 20  # so the search works
+    assert not [each for each in found if not each[0].startswith("cli/")]
 
 
 @pytest.mark.parametrize(

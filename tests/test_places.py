@@ -104,6 +104,16 @@ def test_a_mistaken_mask_is_told_by_a_cell_and_by_the_columns_of_obs(tmp_path):
         ddr.open_matrix(path, obs_mask="kinds")
 
 
+def test_a_row_that_has_no_label_or_no_direction():
+    data = xr.DataArray(decaying(20), {"doc": list("abcdefghijklmnopqrst")}, ["doc", "v"])
+    data[2] = np.nan
+    with pytest.raises(ddr.InputError, match=r"y is missing.* at doc 'h'\. "):
+        ddr.KNeighborsRegressor().fit(data, np.where(np.arange(20) == 7, np.nan, 1))
+    data[9] = 0
+    with pytest.raises(ddr.InputError, match="doc 'j' is all zeros"):
+        ddr.NearestNeighbors(metric="cosine").fit(data)
+
+
 def test_the_columns_of_a_data_frame():
     table = pd.DataFrame(decaying(20)[:, :3], columns=["age", "height", "weight"])
     with pytest.warns(ddr.LeftOutWarning, match=r"left out: 'height'\. "):

@@ -102,7 +102,7 @@ class Searching(_WithIndex):
         fixed = [at for at in PREPROCESSING if getattr(job.input, at) != getattr(usual, at)]
         fixed += [*step.extras, *(step.parameters.keys() - {"n_neighbors", "radius"})]
         if fixed:
-            raise InputError(f"A saved index has its own {fixed[0]}. Leave that out.")
+            raise InputError(f"A saved index has its own `{fixed[0]}`. Leave that out.")
         if job.output.in_place or job.output.model or job.input.query:
             raise InputError(
                 "A saved index is searched for the rows of INPUT, and the result goes to OUTPUT. "
@@ -171,9 +171,9 @@ class Growing(_WithIndex):
             if asked in (getattr(Input, name), "none"):
                 continue
             if not (recipe and name in recipe.steps):
-                fact = f"without {name}"
+                fact = f"without `{name}`"
             elif isinstance(kept, str | int | float) and kept != asked:
-                fact = f"with {name} {kept!r}, not {asked!r}"
+                fact = f"with {name}={kept!r}, not {asked!r}"
             else:  # of masks and weights it keeps the values, and not where they came from
                 continue
             raise InputError(

@@ -147,7 +147,9 @@ class LinearReduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimat
         solver = choose(problem) if how.solver in CHOSEN_FOR else how.solver
         if solver == "randomized":
             problem = replace(problem, seed=resolve_seed(self.random_state))
-        spectrum = Stage("tidy", self._finish, problem, leading_spectrum(problem, solver))
+        spectrum = Stage(
+            "finish-components", self._finish, problem, leading_spectrum(problem, solver)
+        )
         return Plan([spectrum], {f"{how.parameter}_": solver, "seed_": problem.seed}, solver)
 
     def _conclude(self, found: Spectrum) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def join_components(
 
 
 def _check_joinable(fit: GraphFit, components: ConnectedComponents, allowed: bool) -> None:
-    more = "a larger n_neighbors" if fit.k else "a larger radius"
+    more = "a larger n_neighbors" if fit.k else "a larger `radius`"
     if components.count > 1 and fit.request.precomputed and fit.matrix.sparse:
         raise InputError(
             f"{components}, and X has no distances by which to join them. Use {more}, with a graph "

@@ -86,7 +86,7 @@ def _check_signs(
         raise InputError(
             f"{_named(numbers, rows[at])} has {values[at]:g} in column {columns[at]}, and a "
             "precomputed distance cannot be negative. If X holds similarities, convert them to "
-            "distances. If it holds features, choose another metric."
+            "distances. If it holds features, choose another `metric`."
         )
 
 

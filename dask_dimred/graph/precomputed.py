@@ -38,7 +38,7 @@ def check_square(matrix: Matrix) -> None:
         raise InputError(
             f"X is {matrix.n_rows:,} x {matrix.n_features:,}, and precomputed distances must be "
             "square, with a row and a column for each sample. If its columns are features, choose "
-            "another metric."
+            "another `metric`."
         )
 
 

@@ -104,7 +104,7 @@ def reusing(request: SearchRequest, search: Any, matrix: Matrix) -> SearchReques
             f"{_named(request.metric)} one. Give both the same metric."
         )
     if index.additions:  # a graph needs near rows at near positions, and parts are sorted apart
-        explain("The index of neighbors has grown in parts, so X is indexed anew as one")
+        explain("The index of neighbors has had rows added, so X is indexed anew")
         algorithm = request.algorithm if search.algorithm == "auto" else search.algorithm
         shape = index.metric.p, matrix.dtype, matrix.n_features
         metric = resolve_metric(index.metric.name, *shape, sparse=matrix.sparse)

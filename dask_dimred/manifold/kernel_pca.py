@@ -82,8 +82,8 @@ def _report_indefinite(share: float, remedy: str) -> None:
 
 def _report_poor_capture(share: float, remedy: str) -> None:
     warn(
-        f"The landmarks capture only {share:.1%} of the kernel, so the components may "
-        f"be far from the exact ones. Use more landmarks, or {remedy}."
+        f"The landmarks capture only {share:.1%} of the kernel, so the components may be far from "
+        f"the exact ones. Raise n_landmarks, or use {remedy}."
     )
 
 
@@ -351,10 +351,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         captured, negative = of_all_rows or _captured_share(kernel), kernel.basis.negative_share
         report_null_components(axes.eigenvalues)
         _report_indefinite(
-            negative, "If that share is large, use a smaller gamma, or a kernel such as 'rbf'."
+            negative, "If that share is large, use a smaller `gamma`, or a kernel such as 'rbf'."
         )
         if captured < _POOR_CAPTURE and of_all_rows is None:
-            _report_poor_capture(captured, "a smaller gamma, as gamma='median' gives")
+            _report_poor_capture(captured, "a smaller `gamma`, as gamma='median' gives")
         elif self.kernel in FADING:
             report_width(kernel)
         return {

@@ -29,7 +29,7 @@ def median_gamma(landmarks: Landmarks) -> float:
     rows = _some(landmarks.trial, _ROWS_FOR_GAMMA)
     apart = distances(landmarks.metric, rows, rows)
     if not apart.any():
-        raise InputError("Too few rows of X differ for gamma='median'. Give gamma as a number.")
+        raise InputError("Too few rows of X differ for gamma='median'. Give `gamma` as a number.")
     return float(np.median(apart[apart > 0]) ** -_power(landmarks))
 
 
@@ -45,7 +45,7 @@ def report_width(kernel: LandmarkKernel) -> None:
     with np.errstate(over="ignore"):
         sums = np.exp(-gamma * apart).sum(axis=1, where=differ) * rows_per_landmark
         exponent = gamma * usual
-    remedy = f"gamma: gamma='median' gives about {1 / usual:.2g}."
+    remedy = f"`gamma`: gamma='median' gives about {1 / usual:.2g}."
     if exponent < _NEARLY_CONSTANT:
         warn(
             f"With gamma={gamma:.3g} the kernel is so wide that it is nearly constant: a usual "

@@ -101,8 +101,8 @@ def check_landmarks(model: LandmarkParameters, matrix: Matrix) -> None:
         )
     if m is not None and m <= k and m != n:
         raise InputError(
-            f"n_landmarks is {m:,}, and {k:,} component(s) need at least {k + 1:,}. Use more "
-            "landmarks, or ask for fewer components."
+            f"n_landmarks is {m:,}, and {k:,} component(s) need at least {k + 1:,}. Raise "
+            "n_landmarks, or ask for fewer components."
         )
 
 

@@ -224,8 +224,8 @@ class ClassicalMDS(EmbeddingMixin, Estimator):
         precomputed.check_square(matrix, DISTANCES)
         if self.landmarks == "kmeans":
             raise InputError(
-                "landmarks='kmeans' needs features, and X holds distances. Use 'uniform' or "
-                "'farthest'."
+                "landmarks='kmeans' needs features, and X holds distances. Use landmarks='uniform' "
+                "or landmarks='farthest'."
             )
 
     def _plan(self, matrix: Matrix, budget: Budget) -> Plan:
@@ -250,7 +250,7 @@ class ClassicalMDS(EmbeddingMixin, Estimator):
             warn(
                 f"The distances are far from Euclidean: only {sound} component(s) have an "
                 "eigenvalue larger than the most negative one, and the others may be distortion. "
-                "See negative_eigenvalues_; the square roots of the distances often scale better."
+                "See negative_eigenvalues_. The square roots of the distances often scale better."
             )
         n_rows = found.embedding.layouts[EMBEDDING].shape[0]
         return {

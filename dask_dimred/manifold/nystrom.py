@@ -240,9 +240,9 @@ def _report_missed(total: float, spanned: float, axes: Axes) -> float:
     missed = max(0.0, total - spanned)
     if missed > max(axes.eigenvalues[-1], _LEAST_MISSED * total):
         warn(
-            f"The landmarks miss {100 * missed / total:.3g}% of the variance, more than the "
-            "last component holds, so the components may be far from the exact ones. Use more "
-            "landmarks, or PCA, which gives the exact ones without any."
+            f"The landmarks miss {100 * missed / total:.3g}% of the variance, more than the last "
+            "component holds, so the components may be far from the exact ones. Raise n_landmarks, "
+            "or use PCA, which gives the exact ones without any."
         )
     return 1 - missed / total
 

@@ -11,6 +11,7 @@ from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.places import Places
 from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.errors import LeftOutWarning, warn
+from dask_dimred.numerics.spots import FROM_ZERO
 
 
 @dataclass(eq=False, repr=False)
@@ -39,7 +40,7 @@ class Addition(Estimator):
         try:
             made = self._fit_present_rows(matrix, {})
         except MissingTargetError as error:
-            if not matrix.gaps:
+            if not matrix.gaps or FROM_ZERO not in str(error):
                 raise
             raise MissingTargetError(f"{error} {NOT_COUNTED}") from None
         if (empty := made["empty_samples_"]).size:

@@ -14,9 +14,7 @@ from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.stages import Cost, Plan, Stage
 from dask_dimred.engine.compute.targets import (
-    NOT_COUNTED,
     TARGETS,
-    MissingTargetError,
     Targets,
     all_classes,
     check_length,
@@ -133,14 +131,6 @@ class Predictor(NeighborsEstimator):
         search = super()._plan(matrix, budget)
         choices = {**search.choices, "outputs_2d_": y.ndim == 2 and y.shape[1] > classes}
         return Plan([targets, *search.outputs], choices, search.solver)
-
-    def _fit_present_rows(self, matrix: Matrix, given: dict[str, Any]) -> dict[str, Any]:
-        try:
-            return super()._fit_present_rows(matrix, given)
-        except MissingTargetError as error:
-            if not matrix.gaps:
-                raise
-            raise MissingTargetError(f"{error} {NOT_COUNTED}") from None
 
     def _conclude(self, targets: Targets, tuned: Tuned) -> dict[str, Any]:
         return self._search_attributes(tuned) | {"targets_": targets.table}

@@ -95,7 +95,7 @@ def _report_faint(matrix: Matrix, found: ClassScatter) -> None:
     offsets = found.means - centre
     squares = np.where(within > 0, within + found.counts @ offsets**2, 0)
     telling = (within > 0) & separates(found.counts[:, None] * offsets, squares)
-    report_faint(matrix, np.sqrt(squares / n), centre, telling, ", or give shrinkage a number")
+    report_faint(matrix, np.sqrt(squares / n), centre, telling, ", or give `shrinkage` a number")
 
 
 def check_scatter(matrix: Matrix, found: ClassScatter, standardised: bool) -> None:

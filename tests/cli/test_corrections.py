@@ -27,7 +27,7 @@ def as_format_2(path):
     [
         ({"valid_min": 0.0}, "", "marks as missing"),
         ({}, "--weights coslat --param scale=true", "scaling cancel the weights"),
-        ({}, "--sample-dims lon,lat --method lda --labels zone", "order of sample_dims"),
+        ({}, "--sample-dims lon,lat --method lda --labels zone", "order of --sample-dims"),
         ({}, "--sample-dims lat,lon --method lda --labels zone", None),
         ({}, "--weights coslat", None),
         ({}, "--param scale=true", None),

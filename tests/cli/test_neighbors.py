@@ -42,10 +42,16 @@ def test_an_approximate_search_stores_its_recall(run):
         ("neighbors x.zarr out.zarr -k 120", "not its own neighbour"),
         ("neighbors x.zarr out.zarr --metric cosin", "Did you mean 'cosine'"),
         ("neighbors x.zarr out.zarr --param n_neighbors=3", "with -k"),
-        ("neighbors x.zarr out.zarr --query narrow.zarr", "--query as X: X has 3 features"),
+        (
+            "neighbors x.zarr out.zarr --query narrow.zarr",
+            "--query as the input: the input has 3 features",
+        ),
         ("neighbors x.zarr out.zarr --query-key X", "Give that too"),
         ("neighbors x.zarr new.zarr/out --query new.zarr", "inside"),
-        ("neighbors narrow.zarr out.zarr --metric cosine", "Row 0 of X is all zeros"),
+        (
+            "neighbors narrow.zarr out.zarr --metric cosine",
+            "In the input, row 0 (counting from 0) is all",
+        ),
         ("transform search.zarr x.zarr out.zarr", "reduces no rows"),
     ],
 )

@@ -82,7 +82,7 @@ def test_each_store_meets_the_model_by_itself(run):
         expected.append((values - theirs.mean_[own]) @ theirs.components_[:, own].T)
 
     status, _, errors = run("transform m b.zarr c.zarr out")
-    assert (status, "c.zarr/X as X: Of the 24 features" in errors) == (2, True)
+    assert (status, "c.zarr/X as the input: Of the 24 features" in errors) == (2, True)
     assert run("plan b.zarr c.zarr --apply m --absent-features mean")[0] == 0
     options = "out --append --obs-mask good --strict --absent-features"
     assert run(f"transform m a.zarr {options} mean")[0] == 0

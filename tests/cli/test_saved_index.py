@@ -179,19 +179,19 @@ def test_added_rows_cannot_be_prepared_in_another_way(total, status, run):
         corpus(f"night-{night}.zarr", 1.0 + counts(seed=night))
     succeeding(run, "neighbors night-0.zarr --model index.zarr --normalize-total 100")
     found = run(f"neighbors night-1.zarr --model index.zarr --append --normalize-total {total}")
-    assert (found[0], "was built with normalize_total" in found[2]) == (status, bool(status))
+    assert (found[0], "was built with --normalize-total" in found[2]) == (status, bool(status))
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("x.zarr out.zarr --index index.zarr --metric cosine", "has its own metric"),
-        ("x.zarr out.zarr --index index.zarr --log1p", "has its own log1p"),
+        ("x.zarr out.zarr --index index.zarr --metric cosine", "has its own --metric"),
+        ("x.zarr out.zarr --index index.zarr --log1p", "has its own --log1p"),
         ("x.zarr out.zarr --index index.zarr -k 31", "have 30 sample"),
         ("x.zarr out.zarr --index index.zarr --radius -1", "a finite number from 0"),
         ("x.zarr out.zarr --index pca.zarr", "holds a PCA, and no index"),
         ("x.zarr --model index.zarr --append --metric cosine", "cannot change to 'cosine'"),
-        ("x.zarr --model index.zarr --append --normalize l2", "built without normalize"),
+        ("x.zarr --model index.zarr --append --normalize l2", "built without --normalize"),
         ("x.zarr --model index.zarr --append", "the new ones none"),
         ("x.zarr --model other.zarr --radius 1", "needs an OUTPUT"),
     ],

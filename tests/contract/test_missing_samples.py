@@ -145,7 +145,7 @@ def test_what_is_still_refused(ours, theirs, X):
         model.score(X[100:150], KINDS[100:150])
     with pytest.raises(ddr.InputError, match="X has NaN at row"):
         model.predict(X.values)
-    with pytest.raises(ddr.InputError, match=r"at row 108 .* not counted"):
+    with pytest.raises(ddr.InputError, match=r"y is missing.* at row 160"):
         ddr.KNeighborsClassifier().fit(X, y)
 
 

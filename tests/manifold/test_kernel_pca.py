@@ -97,7 +97,7 @@ def test_the_captured_share_is_that_of_the_centred_kernel(gamma):
 
 
 def test_a_kernel_that_landmarks_cannot_capture_is_reported():
-    with pytest.warns(ddr.QualityWarning, match="capture only .* smaller gamma"):
+    with pytest.warns(ddr.QualityWarning, match="capture only .* smaller `gamma`"):
         ddr.KernelPCA(2, kernel="rbf", gamma=100, n_landmarks=50, random_state=0).fit(sheet(900))
 
 

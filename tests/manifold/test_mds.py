@@ -198,7 +198,7 @@ def test_a_direction_that_no_landmark_spans_is_reported(kind, form):
     X = np.pad(np.random.default_rng(0).normal(size=(5000, 5)), ((0, 0), (0, 1)))
     X[:2, 5] = 300
     missed = 100 * X[:, 5].var() / X.var(axis=0).sum()
-    with pytest.warns(ddr.QualityWarning, match=f"landmarks miss {missed:.3g}% .* or PCA"):
+    with pytest.warns(ddr.QualityWarning, match=f"landmarks miss {missed:.3g}% .* or use PCA"):
         kind(2, n_landmarks=50, random_state=0).fit(form(X))
 
 

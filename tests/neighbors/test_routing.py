@@ -124,7 +124,7 @@ def test_a_bad_row_is_named():
     new[1234] = 0
     distances = search.kneighbors(lazy(new))[0]
     assert routed(distances)
-    with pytest.raises(InputError, match="Row 1234 "):
+    with pytest.raises(InputError, match="row 1234 "):
         distances.compute()
 
 

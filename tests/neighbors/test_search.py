@@ -77,8 +77,8 @@ def test_a_radius_takes_in_the_float32_distance_that_was_reported():
     ("metric", "values", "message"),
     [
         ("euclidean", np.array([[0], [100], [1]]) + 17 * 10**17, r"beyond 2\*\*53"),
-        ("haversine", [[0.8, 0.1], [48.8, 2.3], [0.7, 0.2]], "Row 1 of X has no latitude"),
-        ("spearmanr", [[1, 2], [2, 1], [3, 3]], "Row 2 of X is constant"),
+        ("haversine", [[0.8, 0.1], [48.8, 2.3], [0.7, 0.2]], "row 1 .* has no latitude"),
+        ("spearmanr", [[1, 2], [2, 1], [3, 3]], "row 2 .* is constant"),
     ],
 )
 def test_rows_that_a_metric_would_misjudge_are_refused(metric, values, message):
@@ -233,9 +233,9 @@ def test_a_row_without_a_direction_is_named(form, metric, value, fault, scratch)
     values = sheet(6000)
     search = ddr.NearestNeighbors(metric=metric, random_state=0).fit(values[:50])
     values[5990] = value
-    with pytest.raises(ddr.InputError, match=f"Row 5990 of X {fault}"):
+    with pytest.raises(ddr.InputError, match=f"row 5990 .* {fault}"):
         dask.compute(search.kneighbors(form(values)))
-    with pytest.raises(ddr.InputError, match=f"Row 5990 of X {fault}"):
+    with pytest.raises(ddr.InputError, match=f"row 5990 .* {fault}"):
         search.fit(form(values))
     assert not list(scratch.iterdir())
 
@@ -244,7 +244,7 @@ def test_a_row_without_a_direction_is_named(form, metric, value, fault, scratch)
 def test_a_radius_with_too_many_edges_is_refused_at_the_call(form, budget):
     budget(20_000_000)
     search = ddr.NearestNeighbors().fit(form(sheet()))
-    with pytest.raises(ddr.InputError, match=r"up to 3,000 neighbours.*use a smaller radius"):
+    with pytest.raises(ddr.InputError, match=r"up to 3,000 neighbours.*use a smaller `radius`"):
         search.radius_neighbors_graph(radius=100)
 
 

@@ -129,7 +129,7 @@ def _confirmed(problem: Problem, solver: str) -> Stage[Spectrum]:
     if problem.precision is np.float32 and reasons.get() is not None:
         explain("Products are in float32. If that cannot resolve a component, the passes repeat.")
     attempt = Stage(solve.name, partial(_attempt, solve), cost=solve.cost, after=solve.needs)
-    return Stage("confirm", _confirm, problem, solver, attempt)
+    return Stage("check-precision", _confirm, problem, solver, attempt)
 
 
 def leading_spectrum(problem: Problem, solver: str) -> Stage[Spectrum]:

@@ -21,6 +21,7 @@ from dask_dimred.engine.compute.screening import MissingValueError
 from dask_dimred.engine.compute.stages import Counts, task_counts
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, ranges, regular
+from dask_dimred.numerics.spots import Spot
 from dask_dimred.private_names import meta_of
 from dask_dimred.storage.scratch import Files, Scratch
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
@@ -105,11 +106,10 @@ def _refuse_missing(missing: Array, rows: int | Array) -> None:
     """`rows` is the number of the first row, or that of each."""
     if missing.any():
         at = int(missing.argmax())
-        row = rows[at] if isinstance(rows, np.ndarray) else rows + at
+        spot = Spot(int(rows[at] if isinstance(rows, np.ndarray) else rows + at))
         raise MissingTargetError(
-            f"y is missing, NaN or infinite at row {row} (counting from 0). Drop such rows from X "
-            "and y, or fill them in."
-        )
+            f"y is missing, NaN or infinite at {spot}. Drop such rows, or fill them in."
+        ).at(spot)
 
 
 def _is_present(value: object) -> bool:

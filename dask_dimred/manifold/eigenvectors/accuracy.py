@@ -39,9 +39,9 @@ def report_landmark_error(error: float, found: Eigenvectors) -> None:
     if error > _HIGH_ERROR:
         warn(
             f"The landmark error is {error:.2f}: the embedding on {found.landmarks.size:,} "
-            "landmarks differs from that on half of them, so it may be far from the exact one. Use "
-            "more landmarks, or eigen_solver='exact'. If the last eigenvalue ties with the next, "
-            "no solver gives one answer, so ask for one more component."
+            "landmarks differs from that on half of them, so it may be far from the exact one. "
+            "Raise n_landmarks, or use eigen_solver='exact'. If the last eigenvalue ties with the "
+            "next, no solver gives one answer, so ask for one more component."
         )
 
 

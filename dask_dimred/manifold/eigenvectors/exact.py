@@ -131,7 +131,9 @@ def too_large(needed: int, budget: Budget) -> Refusal:
 def _elimination_order(matrix: Block, k: int, budget: Budget, if_quick: bool) -> Array | Refusal:
     """Order the rows for little fill, and count that before anything is factorised."""
     n, pattern = matrix.shape[0], fill.pattern_of(matrix)
-    slow = Refusal("its factors would fill in, as they do for data of many dimensions")
+    slow = Refusal(
+        "its sparse matrices would become nearly dense, as they do for data of many dimensions"
+    )
     if if_quick and fill.widest_front(pattern) > max(_WIDEST_FRONT, _FRONT_PER_ROOT * n**0.5):
         return slow
     needed = partial(needed_bytes, n, k, matrix.nnz)
@@ -139,7 +141,7 @@ def _elimination_order(matrix: Block, k: int, budget: Budget, if_quick: bool) ->
     if needed(predicted.entries) > budget.task:
         return too_large(needed(predicted.entries), budget)
     if predicted.entries > _MOST_FILL:
-        return Refusal(f"its factors would have over {_MOST_FILL:,} entries each")
+        return Refusal(f"its sparse matrices would have over {_MOST_FILL:,} entries each")
     if if_quick and predicted.operations > max(_OPERATIONS, _OPERATIONS_PER_ROW * n):
         return slow
     return predicted.order

@@ -201,9 +201,9 @@ class LocallyLinearEmbedding(GraphEstimator):
         remedies = Remedies(
             # A neighbourhood of copies has no tangent space to misjudge.
             buried=None if tangent else "Drop repeated rows, or use method='ltsa'",
-            localised="Use a larger n_neighbors or reg",
+            localised="Use a larger n_neighbors or `reg`",
             collapsed=f"Use a larger n_neighbors or {other}",
-            inaccurate="Use a larger reg, or eigen_solver='landmark'",
+            inaccurate="Use a larger `reg`, or eigen_solver='landmark'",
         )
         report_flaws(graph, components, vectors, embedding, remedies)
         return eigenmap_attributes(graph, vectors, embedding)

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, Block, dense, result_dtype, spans
 from dask_dimred.numerics.search.pairs import ABSOLUTE, CENTRED, GIVEN, PRODUCT, SQUARED
+from dask_dimred.numerics.spots import BadValueError, Spot
 
 _ANGULAR = ("cosine", "correlation")
 INNER_PRODUCT = "inner_product"
@@ -144,11 +145,11 @@ class Metric:
         elif self.name in _OF_DISTRIBUTIONS and (low < 0).any():
             bad, fault = low < 0, "has a negative value"
         if bad.any():
-            row = "A row" if numbers is None else f"Row {numbers[int(bad.argmax())]}"
-            raise InputError(
-                f"{row} of X {fault}, so it has no {self.name} distance (rows count from 0). Drop "
-                "such rows, or use another metric."
-            )
+            spot = None if numbers is None else Spot(int(numbers[int(bad.argmax())]))
+            raise BadValueError(
+                f"In X, {spot or 'a row'} {fault}, so it has no {self.name} distance. Drop such "
+                "rows, or use another `metric`."
+            ).at(spot)
 
     def _unit(self, block: Array) -> Array:
         result = np.empty(block.shape, self.stored_as)
@@ -180,8 +181,8 @@ def check_is_distance(name: Any, user: str) -> None:
     if isinstance(name, str) and name == INNER_PRODUCT:
         raise InputError(
             f"{user} needs a true distance, and the metric 'inner_product' is none: it can be "
-            "negative, and a row need not be nearest to itself. Use 'cosine', which gives the same "
-            "neighbours for rows of unit length, or 'euclidean'."
+            "negative, and a row need not be nearest to itself. Use metric='cosine', which gives "
+            "the same neighbours for rows of unit length, or metric='euclidean'."
         )
 
 
