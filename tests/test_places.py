@@ -53,11 +53,11 @@ def test_a_bad_value_of_a_field_in_a_fit_and_in_a_lazy_result(calendar, tmp_path
 
 def test_gaps_of_a_field():
     data = field()
-    data[:, 0, 1:3] = data[[1, 3]] = np.nan
+    data[:, 0] = data[[1, 3]] = np.nan
     with pytest.warns(ddr.LeftOutWarning) as caught:
         ddr.PCA(2).fit(data)
     land, months = (str(each.message) for each in caught)
-    assert "out: lat -10.1, lon 110; lat -10.1, lon 120. " in land
+    assert "lat -10.1, lon 110; lat -10.1, lon 120; and 1 more. " in land
     assert "out: time 2001-02-01; time 2001-04-01. " in months
 
     data[20, 1, 3] = np.inf  # found among the rows that are left

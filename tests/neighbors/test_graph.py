@@ -262,7 +262,7 @@ def test_links_in_memory_are_refused_if_they_do_not_fit(algorithm, stage):
     search = ddr.NearestNeighbors(100, algorithm=algorithm, random_state=0)
     with (
         dask.config.set({"dimred.memory-limit": 12_000_000, "num_workers": 1}),
-        pytest.raises(BudgetError, match=f"'{stage}' needs .* calling process.* 'partition'"),
+        pytest.raises(BudgetError, match=f"'{stage}' needs .* calling process.*'partition'"),
     ):
         search.fit(cloud())
 

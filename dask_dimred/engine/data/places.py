@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from dask_dimred.engine.data.coordinates import LEVEL, Coordinate, Domain, as_text
-from dask_dimred.engine.data.features import Features, some_of
+from dask_dimred.engine.data.features import Features
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.samples import Samples
 from dask_dimred.engine.data.source import Source, source_of
@@ -91,7 +91,8 @@ def _light_features(features: Features) -> Features:
 def _listed(names: Sequence[str | None], numbers: Array) -> str:
     if None in names:
         return np.array2string(numbers, threshold=10, separator=", ")
-    return "; ".join([*map(str, names), *["..."] * (numbers.size > len(names))])
+    more = numbers.size - len(names)
+    return "; ".join(map(str, names)) + f"; and {more:,} more" * bool(more)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +151,9 @@ class Places:
     def columns(self, numbers: Array) -> str:
         """Name the first few of some columns."""
         if (names := self.features.names) is not None:
-            return some_of(list(names[self.kept.places(numbers) if self.kept else numbers]))
+            some = numbers[:_MOST_LISTED]
+            chosen = names[self.kept.places(some) if self.kept else some]
+            return _listed(list(map(as_text, chosen)), numbers)
         return _listed([self._column(int(at)) for at in numbers[:_MOST_LISTED]], numbers)
 
     def samples(self, numbers: Array, first: int = 0) -> str:
