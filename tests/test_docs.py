@@ -9,25 +9,17 @@ from pathlib import Path
 import dask
 import fsspec
 import pytest
-import zarr
 from distributed import Client
 from matplotlib import pyplot
 
 from dask_dimred.cli import commands, job_file, main
 from dask_dimred.cli.job import REDUCERS
 from dask_dimred.cli.options import parse
-from tests.support.data import decaying, stored
 from tests.support.fields import (
-    cells,
     ocean,
-    two_fields,
-    write_cells,
     write_field,
-    write_fields,
-    write_ome,
 )
 from tests.support.manual import PAGES, ROOT, all_samples, samples
-from tests.support.parquet import write_vectors
 from tests.support.s3 import KEY, SECRET, s3_server
 
 # The samples of these two need a server, or stand-ins, and have tests of their own.
@@ -53,19 +45,6 @@ def runnable(page):
     ]
 
 
-def write_stores():
-    for seed, name in enumerate(["cells.zarr", "new-cells.zarr"]):
-        stored(decaying(300, 60, ratio=0.9, seed=seed), name, (100, 60), name="X")
-        zarr.create_array(name, name="kind", shape=300, dtype=str)[:] = ["B", "T", "NK"] * 100
-    for seed, prefix in enumerate(["", "new-"]):
-        write_cells(cells(seed=seed), f"{prefix}counts.zarr")
-        write_field(ocean(seed=seed, land=False), f"{prefix}sst.zarr")
-    write_fields(two_fields().fillna(285), "fields.zarr")
-    write_ome("image.zarr", 3)
-    vectors = decaying(300, 60, ratio=0.9)
-    write_vectors("corpus.parquet/2026-01.parquet", vectors, doc_id=list(range(300)))
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 def test_a_page_runs_in_an_empty_folder_and_prints_what_it_shows(
@@ -73,8 +52,6 @@ def test_a_page_runs_in_an_empty_folder_and_prints_what_it_shows(
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(commands, "connected", lambda _: Client(cluster.scheduler_address))
-    if not re.search("make_example|dask-dimred example", page.read_text()):
-        write_stores()
     names = {"__name__": "__main__"}
     for sample in runnable(page):
         if sample.language == "python":
@@ -134,3 +111,18 @@ def test_the_manual_has_every_setting():
     read = re.findall(r'(?:_size\("|_seconds\("|_choice\("|get\("dimred\.)([a-z-]+)"', source)
     text = (ROOT / "docs/reference/settings.md").read_text()
     assert set(re.findall(r"(?m)^\| `([a-z-]+)` \|", text)) == set(read)
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"(?m)^   ([\w.]+)$", (ROOT / "docs/reference/api.md").read_text())
+    modules = {"metrics": ddr.metrics, "plot": ddr.plot}
+    inside = [f"{at}.{name}" for at, module in modules.items() for name in module.__all__]
+    assert sorted(listed) == sorted({*ddr.__all__, *inside} - {"__version__", *modules})
+
+
+def test_the_links_of_the_pages_outside_the_site():
+    """`make docs` checks the others."""
+    for page in ROOT.glob("*.md"):
+        targets = re.findall(r"\]\(([^)]+)\)", page.read_text())
+        assert targets
+        assert not [target for target in targets if not (ROOT / target).exists()]
