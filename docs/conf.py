@@ -10,9 +10,9 @@ release = dask_dimred.__version__
 
 extensions = [
     "myst_parser",
+    "numpydoc",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
-    "sphinx.ext.napoleon",
     "sphinx_copybutton",
 ]
 html_theme = "furo"
@@ -25,9 +25,7 @@ smartquotes = False  # it would turn a flag's two hyphens into a dash
 templates_path = ["templates"]
 exclude_patterns = ["templates"]
 autodoc_typehints = "none"
-napoleon_google_docstring = False
-napoleon_use_ivar = True
-napoleon_use_rtype = False
+numpydoc_show_class_members = False
 
 
 def _is_borrowed(_: Any, kind: str, name: str, member: Any, *__: Any) -> bool | None:
@@ -40,8 +38,7 @@ def _spell_attributes(*arguments: Any) -> None:
     """Keep a name such as n_components_ from being read as a link where it gives a shape."""
     lines = arguments[-1]
     for at, line in enumerate(lines):
-        if line.startswith((":vartype", ":type", ":rtype")):
-            lines[at] = re.sub(r"(`[^`]*`)|(?<=\w)_\b", lambda found: found[1] or r"\_", line)
+        lines[at] = re.sub(r"shape \([^)`]*\)", lambda found: found[0].replace("_", r"\_"), line)
 
 
 def setup(app: Any) -> None:

@@ -12,6 +12,7 @@ import pytest
 from distributed import Client
 from matplotlib import pyplot
 
+import dask_dimred as ddr
 from dask_dimred.cli import commands, job_file, main
 from dask_dimred.cli.job import REDUCERS
 from dask_dimred.cli.options import parse
