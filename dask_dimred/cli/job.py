@@ -124,7 +124,10 @@ class Input:
         Option("scale each row to this sum, or 'median'", "N", values.total, (int, float, str)),
     ] = None
     log1p: Annotated[bool, _switch("take log(1 + x)")] = False
-    var_mask: Annotated[str | None, Option("keep the features where this is true", "KEY")] = None
+    var_mask: Annotated[
+        str | None,
+        Option("keep the features where this is true, or a region: lat=-20/20,lon=120/280", "KEY"),
+    ] = None
     highly_variable: Annotated[
         int | None,
         Option("keep this many genes, as scanpy chooses them", "N", values.count, (int,)),

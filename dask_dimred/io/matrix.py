@@ -246,7 +246,8 @@ def open_matrix(
         Scale each row so that its sum over all features is this, or the median sum.
     log1p : bool, default=False
     var_mask : str or array of bool, optional
-        The features to keep: a column of `var`, a key in the store, or the values.
+        The features to keep: a column of `var`, a key in the store, the values, or a region such as
+        "lat=-20/20,lon=120/280". Its ends are included, and its longitudes run eastward.
     highly_variable : int, optional
         Keep this many genes: those of scanpy's `pp.highly_variable_genes(n_top_genes=...)`, with
         any that tie with the last. It needs `log1p`, or stored natural logarithms.

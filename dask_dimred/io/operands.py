@@ -1,6 +1,6 @@
 """The masks and weights of `open_matrix`, as one value for each row or column."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from dask_dimred.engine.data.readers.decoding import Decoder
 from dask_dimred.engine.data.realigning import places_of
 from dask_dimred.engine.data.samples import StoredRows
 from dask_dimred.errors import InputError
+from dask_dimred.io.boxes import BOX_EXAMPLE, box_mask, is_box
 from dask_dimred.io.catalog import find_arrays, listing, path_of, read_node
 from dask_dimred.io.inputs import Opened
 from dask_dimred.io.labels import open_image
@@ -158,6 +159,14 @@ def row_mask(rows: StoredRows, parts: Sequence[Opened], value: Any) -> Array:
 
 
 def column_mask(domain: Domain, parts: Sequence[Opened], value: Any) -> Array:
+    if is_box(value):
+        return _as_mask("var_mask", domain, box_mask(domain, value))
+    unstored = isinstance(value, str) and not any(part.column(value, "var") for part in parts)
+    if domain.is_map and (isinstance(value, Mapping) or (unstored and set(value) & set("<=>"))):
+        raise InputError(
+            f"var_mask is {value!r}. Give a region as ranges of its coordinates, such as "
+            f"{BOX_EXAMPLE}, or an array that is true there."
+        )
     return _as_mask("var_mask", domain, _for_features("var_mask", domain, parts, value))
 
 

@@ -11,6 +11,7 @@ from dask_dimred.engine.data.features import Features, named_grid
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.engine.data.variables import stored_side_by_side
 from dask_dimred.errors import InputError
+from dask_dimred.io.boxes import is_box
 from dask_dimred.io.inputs import Opened
 from dask_dimred.numerics.blocks import Array
 
@@ -33,7 +34,7 @@ def looked_up(dataset: Any, value: Any) -> Any:
 
 
 def _by_name(option: str, names: Sequence[Any], value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, str) and len(keys := value.split(",")) == len(names):
+    if isinstance(value, str) and not is_box(value) and len(keys := value.split(",")) == len(names):
         return dict(zip(names, keys, strict=True))
     if not isinstance(value, Mapping):
         return dict.fromkeys(names, value)

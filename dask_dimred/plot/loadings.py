@@ -40,6 +40,12 @@ def _rises_northward(domain: Domain, dim: str) -> bool:
     return False
 
 
+def _occupied(values: Array, axis: int) -> slice:
+    """Give the part of an axis that holds the region. One cell alone would have no width."""
+    places = np.flatnonzero(~np.isnan(values).all(axis=1 - axis))
+    return slice(places[0], places[-1] + 1) if places.size > 1 else slice(None)
+
+
 def _draw_grid(ax: Any, values: Array, domain: Domain, reach: float) -> Any:
     """Give what the colour bar is for."""
     style = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
@@ -54,7 +60,9 @@ def _draw_grid(ax: Any, values: Array, domain: Domain, reach: float) -> Any:
             across = np.arange(values.shape[1])
             ax.set_xticks([])
         ax.set(ylabel=plain(dims[0]), xlabel=plain(dims[1]))
-        return ax.pcolormesh(across, up, values, shading="nearest", rasterized=True, **style)
+        rows, columns = _occupied(values, 0), _occupied(values, 1)
+        shown = across[columns], up[rows], values[rows, columns]
+        return ax.pcolormesh(*shown, shading="nearest", rasterized=True, **style)
     if values.ndim == 3 and values.shape[2] <= 4:  # colour channels last
         values = np.moveaxis(values, 2, 0)
     elif _rises_northward(domain, dims[-2]) if up is None else up[0] < up[-1]:
