@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
@@ -40,6 +40,14 @@ def warn_of_lost_weights(matrix: Matrix) -> None:
         )
 
 
+def _refuse_row_weights(sample_weight: Any = None) -> None:
+    if sample_weight is not None:
+        raise InputError(
+            "StandardScaler takes no sample_weight, and counts each row once. Leave it out, repeat "
+            "the rows that should count more, or use scikit-learn's class on data in memory."
+        )
+
+
 class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Incremental):
     """Give each feature mean 0 and variance 1.
 
@@ -53,7 +61,7 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Incremental):
         Divide by the standard deviation. A constant feature is divided by 1. The `weights` of
         `open_matrix` stay in force: the deviation is that of the unweighted feature.
     copy : bool, default=True
-        Has no bearing on the result. X is never changed.
+        Has no bearing on the result. X is never scaled in place, so keep what `transform` returns.
 
     Attributes
     ----------
@@ -78,6 +86,11 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Incremental):
     array([[-1., -1.],
            [ 1.,  1.]])
     """
+
+    # `sample_weight` is kept out of the signatures, where scikit-learn would take it as supported.
+    # These let a script say that the weights which it routes are for other steps.
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
+    __metadata_request__partial_fit: ClassVar = {"sample_weight": False}
 
     def __init__(self, *, with_mean: bool = True, with_std: bool = True, copy: bool = True) -> None:
         self.with_mean = with_mean
@@ -127,7 +140,26 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Incremental):
             "sums_": found,
         }
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, **metadata: Any) -> Self:
+        """Measure each feature now, in one pass.
+
+        Parameters
+        ----------
+        X : dask array, zarr.Array, NumPy array, SciPy sparse, data frame or DataArray
+            Of shape (n_samples, n_features), in any chunking.
+        y : ignored
+        **metadata
+            scikit-learn's `sample_weight` is refused, unless it is None.
+
+        Returns
+        -------
+        self
+            A fit that fails leaves the estimator as it was.
+        """
+        _refuse_row_weights(**metadata)
+        return super().fit(X, y)
+
+    def partial_fit(self, X: Any, y: Any = None, **metadata: Any) -> Self:
         """Add rows to those of earlier calls or of `fit`, with the result of one fit on them all.
 
         It takes one pass over X. Preprocessing that learns from the rows does not allow it.
@@ -137,6 +169,8 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Incremental):
         X : array of shape (n_samples, n_features)
             After the first call, it is matched and prepared as by `transform`.
         y : ignored
+        **metadata
+            As for `fit`.
 
         Returns
         -------
@@ -148,6 +182,7 @@ class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Incremental):
         >>> StandardScaler().partial_fit([[0, 10]]).partial_fit([[2, 30]]).scale_
         array([ 1., 10.])
         """
+        _refuse_row_weights(**metadata)
         return self._partial_fit(X)
 
     def _extent(self) -> Extent | None:

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from sklearn import decomposition, preprocessing
+from sklearn import config_context, decomposition, preprocessing
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 import dask_dimred as ddr
@@ -50,3 +51,26 @@ def test_sparse_blocks_that_pose_as_dense_are_not_left_uncentred():
     X = da.from_array(counts(), (35, 12)).map_blocks(sp.csr_array, meta=np.empty((0, 0)))
     with pytest.raises(ddr.InputError, match="declares dense blocks"):
         ddr.StandardScaler().fit_transform(X).compute()
+
+
+@pytest.mark.parametrize("method", ["fit", "fit_transform", "partial_fit"])
+def test_weights_of_rows_are_refused_by_name(method):
+    X, model = np.arange(6.0).reshape(3, 2), ddr.StandardScaler()
+    with pytest.raises(ddr.InputError, match=r"no sample_weight.*repeat the rows"):
+        getattr(model, method)(X, sample_weight=[1, 2, 3])
+    getattr(model, method)(X, sample_weight=None)
+    assert_allclose(model.mean_, [2, 3])
+
+
+def test_routed_weights_pass_the_scaler_by():
+    X, y, weights = np.split(np.random.default_rng(0).random((20, 4)), [2, 3], axis=1)
+
+    def coefficients(scaler):
+        steps = make_pipeline(scaler, Ridge().set_fit_request(sample_weight=True))
+        return steps.fit(X, y, sample_weight=weights.ravel())[-1].coef_
+
+    with config_context(enable_metadata_routing=True):
+        expected = coefficients(preprocessing.StandardScaler().set_fit_request(sample_weight=False))
+        assert_allclose(coefficients(ddr.StandardScaler()), expected)
+        declined = ddr.StandardScaler().set_fit_request(sample_weight=False)
+        assert_allclose(coefficients(declined), expected)
