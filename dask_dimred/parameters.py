@@ -89,11 +89,12 @@ def minkowski_power(metric: Any, p: Any, metric_params: Any, name: str = "metric
     if others := [key for key in given if key != "p" and given[key] is not None]:
         raise InputError(
             f"{name} has {others[0]!r}, and only 'p' is offered. To weight the features, "
-            "multiply the columns of X first, or standardise them with StandardScaler."
+            "multiply the columns of X first, or standardise them with StandardScaler. For "
+            "Mahalanobis distances, whiten X with PCA(whiten=True)."
         )
     if "p" in given and metric != "minkowski":
         raise InputError(
             f"{name} has 'p', which the metric {metric!r} does not take. Use "
             "metric='minkowski', or leave 'p' out."
         )
-    return given.get("p", p)
+    return given.get("p", 2 if p is None and metric != "minkowski" else p)

@@ -10,6 +10,7 @@ from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.parameters import check_choice, check_components, check_flag, is_number, require
 
+_SOLVERS = ("svd", "lsqr", "eigen")
 _FROM_SUMS = {EmpiricalCovariance: 0.0, LedoitWolf: "ledoit-wolf", OAS: "oas"}
 
 
@@ -77,8 +78,13 @@ class Options:
         return counts / counts.sum() if self.priors is None else self.given_priors()
 
     def check(self, n_features: int) -> None:
+        if isinstance(self.n_components, str) and self.n_components in _SOLVERS:
+            raise InputError(
+                f"n_components is {self.n_components!r}: it is the first parameter here, where "
+                f"scikit-learn has the solver. Give solver={self.n_components!r} by name."
+            )
         if self.solver is not None:
-            check_choice("solver", self.solver, ("svd", "lsqr", "eigen"))
+            check_choice("solver", self.solver, _SOLVERS)
         shrinkage = self.shrinkage
         holds = 0 <= shrinkage <= 1 if is_number(shrinkage) else shrinkage in (None, "auto")
         require(holds, "shrinkage", shrinkage, "from 0 to 1, 'auto' or None")

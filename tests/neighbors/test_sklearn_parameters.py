@@ -31,3 +31,12 @@ def test_a_predictor_takes_all_of_scikit_learn_s_parameters_and_saves_them(name,
     loaded = ddr.load_model(tmp_path / "model")
     assert loaded.get_params() == ours.get_params()
     assert_allclose(loaded.predict(rows[200:]), theirs.fit(rows[:200], y).predict(rows[200:]))
+
+
+def test_a_metric_that_has_no_power_needs_no_p():
+    rows, _ = classes(50)
+    options = {"metric": "cosine", "p": None}
+    expected = neighbors.NearestNeighbors(**options).fit(rows).kneighbors()[1]
+    assert_array_equal(ddr.NearestNeighbors(**options).fit(rows).kneighbors()[1], expected)
+    with pytest.raises(ddr.InputError, match="p is None"):
+        ddr.NearestNeighbors(p=None).fit(rows)

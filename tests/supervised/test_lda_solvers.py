@@ -232,3 +232,8 @@ def test_a_second_pass_beyond_the_budget_is_refused_before_the_first(options, re
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ddr.InputError, match=message):
         LDA(**options).fit(*classes())
+
+
+def test_a_solver_in_scikit_learns_position_is_to_be_named():
+    with pytest.raises(ddr.InputError, match="Give solver='lsqr' by name"):
+        LDA("lsqr").fit(*classes())
