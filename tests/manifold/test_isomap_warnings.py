@@ -1,8 +1,11 @@
 """A warning of Isomap has a remedy. The suite turns any other warning into an error."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_digits, make_swiss_roll
+from sklearn.neighbors import kneighbors_graph
 from sklearn.preprocessing import scale
 
 import dask_dimred as ddr
@@ -38,6 +41,22 @@ def test_too_many_neighbours_are_told_and_fewer_mend_it(noise, too_many, few):
         model = isomap(n_neighbors=too_many).fit(X)
     assert model.residual_variances_[-1] > 3 * model.local_residual_variances_[-1]
     assert isomap(n_neighbors=few).fit(X).residual_variances_[-1] < 0.01
+
+
+@pytest.mark.parametrize(("noise", "bridged"), [(0.4, False), (0.65, True)])
+def test_a_short_circuit_is_told_under_noise_in_many_features(noise, bridged):
+    X, along = make_swiss_roll(1500, random_state=1)
+    X = np.pad(X, ((0, 0), (0, 47))) + np.random.default_rng(0).normal(0, noise, (1500, 50))
+    rows, others = kneighbors_graph(X, 10).nonzero()
+    assert (np.abs(along[rows] - along[others]).max() > 4) == bridged
+    with pytest.warns(ddr.QualityWarning, match="do lie flat") if bridged else nullcontext():
+        isomap().fit(X)
+
+
+def test_a_ring_that_has_its_two_components_is_not_told_to_take_more():
+    angles = np.linspace(0, 2 * np.pi, 400, endpoint=False)
+    with pytest.warns(ddr.QualityWarning, match="some distortion must remain"):
+        isomap().fit(np.column_stack([np.cos(angles), np.sin(angles)]))
 
 
 def test_a_missing_dimension_is_named():

@@ -26,6 +26,10 @@ _HIGH_RESIDUAL = 0.01
 # Against that of its regions, it is then 4 to 40 times as high. Digits, faces, clothes and cells
 # stay below 2.3 times, and their regions are never flat.
 _FAR_WORSE, _WORSE, _FLAT = 3, 1.5, 0.06
+# Noise keeps a sheet's regions from being flat, but their residual variance still falls steeply up
+# to its dimension and then stalls. On noisy Swiss rolls the last fall is 5 to 100 times the next,
+# and on digits, faces, clothes and cells at most 3.2 times.
+_STEEP_FALL, _STALL = 0.15, 5
 # Digits and blood cells have silhouettes of about 0.4, and faces and clothes 0.3.
 _CLUSTERED, _CLUSTERS_OVERLAP = 0.36, 0.2
 # Connected components with so small a share of the rows, by links so short against the median path,
@@ -90,6 +94,13 @@ def _silhouette(sampled: Array) -> float:
     return max(scores, default=0.0)
 
 
+def _dimension(local: Array) -> int:
+    """Give the count of components after which the regions gain little from one more, or 0."""
+    falls = -np.diff(local, prepend=1)
+    stalls = falls[:-1] > np.maximum(_STEEP_FALL, _STALL * falls[1:])
+    return int(stalls.argmax()) + 1 if stalls.any() else 0
+
+
 def report_components(components: ConnectedComponents, found: Diagnosis, reach: str) -> bool:
     """Warn unless the graph hung together, or nearly so. Tell whether it did warn."""
     strays = 1 - components.sizes.max() / components.sizes.sum()
@@ -110,17 +121,21 @@ def report_distortion(
     if residual <= _HIGH_RESIDUAL:
         return
     local, with_one_more = found.local[:k].min(), found.local.min()
+    # Noise evens out over long paths, so a sound sheet is kept better as a whole than in regions.
+    d = _dimension(found.local)
+    bent_sheet = d > 0 and residuals[d - 1] > found.local[d - 1]
     fact = f"With {k} component(s), the embedding misses {residual:.0%} of the variance of the "
     fact += "distances along the data"
     shorten = f"a smaller {reach}" + " or short_circuits='prune'" * (not pruned)
     silence = "To accept the result as it is, set short_circuits='ignore'."
     if np.isnan(local):
         warn(f"{fact}, and the landmarks are too few to tell why. Raise n_landmarks. {silence}")
-    elif residual > _FAR_WORSE * local or (local < _FLAT and residual > _WORSE * local):
+    elif bent_sheet or residual > (_WORSE if local < _FLAT else _FAR_WORSE) * local:
+        if_closed = "some distortion must remain" if 0 < d < k else "raise n_components"
         warn(
             f"{fact}, though small regions of the data do lie flat. Some neighbours probably "
             f"short-circuit distant regions: try {shorten}. If instead the data are closed or "
-            f"curved, as a ring or a sphere is, raise n_components. {silence}"
+            f"curved, as a ring or a sphere is, {if_closed}. {silence}"
         )
     elif with_one_more < _FLAT and residual > _WORSE * with_one_more:
         warn(
