@@ -20,7 +20,9 @@ _NEAR_BATCHES = 12
 class SearchRequest:
     """What a method asks of its neighbour search. `reused` is the index of one that is fitted.
 
-    A `weighted` graph is one whose lengths the method uses, and not only its edges.
+    A `weighted` graph is one whose lengths the method uses, and not only its edges. A method that
+    goes `by_entries` takes k + 1 stored entries of each row of a precomputed graph, so one more
+    neighbour where the row itself is not among them.
     """
 
     criterion: Criterion
@@ -30,6 +32,7 @@ class SearchRequest:
     target_recall: float
     reused: Index | None = None
     weighted: bool = True
+    by_entries: bool = False
 
     @property
     def precomputed(self) -> bool:

@@ -22,12 +22,18 @@ _COPIES = 3
 
 
 def nearest_listed(
-    block: Block, criterion: Criterion, numbers: Sequence[int] | None, tile: int, *, own: bool
+    block: Block,
+    criterion: Criterion,
+    numbers: Sequence[int] | None,
+    tile: int,
+    *,
+    own: bool,
+    by_entries: bool = False,
 ) -> sp.csr_array:
     """Keep each row's neighbours, nearest first. Ties go to the lower column.
 
     Training rows leave out their `own` column, which `numbers` gives. A new row keeps its nearest
-    entry even if that lies beyond the radius.
+    entry even if that lies beyond the radius. `by_entries` is that of `SearchRequest`.
     """
     n, width = block.shape
     nbytes = max(1, tile // _COPIES)
@@ -37,28 +43,33 @@ def nearest_listed(
     found = [(np.empty(0), np.empty(0, np.int64), np.zeros(1, np.int64))]
     for rows in runs if n else ():
         some = None if numbers is None else np.asarray(numbers[rows])
-        found.append(_nearest(block[rows], criterion, some, own))
+        found.append(_nearest(block[rows], criterion, some, own, by_entries))
     lengths, targets, degrees = map(np.concatenate, zip(*found, strict=True))
     return sp.csr_array((lengths, targets, degrees.cumsum()), block.shape)
 
 
 def _nearest(
-    block: Block, criterion: Criterion, numbers: Array | None, own: bool
+    block: Block, criterion: Criterion, numbers: Array | None, own: bool, by_entries: bool
 ) -> tuple[Array, Array, Array]:
     (k, radius), n = criterion, block.shape[0]
     rows, columns, values = _candidates(block, criterion)
     _check_signs(rows, columns, values, block.max(), numbers)
+    wanted = np.full(n, k or int(not own))
     if own:
         assert numbers is not None
         others = columns != numbers[rows]
+        if by_entries and sp.issparse(block):
+            wanted += np.bincount(rows[~others], minlength=n) == 0
         rows, columns, values = rows[others], columns[others], values[others]
     counts = np.bincount(rows, minlength=n)
-    _check_counts(counts, k or int(not own), numbers, own)
+    _check_counts(counts, wanted, numbers, own)
 
     values = values.astype(np.float64).clip(0)
     order = np.lexsort((columns, values, rows))
     ranks = np.arange(rows.size) - np.repeat(counts.cumsum() - counts, counts)
-    near = ranks < k if radius is None else (values[order] <= radius) | (ranks < int(not own))
+    near = ranks < np.repeat(wanted, counts)
+    if radius is not None:
+        near |= values[order] <= radius
     kept = order[near]
     return values[kept], columns[kept], np.bincount(rows[kept], minlength=n)
 
@@ -90,13 +101,13 @@ def _check_signs(
         )
 
 
-def _check_counts(counts: Array, least: int, numbers: Array | None, own: bool) -> None:
-    if counts.min() < least:
-        row, itself = int(counts.argmin()), " apart from itself" * own
+def _check_counts(counts: Array, least: Array, numbers: Array | None, own: bool) -> None:
+    if (counts < least).any():
+        row, itself = int((counts - least).argmin()), " apart from itself" * own
         raise InputError(
             f"{_named(numbers, row)} lists {counts[row]:,} neighbour(s){itself}, and the method "
-            f"needs {least:,}. Make the graph with more neighbours, or ask for fewer. A distance "
-            "of 0, as between equal rows, must be a stored entry."
+            f"needs {least[row]:,}. Make the graph with more neighbours, or ask for fewer. A "
+            "distance of 0, as between equal rows, must be a stored entry."
         )
 
 

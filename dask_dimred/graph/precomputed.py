@@ -17,7 +17,7 @@ from dask_dimred.engine.compute.grid import Grid
 from dask_dimred.engine.compute.stages import Cost, task_counts
 from dask_dimred.engine.data.matrix import Matrix
 from dask_dimred.errors import InputError, warn
-from dask_dimred.graph.fit import GraphFit
+from dask_dimred.graph.fit import GraphFit, SearchRequest
 from dask_dimred.graph.listed_neighbours import nearest_listed
 from dask_dimred.graph.search import GraphSearch
 from dask_dimred.neighbors.index import Criterion, Index
@@ -107,7 +107,7 @@ class Reading:
     def graph(self, real: np.dtype[Any]) -> tuple[GraphSearch, Table, int]:
         """Give the search, table and buried rows of a `KnnGraph`, whose lengths are `real`."""
         matrix, request = self.fit.matrix, self.fit.request
-        pick = partial(_pick, request.criterion, self.fit.budget.tile)
+        pick = partial(_pick, request, self.fit.budget.tile)
         keep = partial(_keep, matrix.working, matrix.kept, real)
         tasks = self._batches("pick-neighbours", pick).then("keep-neighbours", keep)
         edges, ids, summaries = zip(*tasks.run(lazy=matrix.lazy), strict=True)
@@ -136,14 +136,15 @@ class Reading:
 
 
 def _pick(
-    criterion: Criterion, tile: int, batch: Block, numbers: range
+    request: SearchRequest, tile: int, batch: Block, numbers: range
 ) -> tuple[range, sp.csr_array, _Summary]:
-    near, k = nearest_listed(batch, criterion, numbers, tile, own=True), criterion.k
+    criterion, k = request.criterion, request.criterion.k
+    near = nearest_listed(batch, criterion, numbers, tile, own=True, by_entries=request.by_entries)
     entries = batch.data if sp.issparse(batch) else None
     listed = batch.shape[1] * len(numbers) if entries is None else entries.size
     own = batch.diagonal(numbers.start)
     summary = _Summary(
-        n_buried=int(np.count_nonzero(near.data[k - 1 :: k] == 0)) if k else 0,
+        n_buried=int(np.count_nonzero(near.data[near.indptr[1:] - 1] == 0)) if k else 0,
         longest=float(near.data.max(initial=0)),
         diagonal=float(own.max(initial=0)),
         only_ones=entries is not None and bool((entries == 1).all()),

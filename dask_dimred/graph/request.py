@@ -53,19 +53,22 @@ def search_request(
     *,
     p: float = 2,
     metric_params: Any = None,
-    weighted: bool = True,
 ) -> SearchRequest:
     """Check the parameters of the search. The `metric` may also be "precomputed"."""
     check_choice("neighbors_algorithm", model.neighbors_algorithm, ALGORITHMS)
     check_target_recall(model.target_recall)
+    if callable(metric):
+        raise InputError(
+            "metric is a function, which the compiled search cannot call. Name a metric, or give "
+            "your function's distances as X, with metric='precomputed'."
+        )
     p, target = minkowski_power(metric, p, metric_params), float(model.target_recall)
     if metric == PRECOMPUTED:
         check_square(matrix)
         resolved = Metric(PRECOMPUTED, sparse=matrix.sparse)
     else:
         resolved = resolve_metric(metric, p, matrix.dtype, matrix.n_features, sparse=matrix.sparse)
-    algorithm = model.neighbors_algorithm
-    return SearchRequest(criterion, resolved, metric, algorithm, target, weighted=weighted)
+    return SearchRequest(criterion, resolved, metric, model.neighbors_algorithm, target)
 
 
 def _named(metric: Metric) -> str:

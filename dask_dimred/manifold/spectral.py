@@ -1,5 +1,6 @@
 """Laplacian eigenmaps: neighbours, the graph's Laplacian, its bottom eigenvectors."""
 
+from dataclasses import replace
 from typing import Any
 
 from dask_dimred.engine.compute.stages import Plan
@@ -48,8 +49,8 @@ class SpectralEmbedding(GraphEstimator):
     n_neighbors : int or None, default=15
         The row itself counts, as in scikit-learn. None, which is the default there, takes a tenth
         of the rows. Its cost grows with their square, so it is refused beyond 20,000 rows.
-        It also counts in a precomputed graph that stores no diagonal, where scikit-learn takes one
-        more neighbour.
+        Of a precomputed graph it counts the stored entries, again as there: a row that does not
+        list itself gets so many others.
     eigen_solver : {"auto", "exact", "landmark", "arpack", "lobpcg", "amg", None}, default="auto"
         "exact" factorises a sparse matrix in one task. "landmark" solves only for some rows, and
         writes each other row as a mixture of the nearest of those. "auto" is exact if the factors,
@@ -158,7 +159,8 @@ class SpectralEmbedding(GraphEstimator):
         count = _tenth(matrix.n_rows) if self.n_neighbors is None else self.n_neighbors
         criterion = nearest_with_itself(count, matrix)
         metric = "precomputed" if self._precomputed else "euclidean"
-        return search_request(self, matrix, criterion, metric, weighted=False)
+        request = search_request(self, matrix, criterion, metric)
+        return replace(request, weighted=False, by_entries=True)
 
     def _check(self, matrix: Matrix) -> None:
         _check_affinity(self.affinity)

@@ -85,6 +85,18 @@ def test_a_precomputed_graph_gives_scikit_learns_result(lazy, tmp_path):
         ddr.select_n_components(model, given, np.arange(600) % 2, candidates=[2])
 
 
+@pytest.mark.parametrize("with_diagonal", [0, 200], ids=["no diagonal", "half of it"])
+def test_a_row_that_does_not_list_itself_has_one_more_neighbour(with_diagonal):
+    X, options = roll(400)[0], {"affinity": "precomputed_nearest_neighbors"}
+    own, others = (
+        kneighbors_graph(X, 15, mode="distance", include_self=it) for it in (True, False)
+    )
+    graph = sp.vstack([own[:with_diagonal], others[with_diagonal:]], format="csr")
+    assert_allclose(spectral(**options).fit_transform(graph), theirs(graph, **options), atol=1e-9)
+    with pytest.raises(ddr.InputError, match=r"lists 14 neighbour.* needs 15"):
+        spectral(**options).fit(kneighbors_graph(X, 14, mode="distance"))
+
+
 def test_a_tenth_of_very_many_rows_is_refused_before_any_pass():
     X = da.ones((10**7, 4), chunks=10**6).map_blocks(pytest.fail, meta=np.empty((0, 0)))
     with pytest.raises(ddr.InputError, match=r"n_neighbors is None, .* 20,000"):
