@@ -9,6 +9,7 @@ import difflib
 import errno
 import importlib
 import inspect
+import logging
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
@@ -132,3 +133,14 @@ def warn(message: str, category: type[Warning] = QualityWarning) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith(inside):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def warn_of_difference(message: str) -> None:
+    """Say that another library would do otherwise. The result is sound, so no program fails.
+
+    Where warnings are errors, this one is logged instead.
+    """
+    try:
+        warn(message, UserWarning)
+    except UserWarning:
+        logging.getLogger(__name__).warning(message)

@@ -1,6 +1,5 @@
 """What a fitted LDA says of new rows: each class's score, and the answers that follow from it."""
 
-import logging
 import sys
 from functools import partial
 from typing import Any
@@ -13,12 +12,10 @@ from dask_dimred.engine.compute.batches import map_results
 from dask_dimred.engine.compute.maps import project_rows
 from dask_dimred.engine.compute.targets import labels_of
 from dask_dimred.engine.fit.estimator import Estimator
-from dask_dimred.errors import warn
+from dask_dimred.errors import warn_of_difference
 from dask_dimred.neighbors import scoring
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.numerics.supervised.discriminant import best_class, decision_values
-
-logger = logging.getLogger(__name__)
 
 # Beyond this, float32 scores lose the differences between the nearer classes.
 _LARGEST_SINGLE_SCORE = 1e4
@@ -48,10 +45,7 @@ class _Coefficients:
             "sklearn",
         )
         if centred and not idle and (self._name == "intercept_" or len(values) == 2):
-            try:
-                warn(_CENTRED, UserWarning)
-            except UserWarning:  # a program that is right must not fail where warnings are errors
-                logger.warning(_CENTRED)
+            warn_of_difference(_CENTRED)
         return values
 
     def __set__(self, model: Any, values: Array) -> None:

@@ -25,7 +25,7 @@ def isomap(**options):
 @pytest.mark.parametrize(
     "options",
     [
-        {"p": 1},
+        {"metric": "minkowski", "p": 1},
         {"metric": "minkowski", "metric_params": {"p": 1}},
         {"neighbors_algorithm": "kd_tree", "path_method": "FW", "n_jobs": -1},
         {"eigen_solver": "arpack", "tol": 1e-12, "max_iter": 5000},
@@ -43,9 +43,16 @@ def test_parameters_mean_what_they_do_in_scikit_learn(options, tmp_path):
     assert_allclose(model.dist_matrix_, theirs.dist_matrix_, atol=1e-9)
 
 
+def test_a_power_with_the_default_metric_is_used_and_that_is_said():
+    with pytest.warns(UserWarning, match="Set metric='minkowski'"):
+        found = isomap(p=1).fit_transform(X)
+    assert_allclose(found, manifold.Isomap(n_neighbors=8, p=1).fit_transform(X), atol=1e-6)
+
+
 @pytest.mark.parametrize(
     "options",
     [
+        {"metric": np.subtract},
         {"p": 0.5},
         {"metric_params": {"w": [1, 2, 3]}},
         {"eigen_solver": "lobpcg"},

@@ -106,6 +106,11 @@ def test_labels_are_not_used_and_that_is_said():
     assert_array_equal(pipeline[0].embedding_, found)
 
 
+def test_labels_do_not_stop_a_program_whose_warnings_are_errors(caplog):
+    umap().fit(DIGITS[:90], KINDS[:90])
+    assert "does not use y" in caplog.text
+
+
 def test_labels_that_only_judge_a_dimension_get_no_warning():
     found = ddr.select_n_components(umap(n_epochs=30), DIGITS[:200], KINDS[:200], candidates=[2])
     assert found.n_components == 2

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.stages import Plan, Stage
 from dask_dimred.engine.data.matrix import Matrix
-from dask_dimred.errors import InputError, warn
+from dask_dimred.errors import InputError, warn, warn_of_difference
 from dask_dimred.graph.capacity import Capacity
 from dask_dimred.graph.components import connected_components
 from dask_dimred.graph.distance_table import batches_of
@@ -65,9 +65,9 @@ class Isomap(GraphEstimator):
         square sparse graph, in which each row lists at least its `n_neighbors` nearest others, or
         a dense matrix. That is read in one pass. A function is refused.
     p : float, default=2
-        The power of the metric "minkowski". Any other power than 2 also turns the default metric
-        into that, as in scikit-learn, whose default is "minkowski". At 2, "minkowski" takes the
-        power of a search that is given to `fit`.
+        The power of the metric "minkowski". Any other power than 2 also turns "euclidean" into
+        that, with a warning: scikit-learn uses `p` by default, but not if "euclidean" is named. At
+        2, "minkowski" takes the power of a search that is given to `fit`.
     metric_params : dict, optional
         It may hold "p", which then prevails. Any other key is refused.
     n_landmarks : int, optional
@@ -225,11 +225,14 @@ class Isomap(GraphEstimator):
         assert isinstance(plan, IsomapPlan)
         return [plan.run(budget, matrix)]
 
+    @property
+    def _powered(self) -> bool:
+        """scikit-learn's default metric takes a power, so a script may give that alone."""
+        return self.metric == "euclidean" and (self.p != 2 or "p" in (self.metric_params or {}))
+
     def _search(self, matrix: Matrix) -> SearchRequest:
         require(is_number(self.p) and self.p >= 1, "p", self.p, "a number from 1")
-        # scikit-learn's default metric takes a power, so a script may give that alone.
-        powered = self.metric == "euclidean" and (self.p != 2 or bool(self.metric_params))
-        asked = self._criterion(matrix), "minkowski" if powered else self.metric
+        asked = self._criterion(matrix), "minkowski" if self._powered else self.metric
         return search_request(self, matrix, *asked, p=self.p, metric_params=self.metric_params)
 
     def _criterion(self, matrix: Matrix) -> Criterion:
@@ -261,6 +264,11 @@ class Isomap(GraphEstimator):
         n = found.embedding.layouts[EMBEDDING].shape[0]
         in_graph = found.geodesic_map.neighbourhood.index.n_rows
         reach = "n_neighbors" if self.radius is None else "radius"
+        if self._powered:
+            warn_of_difference(
+                "`p` is used, so distances are Minkowski's, although `metric` is 'euclidean'. Set "
+                "metric='minkowski' to confirm that, or leave `p` out for Euclidean distances."
+            )
         if in_graph < n:
             warn(
                 f"The graph of all {n:,} rows would not fit in one task. It has a random "

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_dimred.errors import InputError, warn
+from dask_dimred.errors import InputError, warn_of_difference
 
 _INSTEAD_OF_LABELS = (
     "To draw classes apart, give UMAP the result of NeighborhoodComponentsAnalysis or "
@@ -62,10 +62,8 @@ def refuse_what_is_not_offered(model: Any) -> None:
 
 
 def warn_of_labels() -> None:
-    """The picture is sound, so this is no `QualityWarning`."""
-    warn(
+    warn_of_difference(
         "UMAP does not use y, whereas umap-learn would let it shape the picture. "
         f"{_INSTEAD_OF_LABELS}. If y is only meant for a later step of a pipeline, set "
-        "target_metric=None to say so.",
-        UserWarning,
+        "target_metric=None to say so."
     )
