@@ -90,7 +90,7 @@ class Options:
         require(holds, "shrinkage", shrinkage, "from 0 to 1, 'auto' or None")
         if self.solver == "svd" and shrinkage is not None:
             raise InputError(
-                "solver='svd' takes no `shrinkage`. Give solver='eigen' or 'lsqr' with it."
+                "solver='svd' takes no `shrinkage`. Give solver='eigen' or solver='lsqr' with it."
             )
         if self.covariance_estimator is not None:
             self._check_estimator()
@@ -105,7 +105,7 @@ class Options:
         holds = hasattr(estimator, "fit") and not isinstance(estimator, type)
         require(holds, "covariance_estimator", estimator, "an estimator, such as OAS(), or None")
         if not self.by_class:
-            raise InputError("A covariance_estimator needs solver='eigen' or 'lsqr'. Give either.")
+            raise InputError("A covariance_estimator needs solver='eigen' or solver='lsqr'.")
         if self.shrinkage:
             raise InputError("`shrinkage` and covariance_estimator do the same job. Give only one.")
         if type(estimator) is ShrunkCovariance:
