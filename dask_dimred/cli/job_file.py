@@ -31,6 +31,9 @@ VERSION = 1
 
 _METHODS = [*REDUCERS, SEARCH, *(at for at, method in METHODS.items() if method.keeps_features)]
 _METHODS += [*PREDICTORS, *USES]
+# LLE's own parameter `method` has the name of the step's key, so its values name a step too.
+_KINDS_OF_LLE = ("standard", "modified", "hessian", "ltsa")
+_ONE_METHOD = 'For a variant of LLE, give its name in place of "lle", such as method = "ltsa".'
 _MODEL_ONLY = [*PREDICTORS, SEARCH]
 _WORDS = {str: "text in quotes", bool: "true or false", int: "a whole number", float: "a number"}
 _WORDS |= {list: "a list", dict: "a table"}
@@ -76,12 +79,16 @@ def _step(number: int, values: dict[str, Any]) -> Step:
         slip = f"Did you mean method by {typed[0]}? " if typed else ""
         raise InputError(f'Step {number} has no method. {slip}Add a line such as method = "pca".')
     name = values.pop("method")
-    _check_name(f"The method of step {number} is {name!r}", name, _METHODS)
+    _check_name(f"The method of step {number} is {name!r}", name, [*_METHODS, *_KINDS_OF_LLE])
+    if name in _KINDS_OF_LLE:
+        name, values["method"] = "lle", name
     if name in USES:
         raise InputError(f"Step {number} is {name}, which must be the only step. Use two jobs.")
     method = METHODS[name]
     known = parameters_of(method)
-    for key in values:
+    for key, value in values.items():
+        if name == "lle" and key not in known and value in _KINDS_OF_LLE:
+            raise InputError(f"Step {number} ({name}) has no key {key}. {_ONE_METHOD}")
         if key in ("seed", "random_state"):
             raise InputError(f"Step {number} has {key}. Put seed at the top, for all steps.")
         _check_name(f"Step {number} ({name}) has no key {key}", key, known)
@@ -118,16 +125,25 @@ def _path(name: str, text: Any, folder: Path) -> str:
     return str(folder / path)
 
 
+def _remedy(fault: str, text: str) -> str:
+    """Say how to mend the common faults of TOML."""
+    if re.search("scape|hex value", fault):
+        return f" {_QUOTES}"
+    if not fault.startswith("Cannot overwrite a value"):
+        return ""
+    variant = f" {_ONE_METHOD}" if re.search("[\"']lle[\"']", text) else ""
+    return f" Give each key once, and begin each step with the line [[step]].{variant}"
+
+
 def _load(file: Path) -> dict[str, Any]:
     try:
-        job = tomllib.loads(file.read_text("utf-8-sig"))
+        job = tomllib.loads(text := file.read_text("utf-8-sig"))
     except OSError as error:
         raise InputError(f"{error.strerror}. Check the path.") from error
     except UnicodeDecodeError:
         raise InputError("It is not in UTF-8. Save it with that encoding.") from None
     except tomllib.TOMLDecodeError as error:
-        escape = f" {_QUOTES}" if re.search("scape|hex value", str(error)) else ""
-        raise InputError(f"It is no valid TOML: {error}.{escape}") from None
+        raise InputError(f"It is no valid TOML: {error}.{_remedy(str(error), text)}") from None
     if type(version := job.get("version", 1)) is int and version not in range(1, VERSION + 1):
         raise InputError(f"version is {version}, and this release knows up to {VERSION}. Upgrade.")
     return job
