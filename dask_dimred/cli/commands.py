@@ -17,6 +17,12 @@ from dask_dimred.cli.summary import Summary
 from dask_dimred.cluster.budget import assuming
 from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.errors import InputError
+from dask_dimred.storage.scratch import assuming_space, check_space
+
+_ELSEWHERE = (
+    "The rest of the plan holds on any disk with that much room. Choose one with the setting "
+    "dimred.scratch."
+)
 
 
 @contextlib.contextmanager
@@ -49,9 +55,13 @@ def plan(job: Job, summary: Summary) -> None:
     """A local cluster is not started for this, and a scheduler is only asked for its workers."""
     with _configured(job) as options:
         work = _kind_of(job)(with_matches(job))
+        fits = isinstance(work, Fitting)
         with assuming(options.budget) if options.budget else connected(options):
             check_cluster([])
-            found = work.foresee() if isinstance(work, Fitting) else work.plan()
-    found = replace(found, reasons=tuple(map(summary.spell, found.reasons)))
-    summary.facts["plan"] = found.to_dict()
-    summary.lines.append(str(found))
+            with assuming_space() if fits else contextlib.nullcontext():
+                found = work.foresee() if isinstance(work, Fitting) else work.plan()
+        found = replace(found, reasons=tuple(map(summary.spell, found.reasons)))
+        summary.facts["plan"] = found.to_dict()
+        summary.lines.append(str(found))
+        if fits:  # last, so that a laptop can size a cluster whose disk it lacks
+            check_space(found.scratch, _ELSEWHERE)

@@ -94,10 +94,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         status, error = _outcome(job, summary)
         if argv is None:  # one more Ctrl-C would cut the clean-up short, and change the status
             signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if job.json:
+        print(json.dumps(summary.as_dict(status, error)), flush=True)
+    elif not status or (job.command == "plan" and summary.lines):
+        print(*summary.lines, sep="\n", flush=True)
     if status:
         summary.say("error", error)
-    if job.json:
-        print(json.dumps(summary.as_dict(status, error)))
-    elif not status:
-        print(*summary.lines, sep="\n")
     return status

@@ -1,5 +1,6 @@
 """The work of `reduce`, `neighbors` and most jobs: fitting one estimator, or a chain of them."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from dask_dimred.cli.maps import maps_asked, planned_with_maps, with_maps
 from dask_dimred.cli.neighbours import write_neighbours
 from dask_dimred.cli.outputs import Destination, SameStore
 from dask_dimred.cli.steps import estimators_of, stored_before_the_last
+from dask_dimred.cluster.workers import check_cluster
 from dask_dimred.engine.data.matrix import as_matrix
 from dask_dimred.engine.data.source import source_of
 from dask_dimred.engine.data.subsets import select_rows
@@ -29,6 +31,7 @@ from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.planning.costs import RunPlan
 from dask_dimred.planning.forecast import forecast
 from dask_dimred.planning.results import stand_in
+from dask_dimred.storage.scratch import Scratch
 from dask_dimred.supervised.predicting import held_out_predictions, rows_where
 from dask_dimred.supervised.unlabelled import labelled_rows
 
@@ -45,6 +48,7 @@ class Fitting:
     """
 
     model_home = None
+    _needs_scratch = False
 
     def __init__(self, job: Job) -> None:
         self._job, self._numbered = job, estimators_of(job)
@@ -134,7 +138,9 @@ class Fitting:
         check_neighbour_count(k, n, own_left_out=self._queries is None and job.radius is None)
 
     def foresee(self) -> RunPlan:
-        data = self.data
+        data, job = self.data, self._job
+        # `plan INPUT` has no OUTPUT to name, and is of a run that has one.
+        has_output = job.output.holds_results or (job.command == "plan" and not job.file)
         plan = forecast(
             self._steps,
             data.outline(),
@@ -142,13 +148,18 @@ class Fitting:
             written=True,
             passes_before=passes_to_prepare(data.training, data.recipe),
             other_rows=None if data.rows is data.training else data.rows,
-            last_written=self._job.output.holds_results or not (self.predicts or self.searches),
+            last_written=has_output or not (self.predicts or self.searches),
         )
-        return planned_with_maps(self._job, plan, data.rows)
+        self._needs_scratch = plan.scratch > 0
+        return planned_with_maps(job, plan, data.rows)
 
     def run(self, output: Destination, check: Callable[[], None]) -> str:
         """Fit, and draft the results. Give a line that tells of them. `check` follows each fit."""
         (*first, last), labelled = self._steps, None
+        if self._needs_scratch and self._job.cluster.scheduler:
+            # Its first use may be hours away, after the passes of an earlier step.
+            with contextlib.closing(Scratch()) as trial:
+                check_cluster([trial])
         if self.predicts:
             labelled = labelled_rows(self._labels, classes=is_classifier(last))
             check()

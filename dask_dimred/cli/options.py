@@ -130,6 +130,21 @@ def _add_method(parser: argparse.ArgumentParser, *, planning: bool) -> None:
     _add_parameters(parser, "whiten=true or n_neighbors=12")
 
 
+def _add_search(parser: Any) -> None:
+    parser.add_argument(
+        "-k",
+        "--n-neighbors",
+        type=_typed(values.count),
+        metavar="N",
+        help=f"(default: {USUAL_NEIGHBORS})",
+    )
+    parser.add_argument(
+        "--metric",
+        metavar="NAME",
+        help="manhattan, cosine, inner_product and others (default: Euclidean)",
+    )
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="dask-dimred",
@@ -159,18 +174,7 @@ def build_parser() -> argparse.ArgumentParser:
     neighbors = command("neighbors", "Write the nearest rows of INPUT, for each row, to OUTPUT.")
     _add_stores(neighbors, fits=True)
     neighbors.set_defaults(method=SEARCH)
-    neighbors.add_argument(
-        "-k",
-        "--n-neighbors",
-        type=_typed(values.count),
-        metavar="N",
-        help=f"(default: {USUAL_NEIGHBORS})",
-    )
-    neighbors.add_argument(
-        "--metric",
-        metavar="NAME",
-        help="manhattan, cosine, inner_product and others (default: Euclidean)",
-    )
+    _add_search(neighbors)
     neighbors.add_argument(
         "--radius", type=float, metavar="R", help="write the pairs within this distance instead"
     )
@@ -203,6 +207,7 @@ def build_parser() -> argparse.ArgumentParser:
     plan.add_argument("stores", nargs="+", metavar="INPUT", help="or a job file, ending in .toml")
     _add_input(plan, fits=True)
     _add_method(plan, planning=True)
+    _add_search(plan.add_argument_group("a search", f"For --method {SEARCH}."))
     for each in (reduce, transform, run, plan):
         _add(each, "maps")
     plan.add_argument(
@@ -254,6 +259,11 @@ def _places(parser: argparse.ArgumentParser, given: dict[str, Any]) -> dict[str,
         parser.error("--append adds to OUTPUT, and goes with neither --in-place nor --overwrite")
     if given["command"] == "plan":
         if inputs or not last.lower().endswith(".toml"):
+            if given["method"] != SEARCH and given.keys() & {"n_neighbors", "metric"}:
+                parser.error(
+                    f"-k and --metric are for --method {SEARCH}; for another method, give such as "
+                    "--param n_neighbors=15"
+                )
             return {}
         _warn_of_idle_flags(given)
         return {"job": last}

@@ -79,6 +79,7 @@ class Spelling:
 
     def __init__(self, job: Job) -> None:
         self._job = job
+        self._joins = job.cluster.scheduler is not None and job.cluster.memory_limit is None
         known = {name for step in job.steps for name in parameters_of(step.method)}
         # The weights of a predictor have the name of those of the input.
         self._parameters = {at for at in known if not getattr(job.input, at, None)}
@@ -90,7 +91,9 @@ class Spelling:
         return self._pattern.sub(self._respelled, message)
 
     def _option(self, name: str, value: Any = _NO_VALUE) -> str:
-        spelled = self._job.spelled(_KEYS[name]) if _OPTIONS[name].types else flag_of(name)
+        # The workers of a cluster that is joined have the flag of `dask worker`.
+        has_key = _OPTIONS[name].types and not (name == "memory_limit" and self._joins)
+        spelled = self._job.spelled(_KEYS[name]) if has_key else flag_of(name)
         return _as_key(spelled, value) if "." in spelled else _as_flag(spelled, name, value)
 
     def _argument(self, name: str, value: Any) -> str | None:

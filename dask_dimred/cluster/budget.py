@@ -50,6 +50,10 @@ _assumed: ContextVar[Budget | None] = ContextVar("budget", default=None)
 _last_seen: weakref.WeakKeyDictionary[object, Budget] = weakref.WeakKeyDictionary()
 
 
+def _shared_by(threads: int) -> str:
+    return ", for its one thread" if threads == 1 else f", shared by {threads} threads"
+
+
 def budget_of_workers(
     workers: Iterable[tuple[int | None, int]], names: Sequence[str] = ()
 ) -> Budget:
@@ -62,7 +66,7 @@ def budget_of_workers(
         else:
             usable = settings.memory_limit(sharing=len(workers))
             origin = f"the setting dimred.memory-limit, {format_bytes(usable)}"
-        shares.append((usable // threads, f"{origin}, over {threads} thread(s)"))
+        shares.append((usable // threads, origin + _shared_by(threads)))
     (task, origin), counts = min(shares), [threads for _, threads in workers]
     if names and task < (most := max(shares)[0]):
         smallest = names[shares.index((task, origin))]
@@ -100,5 +104,5 @@ def current_budget(*, lazy: bool, threaded: bool = False) -> Budget:
         return _last_seen[client]
     own = settings.memory_limit()
     threads = (dask.config.get("num_workers", None) or CPU_COUNT) if lazy or threaded else 1
-    origin = f"the setting dimred.memory-limit, {format_bytes(own)}, over {threads} thread(s)"
+    origin = f"the setting dimred.memory-limit, {format_bytes(own)}{_shared_by(threads)}"
     return Budget(own // threads, own, threads, origin, threads)

@@ -52,7 +52,13 @@ def _lines(title: str, total: int) -> Iterator[Callable[[int], None]]:
     logger.info("%s: done in %.1f s", title, time.monotonic() - started)
 
 
+def _is_no_poll(record: logging.LogRecord) -> bool:
+    return record.args != (_unfinished.__name__,)
+
+
 def _unfinished(group: str, dask_scheduler: Any) -> int | None:
+    # Dask logs each such call, which would fill the scheduler's log with four lines a second.
+    logging.getLogger("distributed.worker").addFilter(_is_no_poll)
     tasks = dask_scheduler.task_groups.get(group)
     active = ("waiting", "queued", "no-worker", "processing")
     return None if tasks is None else sum(tasks.states[state] for state in active)

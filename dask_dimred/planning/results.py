@@ -48,6 +48,7 @@ def writing_stages(estimator: Any, matrix: Matrix, budget: Budget, plan: Plan) -
 
         asked = estimator._metric(matrix), estimator.n_neighbors, estimator.target_recall
         build = Build(matrix, budget, Request(plan.solver, *asked, seed=0), n)
+        explain(f"The stage '{WRITE}' includes the search for every row's neighbours")
         return [foreseen(WRITE, training_rows_cost(build))]
     n_chunks = math.ceil(8 * n * k / settings.block_size())
     if method.placed_by_fit or get_tags(estimator).input_tags.pairwise:

@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 import weakref
-from collections.abc import ItemsView, Iterable, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -266,6 +266,17 @@ def places_of(*files: Files) -> list[Scratch]:
 
 # The bytes that were asked for, if `plan` wants to know.
 space_needs: ContextVar[list[int] | None] = ContextVar("space_needs", default=None)
+_space_is_checked: ContextVar[bool] = ContextVar("space_is_checked", default=True)
+
+
+@contextlib.contextmanager
+def assuming_space() -> Iterator[None]:
+    """Take the disk to be large enough, so that a plan can add up all that it would need."""
+    token = _space_is_checked.set(False)
+    try:
+        yield
+    finally:
+        _space_is_checked.reset(token)
 
 
 def check_space(needed: int, remedy: str = _REMEDY) -> None:
@@ -273,7 +284,7 @@ def check_space(needed: int, remedy: str = _REMEDY) -> None:
     if (collected := space_needs.get()) is not None:
         collected.append(needed)
     filesystem, root = open_place()
-    if not needed or not isinstance(filesystem, LocalFileSystem):
+    if not (needed and _space_is_checked.get() and isinstance(filesystem, LocalFileSystem)):
         return
     remove_released()
     remove_abandoned(filesystem, root)

@@ -1,6 +1,8 @@
 """Job files, `plan`, `--json` and `--strict`."""
 
 import json
+import logging
+import os
 import shutil
 from contextlib import nullcontext
 from pathlib import Path
@@ -11,7 +13,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
 import dask_dimred as ddr
+from dask_dimred import settings
 from dask_dimred.cli import commands
+from dask_dimred.cli.job import Job
+from dask_dimred.cli.job_file import read_job
+from dask_dimred.cli.steps import estimators_of
+from dask_dimred.cluster import progress
+from dask_dimred.numerics.manifold import local
+from tests.support import faults
 from tests.support.data import decaying, snapshot, stored
 from tests.support.fields import ocean, write_field
 from tests.support.manifolds import roll
@@ -156,6 +165,74 @@ def test_a_plan_of_a_job_file_names_the_flags_that_it_ignores(job, run):
     status, _, err = run(f"{line} --method isomap --key other", joined=False)
     assert status == 0
     assert "ignores --key and --method" in err
+
+
+def one_step(lines, store="x.zarr"):
+    text = f"[input]\nstore = '{store}'\n[output]\nstore = 'out'\n[[step]]\n{lines}"
+    Path("job.toml").write_text(text)
+    return "job.toml"
+
+
+@pytest.mark.parametrize("variant", local.METHODS)
+def test_a_variant_of_lle_names_its_step(variant, run):
+    file = one_step(f"method = '{variant}'\nn_components = 2\nn_neighbors = 9")
+    (step,) = estimators_of(read_job(Job("run", file=file))).values()
+    assert (type(step), step.method) == (ddr.LocallyLinearEmbedding, variant)
+
+
+@pytest.mark.parametrize("key", ["method", "variant"])
+def test_other_ways_to_ask_for_a_variant_are_shown_the_right_one(key, run):
+    file = one_step(f"method = 'lle'\n{key} = 'ltsa'\nn_components = 2")
+    status, _, err = run(f"run {file}")
+    assert (status, 'in place of "lle", such as method = "ltsa"' in err) == (2, True)
+
+
+def test_a_plan_of_a_search_is_the_same_from_flags_as_from_a_job(run):
+    file = one_step("method = 'neighbors'\nn_neighbors = 40\nmetric = 'cosine'")
+    of_job, of_flags = (
+        json.loads(run(f"plan {line} --json")[1])["plan"]
+        for line in (file, "x.zarr --method neighbors -k 40 --metric cosine")
+    )
+    assert of_flags == of_job
+    assert of_job["stages"][-1]["name"] == "write"
+    assert "a worker's --memory-limit" in of_job["reasons"][0]
+    assert "--param n_neighbors" in run("plan x.zarr --n-components 2 -k 3")[2]
+
+
+def test_a_plan_that_lacks_only_the_disk_is_shown_in_full(job, run, monkeypatch):
+    job.write_text(JOB, "utf-8")
+    table, plan = run(f"plan {job}")[1], json.loads(run(f"plan {job} --json")[1])["plan"]
+    usage = shutil.disk_usage(".")._replace(free=1)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    status, out, err = run(f"plan {job}")
+    assert (status, out) == (2, table)
+    assert f"needs {settings.size_text(plan['scratch'])} of scratch space" in err
+    assert json.loads(run(f"plan {job} --json")[1])["plan"] == plan
+
+
+def test_scratch_that_a_worker_cannot_see_stops_a_chain_before_its_first_pass(
+    job, run, client, scratch
+):
+    job.write_text(JOB, "utf-8")
+    client.run(faults.hide, str(scratch))
+    try:
+        status, _, err = run(f"run {job}")
+    finally:
+        client.run(faults.restore)
+    assert (status, "cannot see the scratch folder" in err, "(pass" in err) == (1, True, False)
+
+
+def test_asking_for_progress_leaves_the_log_of_the_scheduler_alone(client, caplog):
+    logger = logging.getLogger("distributed.worker")
+    client.run_on_scheduler(progress._unfinished, "none")
+    logger.addHandler(caplog.handler)
+    try:
+        with caplog.at_level(logging.INFO, logger.name):
+            client.run_on_scheduler(progress._unfinished, "none")
+            client.run_on_scheduler(os.getpid)
+    finally:
+        logger.removeHandler(caplog.handler)
+    assert ("getpid" in caplog.text, "_unfinished" in caplog.text) == (True, False)
 
 
 def test_a_plan_counts_the_write_of_all_times(run):

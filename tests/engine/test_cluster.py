@@ -133,7 +133,9 @@ def test_the_budget_is_that_of_workers_that_join_later_and_names_the_smallest():
     with local_cluster(0, memory_limit="500MB") as cluster, Client(cluster) as client:
         late = threading.Timer(0.2, cluster.scale, [1])
         late.start()
-        with pytest.raises(ddr.InputError, match=r"worker's memory_limit, 476.84 MiB.*thread.s.\)"):
+        with pytest.raises(
+            ddr.InputError, match=r"worker's memory_limit, 476.84 MiB.*one thread\)"
+        ):
             model.transform(huge)
         late.join()
         ((address, small),) = client.scheduler_info()["workers"].items()
