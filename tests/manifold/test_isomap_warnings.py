@@ -38,8 +38,7 @@ def test_clusters_that_overlap_are_sent_to_umap():
 def test_too_many_neighbours_are_told_and_fewer_mend_it(noise, too_many, few):
     X = make_swiss_roll(1500, noise=noise, random_state=1)[0]
     with pytest.warns(ddr.QualityWarning, match="short-circuit .* a smaller n_neighbors"):
-        model = isomap(n_neighbors=too_many).fit(X)
-    assert model.residual_variances_[-1] > 3 * model.local_residual_variances_[-1]
+        isomap(n_neighbors=too_many).fit(X)
     assert isomap(n_neighbors=few).fit(X).residual_variances_[-1] < 0.01
 
 

@@ -107,9 +107,6 @@ class Isomap(GraphEstimator):
     residual_variances_ : ndarray of shape (n_components,)
         `1 - r**2` of path lengths and embedded distances, for 1, 2, ... components, from 1,000
         rows to the landmarks. It stops falling at the dimension of the data.
-    local_residual_variances_ : ndarray of shape (n_components,)
-        The same for regions of a tenth of the rows, each embedded alone: the median of about 15.
-        Far lower values point to a short circuit. They are NaN with fewer than 24 landmarks.
     reconstruction_error_ : float
         What `reconstruction_error` gives.
     part_sizes_ : ndarray of int
@@ -289,7 +286,6 @@ class Isomap(GraphEstimator):
             "embedding_table_": found.embedding,
             "eigenvalues_": found.geodesic_map.axes.eigenvalues,
             "residual_variances_": found.residual_variances,
-            "local_residual_variances_": found.diagnosis.local[:-1],
             "reconstruction_error_": found.reconstruction_error,
             "part_sizes_": np.sort(found.components.sizes)[::-1].astype(np.int64),
             "pruned_indices_": found.pruned,
