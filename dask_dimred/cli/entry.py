@@ -91,7 +91,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 1
         summary = Summary(job.command, secrets_in(job.storage_options))
         handler.setFormatter(Respelling(summary))
-        status, error = _outcome(job, summary)
+        with contextlib.redirect_stdout(sys.stderr):  # what `verbose` prints is progress too
+            status, error = _outcome(job, summary)
         if argv is None:  # one more Ctrl-C would cut the clean-up short, and change the status
             signal.signal(signal.SIGINT, signal.SIG_IGN)
     if job.json:

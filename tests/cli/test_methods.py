@@ -1,5 +1,6 @@
 """The nonlinear and the supervised methods under `reduce` and `transform`."""
 
+import json
 import shutil
 
 import pytest
@@ -73,3 +74,13 @@ def test_mistakes_are_refused(run, flags, message):
     status, _, err = run(f"reduce x.zarr out.zarr --n-components 2 --method {flags}")
     assert status == 2
     assert message in err
+
+
+def test_a_verbose_method_leaves_stdout_to_the_summary(run):
+    X, y = classes(100)
+    stored(X, "cells.zarr", (100, 8), name="X")
+    stored(y, "cells.zarr", (100,), name="kind")
+    flags = "--key X --labels kind --n-components 2 --method nca --param verbose=1 --json"
+    _, out, err = run(f"reduce cells.zarr out.zarr {flags} --param max_iter=1")
+    assert json.loads(out)["status"] == "done"
+    assert "NeighborhoodComponentsAnalysis: loss" in err
