@@ -19,6 +19,20 @@ from dask_dimred.storage.unlisted import readable
 Location: TypeAlias = str | os.PathLike[str] | Store
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+def _no_store(given: Any) -> str:
+    kind = type(given).__name__
+    if kind == "AnnData":
+        return "An AnnData is no store. Give the path of its .h5ad file or Zarr store."
+    if kind in ("DataArray", "Dataset"):
+        return (
+            f"A {kind} is no store. Give a path, a URL or a Zarr store. To open several as one, "
+            "join their variables with xarray.merge, or their times with xarray.concat."
+        )
+    return f"{given!r:.60} is no store. Give a path, a URL or a Zarr store."
+
 
 def _resolve(location: Location, options: StorageOptions, *, read_only: bool) -> Store | Path:
     """Give an absolute path for a local place, since workers have other working folders."""
@@ -27,7 +41,7 @@ def _resolve(location: Location, options: StorageOptions, *, read_only: bool) ->
             return location.path.resolve()
         return stores.folder_of(location) or stores.patient(location)
     if not isinstance(location, str | os.PathLike) or not os.fspath(location):
-        raise InputError(f"{location!r:.60} is no store. Give a path, a URL or a Zarr store.")
+        raise InputError(_no_store(location))
     text = os.fspath(location).removeprefix("file://")
     if "://" not in text:
         return Path(text).expanduser().resolve()
@@ -40,8 +54,8 @@ def _resolve(location: Location, options: StorageOptions, *, read_only: bool) ->
     return stores.patient(store)
 
 
-def _named_as_file(location: Location) -> bool:
-    return not isinstance(location, Store) and urls.public(location).lower().endswith(SUFFIXES)
+def _named_as_file(location: Location, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
+    return not isinstance(location, Store) and urls.public(location).lower().endswith(suffixes)
 
 
 def _file_at(location: Location, found: Store | Path, options: StorageOptions) -> InputFile | None:
@@ -80,12 +94,16 @@ def open_output(location: Location, options: StorageOptions = None) -> Store:
     """Name a store for writing. Nothing is created yet."""
     found = _resolve(location, options, read_only=False)
     if file := _file_at(location, found, options):
-        convert = ", or make Zarr of it with AnnData's write_zarr" * file.address.endswith(".h5ad")
+        if file.address.endswith(".h5ad"):
+            raise OutputExistsError(
+                f"{file.address} is a file, and stays: only Zarr is changed in place. Choose "
+                "another output path, or make Zarr of it with AnnData's write_zarr."
+            )
         raise OutputExistsError(
-            f"{file.address} is a file, and stays: only Zarr is changed in place. Choose another "
-            f"output path{convert}."
+            f"{file.address} is a file, and stays: results are written as a folder. Give an output "
+            "path that ends in .zarr."
         )
-    if _named_as_file(location):
+    if _named_as_file(location, SUFFIXES + _TEXT_SUFFIXES):
         warn(f"{urls.public(location)} will be a folder of Zarr. End its name in .zarr.")
     if isinstance(found, Path):
         zipped, store = found.suffix == ".zip", LocalStore(found)

@@ -249,7 +249,7 @@ def test_a_damaged_chunk_is_named():
     with h5py.File("a.h5", "w") as file:
         rows = file.create_dataset("rows", data=decaying(), compression="gzip")
         rows.id.write_direct_chunk((0, 0), b"no gzip")
-    with pytest.raises(ddr.RunError, match=r"Cannot read rows in .*a\.h5"):
+    with pytest.raises(ddr.RunError, match=r"Cannot read 'rows' in .*a\.h5"):
         ddr.open_matrix("a.h5").compute()
 
 
@@ -290,6 +290,10 @@ def test_only_zarr_is_written(tmp_path):
     assert (tmp_path / "a.h5ad").read_bytes() == before
     with pytest.warns(ddr.QualityWarning, match="will be a folder of Zarr"):
         ddr.write_embedding(pca.transform(X), "out.nc")
+    with pytest.warns(ddr.QualityWarning, match="will be a folder of Zarr"):
+        ddr.write_embedding(pca.transform(X), "out.csv")
+    with pytest.raises(ddr.InputError, match=r"^An AnnData is no store"):
+        ddr.open_matrix(cells())
     assert ddr.open_matrix("out.nc").shape == (300, 2)
 
 
@@ -308,7 +312,7 @@ def test_a_chunk_of_hdf5_that_outgrows_the_budget_is_refused(budget):
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("x", (10**6, 50), "f4", chunks=(10**6, 50), compression="gzip")
     budget(5 * 10**8)
-    with pytest.raises(ddr.InputError, match="budget"):
+    with pytest.raises(ddr.InputError, match="smaller chunks"):
         ddr.PCA(2).fit(ddr.open_matrix("a.h5"))
 
 
@@ -337,7 +341,7 @@ def test_files_in_a_bucket_take_few_requests_and_outlast_a_fault(tmp_path, monke
             assert not faults
             assert server.fetched.total() < (50 if name == "c.nc" else 10), name  # 2,000 chunks
         assert ddr.open_matrix(f"{url}/*.nc", **how).shape == (80_000, 100)
-        with pytest.raises(ddr.InputError, match="only Zarr is changed"):
+        with pytest.raises(ddr.InputError, match="is a file, and stays"):
             ddr.write_embedding(rows, f"{url}/a.npy", overwrite=True, **how)
         with pytest.raises(FileNotFoundError, match=r"d\.nc"):
             ddr.open_matrix(f"{url}/d.nc", **how)

@@ -142,3 +142,26 @@ def test_a_curvilinear_grid_is_drawn_with_north_up(step, origin):
     figure = pytest.importorskip("matplotlib.figure").Figure()
     ddr.plot.components(ddr.PCA(1).fit(field), figure=figure)
     assert figure.axes[0].images[0].origin == origin
+
+
+@pytest.mark.parametrize(
+    ("change", "remedy"),
+    [
+        (lambda run: run[:, ::-1].rename(lat="latitude"), "reverse 'latitude'"),
+        (lambda run: run.assign_coords(lon=run.lon - 180), "make 'lon' run from 0 to 315"),
+        (lambda run: run.assign_coords(lat=run.lat + 0.001), "rounding alone: copy 'lat'"),
+        (lambda run: run.transpose("time", "lon", "lat"), r"order \['lat', 'lon'\]"),
+        (lambda run: run.expand_dims(depth=[0], axis=1), "Remove the axis 'depth'"),
+        (lambda run: run.assign_coords(lon=run.lon + 5), "regrid"),
+        (lambda run: run[:, 1:], "select the same cells"),
+    ],
+)
+def test_another_grid_is_refused_with_its_remedy(change, remedy):
+    field = ocean().assign_coords(lon=np.arange(8) * 45.0)
+    with pytest.raises(ddr.InputError, match=remedy):
+        ddr.PCA(2).fit(field).transform(change(field))
+
+
+def test_a_list_of_fields_is_told_how_to_become_one():
+    with pytest.raises(ddr.InputError, match=r"^A DataArray is no store.*xarray\.merge"):
+        ddr.open_matrix([ocean(), ocean(seed=1)])

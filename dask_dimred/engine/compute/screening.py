@@ -20,9 +20,14 @@ FILL = (
     "Open X with missing='drop' or missing='fill', and fit on that, to leave out such features or "
     "to fill their gaps."
 )
-_ABSENT = (
-    "If X lacks that feature throughout, as under another land mask, open it with "
-    "absent_features='mean'."
+_IN_TRAINING = (
+    "Fill in or drop such values first; only a column that is NaN in every training row is left "
+    f"out by itself. {FILL}"
+)
+_IN_NEW_ROWS = (
+    "The model uses that feature. If X lacks it throughout, as under another land mask, open it "
+    "with absent_features='mean'. If it has gaps, fill them first, or fit the model again with "
+    "missing='fill'."
 )
 
 
@@ -30,18 +35,15 @@ class MissingValueError(BadValueError):
     """X has NaN in some rows of a column."""
 
 
-def _refusal(spot: Spot, value: float, where: str = "", advice: str = "") -> InputError:
+def _refusal(spot: Spot, value: float, where: str = "", advice: str = _IN_TRAINING) -> InputError:
     if not np.isnan(value):
         return BadValueError(
             f"X has an infinity at {where}{spot}. Correct such values, or drop their rows."
         ).at(spot)
-    return MissingValueError(
-        f"X has NaN at {where}{spot}. Fill in or drop such values first; only a column that is NaN "
-        f"in every training row is left out by itself. {FILL}{advice}"
-    ).at(spot)
+    return MissingValueError(f"X has NaN at {where}{spot}. {advice}").at(spot)
 
 
-def _located(fault: Fault, region: Region, advice: str = "") -> InputError:
+def _located(fault: Fault, region: Region, advice: str = _IN_TRAINING) -> InputError:
     column = int(numbers(region.columns)[fault.column])
     if region.rows:
         return _refusal(Spot(region.rows.start + fault.row, column), fault.value, advice=advice)
@@ -142,5 +144,5 @@ def admit(block: Block, region: Region, left_out: Array, *, in_place: bool, gaps
         block[absent] = np.nan
         return block
     if fault := missing.first_fault(block, suspects[~ignored]):
-        raise _located(fault, region, f" {_ABSENT}")
+        raise _located(fault, region, _IN_NEW_ROWS)
     return missing.blank(block, suspects[ignored], in_place=in_place)

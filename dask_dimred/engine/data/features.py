@@ -11,6 +11,8 @@ from dask_dimred.errors import InputError, warn
 from dask_dimred.numerics.blocks import Array
 
 _MOST_NAMED = 5
+_SAME_FEATURES = "Give the same features in the same order."
+_SAME_GRID = "Give the same grid: select the same cells, or regrid."
 # The attributes of a grid mapping that restate its parameters, or only describe it.
 _NOT_COMPARED = {"crs_wkt", "spatial_ref", "GeoTransform", "proj4", "long_name", "comment"}
 
@@ -156,6 +158,46 @@ def domains_differ(given: Domain, known: Domain) -> str | None:
     return None
 
 
+def _axis_remedy(own: Coordinate, theirs: Coordinate) -> str | None:
+    """Say how to mend an axis that has the known places, but counts or orders them otherwise."""
+    pair = [np.asarray(each.values) for each in (own, theirs)]
+    plain = not (own.packing or theirs.packing or own.time_coding or theirs.time_coding)
+    if not plain or any(each.dtype.kind not in "iuf" or each.size < 2 for each in pair):
+        return None
+    mine, known = (each.astype(float) for each in pair)
+    near, name = np.abs(np.diff(known)).min() / 100, own.name
+    if np.allclose(mine, known, rtol=0, atol=near):
+        return f"They differ by rounding alone: copy {name!r} with xarray's assign_coords."
+    if np.allclose(mine[::-1], known, rtol=0, atol=near):
+        return f"It runs the other way: reverse {name!r} with xarray's isel or sortby."
+    west = known.min() - near
+    turned = np.sort((mine - west) % 360 + west)
+    if own.geographic == "lon" and np.allclose(turned, known, rtol=0, atol=near):
+        return (
+            f"The longitudes start elsewhere: make {name!r} run from {known[0]:g} to "
+            f"{known[-1]:g} with xarray's assign_coords and sortby."
+        )
+    return None
+
+
+def _grid_remedy(given: Domain, known: Domain) -> str:
+    """Say how a map comes to lie on the known grid."""
+    if not (given.is_map and known.is_map) or _runs_in_time(given) != _runs_in_time(known):
+        return _SAME_FEATURES
+    if given.sizes == known.sizes and list(given.dims) != list(known.dims):
+        return f"Put the axes in the order {list(known.dims)} with xarray's transpose."
+    single = [dim for dim, size in given.sizes.items() if size == 1 and dim not in known.dims]
+    if single and len(given.dims) > len(known.dims):
+        return f"Remove the axis {single[0]!r} with xarray's squeeze."
+    if list(given.shape) == list(known.shape):
+        for own, theirs in zip(
+            map(given.along, given.dims), map(known.along, known.dims), strict=True
+        ):
+            if own and theirs and coordinates_differ(own, theirs):
+                return _axis_remedy(own, theirs) or _SAME_GRID
+    return _SAME_GRID
+
+
 def _projections_differ(given: Coordinate, known: Coordinate) -> str | None:
     """Compare CF's parameters, or else the text that stands for them, which has many spellings."""
     own, theirs = given.attributes, known.attributes
@@ -201,15 +243,15 @@ def check_features(given: Features, known: Features, who: str, whose: str) -> No
         side.variables or (side.domain and len(side.domain.dims) > 1) for side in (given, known)
     ):
         _check_variables(given, known, who, whose)
-    found = None
+    found, remedy = None, _SAME_FEATURES
     if given.names is not None and known.names is not None:
         found = names_differ(given.names, known.names)
     if not found and given.domain and known.domain:
         found = domains_differ(given.domain, known.domain)
+        remedy = _grid_remedy(given.domain, known.domain) if found else remedy
     if found:
         raise InputError(
-            f"The features of {who} should match those of {whose}, but {found}. Give the same "
-            "features in the same order."
+            f"The features of {who} should match those of {whose}, but {found}. {remedy}"
         )
     if given.count != known.count:
         raise InputError(
