@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sklearn.base import clone
-
 from dask_dimred.cli.inputs import Data
 from dask_dimred.cli.job import PREPROCESSING, SEARCH, Input, Job
 from dask_dimred.cli.neighbours import write_neighbours
@@ -16,7 +14,7 @@ from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError, RunError, warn
 from dask_dimred.io.fingerprint import digest, fingerprint
 from dask_dimred.io.inputs import Opened, open_roots
-from dask_dimred.io.interim import kept_rows
+from dask_dimred.io.interim import KEEP_ROWS, kept_rows
 from dask_dimred.io.locations import open_input
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.io.parquet.files import File
@@ -24,8 +22,8 @@ from dask_dimred.io.parquet.store import ParquetStore
 from dask_dimred.io.watching import watching
 from dask_dimred.methods import method_of
 from dask_dimred.persistence import models
-from dask_dimred.planning.costs import RunPlan
-from dask_dimred.planning.forecast import forecast
+from dask_dimred.planning.costs import RunPlan, StageCost
+from dask_dimred.planning.forecast import forecast_addition
 from dask_dimred.planning.new_rows import forecast_results
 from dask_dimred.storage import stores, urls
 
@@ -89,10 +87,14 @@ class _WithIndex:
             X = step.transform(X)
         return X
 
+    @property
+    def _shortens(self) -> bool:
+        return not all(method_of(step).keeps_features for step in steps_of(self.model)[:-1])
+
     def _rows(self) -> Any:
         """Give the rows for the search, which reads them twice."""
-        X, before = self._reduced(as_dask(self.data.rows)), steps_of(self.model)[:-1]
-        return X if all(method_of(step).keeps_features for step in before) else kept_rows(X)
+        X = self._reduced(as_dask(self.data.rows))
+        return kept_rows(X) if self._shortens else X
 
 
 class Searching(_WithIndex):
@@ -201,16 +203,24 @@ class Growing(_WithIndex):
             parts = Data.open(job, self.model).parts
             states = states_of(parts)
         files = _files_of(parts[0])
-        changed = [at for at, state in states.items() if self.indexed.get(at, state) != state]
+        if changed := [at for at, state in states.items() if self.indexed.get(at, state) != state]:
+            first = changed[0]
+            raise InputError(
+                f"{files[first].label if first in files else first} has changed since its rows "
+                f"were added to {self._address}: it has another size or modification time. If it "
+                "was only delivered again, leave it out, or move it where no pattern matches it. "
+                "The index keeps its earlier rows. To replace those, save a new index."
+            )
         if any(file.name for file in files.values()):
             # A folder that is written anew has the old rows in files of other names.
             folder = urls.as_recorded(stores.address(parts[0].store)).rstrip("/") + "/"
-            changed += [at for at in self.indexed if at.startswith(folder) and at not in files]
-        if changed:
-            raise InputError(
-                f"{changed[0]} has changed since its rows were added to {self._address}, where "
-                "they stay. Give only stores or files whose rows are new, or save a new index."
-            )
+            if gone := [at for at in self.indexed if at.startswith(folder) and at not in files]:
+                raise InputError(
+                    f"{gone[0].removesuffix(f'/{parts[0].node.path}')} is gone from its folder, "
+                    f"and its rows are in {self._address}. If another file has them now, they "
+                    "would be added twice, so save a new index. If it was only deleted, give the "
+                    f"folder's files as a pattern, such as '{folder}*.parquet'."
+                )
         if states.keys().isdisjoint(self.indexed):
             return [location]
         folder = location.rstrip("/")
@@ -220,9 +230,14 @@ class Growing(_WithIndex):
         """The addition checks its stages, which depend on the parts that it merges."""
 
     def plan(self) -> RunPlan:
-        """Plan an index of the new rows alone."""
-        rows = as_dask(check_before_transform(self.model, as_dask(self.data.rows)))
-        return forecast([clone(self._search)], self._reduced(rows), None, written=False)
+        if not self.adds:
+            return RunPlan("", (f"{self._address} is up to date, so a run would do nothing",), ())
+        X = self._reduced(as_dask(check_before_transform(self.model, as_dask(self.data.rows))))
+        before: list[StageCost] = []
+        if self._shortens:
+            *before, last = forecast_results(self.model, self._reduced, self.data.rows).stages
+            before.append(replace(last, name=KEEP_ROWS, scratch=last.scratch + int(X.nbytes)))
+        return forecast_addition(self._search, X, before)
 
     def run(self, output: Destination, check: Callable[[], None]) -> str:
         # This run has claimed the place by now, but had not when it loaded the index.

@@ -132,12 +132,14 @@ def _write_tasks(
     return [shared, *writes], aligned.dask
 
 
-def write_chunks(jobs: Sequence[tuple[zarr.Array[Any], Values]], places: list[Place]) -> None:
+def write_chunks(
+    jobs: Sequence[tuple[zarr.Array[Any], Values]], places: list[Place], label: str = ""
+) -> None:
     """Fill each target, which has the chunks of its values. Workers must see `places`.
 
     Lazy values are computed together, so that what they share is computed once.
     """
-    label = f"write-{jobs[-1][0].basename or 'rows'}"
+    label = label or f"write-{jobs[-1][0].basename or 'rows'}"
     name, tasks, keys, below = task_name(label), [], [], []
     for target, values in jobs:
         if isinstance(values.array, np.ndarray):

@@ -31,7 +31,7 @@ def _write(Z: da.Array) -> Scratch:
     target = zarr.create_array(scratch.as_store(), config={"write_empty_chunks": True}, **layout)
     places: list[Place] = [*source_of(Z).inputs, scratch]
     check_cluster(places)
-    write_chunks([(target, values)], places)
+    write_chunks([(target, values)], places, KEEP_ROWS)
     return scratch
 
 

@@ -19,6 +19,7 @@ from dask_dimred.storage.atomic_group import is_array_name
 from dask_dimred.storage.scratch import Files, check_space, new_files, places_of
 from dask_dimred.storage.tables import Layout, Table, write_segment
 
+LOAD_INDEX = "load-index"
 _CHUNK_BYTES = 2**23
 
 
@@ -86,7 +87,7 @@ def _copy(arrays: Mapping[str, zarr.Array[Any]], table: Table) -> None:
         check_space(lazy * sum(array.nbytes for array in arrays.values()))
         if lazy:
             check_cluster([*places_of(files), signature_of(next(iter(arrays.values())))])
-        for_each("load-index", partial(_restore, arrays, files), _segments(layouts)).run(lazy=lazy)
+        for_each(LOAD_INDEX, partial(_restore, arrays, files), _segments(layouts)).run(lazy=lazy)
     except BaseException:
         files.close()
         raise

@@ -61,8 +61,8 @@ class RunPlan:
     stages: tuple[StageCost, ...]
 
     def _total(self, name: str) -> tuple[int, int]:
-        least, most = zip(*(getattr(stage, name) for stage in self.stages), strict=True)
-        return sum(least), sum(most)
+        bounds = [getattr(stage, name) for stage in self.stages]
+        return sum(least for least, _ in bounds), sum(most for _, most in bounds)
 
     @property
     def passes(self) -> tuple[int, int]:
@@ -74,11 +74,11 @@ class RunPlan:
 
     @property
     def worker_memory(self) -> int:
-        return max(stage.worker_memory for stage in self.stages)
+        return max((stage.worker_memory for stage in self.stages), default=0)
 
     @property
     def client_memory(self) -> int:
-        return max(stage.client_memory for stage in self.stages)
+        return max((stage.client_memory for stage in self.stages), default=0)
 
     @property
     def scratch(self) -> int:
@@ -109,7 +109,7 @@ class RunPlan:
         ]
         reasons = [f"- {reason}" for reason in self.reasons]
         solver = [f"Solver: {self.solver}"] if self.solver else []
-        return "\n".join([*solver, *reasons, "", *table])
+        return "\n".join([*solver, *reasons, *(["", *table] if self.stages else [])])
 
     def _repr_html_(self) -> str:
         def each(tag: str, texts: Any) -> str:

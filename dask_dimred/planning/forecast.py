@@ -1,7 +1,8 @@
 """Gathering the declared stages of one estimator, or of a chain, into a plan."""
 
+import contextlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from dask_dimred.errors import InputError, QualityWarning
 from dask_dimred.io.interim import KEEP_ROWS
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.methods import method_of
+from dask_dimred.persistence.tables import LOAD_INDEX
 from dask_dimred.planning.costs import RunPlan, StageCost
 from dask_dimred.planning.results import foreseen, stand_in, width_of_results, writing_stages
 from dask_dimred.storage.scratch import check_space
@@ -65,6 +67,17 @@ def stage_cost(
     )
 
 
+@contextlib.contextmanager
+def _gathering_reasons() -> Iterator[list[str]]:
+    reasons: list[str] = []
+    token = stages.reasons.set(reasons)
+    try:
+        with warnings.catch_warnings(action="ignore", category=QualityWarning):  # the run warns
+            yield reasons
+    finally:
+        stages.reasons.reset(token)
+
+
 def forecast(
     steps: Sequence[Any],
     X: Any,
@@ -80,18 +93,32 @@ def forecast(
     If it is `written`, so are the results of all but its scalers. The last are those of X, unless
     `other_rows` are written in its place, or it is not `last_written`.
     """
-    reasons: list[str] = []
     before = [foreseen(name, Cost((1, 1))) for name in passes_before]
-    token = stages.reasons.set(reasons)
-    try:
-        with warnings.catch_warnings(action="ignore", category=QualityWarning):  # the run warns
-            solvers, costs = _costs(steps, X, y, written, last_written, before)
-    finally:
-        stages.reasons.reset(token)
+    with _gathering_reasons() as reasons:
+        solvers, costs = _costs(steps, X, y, written, last_written, before)
     if other_rows is not None:  # they are read once, and taken through every step
         read, memory = int(other_rows.data.nbytes), max(cost.worker_memory for cost in costs)
         costs[-1] = replace(costs[-1], passes=(1, 1), bytes_read=(read, read), worker_memory=memory)
     return RunPlan(" > ".join(filter(None, solvers)), tuple(dict.fromkeys(reasons)), tuple(costs))
+
+
+def forecast_addition(search: Any, X: Any, before: Sequence[StageCost]) -> RunPlan:
+    """Plan the loading of a saved index, some stages that give X, and `search.partial_fit(X)`."""
+    matrix = as_matrix(X)
+    budget, read = current_budget(lazy=True, threaded=True), _bytes_of(matrix)
+    with _gathering_reasons() as reasons:
+        stages.explain(f"A task has {format_bytes(budget.task)}: {budget.origin}")
+        stages.explain(f"The index has {search.n_samples_fit_:,} rows, and {len(X):,} are added")
+        own = [*_unpacking(matrix), *search._plan_addition(matrix, budget).stages]
+        if any(stage.name == "merge-parts" for stage in own):
+            stages.explain("The memory and tasks of 'merge-parts' are sized when it starts")
+    stages.check_stages(own, budget)
+    copy = sum(part.lazy * part.n_rows * (part.row_bytes + 8) for part in search.index_.parts)
+    loading, *costs = (
+        stage_cost(stage, "", read, matrix, budget)
+        for stage in [foreseen(LOAD_INDEX, Cost(scratch=copy)), *own]
+    )
+    return RunPlan("", tuple(reasons), (loading, *before, *costs))
 
 
 def _targets(step: Any, y: Any) -> Any:
