@@ -72,6 +72,9 @@ def prepare_workers() -> None:
     # Left alone, the server would import from the working directory first.
     path = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
     forkserver.set_forkserver_preload(["dask_dimred.cli.worker_imports"])
+    # After a SIGKILL the tracker removes the workers' locks, and need not warn of them in the log.
+    with _environment({"PYTHONWARNINGS": "ignore:resource_tracker"}):
+        resource_tracker.ensure_running()
     # The server's socket has a path of at most 107 bytes. Under a longer TMPDIR, Dask spawns.
     with contextlib.suppress(OSError):
         with _environment(variables | dict(os.environ) | path), ctrl_c_blocked():

@@ -1,6 +1,7 @@
 """The command `neighbors` with a saved index, a radius, and ids."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -140,7 +141,52 @@ def test_a_parquet_file_is_added_once_by_its_folder_or_by_a_pattern(run, linked)
     if not linked:
         Path("docs/1.parquet").rename("docs/compacted.parquet")
         status, _, err = run(add("docs"))
-        assert (status, "1.parquet/vector has changed" in err) == (2, True)
+        assert (status, "docs/1.parquet is gone from its folder" in err) == (2, True)
+        Path("docs/compacted.parquet").unlink()
+        assert "up to date" in succeeding(run, add("docs/*.parquet"))
+        os.utime("docs/2.parquet", (1, 1))
+        status, _, err = run(add("docs/*.parquet"))
+        assert (status, "docs/2.parquet has changed since" in err) == (2, True)
+        Path("docs/2.parquet").rename("2.parquet")
+        assert "up to date" in succeeding(run, add("docs/*.parquet"))
+
+
+SHORTENING = (
+    '[input]\nstore = "docs/*.parquet"\nids = "name"\n'
+    '[[step]]\nmethod = "pca"\nn_components = 4\n[[step]]\nmethod = "neighbors"\n'
+    '[output]\nmodel = "index.zarr"\nappend = true\n'
+)
+
+
+def test_the_plan_of_a_later_night_has_the_stages_of_its_run(run):
+    Path("job.toml").write_text(SHORTENING)
+    write_vectors("docs/1.parquet", ROWS[:200], name=IDS[:200])
+    succeeding(run, "run job.toml")
+    assert "up to date, so a run would do nothing" in succeeding(run, "plan job.toml")
+    assert json.loads(succeeding(run, "plan job.toml --json"))["plan"]["passes"] == [0, 0]
+
+    write_vectors("docs/2.parquet", ROWS[200:205], name=IDS[200:205])  # fewer than n_neighbors
+    plan = json.loads(succeeding(run, "plan job.toml --json"))["plan"]
+    ran = [each["stage"] for each in json.loads(succeeding(run, "run job.toml --json"))["stages"]]
+    assert "The index has 200 rows, and 5 are added" in plan["reasons"]
+    loading, *planned = plan["stages"]
+    assert loading["scratch"] >= ROWS[:200, :4].nbytes
+    assert planned[0]["bytes_read"] == [ROWS[200:205].nbytes] * 2
+    assert [each["name"] for each in planned] == [at for at in ran[:-1] if "/" not in at]
+
+
+def test_several_columns_of_vectors_are_named(run):
+    pd.DataFrame({"n": range(9), "a": [*ROWS[:9]], "b": [*ROWS[:9]]}).to_parquet("two.parquet")
+    assert "of vectors: 'a', 'b'. Choose" in run("neighbors two.parquet --model index.zarr")[2]
+
+
+def test_queries_from_a_data_frame_get_short_advice():
+    search, column = ddr.NearestNeighbors(1).fit(np.eye(300)), pd.Series([*np.eye(300)[:2]])
+    with pytest.raises(ddr.InputError, match=r"np\.stack\(X\)"):
+        search.kneighbors(column)
+    assert search.kneighbors(np.stack(column))[1].tolist() == [[0], [1]]
+    with pytest.raises(ddr.InputError, match=r"^(?s:.{,300})single sample\.$"):
+        search.kneighbors(column[0])
 
 
 def test_ids_that_an_index_cannot_keep_are_reported(run):

@@ -89,7 +89,7 @@ def choose(problem: Problem) -> str:
     ]
     copy = any(stage.name == COPY for stage in proposals[best].stages)
     note = " It needs a copy in scratch, as the chunks run the other way." if copy else ""
-    explain(f"Solver {best} for {n:,} x {d:,}: {'; '.join(others)}.{note}")
+    explain(f"Solver {best} for {n:,} x {d:,}. Not chosen: {'; '.join(others)}.{note}")
     return best
 
 

@@ -237,8 +237,14 @@ def _in_memory(X: Any) -> Block:
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
         X = as_block(X)  # `check_array` would drop a mask
     try:
-        return as_block(
-            check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
-        )
+        with np.printoptions(threshold=10):  # its message for a single row prints that row
+            return as_block(
+                check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
+            )
     except ValueError as error:
+        column = getattr(X, "dtype", None) == np.dtype(object) and np.ndim(X) == 1
+        if column and np.ndim(next(iter(X), None)) == 1:
+            raise InputError(
+                "X is a column with a vector in each entry. Make it a 2-D array with np.stack(X)."
+            ) from error
         raise InputError(str(error)) from error

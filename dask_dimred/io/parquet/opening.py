@@ -43,10 +43,15 @@ def _chosen(store: ParquetStore, key: str | Sequence[str] | None) -> list[str]:
     columns, where = store.columns, stores.address(store)
     if key is None:
         vectors = [name for name, own in columns.items() if len(own["shape"]) > 1]
-        if len(vectors) != 1:
+        if not vectors:
             raise InputError(
-                f"{where} has {len(vectors) or 'no'} columns of vectors. Choose one, or a list of "
-                f"columns of numbers, by `key`. {_listed(store)}"
+                f"{where} has no columns of vectors. Give a list of columns of numbers by `key`. "
+                f"{_listed(store)}"
+            )
+        if vectors[1:]:
+            named = ", ".join(map(repr, vectors))
+            raise InputError(
+                f"{where} has {len(vectors)} columns of vectors: {named}. Choose one by `key`."
             )
         return vectors
     names = [key] if isinstance(key, str) else list(key)
