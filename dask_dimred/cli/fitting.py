@@ -14,6 +14,7 @@ from dask_dimred.cli.neighbours import write_neighbours
 from dask_dimred.cli.outputs import Destination, SameStore
 from dask_dimred.cli.steps import estimators_of, stored_before_the_last
 from dask_dimred.cluster.workers import check_cluster
+from dask_dimred.engine.compute.stages import explain
 from dask_dimred.engine.data.matrix import as_matrix
 from dask_dimred.engine.data.source import source_of
 from dask_dimred.engine.data.subsets import select_rows
@@ -166,6 +167,8 @@ class Fitting:
         X = rows = self.data.prepare()
         for count, step in enumerate(first, 1):
             X = step.fit_transform(X, self._labels_for(step))
+            if not (method := method_of(step)).keeps_features:  # the last line tells of the last
+                explain(f"{method.name} gives {X.shape[1]:,} components ({method.headline(step)})")
             check()
             # Later passes then read the narrow result. A scaler's is as large as its input.
             X = X if method_of(step).keeps_features else kept_rows(X)

@@ -8,6 +8,8 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import distributed
@@ -20,6 +22,32 @@ logger = logging.getLogger(__name__)
 _QUIET_SECONDS = 0.5  # work that ends sooner shows no bar
 _POLL_SECONDS = 0.25
 _LOG_SECONDS = 10.0
+
+
+@dataclass
+class _Whole:
+    title: str
+    steps: int = 0
+    logged: bool = False
+
+
+_whole: ContextVar[_Whole | None] = ContextVar("whole", default=None)
+
+
+def _log_end(title: str, started: float) -> None:
+    logger.info("%s: done in %.1f s", title, time.monotonic() - started)
+
+
+@contextlib.contextmanager
+def as_one(title: str) -> Iterator[None]:
+    """Show the body's computations as steps of one piece of work, which ends with one line."""
+    token, started = _whole.set(whole := _Whole(title)), time.monotonic()
+    try:
+        yield
+    finally:
+        _whole.reset(token)
+    if whole.logged:
+        _log_end(title, started)
 
 
 def _is_interactive() -> bool:
@@ -49,7 +77,10 @@ def _lines(title: str, total: int) -> Iterator[Callable[[int], None]]:
             logger.info("%s: %d of %d tasks after %.0f s", title, done, total, last - started)
 
     yield show
-    logger.info("%s: done in %.1f s", title, time.monotonic() - started)
+    if whole := _whole.get():
+        whole.logged = True
+    else:
+        _log_end(title, started)
 
 
 def _is_no_poll(record: logging.LogRecord) -> bool:
@@ -108,6 +139,9 @@ def progress(
     if mode == "off" or (mode == "log" and not logger.isEnabledFor(logging.INFO)):
         yield
         return
+    if whole := _whole.get():
+        whole.steps += 1
+        title = f"{whole.title} (step {whole.steps})"
     with (_bar if mode == "bar" else _lines)(title, total) as show:
         with _poll(client, group, total, show) if client else _counting(group, show):
             yield

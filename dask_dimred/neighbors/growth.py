@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from dask_dimred import settings
 from dask_dimred.cluster.budget import Budget, current_budget
+from dask_dimred.cluster.progress import as_one
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.compute.batches import Batches
 from dask_dimred.engine.compute.passes import count_rows
@@ -82,6 +83,7 @@ def with_last_part(index: Index, n_new: int, last: Tuned) -> list[Index]:
     return [*kept, replace(last.index, k=index.k, probes=last.parameters.probes)]
 
 
+@as_one("merge-parts")
 def _merged(earlier: Sequence[Index], request: Request, new: Index) -> Tuned:
     index = Index.joined([*earlier, new])
     stored_as = np.result_type(*(part.metric.stored_as for part in index.parts)).name

@@ -9,6 +9,7 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from dask_dimred import settings
+from dask_dimred.cluster.progress import as_one
 from dask_dimred.cluster.tasks import blockwise, for_each
 from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
 from dask_dimred.errors import InputError
@@ -78,6 +79,7 @@ def check_like(tables: Sequence[Table], ids: Any) -> None:
         )
 
 
+@as_one("store-ids")
 def last_table(tables: Sequence[Table], ids: Any) -> tuple[int, Table]:
     """Count the tables that stay, and give one with the others' ids and the new ones."""
     stack = Stack(_IDS, [*tables, store_ids(ids)])

@@ -5,12 +5,14 @@ import json
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
 import zarr
 from zarr.abc.store import Store
 
+from dask_dimred.cluster.progress import as_one
 from dask_dimred.errors import InputError, RunError
 from dask_dimred.io.catalog import open_array, read_node
 from dask_dimred.io.fingerprint import digest
@@ -18,7 +20,7 @@ from dask_dimred.io.locations import Location, StorageOptions, open_input
 from dask_dimred.io.publication import Publication, check_finished, check_version
 from dask_dimred.numerics.blocks import Array
 from dask_dimred.persistence.records import Contents, from_record, to_record
-from dask_dimred.persistence.tables import add_table, checksum, open_table
+from dask_dimred.persistence.tables import LOAD_INDEX, add_table, checksum, open_table
 from dask_dimred.storage import stores
 from dask_dimred.storage.atomic_group import is_array_name
 from dask_dimred.storage.stores import read_json
@@ -40,8 +42,9 @@ def add_model(output: Publication, model: Any) -> None:
     """Put a fitted model into an open publication."""
     contents = Contents()
     output.attributes["dimred_model"] = to_record(model, contents)
-    for name, (table, record) in contents.tables.items():
-        record.update(add_table(output, name, table))
+    with as_one("save-model"):
+        for name, (table, record) in contents.tables.items():
+            record.update(add_table(output, name, table))
     for name, values in contents.arrays.items():
         dimensions = [f"{name}axis{axis}" for axis in range(values.ndim)]
         output.add(name, values, dimensions, {"crc32": _checksum(values)})
@@ -113,8 +116,14 @@ def _reporting_damage(store: Store) -> Iterator[None]:
         ) from error
 
 
-def _leaves(store: Store, root: str) -> dict[str, Any]:
-    """Give the functions that load what a record points to, by its tag."""
+def _copy_tables(store: Store, copies: list[Callable[[], None]]) -> None:
+    with _reporting_damage(store), as_one(LOAD_INDEX):
+        for copy in copies:
+            copy()
+
+
+def _leaves(store: Store, root: str, copies: list[Callable[[], None]]) -> dict[str, Any]:
+    """Give the functions that load what a record points to, by its tag. Tables add to `copies`."""
 
     def open_named(name: str) -> zarr.Array[Any]:
         node = read_node(store, stores.join_keys(root, name)) if is_array_name(name) else None
@@ -132,10 +141,7 @@ def _leaves(store: Store, root: str) -> dict[str, Any]:
 
     def load_table(record: Mapping[str, Any]) -> Table:
         table, copy = open_table(record, open_named)
-        if (later := _postponed.get()) is None:
-            copy()
-        else:
-            later.append(_reporting_damage(store)(copy))
+        copies.append(copy)
         return table
 
     return {
@@ -171,5 +177,11 @@ def load_model(store: Location, *, storage_options: StorageOptions = None) -> An
             "not that of its results."
         )
     check_version(node.attributes, where)
+    copies: list[Callable[[], None]] = []
     with _reporting_damage(opened):
-        return from_record(node.attributes["dimred_model"], _leaves(opened, root))
+        model = from_record(node.attributes["dimred_model"], _leaves(opened, root, copies))
+    if (later := _postponed.get()) is None:
+        _copy_tables(opened, copies)
+    else:
+        later.append(partial(_copy_tables, opened, copies))
+    return model

@@ -21,7 +21,6 @@ from dask_dimred.errors import InputError, QualityWarning
 from dask_dimred.io.interim import KEEP_ROWS
 from dask_dimred.io.matrix import as_dask
 from dask_dimred.methods import method_of
-from dask_dimred.persistence.tables import LOAD_INDEX
 from dask_dimred.planning.costs import RunPlan, StageCost
 from dask_dimred.planning.results import foreseen, stand_in, width_of_results, writing_stages
 from dask_dimred.storage.scratch import check_space
@@ -116,7 +115,7 @@ def forecast_addition(search: Any, X: Any, before: Sequence[StageCost]) -> RunPl
     copy = sum(part.lazy * part.n_rows * (part.row_bytes + 8) for part in search.index_.parts)
     loading, *costs = (
         stage_cost(stage, "", read, matrix, budget)
-        for stage in [foreseen(LOAD_INDEX, Cost(scratch=copy)), *own]
+        for stage in [foreseen("load-index", Cost(scratch=copy)), *own]
     )
     return RunPlan("", tuple(reasons), (loading, *before, *costs))
 

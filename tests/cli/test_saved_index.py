@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.decomposition import PCA
 
 import dask_dimred as ddr
 from tests.support import exact
@@ -170,9 +171,23 @@ def test_the_plan_of_a_later_night_has_the_stages_of_its_run(run):
     ran = [each["stage"] for each in json.loads(succeeding(run, "run job.toml --json"))["stages"]]
     assert "The index has 200 rows, and 5 are added" in plan["reasons"]
     loading, *planned = plan["stages"]
+    assert loading["name"] == "load-index"
     assert loading["scratch"] >= ROWS[:200, :4].nbytes
     assert planned[0]["bytes_read"] == [ROWS[200:205].nbytes] * 2
     assert [each["name"] for each in planned] == [at for at in ran[:-1] if "/" not in at]
+
+
+def test_the_log_has_one_line_for_each_stage_of_a_night(run):
+    Path("job.toml").write_text(SHORTENING)
+    write_vectors("docs/1.parquet", ROWS[:200], name=IDS[:200])
+    share = PCA(4).fit(ROWS[:200]).explained_variance_ratio_.sum()
+    assert f"pca gives 4 components ({share:.1%} of the variance)" in run("run job.toml")[2]
+    write_vectors("docs/2.parquet", ROWS[200:250], name=IDS[200:250])
+    lines = run("run job.toml")[2].splitlines()
+    assert [line.split()[0].rstrip(":") for line in lines if ": done in" in line] == [
+        *("load-index", "keep-rows", "store-ids", "sample-rows", "route-rows"),
+        *("build-segments", "merge-parts", "save-model"),
+    ]
 
 
 def test_several_columns_of_vectors_are_named(run):

@@ -242,8 +242,8 @@ def _in_memory(X: Any) -> Block:
                 check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
             )
     except ValueError as error:
-        column = getattr(X, "dtype", None) == np.dtype(object) and np.ndim(X) == 1
-        if column and np.ndim(next(iter(X), None)) == 1:
+        column = getattr(X, "dtype", None) == np.dtype(object) and getattr(X, "ndim", 0) == 1
+        if column and np.ndim(next(iter(X), 0)) == 1:
             raise InputError(
                 "X is a column with a vector in each entry. Make it a 2-D array with np.stack(X)."
             ) from error
