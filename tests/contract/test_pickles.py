@@ -94,3 +94,11 @@ def test_copies_and_graphs_hold_only_handles(search, monkeypatch, scratch):
         found = twin.kneighbors()[1]
         assert len(cloudpickle.dumps(found.dask)) < ROWS.nbytes / 8
         assert_array_equal(found, exact.nearest(ROWS, 3)[1])
+
+
+def test_a_pickle_from_before_a_parameter_was_added():
+    pca = ddr.PCA(2).fit(ROWS)
+    del pca.copy, pca.n_oversamples
+    loaded = pickle.loads(pickle.dumps(pca))
+    assert loaded.get_params() == ddr.PCA(2).get_params()
+    assert_allclose(loaded.transform(ROWS), decomposition.PCA(2).fit_transform(ROWS), atol=1e-8)

@@ -1,6 +1,7 @@
 """The base of every estimator: check, plan, run the stages, keep the results."""
 
 import copy
+import inspect
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -224,6 +225,12 @@ class Estimator(BaseEstimator, ABC):
     def __getstate__(self) -> dict[str, Any]:
         """Put the tables' contents into a pickle, since their files end with this process."""
         return with_contents(super().__getstate__(), type(self).__name__)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Give their defaults to the parameters that are newer than the pickle."""
+        known = inspect.signature(type(self).__init__).parameters.values()
+        usual = {each.name: each.default for each in known if each.default is not each.empty}
+        super().__setstate__(usual | state)
 
     def __copy__(self) -> Self:
         """Share the files, which `copy` would otherwise duplicate through `__getstate__`."""
