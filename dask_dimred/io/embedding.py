@@ -46,6 +46,11 @@ def input_labels(source: Source) -> list[str]:
 
 
 def _as_array(Z: Any) -> Any:
+    if hasattr(Z, "fit"):
+        raise InputError(
+            f"Z is the model {type(Z).__name__}, and not its result. Pass what its transform or "
+            "fit_transform gives."
+        )
     if isinstance(Z, zarr.Array):
         Z = da.from_zarr(Z)
     elif sp.issparse(Z):
@@ -167,8 +172,8 @@ def write_embedding(
     Parameters
     ----------
     Z : dask or NumPy array of shape (n_samples, n_components)
-        If it comes straight from `transform`, it gets the sample dimensions and coordinates of the
-        input.
+        If it comes straight from `transform` or `fit_transform`, it gets the names, dimensions and
+        coordinates of the input's rows. So does `embedding_`, unless the model was loaded.
     store : path, URL or Zarr store
         It must not overlap a store that `Z` is computed from. A name that ends in ".parquet" makes
         a folder of Parquet files, with the rows' ids and coordinates as further columns.
