@@ -47,6 +47,7 @@ def runnable(page):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:zarr v3 autosharding", "ignore:Consolidated metadata is")
 @pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 def test_a_page_runs_in_an_empty_folder_and_prints_what_it_shows(
     page, cluster, tmp_path, monkeypatch, capsys

@@ -11,6 +11,7 @@ from dask_dimred.cli.arrivals import with_matches
 from dask_dimred.cli.cluster import ClusterOptions, connected
 from dask_dimred.cli.fitting import Fitting
 from dask_dimred.cli.job import SEARCH, Job
+from dask_dimred.cli.outputs import SameStore
 from dask_dimred.cli.running import Run, Work
 from dask_dimred.cli.saved_index import Growing, Searching
 from dask_dimred.cli.summary import Summary
@@ -54,7 +55,9 @@ def run(job: Job, summary: Summary) -> None:
 def plan(job: Job, summary: Summary) -> None:
     """A local cluster is not started for this, and a scheduler is only asked for its workers."""
     with _configured(job) as options:
-        work = _kind_of(job)(with_matches(job))
+        work = _kind_of(job)(job := with_matches(job))
+        if job.output.in_place:  # refuses a store that the run could not write to
+            SameStore(job, work.data, work.model, predicts=work.predicts)
         fits = isinstance(work, Fitting)
         with assuming(options.budget) if options.budget else connected(options):
             check_cluster([])

@@ -121,6 +121,7 @@ class SameStore:
                 f"{data.rows.data.label} is none of those. Give an "
                 f"{'output.store' if job.file else 'OUTPUT'} instead."
             )
+        asked = ["output.in_place", *["output.every_step"] * job.output.every_step]
         self._target = target = InPlace(
             job.input.stores[0],
             model,
@@ -133,11 +134,13 @@ class SameStore:
             before=stored_before_the_last(job),
             key_added=job.output.key_added,
             predicts=predicts,
+            otherwise=f"give an OUTPUT in place of {' and '.join(map(job.spelled, asked))}",
         )
         self.context = target.drafting()
         self._kept = data.rows.source.samples.kept
         self.key = stores.join_keys(home.path, target.keys[0])
         self.address = f"{target.keys[0]} in {target.address}"
+        self.keys_before = target.keys_before
         self.add_graph, self.add_predictions = target.add_graph, target.add_predictions
         self.publications: list[Publication] = []
         self.record, self.earlier = target.record, target.earlier

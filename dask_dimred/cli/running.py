@@ -269,6 +269,8 @@ class Run:
                 drafts.close()
         wrote = self._job.output.holds_results
         summary.lines.append(f"Wrote {told} to {output.address}" if wrote else f"Fitted on {told}")
+        if isinstance(output, SameStore) and output.keys_before:
+            summary.lines.append(f"The earlier steps are in {', '.join(output.keys_before)}")
         summary.lines += [f"Saved the model to {saved.address}"] if saved else []
 
     def _recall(self) -> None:

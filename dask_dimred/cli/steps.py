@@ -73,7 +73,10 @@ def _sharing(search: Step, step: Step, job: Job) -> Any:
         check_jobs(asked.pop("n_jobs", None))
         metric = asked.get("metric", "minkowski")
         if minkowski_power(metric, asked.pop("p", 2), asked.pop("metric_params", None)) != 2:
-            raise InputError(f"{name} takes no p. Name the metric, such as manhattan.")
+            raise InputError(
+                f"{name} shares this search, and takes no p. Name the metric, such as manhattan, "
+                f"or give {name} the key metric_kwds."
+            )
         for key, value in asked.items():
             if own.setdefault(_IN_A_SHARER.get(key, key), value) != value:
                 raise InputError(f"{name} shares this search, and has another {key}. Give it once.")
@@ -104,7 +107,10 @@ def stored_before_the_last(job: Job) -> list[Method]:
         return []
     methods, key = [step.method for step in job.steps], job.spelled("output.every_step")
     if not job.output.in_place:
-        raise InputError(f"{key} stores the steps in an AnnData. Give output.in_place = true too.")
+        raise InputError(
+            f"{key} stores the steps in the input's AnnData store, and an output.store takes only "
+            "the last. Leave it out, or give output.in_place = true in place of output.store."
+        )
     for method, following in itertools.pairwise(methods):
         if method.keeps_features and following.gives == "graph":
             raise InputError(

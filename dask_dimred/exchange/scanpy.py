@@ -17,7 +17,7 @@ from dask_dimred.engine.data.source import Source, source_of
 from dask_dimred.engine.data.subsets import restore_rows, select_rows
 from dask_dimred.engine.fit.estimator import check_before_transform
 from dask_dimred.engine.fit.provenance import RECORD, described, steps_of, versions
-from dask_dimred.errors import InputError, optional, warn
+from dask_dimred.errors import InputError, MissingStoreError, OutputExistsError, optional, warn
 from dask_dimred.exchange.graphs import GRAPHS, sparse_graphs
 from dask_dimred.exchange.parameters import (
     by_gene,
@@ -35,6 +35,7 @@ from dask_dimred.io.locations import Location, StorageOptions, open_input, open_
 from dask_dimred.io.predictions import codes_in
 from dask_dimred.methods import Method, method_of
 from dask_dimred.storage import stores
+from dask_dimred.storage.array_files.store import FileStore
 from dask_dimred.supervised.predicting import predictions, targets_of
 
 _ARRAY = {"encoding-type": "array", "encoding-version": "0.2.0"}
@@ -101,7 +102,7 @@ class InPlace:
     Those of some methods that come `before` its last go in with them, or none does. Under
     `key_added`, their keys have the method's name after it. With `predicts`, a reducer that can
     also classify does that. `chosen_here` is the recipe of a fit on these very cells, whose
-    variable genes then go into `var`.
+    variable genes then go into `var`. `otherwise` is the remedy for a store that cannot take them.
     """
 
     def __init__(
@@ -118,9 +119,16 @@ class InPlace:
         key_added: str | None = None,
         predicts: bool = False,
         chosen_here: Preprocessing | None = None,
+        otherwise: str = "write the results to a new store with write_embedding",
     ) -> None:
         self._write_elem = optional("anndata", "anndata", "Writing into AnnData").io.write_elem
-        self._store, root = open_input(location, storage_options)
+        try:
+            self._store, root = open_input(location, storage_options)
+        except MissingStoreError as error:
+            raise MissingStoreError(
+                f"{error} The results go into the AnnData that holds the cells, and no new one is "
+                f"made. Give that, or {otherwise}."
+            ) from None
         last = _last_method(model)
         last = replace(last, gives="predictions") if predicts else last
         self._path, self._methods, self._source = path or root, [*before, last], source
@@ -130,6 +138,11 @@ class InPlace:
             raise InputError(f"{self.address} is no AnnData store. Write to a new output instead.")
         if stores.is_zip(self._store):
             raise InputError(f"{self.address} is a zip, which cannot be changed. Unpack it first.")
+        if isinstance(self._store, FileStore):
+            raise OutputExistsError(
+                f"{self.address} is an .h5ad file, and only Zarr is changed in place. Convert it "
+                f"once, with anndata.read_h5ad(...).write_zarr(...), or {otherwise}."
+            )
         if key_added is not None:
             table = read_node(self._store, stores.join_keys(self._path, "obs"))
             _check_key(key_added, table and table.attributes.get("_index"))
@@ -138,6 +151,9 @@ class InPlace:
         pairs = zip(self._methods, added, strict=True)
         self._keys = {method.name: _keys(method, key, doubt) for method, key in pairs}
         self.keys = self._keys[last.name]
+        self.keys_before = [
+            key for at in before for key in self._keys[at.name][: 2 if at.gives == "graph" else 1]
+        ]
         self._all_keys = [key for own in self._keys.values() for key in own]
         self._model, self._gene_keys = model, _gene_keys(chosen_here, key_added)
         self._all_keys += self._gene_keys

@@ -118,6 +118,11 @@ def listing(nodes: list[Node], root: str, wanted: str | None, *others: str) -> s
         if not at.startswith("uns/") and not at.endswith("/categories")
     }
     guess = hint(wanted or "", [*shapes, *"/".join(shapes).split("/"), *others])
+    for at, shape in shapes.items():
+        # A column is found by its name alone, and a matrix only by its path.
+        name = posixpath.basename(at)
+        if (len(shape) > 1 or name == wanted) and name not in shapes:
+            guess = guess.replace(f" {name}? ", f" {at}? ")
     entries = [f"{repr(at) if at else '(the root)'} {shape}" for at, shape in shapes.items()]
     more = f", and {len(entries) - _MOST_LISTED} more" if len(entries) > _MOST_LISTED else ""
     return f"{guess}Arrays found: {', '.join(entries[:_MOST_LISTED]) or 'none'}{more}."

@@ -73,12 +73,24 @@ def _values(color: Any, Z: Any, sizes: dict[str, int]) -> Any:
 
 def _marks_of(color: Any, Z: Any, points: da.Array) -> da.Array:
     sizes = _sample_sizes(Z)
+    if isinstance(color, str):
+        raise InputError(
+            f"color is the text {color!r}. Give one label or number for each row, such as "
+            f"open_labels(store, {color!r}, rows_of=Z)."
+        )
     color, grid = _values(color, Z, sizes), [size for size in sizes.values() if size > 1]
     spread = [size for size in color.shape if size > 1]
     misfit = color.size != len(points) or (len(spread) > 1 and len(grid) > 1 and spread != grid)
     if misfit or color.dtype.kind not in "biufOSTU":
+        kept = source_of(Z).samples.kept if isinstance(Z, da.Array) else None
+        if kept and color.size == kept.total != len(points):
+            raise InputError(
+                f"color has {kept.total:,} values, and Z has only the {len(points):,} rows that "
+                "were selected. Open the labels with rows_of=Z, which selects the same ones."
+            )
+        kind = "text" if color.dtype.kind in "OSTU" else color.dtype
         raise InputError(
-            f"color holds {color.dtype} in the shape {color.shape}, and Z has "
+            f"color holds {kind} in the shape {color.shape}, and Z has "
             f"{' x '.join(f'{size:,}' for size in grid or [len(points)])} rows. Give one label or "
             "number for each."
         )

@@ -42,6 +42,8 @@ def test_a_job_on_an_h5ad(run, monkeypatch):
     status, _, log = run("run job.toml")
     assert (status, "Dashboard" in log) == (2, False)
     assert "only Zarr is changed in place" in log
+    assert "give an output.store in place of output.in_place." in log
+    assert run("plan job.toml")[::2] == (2, log)
 
     Path("job.toml").write_text("\n".join([*lines, "store = 'out.zarr'"]))
     conclude = Run._conclude

@@ -133,7 +133,8 @@ def test_missing_cells_get_no_edges_and_no_place(run_job):
 
 
 def test_a_job_may_end_in_the_graph(run_job):
-    assert run_job(JOB.replace(UMAP, ""))[0] == 0
+    status, out, _ = run_job(JOB.replace(UMAP, ""))
+    assert (status, "The earlier steps are in obsm/X_pca\n" in out) == (0, True)
     check_graph(read_cells("cells.zarr"), 9)
 
 
@@ -156,7 +157,7 @@ def test_a_failure_in_the_last_step_stores_none(run_job, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("in_place = true", 'store = "out.zarr"', "Give output.in_place = true too"),
+        ("in_place = true", 'store = "out.zarr"', "Leave it out, or give output.in_place = true"),
         ('"pca"\nn_components = 5', '"scale"\nwith_mean = false', "a step such as pca between"),
         ('"neighbors"\nn_neighbors = 9', '"pca"\nn_components = 3', "two steps pca"),
         ("n_neighbors = 9", "n_neighbors = 0", "neighbors: n_neighbors is 0"),

@@ -231,13 +231,13 @@ def _report_names(
         warn(f"{fact}, and {_STAND_INS[policy]}.", LeftOutWarning)
     if recipe.normalize_total is not None and not (policy == "zero" and needed.size):
         allowed = recipe.gene_statistics is not None and policy != "zero"
-        how = ", and allows for the share of the counts that these had in training" * allowed
+        how = ", with an allowance for the absent ones' share in training" * allowed
         advice = (
             " If that is expected, say so with absent_features='zero' or absent_features='mean'."
         )
         warn(
-            f"X lacks {lacking.sum():,} of the {lacking.size:,} features over which "
-            f"{training.name} sums a row for normalize_total, so it sums the others{how}."
+            f"X lacks {lacking.sum():,} of the {lacking.size:,} features that count towards "
+            f"a row's total for normalize_total. {training.name} adds up the rest{how}."
             + advice
             * (policy == "raise"),
             QualityWarning if policy == "raise" else LeftOutWarning,
