@@ -29,6 +29,7 @@ from dask_dimred.io.matrix import as_dask
 from dask_dimred.io.watching import note_correction
 from dask_dimred.methods import method_of
 from dask_dimred.numerics.bitmask import BitMask
+from dask_dimred.parameters import check_count
 from dask_dimred.planning.costs import RunPlan
 from dask_dimred.planning.forecast import forecast
 from dask_dimred.planning.results import stand_in
@@ -107,6 +108,8 @@ class Fitting:
         X = self.data.outline()
         for number, step in self._numbered.items():
             try:
+                if getattr(step, "n_components", None) == 0:  # PCA allows it, but gives no rows
+                    check_count("n_components", step.n_components)
                 check_before_fit(step, X, self._labels_for(step))
             except InputError as error:
                 if self._job.file is None:

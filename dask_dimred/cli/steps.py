@@ -31,8 +31,6 @@ def parameters_of(method: Method) -> list[str]:
 
 
 def estimator_for(method: Method, parameters: Mapping[str, Any], seed: int) -> Any:
-    if parameters.get("n_components") == 0:  # PCA allows it, but has no rows to write then
-        check_count("n_components", parameters["n_components"])
     usual: dict[str, Any] = {"n_neighbors": USUAL_NEIGHBORS} if method.gives == "graph" else {}
     # A scheduled job should give the same answer each time, so the command always has a seed.
     if "random_state" in method.estimator().get_params():
