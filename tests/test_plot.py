@@ -200,3 +200,11 @@ def test_a_browser_shows_the_report(report, tmp_path):
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     assert len(re.findall("<img ", shown)) == 3
     assert "&lt;b&gt;&amp;.zarr" in shown
+
+
+def test_the_labels_of_small_coordinates_do_not_run_together():
+    Z = np.random.default_rng(0).uniform([-0.0077, -0.011], [0.0124, 0.021], (500, 2))
+    ax = ddr.plot.embedding(Z, np.resize(["pullover", "coat"], 500))
+    ax.figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)

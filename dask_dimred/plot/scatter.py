@@ -206,5 +206,7 @@ def embedding(
     planes = _merged("plot-histogram", raster.sums, operator.add, arrays, lazy)
     ax = axes_for(ax)
     _draw(ax, raster, reach, planes)
+    if ax.get_xscale() == "linear":  # more labels such as -0.0075 would run together
+        ax.locator_params(axis="x", nbins=5)
     ax.set(xlabel=f"Component {components[0] + 1}", ylabel=f"Component {components[1] + 1}")
     return ax
