@@ -68,6 +68,7 @@ class EmbeddingMixin(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
         """The training rows, embedded: a dask array if they were lazy, and else a NumPy array.
 
         A lazy one has the rows' names and coordinates, unless the model was loaded or unpickled.
+        `write_embedding` reads those from the input, which must still be there.
         """
         check_is_fitted(self)
         scores = as_array(self.embedding_table_, EMBEDDING, settings.block_size())
