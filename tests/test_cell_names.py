@@ -1,12 +1,10 @@
 """The cells' names reach a stored embedding, and slips with an AnnData are told their remedy."""
 
-import copy
-import pickle
 import shutil
 
 import pytest
 import xarray as xr
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import dask_dimred as ddr
 from tests.support.fields import cells, write_cells
@@ -20,15 +18,9 @@ def store(tmp_path):
     return tmp_path / "cells.zarr"
 
 
-@pytest.mark.parametrize(
-    "model",
-    [ddr.ClassicalMDS(2), pytest.param(ddr.UMAP(n_epochs=11), marks=pytest.mark.slow)],
-    ids=["mds", "umap"],
-)
-@pytest.mark.filterwarnings("ignore::dask_dimred.QualityWarning")
-def test_the_attribute_has_the_names_of_the_training_rows(model, store, tmp_path):
+def test_fit_transform_keeps_the_names_of_the_training_rows(store, tmp_path):
     X = ddr.open_matrix(store, obs_mask="good")
-    Z = copy.deepcopy(model.fit(ddr.PCA(4).fit_transform(X))).embedding_
+    Z = ddr.ClassicalMDS(2).fit_transform(ddr.PCA(4).fit_transform(X))
     ddr.write_embedding(Z, tmp_path / "out.zarr")
     table = xr.open_zarr(tmp_path / "out.zarr", consolidated=False)["embedding"].to_pandas()
     assert list(table.index) == list(cells().obs_names[GOOD])
@@ -36,14 +28,13 @@ def test_the_attribute_has_the_names_of_the_training_rows(model, store, tmp_path
     assert_array_equal(ddr.open_labels(store, "good", rows_of=Z), GOOD[GOOD])
 
 
-def test_a_pickle_and_another_fit_do_not_need_the_first_store(store, tmp_path):
-    X = ddr.PCA(4).fit_transform(ddr.open_matrix(store))
-    model, rows = ddr.ClassicalMDS(2).fit(X), X.compute()
-    pickled = pickle.dumps(model)
+def test_the_attribute_is_written_after_the_training_store_has_gone(store, tmp_path):
+    scores = ddr.PCA(4).fit_transform(ddr.open_matrix(store))
+    model, expected = ddr.ClassicalMDS(2).fit(scores), scores[:, :2].compute()
     shutil.rmtree(store)
-    for name, other in {"a": pickle.loads(pickled), "b": model.fit(rows)}.items():
-        ddr.write_embedding(other.embedding_, tmp_path / name)
-        assert not xr.open_zarr(tmp_path / name, consolidated=False).coords
+    ddr.write_embedding(model.embedding_, tmp_path / "out")
+    written = xr.open_zarr(tmp_path / "out", consolidated=False)["embedding"]
+    assert_allclose(abs(written), abs(expected), atol=1e-3)
 
 
 def test_a_matrix_is_suggested_by_its_path(store):

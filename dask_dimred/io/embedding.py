@@ -173,7 +173,7 @@ def write_embedding(
     ----------
     Z : dask or NumPy array of shape (n_samples, n_components)
         If it comes straight from `transform` or `fit_transform`, it gets the names, dimensions and
-        coordinates of the input's rows. So does `embedding_`, unless the model was loaded.
+        coordinates of the input's rows. A model's `embedding_` has none.
     store : path, URL or Zarr store
         It must not overlap a store that `Z` is computed from. A name that ends in ".parquet" makes
         a folder of Parquet files, with the rows' ids and coordinates as further columns.

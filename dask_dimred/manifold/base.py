@@ -14,7 +14,7 @@ from dask_dimred.engine.compute.passes import count_rows
 from dask_dimred.engine.compute.sampling import resolve_seed
 from dask_dimred.engine.compute.stages import Plan
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
-from dask_dimred.engine.data.source import Source, describe
+from dask_dimred.engine.data.source import describe
 from dask_dimred.engine.data.subsets import restore_rows
 from dask_dimred.engine.fit.estimator import Estimator
 from dask_dimred.engine.fit.provenance import handled_by
@@ -28,36 +28,12 @@ from dask_dimred.numerics.search.metric import PRECOMPUTED
 from dask_dimred.storage.tables import Table
 
 
-class _TrainingRows:
-    """What the training rows are, with their names and coordinates.
-
-    Those stay in the input's store, which a pickled or saved model must not depend on. So only
-    the copies in this process keep them.
-    """
-
-    def __init__(self, source: Source) -> None:
-        self.source = source
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()
-
-
 class EmbeddingMixin(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
     """For an `Estimator` whose fit places the training rows, in `embedding_table_`."""
 
     embedding_table_: Table
 
     _threaded = True
-    _training_rows: _TrainingRows | None = None
-
-    def _fit(self, matrix: Matrix, **given: Any) -> Self:
-        super()._fit(matrix, **given)  # type: ignore[misc]
-        source = handled_by(self, matrix).source.of_results()
-        self._training_rows = _TrainingRows(source) if matrix.lazy else None
-        return self
 
     @property
     def _n_features_out(self) -> int:
@@ -67,20 +43,20 @@ class EmbeddingMixin(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
     def embedding_(self) -> Any:
         """The training rows, embedded: a dask array if they were lazy, and else a NumPy array.
 
-        A lazy one has the rows' names and coordinates, unless the model was loaded or unpickled.
-        `write_embedding` reads those from the input, which must still be there.
+        It does not depend on the input, and so lacks the rows' names, which `fit_transform` keeps.
         """
         check_is_fitted(self)
         scores = as_array(self.embedding_table_, EMBEDDING, settings.block_size())
         if present := self._present_samples(len(scores)):
-            scores = restore_rows(scores, present)
-        if not isinstance(scores, da.Array):
-            return scores.copy()
-        return describe(scores, self._training_rows.source) if self._training_rows else scores
+            return restore_rows(scores, present)
+        return scores if isinstance(scores, da.Array) else scores.copy()
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
         """Fit as `fit` does, and give `embedding_`, which takes no further pass."""
-        return self.fit(X, y, **options).embedding_
+        scores = self.fit(X, y, **options).embedding_
+        if not isinstance(scores, da.Array):
+            return scores
+        return describe(scores, handled_by(self, as_matrix(X)).source.of_results())
 
 
 class GraphEstimator(EmbeddingMixin, Estimator):
