@@ -197,7 +197,7 @@ class Fitting:
         step = steps_of(model)[-1]
         with checkpoints.timed("write"):
             if isinstance(output, SameStore) and getattr(step, "_lists_wanted", False):
-                metric = step.neighbourhood_.index.metric.name
+                metric = step.neighbourhood_.index.metric
                 output.add_graph(step._hand_over_lists(), metric, step)
             output.add_embedding(Z, model, maps)
 

@@ -316,15 +316,16 @@ class InPlace:
 
     def add_neighbors(self, search: Any) -> None:
         """Draft the graph among the training rows of a fitted search."""
-        self.add_graph(search.kneighbors(), search.effective_metric_, search)
+        self.add_graph(search.kneighbors(), search.index_.metric, search)
 
-    def add_graph(self, lists: Sequence[Any], metric: str, finder: Any) -> None:
+    def add_graph(self, lists: Sequence[Any], metric: Any, finder: Any) -> None:
         """Draft the graph of the distances and ids that a fitted estimator has found."""
         distances, ids = (self._all_cells(da.asarray(each)) for each in lists)
         params = {
             "n_neighbors": ids.shape[1] + 1,  # scanpy counts the cell itself
             "method": "umap",
-            "metric": metric,
+            "metric": metric.name,
+            **({"metric_kwds": {"p": metric.p}} if metric.name == "minkowski" else {}),
             "random_state": finder.seed_,
         }
         at = [method.gives for method in self._methods].index("graph")

@@ -1,6 +1,6 @@
 """What a fitted LDA says of new rows: each class's score, and the answers that follow from it."""
 
-import sys
+import inspect
 from functools import partial
 from typing import Any
 
@@ -40,10 +40,8 @@ class _Coefficients:
         # A model from before format 5 has no `solver_`, and no reader who expects scikit-learn's.
         centred = "solver_" in vars(model) and model.solver_ is None
         # A notebook's display lists all attributes, and feature selection uses only their sizes.
-        idle = sys._getframe(1).f_globals.get("__name__", "").split(".")[0] in (
-            "inspect",
-            "sklearn",
-        )
+        frame: Any = inspect.currentframe()
+        idle = frame.f_back.f_globals.get("__name__", "").split(".")[0] in ("inspect", "sklearn")
         if centred and not idle and (self._name == "intercept_" or len(values) == 2):
             warn_of_difference(_CENTRED)
         return values

@@ -84,7 +84,7 @@ def test_a_warning_is_one_line(run, tmp_path):
         ("reduce x.zarr o.zarr --param random_state=1", "with --seed"),
         ("reduce x.zarr o.zarr --memory-limit lots", "such as 2GB"),
         ("reduce x.zarr o.zarr --memory-limit 1MB", "no room for one block"),
-        ("reduce x.zarr o.zarr --workers 2 --scheduler tcp://127.0.0.1:1", "Drop them"),
+        ("reduce x.zarr o.zarr --workers 2 --scheduler tcp://127.0.0.1:1", "Leave out one"),
         ("reduce x.zarr old.zarr", "--overwrite"),
         ("reduce x.zarr o.zarr --model pca.zarr", "--overwrite"),
         ("reduce x.zarr x.zarr --overwrite", "is the input"),

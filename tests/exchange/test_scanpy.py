@@ -70,6 +70,11 @@ def test_the_graph_is_umaps_and_skips_cells_that_were_left_out(tmp_path):
     assert (settings["params"]["n_neighbors"], settings["params"]["use_rep"]) == (6, "X_pca")
     assert settings["connectivities_key"] == "connectivities"
 
+    with pytest.warns(ddr.QualityWarning, match="NaN in every column"):
+        ddr.write_anndata(ddr.NearestNeighbors(5, p=3).fit(Z), Z, tmp_path, key_added="cubic")
+    params = read_cells(tmp_path).uns["cubic"]["params"]
+    assert (params["metric"], params["metric_kwds"]) == ("minkowski", {"p": 3})
+
 
 def test_a_graph_among_masked_cells_keeps_the_stores_numbers(tmp_path):
     X = ddr.open_matrix(write_cells(cells(), tmp_path), **STEPS)

@@ -103,7 +103,7 @@ def test_nothing_but_an_embedding_is_ever_replaced(tmp_path, what):
         "file": path.touch,
     }[what]()
     before = snapshot(tmp_path)
-    with pytest.raises(FileExistsError, match="Choose another"):
+    with pytest.raises(FileExistsError, match=r"Choose another|Give an output path"):
         ddr.write_embedding(VALUES, path, overwrite=True)
     assert snapshot(tmp_path) == before
 

@@ -107,6 +107,7 @@ def test_labels_are_not_used_and_that_is_said():
 
 
 def test_labels_do_not_stop_a_program_whose_warnings_are_errors(caplog):
+    caplog.set_level("WARNING")  # a quiet cluster has raised that of every handler it found
     umap().fit(DIGITS[:90], KINDS[:90])
     assert "does not use y" in caplog.text
 

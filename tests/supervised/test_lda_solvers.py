@@ -160,6 +160,7 @@ def test_priors_are_brought_to_a_sum_of_one():
 
 @pytest.mark.parametrize(("count", "told"), [(2, ["coef_", "intercept_"]), (4, ["intercept_"])])
 def test_a_reader_is_told_of_coefficients_that_are_not_scikit_learns(count, told, caplog):
+    caplog.set_level("WARNING")
     X, y = classes(count=count)
     model = LDA().fit(X, y)
     for name in told:
