@@ -39,9 +39,11 @@ def _on_domain(option: str, domain: Domain, values: Array, dims: Sequence[Any] =
         if 0 < values.ndim <= len(domain.dims) > 1 and all(own in (1, size) for own, size in tails):
             return np.broadcast_to(values, domain.shape).ravel()
     named = f" along {list(dims)}" if dims else ""
+    spare = [dim for dim in dims if dim not in domain.dims]
+    along = f", and not one for each {spare[0]!r} too" if 0 < len(spare) < len(dims) else ""
     raise InputError(
         f"{option} has the shape {values.shape}{named}, which does not suit {domain}. Give one "
-        "value for each of those."
+        f"value for each of those{along}."
     )
 
 
@@ -76,6 +78,11 @@ def _given(option: str, domain: Domain, values: Any) -> Array:
 
 def _stored(option: str, domain: Domain, opened: Opened, key: str, table: str) -> Array:
     column = opened.column(key, table)
+    if column is None and {"<", ">"} & set(key):
+        raise InputError(
+            f"{option} is {key!r}, but text names a stored column, and is not worked out. Store "
+            "the result of that comparison as a column, or in Python give the result itself."
+        )
     if column is None:
         place = getattr(opened.home, table, None) or opened.root
         words = [_COSLAT] * (option == "weights")

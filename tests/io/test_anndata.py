@@ -148,6 +148,7 @@ def test_new_cells_are_never_prepared_twice_or_in_another_way(store):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"obs_mask": "depth > 3"}, "Store the result of that comparison"),
         ({"obs_mask": "god"}, "no such array or column.*good"),
         ({"obs_mask": "kind"}, "has 'B' at sample '"),
         ({"obs_mask": np.zeros(90, bool)}, "False everywhere"),
