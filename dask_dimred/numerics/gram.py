@@ -1,7 +1,7 @@
 """Inner products between rows, summed over blocks of columns that each hold every row."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -24,7 +24,7 @@ def _centred_tiles(
     weights = None if weights is None else weights[numbers(columns)]
     for run in spans(width, tiling.rows(n_rows)):
         values = dense(block[:, run])
-        tile = np.empty(values.shape, tiling.dtype)
+        tile = np.empty_like(values, tiling.dtype)
         mean = centre(values, tile)
         raw = moments = Moments(n_rows, mean, column_squares(tile).astype(np.float64))
         if max_value is not None:
@@ -65,6 +65,9 @@ def gram(
     """Form a block's share of the Gram matrix, and measure its columns."""
     n_rows = block.shape[0]
     matrix, along_mean = np.zeros((n_rows, n_rows)), np.zeros(n_rows)
+    # Adding to the matrix costs the same for any tile, which narrow ones would feel.
+    # The few that are alive fit in the room that merging this result will need later.
+    tiling = replace(tiling, nbytes=max(tiling.nbytes, matrix.nbytes // 3))
     parts, raw_parts = [], []
     for tile, raw, moments in _centred_tiles(block, tiling, columns, weights, max_value):
         add_inner_products(matrix, tile)

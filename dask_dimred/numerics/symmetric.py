@@ -14,9 +14,12 @@ _STRIP = 64
 
 
 def add_inner_products(total: Array, rows: Array) -> None:
+    # New memory for each product would cost a page fault for every few hundred values.
+    room = np.empty(min(_PANEL, len(rows)) * len(rows), rows.dtype)
     for panel in spans(len(rows), _PANEL):
-        total[panel, panel] += rows[panel] @ rows[panel].T
-        total[panel, panel.stop :] += rows[panel] @ rows[panel.stop :].T
+        for others in (panel, slice(panel.stop, None)):
+            sums = total[panel, others]
+            sums += np.matmul(rows[panel], rows[others].T, room[: sums.size].reshape(sums.shape))
 
 
 def mirrored(total: Array) -> Array:
