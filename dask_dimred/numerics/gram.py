@@ -65,8 +65,8 @@ def gram(
     """Form a block's share of the Gram matrix, and measure its columns."""
     n_rows = block.shape[0]
     matrix, along_mean = np.zeros((n_rows, n_rows)), np.zeros(n_rows)
-    # Adding to the matrix costs the same for any tile, which narrow ones would feel.
-    # The few that are alive fit in the room that merging this result will need later.
+    # Adding a product to the matrix costs the same however wide the tile is, so take wide ones.
+    # They fit in the room that merging this result will need later.
     tiling = replace(tiling, nbytes=max(tiling.nbytes, matrix.nbytes // 3))
     parts, raw_parts = [], []
     for tile, raw, moments in _centred_tiles(block, tiling, columns, weights, max_value):
@@ -74,6 +74,7 @@ def gram(
         along_mean += tile @ moments.mean.astype(tiling.dtype)
         parts.append(moments)
         raw_parts.append(raw)
+        del tile  # before the next is filled
     moments = side_by_side(parts)
     raw = moments if max_value is None else side_by_side(raw_parts)
     return Gram(mirrored(matrix), along_mean, moments, raw)
