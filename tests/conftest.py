@@ -22,14 +22,24 @@ settings.load_profile("quick")
 
 # These stand for the command in the quick tests.
 QUICK_COMMANDS = ("test_commands.py", "test_jobs.py")
+# Sweeps over every method or back end, and over many kinds of store. Other files test each briefly.
+SWEEPS = (
+    *("contract/test_bad_values.py", "contract/test_laziness.py", "contract/test_results.py"),
+    *("contract/test_missing_samples.py", "contract/test_sklearn_checks.py"),
+    *("engine/test_cluster.py", "exchange/test_parameters.py", "io/test_coordinates.py"),
+    *("neighbors/test_back_ends.py", "neighbors/test_graph.py", "neighbors/test_growth.py"),
+    *("neighbors/test_routing.py", "supervised/test_labels.py", "supervised/test_learners.py"),
+)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark as slow what needs pynndescent, the S3 server, worker processes, or real data."""
+    """Mark as slow the sweeps, and what needs pynndescent, the S3 server, worker processes or real data."""
     for item in items:
         if "nndescent" in item.name or "other_metrics" in item.name:
             item.add_marker(pytest.mark.xdist_group("pynndescent"))  # one process compiles it
+        if item.path.as_posix().endswith(SWEEPS):
+            item.add_marker(pytest.mark.slow)
         needs = set(getattr(item, "fixturenames", ()))
         needs -= {"run"} if item.path.name in QUICK_COMMANDS else set()
         if item.get_closest_marker("xdist_group") or needs & {"client", "real_data", "run"}:

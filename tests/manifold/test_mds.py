@@ -22,7 +22,16 @@ def between(X, others=None, metric="euclidean"):
     return exact.all_distances(X, X if others is None else others, metric)
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "correlation", "chebyshev"])
+@pytest.mark.parametrize(
+    "metric",
+    [
+        "euclidean",
+        "manhattan",
+        "cosine",
+        "correlation",
+        pytest.param("chebyshev", marks=pytest.mark.xdist_group("pynndescent")),
+    ],
+)
 def test_with_every_row_a_landmark_it_is_scikit_learns(metric, form):
     X = sheet(400)
     theirs = manifold.ClassicalMDS(2, metric="precomputed").fit(between(X, metric=metric))
