@@ -34,7 +34,7 @@ SWEEPS = (
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark as slow the sweeps, and what needs pynndescent, the S3 server, worker processes or real data."""
+    """Mark as slow the sweeps, and what needs pynndescent, S3, worker processes or real data."""
     for item in items:
         if "nndescent" in item.name or "other_metrics" in item.name:
             item.add_marker(pytest.mark.xdist_group("pynndescent"))  # one process compiles it
