@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 
 from dask_dimred.cluster.tasks import blockwise
+from dask_dimred.engine.compute.targets import lazy_labels
 from dask_dimred.engine.data.coordinates import IDS, Coordinate, Domain
 from dask_dimred.engine.data.source import Source
 from dask_dimred.errors import InputError, hint
@@ -111,12 +112,12 @@ def named_by(source: Source, name: str) -> Source:
             f"ids is {name!r}, and the rows have no such coordinate. {hint(name, known)}They have "
             f"{', '.join(map(repr, known)) or 'none'}."
         )
-    return _with_coordinate(source, replace(own, values=da.asarray(own.values), role=IDS))
+    return _with_coordinate(source, replace(own, values=lazy_labels(own.values), role=IDS))
 
 
 def names_differ(given: Coordinate, known: Coordinate) -> str | None:
     """Compare two equally long columns of names, a block at a time."""
-    own, theirs = da.asarray(given.values), da.asarray(known.values)
+    own, theirs = lazy_labels(given.values), lazy_labels(known.values)
     unequal = own.astype(own.dtype if own.dtype == theirs.dtype else object) != theirs
     if not (count := unequal.sum().compute()):
         return None

@@ -11,7 +11,7 @@ from dask.task_spec import TaskRef
 from dask_dimred import settings
 from dask_dimred.cluster.progress import as_one
 from dask_dimred.cluster.tasks import blockwise, for_each
-from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
+from dask_dimred.engine.compute.targets import BYTES_PER_LABEL, lazy_labels
 from dask_dimred.errors import InputError
 from dask_dimred.neighbors.stacks import Stack, parts_kept
 from dask_dimred.numerics.blocks import Array
@@ -50,7 +50,7 @@ def _longest(ids: Array) -> Array:
 
 def store_ids(ids: Any) -> Table:
     """Write a lazy column to scratch storage. Text takes one more pass, to find the longest."""
-    ids, width = da.asarray(ids), 0
+    ids, width = lazy_labels(ids), 0
     if _is_text(ids):
         longest = ids.map_blocks(_longest, chunks=(1,), meta=np.empty(0, np.int64))
         width = max(1, int(longest.max().compute()))

@@ -104,3 +104,15 @@ def test_the_command_writes_and_appends_ids(run, tmp_path):
     zarr.open_array("a/doc", mode="r+")[5] = 77
     status, _, err = run("transform m a b out --append --ids doc")
     assert (status, "first at 5, where it is 77 and was 5" in err) == (2, True)
+
+
+@pytest.mark.parametrize("ids", [None, "station"])
+def test_names_that_are_text_in_memory_reach_parquet_and_an_index(ids, tmp_path):
+    names = [f"s{at}" for at in range(30)]
+    rows = xr.DataArray(decaying(30), {"station": names}, ["station", "feature"])
+    X = ddr.open_matrix(rows, ids=ids)
+    ddr.write_embedding(ddr.PCA(2).fit_transform(X), tmp_path / "out.parquet")
+    assert pd.read_parquet(tmp_path / "out.parquet")["station"].tolist() == names
+    assert_array_equal(
+        ddr.NearestNeighbors(n_neighbors=1).fit(X).kneighbors(X)[1].ravel(), range(30)
+    )

@@ -232,6 +232,13 @@ def _segment_height(y: Any) -> int:
     return max(1, settings.block_size() // (BYTES_PER_LABEL * math.prod(y.shape[1:])))
 
 
+def lazy_labels(y: Any) -> da.Array:
+    """Cut an array that is in memory. Dask cannot choose the chunks of text, for want of a size."""
+    if isinstance(y, da.Array):
+        return y
+    return da.from_array(y, (_segment_height(y), *y.shape[1:]), name=False)
+
+
 def target_segments(y: Any) -> int:
     return math.ceil(len(y) / _segment_height(y))
 

@@ -15,7 +15,7 @@ from dask_dimred import settings
 from dask_dimred.cluster.execution import compute
 from dask_dimred.cluster.tasks import for_each
 from dask_dimred.cluster.workers import Place, check_here
-from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
+from dask_dimred.engine.compute.targets import BYTES_PER_LABEL, lazy_labels
 from dask_dimred.engine.data.coordinates import Coordinate, Domain
 from dask_dimred.errors import InputError, RunError
 from dask_dimred.io.chunk_writer import Values, checked_block, storing
@@ -180,7 +180,7 @@ class ParquetPublication(Publication):
             ]
         self.group.has_writers = True
         aligned = [
-            da.asarray(own).rechunk((heights, *zip(own.shape[1:])), method="tasks")
+            lazy_labels(own).rechunk((heights, *zip(own.shape[1:])), method="tasks")
             for own in columns.values()
         ]
         arguments = [
