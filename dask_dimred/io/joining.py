@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 
 from dask_dimred import settings
-from dask_dimred.engine.compute.targets import BYTES_PER_LABEL
+from dask_dimred.engine.compute.targets import BYTES_PER_LABEL, lazy_labels
 from dask_dimred.engine.data.coordinates import Coordinate, Domain, as_text
 from dask_dimred.engine.data.features import (
     Features,
@@ -41,7 +41,7 @@ def _coding(coordinate: Coordinate) -> tuple[Any, ...]:
 def _joined_coordinate(parts: Sequence[Coordinate], axis: int) -> Coordinate | None:
     first = parts[0]
     if all(_coding(part) == _coding(first) for part in parts):
-        return replace(first, values=da.concatenate([part.values for part in parts], axis))
+        return replace(first, values=da.concatenate([lazy_labels(at.values) for at in parts], axis))
     variables = [part.variable() for part in parts]
     if {own.dtype.kind for own in variables} == {"M", "O"}:  # NumPy's times end in 2262
         variables = [part.variable(use_cftime=True) for part in parts]
@@ -67,7 +67,8 @@ def _varying(domains: Sequence[Domain], labels: Sequence[str]) -> set[str]:
     unlike: dict[str, str] = {}
     for domain, label in zip(domains, labels, strict=True):
         for name, found in scalars_differ(domain, domains[0]).items():
-            if name not in unlike and not domain.scalars[name].is_time:
+            own = domain.scalars[name]
+            if name not in unlike and not (own.is_time or own.is_member):
                 warn(
                     f"{label} may not hold the same quantity as {labels[0]}: {found}. Check that "
                     "they belong together. If so, drop that coordinate from either."
@@ -228,7 +229,7 @@ def _shared_names(parts: Sequence[Any]) -> list[str]:
     """List names that several of the parts have. Of over a million, a fair share is compared."""
     share = _MOST_COMPARED / sum(map(len, parts))
     pick = dask.delayed(_share)
-    blocks = [[pick(own, share) for own in da.asarray(part).to_delayed()] for part in parts]
+    blocks = [[pick(own, share) for own in lazy_labels(part).to_delayed()] for part in parts]
     counts = Counter(name for own in dask.compute(*blocks) for name in set().union(*own))
     return sorted(name for name, count in counts.items() if count > 1)
 
@@ -240,19 +241,36 @@ def _first_time(times: Coordinate) -> object:
         return f"{times.values[0]} {times.time_coding['units']}"
 
 
+def _by_member(whole: Domain, spans: Sequence[slice]) -> list[list[slice]]:
+    """Group the stores by the member of an ensemble that each holds, if they say so."""
+    along = [own for own in whole.coordinates if own.is_member and [*own.dims] == [whole.dims[0]]]
+    if not along:
+        return [list(spans)]
+    members = np.asarray(along[0].values[[own.start for own in spans]]).tolist()
+    return [
+        [at for at, own in zip(spans, members, strict=True) if own == one] for one in {*members}
+    ]
+
+
+def _repeated(times: Array, spans: Sequence[slice]) -> Array:
+    distinct = np.hstack([np.unique(times[own]) for own in spans])
+    values, counts = np.unique(distinct, return_counts=True)
+    return values[counts > 1]
+
+
 def report_repeats(whole: Domain, heights: Sequence[int]) -> None:
     """Warn of samples that several stores have, by their times or their names."""
     index = whole.ids or whole.along(whole.dims[0])
     spans = ranges([height for height in heights if height])
     if index and index.time_coding:
         times = np.asarray(index.values)
-        distinct = np.hstack([np.unique(times[own]) for own in spans])
-        values, counts = np.unique(distinct, return_counts=True)
-        if (repeated := values[counts > 1]).size:
+        found = [_repeated(times, own) for own in _by_member(whole, spans)]
+        if (repeated := np.unique(np.hstack(found))).size:
             warn(
                 f"The stores overlap: {repeated.size:,} time(s) are in more than one, from "
                 f"{_first_time(replace(index, values=repeated))}, and count as often. Cut them to "
-                "separate periods, unless they are members of an ensemble."
+                "separate periods. If they are members of an ensemble, give each a coordinate "
+                "'member' with a single value."
             )
     elif index and (whole.ids or index.values.dtype.kind == "O"):
         names = _shared_names([index.values[own] for own in spans])

@@ -89,6 +89,18 @@ def test_joined_levels_are_reported_and_kept_for_each_sample(tmp_path):
     assert_array_equal(result(X, tmp_path)["level"], [500] * 9 + [850] * 39)
 
 
+def test_members_in_stores_of_their_own_share_times_and_a_model(tmp_path):
+    parts = [(FIELD + at).assign_coords(member=name) for at, name in enumerate(["r1", "r10"])]
+    paths = [written(part, tmp_path / str(at)) for at, part in enumerate(parts)]
+    X = ddr.open_matrix(paths)
+    assert_array_equal(X, np.vstack(parts).reshape(96, -1))
+    assert_array_equal(result(X, tmp_path)["member"], ["r1"] * 48 + ["r10"] * 48)
+    expected = PCA(2).fit(parts[0].values.reshape(48, -1)).transform(X[48:].compute())
+    assert_allclose(ddr.PCA(2).fit(parts[0]).transform(parts[1]), expected, atol=1e-8)
+    with pytest.warns(ddr.QualityWarning, match=r"overlap: 3 time\(s\)"):
+        ddr.open_matrix([*paths, written(parts[1][:3], tmp_path / "again")])
+
+
 def _inherited(field, path):
     tree = {"/": field.coords.to_dataset(), "/a/b": field.drop_vars(field.coords).to_dataset()}
     return written(xr.DataTree.from_dict(tree), path), "a/b/sst"

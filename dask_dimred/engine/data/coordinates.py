@@ -20,6 +20,7 @@ LEVEL, PROJECTION, IDS = "level", "projection", "ids"
 _TIME_CODING = ("units", "calendar")
 _USUAL_NAMES = {"latitude": "lat", "nav_lat": "lat", "longitude": "lon", "nav_lon": "lon"}
 _DEGREES = {"lat": r"degrees?[_ ]?(north|n)", "lon": r"degrees?[_ ]?(east|e)"}
+_MEMBERS = {"member", "member_id", "ensemble", "realization", "number"}
 _HORIZONTAL = {"lat", "lon", "rlat", "rlon", "x", "y"}
 
 
@@ -133,6 +134,11 @@ class Coordinate:
     @property
     def is_time(self) -> bool:
         return bool(self.time_coding) or self.name == "time"
+
+    @property
+    def is_member(self) -> bool:
+        """Whether the values name the members of an ensemble."""
+        return not _MEMBERS.isdisjoint([self.name.lower(), self.attributes.get("standard_name")])
 
     @property
     def packing(self) -> dict[str, Any]:

@@ -29,7 +29,8 @@ def sample_axes(dims: Sequence[str], chosen: SampleDims) -> list[int]:
         if "time" in dims[1:] and len(dims) > 2:
             warn(
                 f"The samples are taken along {dims[0]!r}, the first of the dimensions "
-                f"{list(dims)}. Give sample_dims to confirm that, or to choose 'time'."
+                f"{list(dims)}. Give sample_dims to confirm that, or to choose 'time', or "
+                f"['time', {dims[0]!r}] if that is an ensemble."
             )
         elif sorted(dim.lower()[:3] for dim in dims) == ["lat", "lon"]:
             warn(

@@ -258,7 +258,14 @@ def check_features(given: Features, known: Features, who: str, whose: str) -> No
             f"{who} has {given.count} features, but {whose} is expecting {known.count} features "
             "as input. Check that they belong together."
         )
-    if given.domain and known.domain and (unlike := scalars_differ(given.domain, known.domain)):
+    scalars = given.domain.scalars if given.domain else {}
+    members = {name for name, own in scalars.items() if own.is_member}
+    unlike = (
+        given.domain
+        and known.domain
+        and scalars_differ(given.domain.without(members), known.domain)
+    )
+    if unlike:
         warn(
             f"{who} may not hold the same quantity as {whose}: {'; '.join(unlike.values())}. "
             "Check that they belong together. If so, drop that coordinate from either."
