@@ -136,9 +136,9 @@ def warn(message: str, category: type[Warning] = QualityWarning) -> None:
 
 
 def warn_of_difference(message: str) -> None:
-    """Say that another library would do otherwise. The result is sound, so no program fails.
+    """Say that a user may expect otherwise, as from another library. The result is sound.
 
-    Where warnings are errors, this one is logged instead.
+    So no program fails: where warnings are errors, this one is logged instead.
     """
     try:
         warn(message, UserWarning)

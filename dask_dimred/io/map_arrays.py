@@ -53,6 +53,6 @@ def map_arrays(maps: Maps, rows: Domain | None, taken: Collection[str]) -> dict[
     for name, own, grid in zip(names, parts, grids, strict=True):
         arrays[name] = MapArray(own.values, grid, _labels(LONG_NAMES[maps.kind], own.units))
     if maps.variance_ratio is not None:
-        labels = _labels("Share of the variance", "1")
+        labels = _labels("Share of the variance of the training data", "1")
         arrays[RATIO] = MapArray(maps.variance_ratio, Domain([], []), labels)
     return arrays

@@ -52,6 +52,22 @@ def test_own_climatology_needs_one_to_replace_and_several_years():
     model = ddr.PCA(2).fit(ddr.open_matrix(ocean(), **STEPS))
     with pytest.warns(ddr.QualityWarning, match="12 months of the year have a single sample"):
         model.transform(ddr.open_matrix(ocean(12), own_climatology=True))
+    with pytest.warns(ddr.QualityWarning, match="^A month of the year has a single sample"):
+        model.transform(ddr.open_matrix(ocean(23), own_climatology=True))
+
+
+def test_a_daily_climatology_of_months_with_one_leap_year_is_reported():
+    with pytest.warns(ddr.QualityWarning, match="10 days .* use climatology='monthly'"):
+        ddr.open_matrix(ocean(), climatology="daily")
+
+
+def test_data_that_show_their_own_anomalies_are_told_that_the_model_uses_its_means(caplog):
+    model, run = ddr.PCA(3).fit(ddr.open_matrix(ocean(), **STEPS)), ocean(seed=1)
+    model.transform(ddr.open_matrix(ocean(), **STEPS))
+    assert not caplog.text
+    with pytest.warns(UserWarning, match="means of its training data.*own_climatology=True"):
+        found = model.transform(ddr.open_matrix(run, **STEPS))
+    assert_allclose(found, model.transform(run), atol=1e-9)
 
 
 @CHUNKS

@@ -18,7 +18,7 @@ from dask_dimred.engine.data.realigning import check_related, places_of, realign
 from dask_dimred.engine.data.variables import is_dataset, trained_on
 from dask_dimred.engine.fit.census import take_census
 from dask_dimred.engine.fit.preprocessing import outline, prepare
-from dask_dimred.errors import InputError, LeftOutWarning, QualityWarning, warn
+from dask_dimred.errors import InputError, LeftOutWarning, QualityWarning, warn, warn_of_difference
 from dask_dimred.numerics.blocks import Array, result_dtype
 
 _STAND_INS = {"zero": "are taken as zero", "mean": "are given their training means"}
@@ -106,8 +106,25 @@ def like_training(X: Any, training: Training, *, run: bool) -> Matrix:
         return matrix
     if (recipe.log1p or recipe.total) and own.features.logged and not recipe.features.logged:
         warn(f"{LOGGED}: {training.name} normalises or takes logarithms itself.")
+    if not source.own_climatology:
+        _report_replaced_means(recipe, own, training.name)
     raw = matrix if source.raw is None else matrix.with_data(source.raw)
     return _adapted(raw.marking(markers), own.features, recipe, training, run=run)
+
+
+def _report_replaced_means(recipe: Preprocessing, own: Preprocessing, whose: str) -> None:
+    """X shows its own anomalies, so its user may expect those to be what the model sees."""
+    if not own.climatology or own.climatology != recipe.climatology:
+        return
+    assert own.means is not None
+    assert recipe.means is not None
+    alike = own.means.shape == recipe.means.shape
+    if not (alike and np.allclose(own.means, recipe.means, equal_nan=True)):
+        warn_of_difference(
+            f"X was opened with climatology={own.climatology!r}, but {whose} subtracts the means "
+            "of its training data, and not those of X. Leave out `climatology` to confirm that, "
+            "or add own_climatology=True."
+        )
 
 
 def _without_other_columns(X: Any, training: Training) -> Any:

@@ -91,12 +91,14 @@ def _table(matrix: Matrix, arrays: dict[str, Array]) -> Table:
 
 def _with_periods(recipe: Preprocessing, census: Census, periods: Array) -> Preprocessing:
     assert recipe.climatology is not None
-    sizes = np.bincount(periods[census.present])
-    if 2 * (alone := np.count_nonzero(sizes == 1)) > np.count_nonzero(sizes):
+    sizes = np.bincount(periods[census.present])[:_LEAP_DAY]  # a few years have one leap day
+    if alone := np.count_nonzero(sizes == 1):
+        word = CLIMATOLOGIES[recipe.climatology][2]
+        which = f"{alone} {word}s of the year have" if alone > 1 else f"A {word} of the year has"
+        coarser = " use climatology='monthly'," * (recipe.climatology == "daily")
         warn(
-            f"{alone} {CLIMATOLOGIES[recipe.climatology][2]}s of the year have a single sample, "
-            "which the climatology turns into zeros. Give several years, or leave out "
-            "`climatology`."
+            f"{which} a single sample, which the climatology turns into zeros. Give several whole "
+            f"years,{coarser} or leave out `climatology`."
         )
     return replace(recipe, periods=np.unique(periods), means=census.means)
 
