@@ -10,6 +10,7 @@ from dask_dimred.engine.compute.reductions import pass_counts
 from dask_dimred.engine.compute.shuffle import shuffle_counts
 from dask_dimred.engine.compute.stages import Cost, task_counts
 from dask_dimred.engine.data.matrix import Matrix
+from dask_dimred.numerics.supervised.start import may_try_lda
 from dask_dimred.supervised.pools import pool_rows
 from dask_dimred.supervised.training import ANCHORS_PER_TASK, STEPS_PER_ROUND, Settings, Start
 
@@ -57,7 +58,8 @@ class LearningCosts:
     def descent(self, settings: Settings, n_components: int, start: Start) -> Cost:
         width, rank = self.matrix.n_features, settings.rank
         pool = min(self.size, pool_rows(width)) * (_BYTES_PER_VALUE * width + 6 * ANCHORS_PER_TASK)
-        starting = 40 * width**2 * (start is None and rank not in (None, width))
+        squares = 64 if may_try_lda(settings.loss, rank, width) else 40
+        starting = squares * width**2 * (start is None and rank not in (None, width))
         if isinstance(start, str) and rank:
             starting = 64 * width**2 if start in ("auto", "lda", "pca") else 24 * rank * width
         one_map, tasks = 4 * width * (rank or 1), math.ceil(settings.batch_size / ANCHORS_PER_TASK)

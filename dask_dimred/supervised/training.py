@@ -16,7 +16,7 @@ from dask_dimred.errors import InputError
 from dask_dimred.numerics.blocks import Array, even
 from dask_dimred.numerics.supervised.descent import Pool, State, apply, descend, total_loss
 from dask_dimred.numerics.supervised.losses import Loss
-from dask_dimred.numerics.supervised.start import named_map, usual_map, with_factor, with_length
+from dask_dimred.numerics.supervised.start import named_map, usual_maps, with_factor, with_length
 from dask_dimred.storage.tables import Table
 from dask_dimred.supervised.pools import Pools, read_pool
 
@@ -78,7 +78,8 @@ class _Lanes:
     def start(self, name: str | None, scale: Array) -> tuple[Array, float]:
         pool, loss, rank = read_pool(self.table, 1), self.settings.loss, self.settings.rank
         if name is None:
-            return with_factor(usual_map(pool, loss, rank), pool, loss)
+            maps = [with_factor(own, pool, loss) for own in usual_maps(pool, loss, rank)]
+            return min(maps, key=self._judge_alone) if maps[1:] else maps[0]
         weights = named_map(name, pool, scale, rank, [self.settings.seed, 22])
         return with_factor(with_length(weights)[0], pool, loss)
 
@@ -90,6 +91,9 @@ class _Lanes:
         own = Pool(*(each[lane :: len(self.anchors)] for each in pool))
         others = read_pool(self.table, 1)
         return total_loss(loss, weights, own, others, ANCHORS_PER_TASK) / len(pool.rows)
+
+    def _judge_alone(self, start: tuple[Array, float]) -> float:
+        return sum(self._judge(start[0] * start[1], lane) for lane in range(len(self.anchors)))
 
     def run(self, state: State, steps: range, rate: Array, lane: int) -> tuple[float, State, float]:
         """Judge the map, and step on from it. That spares a round of tasks for judging alone."""

@@ -5,9 +5,10 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_digits, load_iris
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsClassifier
 
 import dask_dimred as ddr
@@ -139,3 +140,16 @@ def test_bad_options_are_refused(options, message):
 def test_a_start_that_sees_only_a_constant_feature_is_refused():
     with pytest.raises(ddr.InputError, match="all rows at one point"):
         NCA(1, init="identity").fit(np.insert(X, 0, 7, axis=1), Y)
+
+
+def test_a_picture_of_the_ten_digits_classifies_at_least_as_well_as_that_of_lda():
+    rows, digits = load_digits(return_X_y=True)
+    train, test, known, true = train_test_split(
+        rows, digits, test_size=0.5, stratify=digits, random_state=0
+    )
+
+    def accuracy(model):
+        classifier = KNeighborsClassifier(3).fit(model.fit_transform(train, known), known)
+        return classifier.score(model.transform(test), true)
+
+    assert accuracy(NCA(2, random_state=0)) > accuracy(LinearDiscriminantAnalysis(n_components=2))

@@ -11,6 +11,8 @@ from dask_dimred.numerics.supervised.losses import Linked, Loss
 
 _ANCHORS, _AT_ONCE, _RIDGE = 2048, 128, 0.05
 _TILE_BYTES = 2**22
+# LDA is a second start for maps of few rows, and of so few features that it takes little memory.
+_PICTURE_ROWS, _WIDEST_FOR_LDA = 3, 1000
 
 
 def _to_nearest(pool: Pool, mapped: Array, loss: Loss, *, alike: bool) -> Array:
@@ -83,12 +85,24 @@ def named_map(name: str, pool: Pool, scale: Array, k: int | None, seed: list[int
     return np.eye(k, scale.size) * scale
 
 
-def usual_map(pool: Pool, loss: Loss, k: int | None) -> Array:
-    """Give a map with k rows of about unit length, or a weight for each feature."""
+def may_try_lda(loss: Loss, k: int | None, width: int) -> bool:
+    is_picture = k is not None and k <= _PICTURE_ROWS and k < width
+    return is_picture and width <= _WIDEST_FOR_LDA and not isinstance(loss, Linked)
+
+
+def usual_maps(pool: Pool, loss: Loss, k: int | None) -> list[Array]:
+    """Give the maps to choose from: k rows of about unit length, or a weight for each feature.
+
+    In a picture of many classes, no descent can undo a poor arrangement of those. LDA's directions
+    often give a better one.
+    """
     width = pool.rows.shape[1]
     if k is None or k == width:
-        return np.ones(width) if k is None else np.eye(width)
-    return _directions(pool, loss, k)
+        return [np.ones(width) if k is None else np.eye(width)]
+    maps = [_directions(pool, loss, k)]
+    if may_try_lda(loss, k, width) and k + 1 < np.unique(pool.codes).size:
+        maps.append(with_length(_discriminating(pool, np.ones(width), k))[0])
+    return maps
 
 
 def with_length(weights: Array) -> tuple[Array, float]:
