@@ -17,7 +17,7 @@ from dask_dimred.engine.compute.sampling import resolve_seed, sample_indices, ta
 from dask_dimred.engine.data.matrix import Matrix, as_matrix
 from dask_dimred.engine.data.places import Places
 from dask_dimred.engine.fit.running import run
-from dask_dimred.errors import InputError, warn
+from dask_dimred.errors import InputError, LeftOutWarning, warn
 from dask_dimred.neighbors.choice import USUAL_ENTRIES
 from dask_dimred.numerics.blocks import Array, Block, from_arrays, spans, to_arrays
 from dask_dimred.numerics.search import nndescent
@@ -89,7 +89,8 @@ class Space:
             warn(
                 f"{taken.left_out.size:,} column(s) are NaN in every row, and were left out: "
                 f"{Places.of(matrix).columns(taken.left_out)}. If that is a mask such as land, all "
-                "is well."
+                "is well.",
+                LeftOutWarning,
             )
         self.metric = metric.fitted(taken.rows, chosen, taken.left_out)
         self.sample = self.metric.prepare(taken.rows, chosen)

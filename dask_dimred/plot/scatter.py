@@ -150,7 +150,7 @@ def _draw(ax: Any, raster: Raster, reach: Reach, planes: Array) -> None:
     else:
         scale = library("colors").LogNorm(1, max(10, counts.max()))
         image = ax.imshow(np.ma.masked_equal(counts, 0), norm=scale, **style)
-        ax.figure.colorbar(image, ax=ax, label="Rows in a cell")
+        ax.figure.colorbar(image, ax=ax, label="Rows in a bin")
 
 
 def embedding(
@@ -171,11 +171,11 @@ def embedding(
     Z : dask, Zarr or NumPy array of shape (n_samples, n_components), or a DataArray
     color : array of shape (n_samples,), optional
         By default the density is shown. Floats, dates (as years), and integers with over 36 values
-        are shown by their mean in each cell. All else are labels: the 18 commonest get a colour,
-        and a cell has the mean colour of its rows.
+        are shown by their mean in each bin. All else are labels: the 18 commonest get a colour,
+        and a bin has the mean colour of its rows.
     components : (int, int), default=(0, 1)
     bins : int, optional
-        The cells along each side, up to 2,000. By default 90 to 400, by the number of rows.
+        The number along each side, up to 2,000. By default 90 to 400, by the number of rows.
     ax : Matplotlib axes, optional
         By default those of a new figure.
 

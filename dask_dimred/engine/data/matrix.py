@@ -182,7 +182,8 @@ def as_matrix(
         raise InputError(f"X is a {type(X).__name__}, not an array. Open a store with open_matrix.")
     if hasattr(X, "obs_names"):
         raise InputError(
-            "X is an AnnData. Pass its .X or a layer, or open its store by open_matrix."
+            "X is an AnnData. Save it, and give its .h5ad file or store to open_matrix. Its .X "
+            "or a layer serves too, but has no gene names and gets none of a model's preprocessing."
         )
     if isinstance(X, zarr.Array):
         source = Source.of_zarr(X)

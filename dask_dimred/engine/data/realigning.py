@@ -57,7 +57,8 @@ def places_of(
             raise InputError(
                 f"The features of {who} are not those of {whose} in the same order, and cannot be "
                 f"matched by name: {side} repeats {len(repeated):,} name(s), {some_of(repeated)}. "
-                "Make the names unique in both, as AnnData's var_names_make_unique does."
+                "Put them in the same order, or give both unique names, such as Ensembl ids. "
+                "AnnData's var_names_make_unique numbers repeats by position, so it may swap them."
             )
     columns = {name: column for column, name in enumerate(_numbered(names))}
     return np.array([columns.get(name, -1) for name in _numbered(wanted)])
