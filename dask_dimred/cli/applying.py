@@ -63,6 +63,11 @@ def _between(matrix: Matrix, start: int, stop: int) -> da.Array:
     return as_dask(matrix.with_data(select_rows(matrix.data, kept), samples=samples))
 
 
+def _changed(*facts: str | None) -> InputError:
+    said = ", and ".join(filter(None, facts))
+    return InputError(f"The earlier rows have changed: {said}. {ANEW}")
+
+
 class Applying:
     """Has the attributes and methods of `Fitting`."""
 
@@ -158,14 +163,16 @@ class Applying:
                 f"absent_features={record['options']['absent_features']!r}. Keep to that. {ANEW}"
             )
         try:
-            self._first = growth.first_unsettled(record["extent"], self.data.parts, self.data.rows)
+            self._first, self._rewritten = growth.first_unsettled(
+                record["extent"], self.data.parts, self.data.rows
+            )
         except growth.OtherStores:
             raise InputError(
                 f"The inputs do not start with those whose rows {address} holds. "
                 f"{all_stores_first(record)} If those are gone, write to another OUTPUT."
             ) from None
         except growth.Changed as change:
-            raise InputError(f"The earlier rows have changed: {change}. {ANEW}") from None
+            raise _changed(str(change)) from None
         self._earlier, domain = self._written()
         self._check_coordinates(domain)
         if filled := self.source.samples.filled:
@@ -186,7 +193,7 @@ class Applying:
             named = own.values.ndim == 1 and (own.role == IDS or own.values.dtype.kind == "O")
             differ = names_differ if named and not own.time_coding else coordinates_differ
             if known and (found := differ(own, known)):
-                raise InputError(f"The earlier rows have changed: {found}. {ANEW}")
+                raise _changed(self._rewritten, found)
 
     def _extended(self, earlier: da.Array) -> da.Array:
         """Rows that share a chunk with new ones are computed again, and must come out the same."""
@@ -200,10 +207,9 @@ class Applying:
             slack = da.minimum(1000 * precision * reach.max(), 0.01 * reach)
             same = (abs(again - before) <= slack) | (da.isnan(again) & da.isnan(before))
             if not same.all().compute():
-                raise InputError(
-                    f"The earlier rows have changed: some of the last {count - first:,} "
-                    f"have other {'predictions' if self.predicts else 'scores'} now. {ANEW}"
-                )
+                results = "predictions" if self.predicts else "scores"
+                found = f"some of the last {count - first:,} have other {results} now"
+                raise _changed(self._rewritten, found)
         if first == rows.n_rows:
             return earlier
         return da.concatenate([earlier[:first], self._results(first, rows.data.shape[0])])

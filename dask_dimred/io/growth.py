@@ -2,7 +2,8 @@
 
 A chunk is settled once it is full: appending leaves it alone, so its size and time must stay. The
 rows in the other chunks cannot be judged so, and are left to the caller. A file has one size and
-time for all its rows, so that once it has changed, all of them are left to the caller.
+time for all its rows, and gets a new time if it is only delivered again. So once those have
+changed, all rows from that file on are left to the caller.
 """
 
 import bisect
@@ -26,6 +27,7 @@ from dask_dimred.storage.array_files.store import FileStore
 _MEANING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units")
 _MARKING = ("valid_range", "valid_min", "valid_max", "nodata")
 _ALL = 2**62
+_MOST_NAMED = 3
 
 
 class Changed(Exception):
@@ -47,6 +49,10 @@ def _paths(part: Opened) -> list[str]:
 def _arrays(part: Opened) -> list[tuple[Opened, str]]:
     """List the arrays of all variables, each with the variable that it is of."""
     return [(own, path) for own in (part, *part.beside) for path in _paths(own)]
+
+
+def _is_folder(part: Opened) -> bool:
+    return isinstance(part.store, ParquetStore) and bool(part.store.table.files[0].name)
 
 
 def _settled(part: Opened, path: str) -> int:
@@ -121,27 +127,35 @@ def _settled_rows(part: Opened, lengths: Sequence[int]) -> int:
     return max(0, reached - 1)
 
 
-def first_unsettled(earlier: dict[str, Any], parts: Sequence[Opened], rows: Matrix) -> int:
-    """Give the first of the selected `rows` that the listings cannot vouch for."""
+def first_unsettled(
+    earlier: dict[str, Any], parts: Sequence[Opened], rows: Matrix
+) -> tuple[int, str | None]:
+    """Give the first of the selected `rows` that the listings cannot vouch for.
+
+    If that is because a file has been written again, also say which.
+    """
     known = earlier["parts"]
     if [own["array"] for own in known] != [_label(part) for part in parts[: len(known)]]:
         raise OtherStores
+    total, rewritten = 0, []
     for own, part in zip(known, parts, strict=False):
         if _n_rows(part) < own["rows"] or (_n_rows(part) > own["rows"] and own is not known[-1]):
             raise Changed(f"{own['array']} has {_n_rows(part):,} rows, and had {own['rows']:,}")
-        same = _states(part, own["settled"]) == own["states"]
-        if not (same or (own is known[-1] and isinstance(part.store, FileStore))):
-            other = ", or new files sort before its old ones" * isinstance(part.store, ParquetStore)
-            raise Changed(f"{own['array']} has been written again, at least in part{other}")
-    total = sum(own["rows"] for own in known)
+        if _states(part, own["settled"]) != own["states"]:
+            other = ", or new files sort before its old ones" * _is_folder(part)
+            fact = f"{own['array']} has been written again, at least in part{other}"
+            if not isinstance(part.store, FileStore | ParquetStore):
+                raise Changed(fact)
+            rewritten.append((total, fact))
+        total += own["rows"]
     if _selection(rows, total) != earlier["selection"]:
         raise Changed("others are selected")
-    last, had = parts[len(known) - 1], known[-1]["rows"]
-    if isinstance(last.store, FileStore):
-        first = total if same else total - had
-    elif _whole(last) == known[-1].get("whole"):  # before format 4 there is no such digest
+    last, had, reason = parts[len(known) - 1], known[-1]["rows"], None
+    if rewritten:
+        first, reason = rewritten[0][0], ", and ".join(fact for _, fact in rewritten[:_MOST_NAMED])
+    elif isinstance(last.store, FileStore) or _whole(last) == known[-1].get("whole"):
         first = total
-    else:
+    else:  # also before format 4, which has no digest of the whole
         first = total - had + _settled_rows(last, known[-1]["settled"])
     kept = rows.source.samples.kept
-    return kept.rank(first) if kept else first
+    return kept.rank(first) if kept else first, reason

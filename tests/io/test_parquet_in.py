@@ -190,6 +190,23 @@ def test_the_plan_counts_the_scratch_copy_and_reads_no_values(run, decoded):
     assert decoded == [1]
 
 
+@pytest.mark.parametrize("given", ["in", "in/*.parquet"])
+def test_a_file_that_is_delivered_again_stops_no_append_unless_it_differs(run, given):
+    for night in range(2):
+        write_vectors(f"in/{night}.parquet", X[40 * night :][:40], 40 * night)
+    assert run(f"reduce {given} out --n-components 2 --ids doc --model m")[0] == 0
+    add = f"transform m {given} out --append --ids doc"
+    os.utime("in/0.parquet", (1, 1))
+    write_vectors("in/2.parquet", X[80:], 80)
+    status, out, err = run(add)
+    assert (status, "40 rows are new" in out) == (0, True), err
+    assert_allclose(xr.open_zarr("out")["embedding"], ddr.load_model("m").transform(X), atol=1e-4)
+
+    write_vectors("in/1.parquet", np.vstack([X[40:79], X[0]]), 40)
+    status, _, err = run(add)
+    assert (status, "has been written again" in err, "other scores" in err) == (2, True, True)
+
+
 def test_a_folder_that_grows_is_appended_to_and_a_changed_one_is_not(run, tmp_path):
     write_vectors("in/1.parquet", X[:70], groups=[10, 60], label=np.arange(70) % 3)
     fit = "reduce in out --method lda --labels label --n-components 2 --ids doc --model m"
