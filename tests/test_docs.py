@@ -1,13 +1,16 @@
 """The code in the manual runs, and its reference pages leave nothing out."""
 
+import os
 import re
 import shlex
 import subprocess
+import sys
 from doctest import ELLIPSIS, NORMALIZE_WHITESPACE, OutputChecker
 from pathlib import Path
 
 import dask
 import fsspec
+import pyarrow.parquet as pq
 import pytest
 from distributed import Client
 from matplotlib import pyplot
@@ -67,6 +70,33 @@ def test_a_page_runs_in_an_empty_folder_and_prints_what_it_shows(
         same = OutputChecker().check_output
         assert same(sample.printed or "...", printed, ELLIPSIS | NORMALIZE_WHITESPACE), printed
     pyplot.close("all")
+
+
+@pytest.mark.slow
+def test_the_nightly_script_gets_through_nights_that_are_empty_or_bring_a_file_again(run, tmp_path):
+    page = ROOT / "docs/first-steps/embeddings.md"
+    for name, code in zip(["shorten.toml", "index.toml"], samples(page, "toml"), strict=False):
+        Path(name).write_text(code)
+    (script,) = samples(page, "bash")
+    Path("night.sh").write_text(script.replace("/opt/venv/bin", str(Path(sys.executable).parent)))
+
+    def night():
+        done = subprocess.run(["sh", tmp_path / "night.sh"], cwd="/", capture_output=True)
+        assert done.returncode == 0, done.stderr
+
+    first = ddr.make_example("vectors", "incoming/1.parquet")
+    fit = "reduce incoming/*.parquet short.parquet --ids doc_id --n-components 4 --model pca.zarr"
+    assert run(fit)[0] == 0
+    night()
+    os.utime(first, (1, 1))
+    pq.write_table(pq.read_table(first).slice(0, 0), "incoming/2.parquet")
+    ddr.make_example("vectors", "incoming/3.parquet", seed=1)
+    night()
+    night()
+    assert sorted(at.name for at in Path("repeats").iterdir()) == ["1.parquet", "3.parquet"]
+    assert (
+        len(pq.read_table("short.parquet")) == ddr.load_model("index.zarr").n_samples_fit_ == 6000
+    )
 
 
 @pytest.mark.xdist_group("s3")

@@ -19,7 +19,7 @@ from dask_dimred.cli.outputs import (
     reserved,
 )
 from dask_dimred.cli.reporting import Report
-from dask_dimred.cli.saved_index import Growing, Searching, states_of
+from dask_dimred.cli.saved_index import Growing, Searching, checksums_of, states_of
 from dask_dimred.cli.summary import StrictError, Summary
 from dask_dimred.cluster.budget import assuming
 from dask_dimred.engine.fit import checkpoints
@@ -95,6 +95,7 @@ class Run:
                 publication(job, "output", own, apart), work.source, job.output.dtype
             )
             apart += [(each.kind, each.address) for each in self._output.publications]
+        self._checksums: dict[str, str] = {}
         self._saved = None
         if job.output.model is not None:
             self._saved = publication(job, "model", models.KIND, apart)
@@ -234,8 +235,11 @@ class Run:
                 record["model_id"] = models.identity(self._saved.attributes, self._saved.arrays)
             self._saved.attributes[RECORD] = dict(record)
             if work.searches:
-                earlier = work.indexed if isinstance(work, Growing) else {}
-                self._saved.attributes[RECORD]["indexed"] = earlier | states_of(work.data.parts)
+                held = {"indexed": states_of(work.data.parts), "checksums": self._checksums}
+                if isinstance(work, Growing):
+                    held["indexed"] = work.indexed | held["indexed"]
+                    held["checksums"] = work.checksums | held["checksums"]
+                self._saved.attributes[RECORD] |= held
         if "model_id" in record and not work.searches and self._output.publications:
             record["extent"] = growth.extent(work.data.parts, work.data.rows)
         self._output.record.update(record)
@@ -259,6 +263,8 @@ class Run:
                 summary.checkpointer.begun = False  # a plan may sample the labels
                 try:
                     told = work.run(output, self._check)
+                    if work.searches and self._job.output.append:
+                        self._checksums = checksums_of(work.data.parts)
                 finally:
                     summary.facts["steps"] = list(map(described, steps_of(work.model)))
             with checkpoints.timed("publish"):

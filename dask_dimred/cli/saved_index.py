@@ -1,5 +1,6 @@
 """The work of `neighbors` with a saved index: searching it, or adding the rows of new stores."""
 
+import hashlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from dask_dimred.cli.inputs import Data
 from dask_dimred.cli.job import PREPROCESSING, SEARCH, Input, Job
 from dask_dimred.cli.neighbours import write_neighbours
 from dask_dimred.cli.outputs import Destination, publication
+from dask_dimred.cluster.tasks import for_each
 from dask_dimred.engine.fit.estimator import check_before_transform
 from dask_dimred.engine.fit.provenance import steps_of
 from dask_dimred.errors import InputError, RunError, warn
@@ -52,6 +54,22 @@ def states_of(parts: Sequence[Opened]) -> dict[str, str]:
         whole = _recorded(stores.address(part.store), part)
         states |= files or {whole: fingerprint([(part.store, part.node)])}
     return states
+
+
+def _checksum(file: File) -> str:
+    with file.stored.opened() as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def checksums_of(parts: Sequence[Opened]) -> dict[str, str]:
+    """Have the workers read each Parquet file that is on a disk, to know it if it comes again.
+
+    In a bucket the listing tells that, by the ETag.
+    """
+    files = {at: own for part in parts for at, own in _files_of(part).items()}
+    files = {at: own for at, own in files.items() if not own.stored.remote}
+    found = for_each("checksum-files", _checksum, list(zip(files.values())))
+    return dict(zip(files, found.run(lazy=True), strict=True)) if files else {}
 
 
 class _WithIndex:
@@ -141,7 +159,10 @@ class Searching(_WithIndex):
 
 
 class Growing(_WithIndex):
-    """`indexed` has the states of the arrays in the index. It `adds` if any other is given."""
+    """`indexed` has the states of the arrays in the index, and `checksums` those of some files.
+
+    It `adds` if any other array is given.
+    """
 
     model_home = None
 
@@ -155,7 +176,9 @@ class Growing(_WithIndex):
         assert job.output.model is not None
         super().__init__(job, job.output.model)
         self._check_same_steps()
-        self.indexed: dict[str, str] = (self.record_for(job) or {}).get("indexed", {})
+        record = self.record_for(job) or {}
+        self.indexed: dict[str, str] = record.get("indexed", {})
+        self.checksums: dict[str, str] = record.get("checksums", {})
         if not self.indexed:
             warn(f"{self._address} does not record which stores it holds, so all are taken as new.")
         given = list(filter(self._has_rows, job.input.stores)) or job.input.stores
@@ -203,14 +226,10 @@ class Growing(_WithIndex):
             parts = Data.open(job, self.model).parts
             states = states_of(parts)
         files = _files_of(parts[0])
-        if changed := [at for at, state in states.items() if self.indexed.get(at, state) != state]:
-            first = changed[0]
-            raise InputError(
-                f"{files[first].label if first in files else first} has changed since its rows "
-                f"were added to {self._address}: it has another size or modification time. If it "
-                "was only delivered again, leave it out, or move it where no pattern matches it. "
-                "The index keeps its earlier rows. To replace those, save a new index."
-            )
+        for at, state in states.items():
+            if self.indexed.get(at, state) != state:
+                self._check_same_bytes(at, files.get(at))
+                self.indexed[at] = state
         if any(file.name for file in files.values()):
             # A folder that is written anew has the old rows in files of other names.
             folder = urls.as_recorded(stores.address(parts[0].store)).rstrip("/") + "/"
@@ -225,6 +244,22 @@ class Growing(_WithIndex):
             return [location]
         folder = location.rstrip("/")
         return [f"{folder}/{file.name}" for at, file in files.items() if at not in self.indexed]
+
+    def _check_same_bytes(self, address: str, file: File | None) -> None:
+        """Let an array whose listing has changed pass only if it is the same file as before."""
+        known = self.checksums.get(address)
+        if file and known and _checksum(file) == known:
+            return
+        fact = (
+            "other contents. Put the earlier file back, or"
+            if known
+            else "another size or modification time. If it only came again, leave it out, or"
+        )
+        raise InputError(
+            f"{file.label if file else address} has changed since its rows were added to "
+            f"{self._address}: it has {fact} move it where no pattern matches it. The index keeps "
+            "its earlier rows. To replace those, save a new index."
+        )
 
     def foresee(self) -> None:
         """The addition checks its stages, which depend on the parts that it merges."""

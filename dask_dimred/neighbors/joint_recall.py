@@ -124,7 +124,7 @@ class JointRecall:
             in_all = counts.sum(axis=1).clip(max=self._criterion.k or None) * weights
             found = SearchParameters(self.parts[0].probes, *recall_of(*in_all))
             if found.reach(target):
-                logger.info("Recall %.4f for %s in the grown index", found.recall, self._criterion)
+                logger.info("Recall %.4f for %s in all parts", found.recall, self._criterion)
                 return found
             missed, lacking = (totals - hits) @ weights, (target * totals - hits) @ weights
             open_to = [

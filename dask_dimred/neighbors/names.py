@@ -1,5 +1,6 @@
 """The ids of an index's rows, stored by row number: numbers, or text as padded UTF-8."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from dask_dimred.cluster.tasks import blockwise, for_each
 from dask_dimred.engine.compute.targets import BYTES_PER_LABEL, lazy_labels
 from dask_dimred.errors import InputError
 from dask_dimred.neighbors.stacks import Stack, parts_kept
-from dask_dimred.numerics.blocks import Array
+from dask_dimred.numerics.blocks import Array, spans
 from dask_dimred.storage.scratch import Files, check_space, new_files
 from dask_dimred.storage.tables import Layout, Table, end_to_end, write_segment
 
@@ -79,15 +80,44 @@ def check_like(tables: Sequence[Table], ids: Any) -> None:
         )
 
 
+def _height(stack: Stack) -> int:
+    """Give the ids that make a block, once they are Python's objects."""
+    return max(1, settings.block_size() // (BYTES_PER_LABEL + 3 * stack.layout.row_bytes))
+
+
+def _first_among(wanted: Stack, stack: Stack, rows: slice) -> list[Any]:
+    among = set(_looked_up(wanted, np.arange(wanted.sizes[0])).tolist())
+    own = _looked_up(stack, np.arange(rows.start, rows.stop)).tolist()
+    return [each for each in own if each in among][:1]
+
+
+def _repeated(stack: Stack, ids: Any) -> list[Any]:
+    """Find an earlier id among the last table's `ids`, or among an even sample of very many."""
+    height = max(1, _height(stack) // 2)
+    step = math.ceil(len(ids) / height)
+    wanted = Stack(_IDS, [stack.tables[-1] if step == 1 else store_ids(ids[::step])])
+    find = partial(_first_among, wanted.for_workers(), stack.for_workers())
+    tasks = for_each("compare-ids", find, list(zip(spans(sum(stack.sizes[:-1]), height))))
+    return tasks.merged(lambda first, later: first or later).run(lazy=True)[0]
+
+
 @as_one("store-ids")
-def last_table(tables: Sequence[Table], ids: Any) -> tuple[int, Table]:
-    """Count the tables that stay, and give one with the others' ids and the new ones."""
+def last_table(tables: Sequence[Table], ids: Any) -> tuple[int, Table, list[Any]]:
+    """Count the tables that stay, and give one with the others' ids and the new ones.
+
+    Also give a list with one of the new ids that an earlier row has, if there is any.
+    """
     stack = Stack(_IDS, [*tables, store_ids(ids)])
     kept = parts_kept(stack.sizes[:-1], len(ids))
-    return kept, stack.merged(kept)
+    return kept, stack.merged(kept), _repeated(stack, ids)
 
 
 def _looked_up(stack: Stack, numbers: Array, *_: slice) -> Array:
+    if (outside := numbers[(numbers < -1) | (numbers >= sum(stack.sizes))]).size:
+        raise InputError(
+            f"The index has {sum(stack.sizes):,} rows, and none has the number {outside[0]:,}. "
+            "Give the indices that a search of this index gave."
+        )
     found = stack.take(numbers.clip(0))
     if not _holds_text(stack.tables):
         return np.where(numbers < 0, np.array(-1).astype(found.dtype), found[..., 0])
@@ -96,13 +126,15 @@ def _looked_up(stack: Stack, numbers: Array, *_: slice) -> Array:
     return np.array([each.decode() for each in text], object).reshape(numbers.shape)
 
 
-def ids_at(tables: Sequence[Table], numbers: da.Array) -> da.Array:
-    """Give the ids of some row numbers, lazily. The number -1 gives -1, or empty text."""
-    stack = Stack(_IDS, tables).for_workers()
+def ids_at(tables: Sequence[Table], numbers: Any) -> Any:
+    """Give the ids of some row numbers, lazily if those are. -1 gives -1, or empty text."""
+    stack = Stack(_IDS, tables)
+    if not isinstance(numbers, da.Array):
+        return _looked_up(stack, numbers.ravel()).reshape(numbers.shape)
     meta = np.empty((0,) * numbers.ndim, object if _holds_text(tables) else stack.layout.dtype)
     # Smaller blocks, since an id takes many times the memory of a number.
-    height = settings.block_size() // (BYTES_PER_LABEL + 3 * stack.layout.row_bytes)
-    height = max(1, height // int(np.prod(numbers.shape[1:])))
+    height = max(1, _height(stack) // int(np.prod(numbers.shape[1:])))
     if max(numbers.chunks[0]) > height:
         numbers = numbers.rechunk({0: height}, method="tasks")
-    return blockwise("look-up-ids", partial(_looked_up, stack), numbers, numbers.chunks, meta)
+    look_up = partial(_looked_up, stack.for_workers())
+    return blockwise("look-up-ids", look_up, numbers, numbers.chunks, meta)

@@ -5,12 +5,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from dask_dimred.cluster.budget import Budget
 from dask_dimred.engine.compute.stages import Cost, Plan, Stage
+from dask_dimred.engine.compute.targets import counted
 from dask_dimred.engine.data.matrix import Matrix
-from dask_dimred.errors import warn
+from dask_dimred.errors import InputError, warn
 from dask_dimred.neighbors import answers, names
 from dask_dimred.neighbors.base import NeighborsEstimator, check_radius
 from dask_dimred.neighbors.index import Calibration, Criterion
@@ -73,7 +76,7 @@ class NearestNeighbors(NeighborsEstimator):
     index_ : object
         Opaque. Its files go when the estimator and its lazy results do; `save_model` keeps them.
     ids_ : list
-        Opaque, and only if X was opened with `ids`. The command writes them beside the neighbours.
+        Opaque, and only if X was opened with `ids`. `ids_of` looks them up.
     recall_comparisons_ : list
         Opaque. The distances behind `recall_`, which spare `partial_fit` a search of the old rows.
     n_samples_fit_, n_features_in_, n_passes_, seed_ : int
@@ -153,9 +156,49 @@ class NearestNeighbors(NeighborsEstimator):
     def _grown(self, n_new: int, *outputs: Any) -> dict[str, Any]:
         grown = super()._grown(n_new, *outputs)
         if hasattr(self, "ids_"):
-            kept, last = outputs[0]
+            kept, last, repeated = outputs[0]
+            for name in repeated:
+                warn(
+                    f"Some new rows have ids that the index has already, such as {name!r}. If "
+                    "those are the same rows, searches will find them twice: add each only once."
+                )
             grown["ids_"] = [*self.ids_[:kept], last]
         return grown
+
+    def ids_of(self, indices: Any) -> Any:
+        """Give the ids of indexed rows, if those were opened with `ids`.
+
+        Only the parts of the stored ids that hold them are read.
+
+        Parameters
+        ----------
+        indices : array of int
+            Row numbers, as `kneighbors` gives them.
+
+        Returns
+        -------
+        array of the same shape
+            Lazy if `indices` is. The -1 of a missing sample gives -1, or empty text.
+
+        Examples
+        --------
+        >>> import xarray as xr
+        >>> from dask_dimred import open_matrix
+        >>> rows = xr.DataArray([[0], [5]], {"doc": ["a", "b"]}, ["doc", "feature"])
+        >>> search = NearestNeighbors(1).fit(open_matrix(rows, ids="doc"))
+        >>> search.ids_of(search.kneighbors([[4]], return_distance=False))
+        array([['b']], dtype=object)
+        """
+        check_is_fitted(self)
+        if not hasattr(self, "ids_"):
+            raise InputError("The index has no ids. Open its rows with `ids`, and build it anew.")
+        indices = counted(indices) if isinstance(indices, da.Array) else np.asarray(indices)
+        if indices.dtype.kind not in "iu":
+            raise InputError(
+                f"indices holds {indices.dtype}. Give whole numbers, such as the second result of "
+                "kneighbors, or one row's entry in that of radius_neighbors."
+            )
+        return names.ids_at(self.ids_, indices.astype(np.int64))
 
     def _measured(self, criterion: Criterion) -> Calibration:
         """Give the probes and the recall of a search that has been asked for."""

@@ -2,8 +2,11 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
+import dask
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -145,11 +148,49 @@ def test_a_parquet_file_is_added_once_by_its_folder_or_by_a_pattern(run, linked)
         assert (status, "docs/1.parquet is gone from its folder" in err) == (2, True)
         Path("docs/compacted.parquet").unlink()
         assert "up to date" in succeeding(run, add("docs/*.parquet"))
-        os.utime("docs/2.parquet", (1, 1))
+        os.utime("docs/2.parquet", (1, 1))  # as if it were delivered again
+        assert "up to date" in succeeding(run, add("docs/*.parquet"))
+        arrives(5, slice(150, 160))
+        assert "160 rows, of which 10 are new" in succeeding(run, add("docs/*.parquet"))
+        arrives(2, slice(200, 230))
         status, _, err = run(add("docs/*.parquet"))
         assert (status, "docs/2.parquet has changed since" in err) == (2, True)
         Path("docs/2.parquet").rename("2.parquet")
         assert "up to date" in succeeding(run, add("docs/*.parquet"))
+
+
+@pytest.mark.parametrize("ids", [IDS, np.arange(1400)], ids=["text", "numbers"])
+@pytest.mark.parametrize("block_size", ["64MiB", "8KiB"])
+def test_rows_that_come_again_under_another_name_are_told_by_their_ids(run, ids, block_size):
+    add = "neighbors docs/*.parquet --ids name --model index.zarr --append --strict"
+    with dask.config.set({"dimred.block-size": block_size}):
+        for night, rows in enumerate([slice(300), slice(300, 400)]):
+            write_vectors(f"docs/{night}.parquet", ROWS[rows], name=ids[rows])
+            succeeding(run, add)
+        before = snapshot(Path("index.zarr"))
+        shutil.copy("docs/1.parquet", "docs/1-retry.parquet")
+        status, _, err = run(add)
+    assert status
+    assert f"has already, such as {ids[300:301].tolist()[0]!r}" in err
+    assert snapshot(Path("index.zarr")) == before
+
+
+def test_python_gets_the_ids_of_neighbours_without_the_files(run):
+    for night, rows in (2, slice(1100)), (1, slice(1100, 1400)):  # the second comes late
+        write_vectors(f"docs/{night}.parquet", ROWS[rows], name=IDS[rows])
+        succeeding(run, "neighbors docs/*.parquet --ids name --model index.zarr --append")
+    shutil.rmtree("docs")
+    search, queries = ddr.load_model("index.zarr"), sheet(50, seed=1)
+    expected = IDS[exact.nearest(ROWS, 3, queries)[1]]
+    for given in queries, da.from_array(queries, (20, -1)):
+        assert_array_equal(search.ids_of(search.kneighbors(given, 3)[1]), expected)
+    assert search.ids_of([-1, 1399]).tolist() == ["", IDS[1399]]
+    assert search.ids_of(np.empty(0, int)).size == 0
+    for indices, message in ([1400], "none has the number 1,400"), ([0.5], "Give whole numbers"):
+        with pytest.raises(ddr.InputError, match=message):
+            search.ids_of(indices)
+    with pytest.raises(ddr.InputError, match="has no ids"):
+        ddr.NearestNeighbors().fit(ROWS).ids_of([0])
 
 
 SHORTENING = (
@@ -186,7 +227,7 @@ def test_the_log_has_one_line_for_each_stage_of_a_night(run):
     lines = run("run job.toml")[2].splitlines()
     assert [line.split()[0].rstrip(":") for line in lines if ": done in" in line] == [
         *("load-index", "keep-rows", "store-ids", "sample-rows", "route-rows"),
-        *("build-segments", "merge-parts", "save-model"),
+        *("build-segments", "merge-parts", "checksum-files", "save-model"),
     ]
 
 
