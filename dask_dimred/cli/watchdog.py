@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import logging
 import signal
 import threading
 import time
@@ -11,6 +12,8 @@ from distributed import Client
 
 from dask_dimred import settings
 from dask_dimred.errors import InputError, RunError
+
+logger = logging.getLogger(__name__)
 
 _PAUSE_SECONDS = 1.0
 # One long call that holds the interpreter makes a ping fail too, but only one.
@@ -24,10 +27,17 @@ def _lost(address: str, how: str) -> str:
     )
 
 
+def _tell_of_losses(before: set[str], now: set[str], patience: float) -> None:
+    if gone := before - now:
+        then = f"{len(now):,} remain, and take over"
+        then = then if now else f"None remains, and the run waits up to {patience:g} s for one"
+        logger.info("%s worker(s) have left the cluster. %s.", f"{len(gone):,}", then)
+
+
 def _fault(client: Client, address: str, stop: threading.Event) -> str | None:
     """Watch until `stop` is set, or there is a fault to tell of."""
     silence, patience = settings.scheduler_timeout(), settings.worker_timeout()
-    missed, idle_since = 0, time.monotonic()
+    missed, idle_since, workers = 0, time.monotonic(), set[str]()
     while not stop.wait(_PAUSE_SECONDS):
         try:
             ask = client.scheduler.identity  # type: ignore[union-attr]
@@ -37,7 +47,9 @@ def _fault(client: Client, address: str, stop: threading.Event) -> str | None:
             if missed >= _PINGS:
                 return _lost(address, "does not answer")
             continue
-        missed = 0
+        if not stop.is_set():
+            _tell_of_losses(workers, set(found["workers"]), patience)
+        missed, workers = 0, set(found["workers"])
         if not client.futures or any(at["status"] == "running" for at in found["workers"].values()):
             idle_since = time.monotonic()
         elif time.monotonic() - idle_since > patience + 2 * _PAUSE_SECONDS:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -152,4 +153,14 @@ def test_ctrl_c_twice_while_a_lost_worker_restarts(tmp_path):
             time.sleep(0.1)
             os.killpg(run.pid, signal.SIGINT)
         _, rest = run.communicate(timeout=120)
-    assert (run.returncode, rest) == (1, INTERRUPTED)
+    assert (run.returncode, re.sub(".* left the cluster.*\n", "", rest)) == (1, INTERRUPTED)
+
+
+def test_the_log_tells_of_a_lost_worker(tmp_path):
+    make_endless_store(tmp_path)
+    with started(tmp_path) as run:
+        next(line for line in run.stderr if "Solver" in line)
+        time.sleep(3)  # the command looks at its workers once a second
+        next_worker(run).kill()
+        told = next(line for line in run.stderr if "left the cluster" in line or "after 20" in line)
+    assert told.startswith("1 worker(s) have left the cluster.")

@@ -5,12 +5,14 @@ the pushes a pool of rows that were then drawn from all partitions. So no task w
 and the order in which they run changes nothing.
 """
 
+import logging
 import math
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from dask_dimred.cluster.progress import as_one
 from dask_dimred.engine.compute.stages import Stage
 from dask_dimred.engine.fit.checkpoints import checkpointed
 from dask_dimred.graph.fit import GraphFit
@@ -20,6 +22,8 @@ from dask_dimred.numerics.blocks import Array, even, ranges
 from dask_dimred.numerics.manifold.forces import Descent
 from dask_dimred.storage.scratch import new_files
 from dask_dimred.storage.tables import Table
+
+logger = logging.getLogger(__name__)
 
 _EPOCHS_IN_A_ROUND, _MOST_ROUNDS = 5, 40
 _POOL_ROWS, _POOL_VALUES = 2**15, 2**19
@@ -86,6 +90,7 @@ def lay_out(
     return Stage("lay-out", _lay_out, fit, graph, coarse, nodes, descent, rounds, cost=cost)
 
 
+@as_one("lay-out")
 def _lay_out(
     fit: GraphFit,
     graph: FuzzyGraph,
@@ -97,7 +102,8 @@ def _lay_out(
     share = min(_POOL_ROWS, _POOL_VALUES // nodes.shape[1]) / fit.n_rows
     start = partial(_at_nodes, coarse.members, nodes, share, fit.seed)
     layout = checkpointed("round", partial(_round, graph, start, None))
-    for epochs in rounds:
+    for number, epochs in enumerate(rounds, 1):
+        logger.info("lay-out: round %d of %d", number, len(rounds))
         before = layout.places
         move = partial(_move, graph, descent, epochs, layout.pool, share, fit.seed)
         layout = checkpointed("round", partial(_round, graph, move, before))
