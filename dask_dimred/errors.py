@@ -136,7 +136,7 @@ def warn(message: str, category: type[Warning] = QualityWarning) -> None:
 
 
 def warn_of_difference(message: str) -> None:
-    """Say that a user may expect otherwise, as from another library. The result is sound.
+    """Say that a user may expect otherwise, as from another library. The work can go on.
 
     So no program fails: where warnings are errors, this one is logged instead.
     """

@@ -63,6 +63,19 @@ def _between(matrix: Matrix, start: int, stop: int) -> da.Array:
     return as_dask(matrix.with_data(select_rows(matrix.data, kept), samples=samples))
 
 
+def _slack(results: da.Array, first: int, precision: float) -> da.Array:
+    """Give how far rounding may move the results from the `first` on.
+
+    It goes by the largest value. But that must not hide a change in a small component, nor may one
+    outlier hide those of the other rows.
+    """
+    sizes = da.nan_to_num(abs(results)).astype(float)
+    rows = sizes.max(axis=1, keepdims=True)
+    usual = da.exp(da.log(da.where(rows > 0, rows, 1)).sum() / (rows > 0).sum().clip(1))
+    reach = da.minimum(rows.max(), da.maximum(rows[first:], 100 * usual))
+    return da.minimum(1000 * precision * reach, 0.01 * sizes.max(axis=0))
+
+
 def _changed(*facts: str | None) -> InputError:
     said = ", and ".join(filter(None, facts))
     return InputError(f"The earlier rows have changed: {said}. {ANEW}")
@@ -200,11 +213,9 @@ class Applying:
         rows, first, count = self.data.rows, self._first, len(earlier)
         if first < count:
             again, before = self._results(first, count), earlier[first:]
-            # Rounding goes by the largest component, and must not hide a change in a small one.
-            reach = da.nan_to_num(abs(earlier)).max(axis=0)
             # Predictions in float64 may come from scores in float32.
             precision = np.finfo(np.float32 if self.predicts else before.dtype).eps
-            slack = da.minimum(1000 * precision * reach.max(), 0.01 * reach)
+            slack = _slack(earlier, first, float(precision))
             same = (abs(again - before) <= slack) | (da.isnan(again) & da.isnan(before))
             if not same.all().compute():
                 results = "predictions" if self.predicts else "scores"

@@ -32,7 +32,7 @@ def write_neighbours(
             assert isinstance(output, NewGroup)
             columns, measured = pairs.pairs_within(search, queries, radius)
             if ids := source.samples.ids:
-                known = search.ids_ if queries is None else [names.store_ids(ids.values)]
+                known = search.ids_ if queries is None else [names.store_ids(names.values_of(ids))]
                 columns[graph.ROW_IDS] = names.ids_at(known, columns["rows"])
             columns["rows"] = graph.as_places(columns["rows"], source)
             output.add_pairs(completed(columns), search, measured)

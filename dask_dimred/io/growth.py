@@ -55,6 +55,19 @@ def _is_folder(part: Opened) -> bool:
     return isinstance(part.store, ParquetStore) and bool(part.store.table.files[0].name)
 
 
+def _files(part: Opened, n_rows: int) -> str:
+    """Sum up the names and lengths of the Parquet files that hold the first rows."""
+    assert isinstance(part.store, ParquetStore)
+    found = part.store.table.parts(slice(0, n_rows))
+    return digest([(file.name, file.n_rows) for file, _ in found])
+
+
+def _may_have_come_again(part: Opened, earlier: dict[str, Any]) -> bool:
+    if isinstance(part.store, ParquetStore):
+        return _files(part, earlier["rows"]) == earlier.get("files")
+    return isinstance(part.store, FileStore)
+
+
 def _settled(part: Opened, path: str) -> int:
     """Give the length of an array's full chunks, along the axis on which it grows."""
     if isinstance(part.store, ParquetStore):  # it grows by whole files
@@ -115,6 +128,8 @@ def extent(parts: Sequence[Opened], rows: Matrix) -> dict[str, Any]:
         lengths = [_settled(*each) if part is parts[-1] else _ALL for each in _arrays(part)]
         found.append({"array": _label(part), "rows": _n_rows(part), "settled": lengths})
         found[-1]["states"] = _states(part, lengths)
+        if isinstance(part.store, ParquetStore):
+            found[-1]["files"] = _files(part, _n_rows(part))
     found[-1]["whole"] = _whole(parts[-1])
     return {"parts": found, "selection": _selection(rows, sum(map(_n_rows, parts)))}
 
@@ -142,10 +157,10 @@ def first_unsettled(
         if _n_rows(part) < own["rows"] or (_n_rows(part) > own["rows"] and own is not known[-1]):
             raise Changed(f"{own['array']} has {_n_rows(part):,} rows, and had {own['rows']:,}")
         if _states(part, own["settled"]) != own["states"]:
-            other = ", or new files sort before its old ones" * _is_folder(part)
-            fact = f"{own['array']} has been written again, at least in part{other}"
-            if not isinstance(part.store, FileStore | ParquetStore):
-                raise Changed(fact)
+            fact = f"{own['array']} has been written again, at least in part"
+            if not _may_have_come_again(part, own):
+                other = ", or has lost a file, or new files sort before its old ones"
+                raise Changed(fact + other * _is_folder(part))
             rewritten.append((total, fact))
         total += own["rows"]
     if _selection(rows, total) != earlier["selection"]:

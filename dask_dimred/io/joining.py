@@ -1,7 +1,7 @@
 """The descriptions of several stores as that of one, and the samples that those repeat."""
 
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -242,14 +242,14 @@ def _first_time(times: Coordinate) -> object:
 
 
 def _by_member(whole: Domain, spans: Sequence[slice]) -> list[list[slice]]:
-    """Group the stores by the member of an ensemble that each holds, if they say so."""
+    """Group the stores by the one member of an ensemble that each holds, if they say so."""
     along = [own for own in whole.coordinates if own.is_member and [*own.dims] == [whole.dims[0]]]
-    if not along:
-        return [list(spans)]
-    members = np.asarray(along[0].values[[own.start for own in spans]]).tolist()
-    return [
-        [at for at, own in zip(spans, members, strict=True) if own == one] for one in {*members}
-    ]
+    found = [[set(np.asarray(own.values[span])) for span in spans] for own in along]
+    steady = [members for members in found if all(len(each) == 1 for each in members)]
+    groups = defaultdict(list)
+    for span, *members in zip(spans, *steady, strict=True):
+        groups[tuple(map(frozenset, members))].append(span)
+    return list(groups.values())
 
 
 def _repeated(times: Array, spans: Sequence[slice]) -> Array:

@@ -13,6 +13,7 @@ from dask_dimred import settings
 from dask_dimred.cluster.progress import as_one
 from dask_dimred.cluster.tasks import blockwise, for_each
 from dask_dimred.engine.compute.targets import BYTES_PER_LABEL, lazy_labels
+from dask_dimred.engine.data.coordinates import Coordinate
 from dask_dimred.errors import InputError
 from dask_dimred.neighbors.stacks import Stack, parts_kept
 from dask_dimred.numerics.blocks import Array, spans
@@ -47,6 +48,16 @@ def _write(files: Files, width: int, segment: int, ids: Array) -> dict[str, Layo
 
 def _longest(ids: Array) -> Array:
     return np.array([_encoded(ids).itemsize])
+
+
+def values_of(ids: Coordinate, tables: Sequence[Table] = ()) -> Any:
+    """Give times as text, since each store counts them in units of its own.
+
+    They stay numbers to follow those in `tables`, as formats before 5 stored them.
+    """
+    if not ids.time_coding or (tables and not _holds_text(tables)):
+        return ids.values
+    return np.array([time.isoformat() for time in ids.variable().to_index()], object)
 
 
 def store_ids(ids: Any) -> Table:
@@ -129,7 +140,8 @@ def _looked_up(stack: Stack, numbers: Array, *_: slice) -> Array:
 def ids_at(tables: Sequence[Table], numbers: Any) -> Any:
     """Give the ids of some row numbers, lazily if those are. -1 gives -1, or empty text."""
     stack = Stack(_IDS, tables)
-    if not isinstance(numbers, da.Array):
+    if not isinstance(numbers, da.Array) or not (numbers.ndim and numbers.size):
+        numbers = np.asarray(numbers)
         return _looked_up(stack, numbers.ravel()).reshape(numbers.shape)
     meta = np.empty((0,) * numbers.ndim, object if _holds_text(tables) else stack.layout.dtype)
     # Smaller blocks, since an id takes many times the memory of a number.

@@ -134,7 +134,8 @@ class NearestNeighbors(NeighborsEstimator):
         plan = super()._plan(matrix, budget)
         if (ids := matrix.source.samples.ids) is None:
             return plan
-        return replace(plan, outputs=[*plan.outputs, _storing_ids(names.store_ids, ids.values)])
+        storing = _storing_ids(names.store_ids, names.values_of(ids))
+        return replace(plan, outputs=[*plan.outputs, storing])
 
     def _conclude(self, tuned: Tuned, *ids: Table) -> dict[str, Any]:
         return self._search_attributes(tuned) | ({"ids_": list(ids)} if ids else {})
@@ -148,10 +149,10 @@ class NearestNeighbors(NeighborsEstimator):
                     "kept. To get neighbours with ids, build the index anew with `ids`."
                 )
             return super()._plan_addition(matrix, budget)
-        names.check_like(self.ids_, ids and ids.values)
-        assert ids is not None
+        values = ids and names.values_of(ids, self.ids_)
+        names.check_like(self.ids_, values)
         plan, store = super()._plan_addition(matrix, budget), partial(names.last_table, self.ids_)
-        return replace(plan, outputs=[_storing_ids(store, ids.values), *plan.outputs])
+        return replace(plan, outputs=[_storing_ids(store, values), *plan.outputs])
 
     def _grown(self, n_new: int, *outputs: Any) -> dict[str, Any]:
         grown = super()._grown(n_new, *outputs)
@@ -178,7 +179,7 @@ class NearestNeighbors(NeighborsEstimator):
         Returns
         -------
         array of the same shape
-            Lazy if `indices` is. The -1 of a missing sample gives -1, or empty text.
+            Lazy if `indices` is. Times are text. The -1 of a missing sample gives -1 or ''.
 
         Examples
         --------
@@ -193,7 +194,7 @@ class NearestNeighbors(NeighborsEstimator):
         if not hasattr(self, "ids_"):
             raise InputError("The index has no ids. Open its rows with `ids`, and build it anew.")
         indices = counted(indices) if isinstance(indices, da.Array) else np.asarray(indices)
-        if indices.dtype.kind not in "iu":
+        if indices.size and indices.dtype.kind not in "iu":
             raise InputError(
                 f"indices holds {indices.dtype}. Give whole numbers, such as the second result of "
                 "kneighbors, or one row's entry in that of radius_neighbors."

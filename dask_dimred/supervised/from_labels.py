@@ -88,8 +88,9 @@ class NeighborhoodComponentsAnalysis(_FromLabels):
     init : {"auto", "pca", "lda", "identity", "random"} or array, optional
         The map to start from. By default it is the identity for standardised features or, for fewer
         components, the directions in which rows differ most against near rows of their class.
-        For a picture of many classes, with up to 3 components and 1,000 features, it is LDA's
-        directions if those have the lower loss. scikit-learn's default is "auto".
+        For a picture of many classes, with up to 3 components and 1,000 features and ten rows for
+        each feature, it is LDA's directions if those have the lower loss. scikit-learn's default
+        is "auto".
 
         - "pca" and "lda" take those methods' components, from a sample of up to 16,384 rows. "lda"
           gives at most one fewer than there are classes.

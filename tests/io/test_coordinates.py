@@ -101,6 +101,12 @@ def test_members_in_stores_of_their_own_share_times_and_a_model(tmp_path):
         ddr.open_matrix([*paths, written(parts[1][:3], tmp_path / "again")])
 
 
+def test_a_number_that_varies_with_time_is_no_member(tmp_path):
+    parts = [FIELD.assign_coords(number=("time", np.arange(48) + at)) for at in range(2)]
+    with pytest.warns(ddr.QualityWarning, match=r"overlap: 48 time\(s\)"):
+        ddr.open_matrix([written(part, tmp_path / str(at)) for at, part in enumerate(parts)])
+
+
 def _inherited(field, path):
     tree = {"/": field.coords.to_dataset(), "/a/b": field.drop_vars(field.coords).to_dataset()}
     return written(xr.DataTree.from_dict(tree), path), "a/b/sst"

@@ -116,3 +116,10 @@ def test_names_that_are_text_in_memory_reach_parquet_and_an_index(ids, tmp_path)
     assert_array_equal(
         ddr.NearestNeighbors(n_neighbors=1).fit(X).kneighbors(X)[1].ravel(), range(30)
     )
+
+
+def test_an_index_knows_times_whatever_day_their_stores_count_from():
+    field, search = ocean(land=False), ddr.NearestNeighbors(n_neighbors=1)
+    for year in field[:12], field[12:24]:
+        search.partial_fit(ddr.open_matrix(year, ids="time"))
+    assert_array_equal(search.ids_of([1, 13]).astype("M8[s]"), field["time"][[1, 13]])

@@ -52,12 +52,12 @@ def test_own_climatology_needs_one_to_replace_and_several_years():
     model = ddr.PCA(2).fit(ddr.open_matrix(ocean(), **STEPS))
     with pytest.warns(ddr.QualityWarning, match="12 months of the year have a single sample"):
         model.transform(ddr.open_matrix(ocean(12), own_climatology=True))
-    with pytest.warns(ddr.QualityWarning, match="^A month of the year has a single sample"):
+    with pytest.warns(UserWarning, match=r"^A month of the year has a single .* month \[12\]"):
         model.transform(ddr.open_matrix(ocean(23), own_climatology=True))
 
 
 def test_a_daily_climatology_of_months_with_one_leap_year_is_reported():
-    with pytest.warns(ddr.QualityWarning, match="10 days .* use climatology='monthly'"):
+    with pytest.warns(UserWarning, match="10 days .* use climatology='monthly'"):
         ddr.open_matrix(ocean(), climatology="daily")
 
 

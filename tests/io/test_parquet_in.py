@@ -207,6 +207,20 @@ def test_a_file_that_is_delivered_again_stops_no_append_unless_it_differs(run, g
     assert (status, "has been written again" in err, "other scores" in err) == (2, True, True)
 
 
+def test_neither_an_outlier_nor_equal_results_hide_another_file(run, tmp_path):
+    rows = X[:80].astype(np.float32)
+    ddr.save_model(ddr.PCA(2).fit(rows), "m")
+    write_vectors("in/0.parquet", np.vstack([1e5 * rows[0], rows[1:40]]))
+    write_vectors("in/1.parquet", rows[40:], 40)
+    add = "transform m in out --append"
+    assert run(add)[0] == 0
+    (tmp_path / "in/1.parquet").rename("in/2.parquet")
+    assert "has lost a file" in run(add)[2]
+    (tmp_path / "in/2.parquet").unlink()
+    write_vectors("in/1.parquet", rows[:40], 40)
+    assert "other scores" in run(add)[2]
+
+
 def test_a_folder_that_grows_is_appended_to_and_a_changed_one_is_not(run, tmp_path):
     write_vectors("in/1.parquet", X[:70], groups=[10, 60], label=np.arange(70) % 3)
     fit = "reduce in out --method lda --labels label --n-components 2 --ids doc --model m"

@@ -153,3 +153,16 @@ def test_a_picture_of_the_ten_digits_classifies_at_least_as_well_as_that_of_lda(
         return classifier.score(model.transform(test), true)
 
     assert accuracy(NCA(2, random_state=0)) > accuracy(LinearDiscriminantAnalysis(n_components=2))
+
+
+def test_a_picture_of_few_rows_for_their_features_does_not_start_from_the_noise_that_lda_fits():
+    rng, classes = np.random.default_rng(0), np.arange(700) % 5
+    rows = rng.normal(size=(700, 180)) + 0.4 * rng.normal(size=(5, 180))[classes]
+
+    def accuracy(model):
+        places = model.fit(rows[:200], classes[:200]).transform(rows)
+        classifier = KNeighborsClassifier(3).fit(places[:200], classes[:200])
+        return classifier.score(places[200:], classes[200:])
+
+    lda = accuracy(LinearDiscriminantAnalysis(n_components=2))
+    assert accuracy(NCA(2, random_state=0)) > lda + 0.25

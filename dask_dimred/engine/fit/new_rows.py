@@ -118,8 +118,11 @@ def _report_replaced_means(recipe: Preprocessing, own: Preprocessing, whose: str
         return
     assert own.means is not None
     assert recipe.means is not None
-    alike = own.means.shape == recipe.means.shape
-    if not (alike and np.allclose(own.means, recipe.means, equal_nan=True)):
+    means, mask = own.means, recipe.var_mask
+    means = means[:, mask] if mask is not None and mask.size == means.shape[1] else means
+    alike = means.shape == recipe.means.shape
+    rounding = 1e-6 * np.nan_to_num(np.abs(means)).max()
+    if not (alike and np.allclose(means, recipe.means, 0, rounding, equal_nan=True)):
         warn_of_difference(
             f"X was opened with climatology={own.climatology!r}, but {whose} subtracts the means "
             "of its training data, and not those of X. Leave out `climatology` to confirm that, "

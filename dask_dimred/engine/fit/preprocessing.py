@@ -19,7 +19,7 @@ from dask_dimred.engine.data.stored import StoredMatrix
 from dask_dimred.engine.fit.census import Census, median_total, take_census, take_totals
 from dask_dimred.engine.fit.deviations import TOTAL_VARIANCE, take_divisors
 from dask_dimred.engine.fit.variable_genes import Choice, choose_genes
-from dask_dimred.errors import InputError, warn
+from dask_dimred.errors import InputError, warn, warn_of_difference
 from dask_dimred.numerics.bitmask import BitMask
 from dask_dimred.numerics.blocks import Array, Block, result_dtype
 from dask_dimred.numerics.counts import row_squares, row_totals
@@ -91,14 +91,17 @@ def _table(matrix: Matrix, arrays: dict[str, Array]) -> Table:
 
 def _with_periods(recipe: Preprocessing, census: Census, periods: Array) -> Preprocessing:
     assert recipe.climatology is not None
-    sizes = np.bincount(periods[census.present])[:_LEAP_DAY]  # a few years have one leap day
-    if alone := np.count_nonzero(sizes == 1):
+    sizes = np.bincount(periods[census.present])
+    if (alone := np.flatnonzero(sizes[:_LEAP_DAY] == 1) + 1).size:  # a few years have one leap day
         word = CLIMATOLOGIES[recipe.climatology][2]
-        which = f"{alone} {word}s of the year have" if alone > 1 else f"A {word} of the year has"
+        which = f"{alone.size} {word}s of the year have"
+        which = which if alone.size > 1 else f"A {word} of the year has"
         coarser = " use climatology='monthly'," * (recipe.climatology == "daily")
-        warn(
-            f"{which} a single sample, which the climatology turns into zeros. Give several whole "
-            f"years,{coarser} or leave out `climatology`."
+        # A few such, as where a leap year shifts the days of a season, spoil little.
+        (warn if 2 * alone.size > np.count_nonzero(sizes) else warn_of_difference)(
+            f"{which} a single sample, which the climatology turns into zeros: {word} "
+            f"{np.array2string(alone, threshold=12)}. Give several whole years,{coarser} or leave "
+            "out `climatology`."
         )
     return replace(recipe, periods=np.unique(periods), means=census.means)
 

@@ -13,6 +13,8 @@ _ANCHORS, _AT_ONCE, _RIDGE = 2048, 128, 0.05
 _TILE_BYTES = 2**22
 # LDA is a second start for maps of few rows, and of so few features that it takes little memory.
 _PICTURE_ROWS, _WIDEST_FOR_LDA = 3, 1000
+# With fewer, LDA fits the noise of the sample, and its low loss there misleads.
+_ROWS_PER_FEATURE = 10
 
 
 def _to_nearest(pool: Pool, mapped: Array, loss: Loss, *, alike: bool) -> Array:
@@ -100,7 +102,8 @@ def usual_maps(pool: Pool, loss: Loss, k: int | None) -> list[Array]:
     if k is None or k == width:
         return [np.ones(width) if k is None else np.eye(width)]
     maps = [_directions(pool, loss, k)]
-    if may_try_lda(loss, k, width) and k + 1 < np.unique(pool.codes).size:
+    ample = len(pool.rows) >= _ROWS_PER_FEATURE * width
+    if may_try_lda(loss, k, width) and ample and k + 1 < np.unique(pool.codes).size:
         maps.append(with_length(_discriminating(pool, np.ones(width), k))[0])
     return maps
 
