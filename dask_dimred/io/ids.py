@@ -41,13 +41,17 @@ def _with_coordinate(source: Source, own: Coordinate) -> Source:
     return replace(source, samples=replace(samples, domain=domain, stored=stored))
 
 
-def _checked(what: str, dtype: np.dtype[Any], values: Array, rows: slice) -> Array:
-    absent = np.equal(values, np.array(None)) if values.dtype.kind == "O" else values != values
+def check_present(what: str, absent: Any, first: int = 0) -> None:
     if absent.any():
         raise InputError(
-            f"{what} has no value in row {rows.start + int(absent.argmax()):,}. Give each row an "
-            "id, or leave out `ids`."
+            f"{what} has no value in row {first + int(absent.argmax()):,}. Give each row an id, or "
+            "leave out `ids`."
         )
+
+
+def _checked(what: str, dtype: np.dtype[Any], values: Array, rows: slice) -> Array:
+    absent = np.equal(values, np.array(None)) if values.dtype.kind == "O" else values != values
+    check_present(what, absent, rows.start)
     return np.array([*map(str, values)], object) if dtype.kind == "O" else values.astype(dtype)
 
 

@@ -24,7 +24,7 @@ from dask_dimred.engine.data.variables import checked_keys, is_dataset, variable
 from dask_dimred.engine.fit.preprocessing import prepare
 from dask_dimred.errors import InputError, warn
 from dask_dimred.io import operands
-from dask_dimred.io.ids import named_by, with_ids
+from dask_dimred.io.ids import check_present, named_by, with_ids
 from dask_dimred.io.inputs import Input, Opened, open_one, open_roots
 from dask_dimred.io.joining import JOINS, join_sources, report_repeats
 from dask_dimred.io.locations import StorageOptions
@@ -88,6 +88,8 @@ def open_stored(
         matrix = Matrix(source.stored, source).marking(markers)
     if ids is not None:
         matrix = replace(matrix, source=named_by(matrix.source, ids))
+        if is_labelled(store) or is_dataset(store):  # those of a store are checked as they are read
+            check_present(f"The coordinate {ids!r}", store[ids].isnull().data)
     assert matrix.source.recipe is not None
     recipe = replace(matrix.source.recipe, missing_values=markers)
     return replace(matrix, source=replace(matrix.source, recipe=recipe)), parts

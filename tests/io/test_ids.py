@@ -106,10 +106,19 @@ def test_the_command_writes_and_appends_ids(run, tmp_path):
     assert (status, "first at 5, where it is 77 and was 5" in err) == (2, True)
 
 
-@pytest.mark.parametrize("ids", [None, "station"])
-def test_names_that_are_text_in_memory_reach_parquet_and_an_index(ids, tmp_path):
+@pytest.mark.parametrize("names", [["a", None, "c"], [1, np.nan, 3]])
+def test_a_coordinate_in_memory_must_name_every_row(names):
+    rows = xr.DataArray(decaying(3), {"doc": ("row", names)}, ["row", "feature"])
+    with pytest.raises(ddr.InputError, match="'doc' has no value in row 1"):
+        ddr.open_matrix(rows, ids="doc")
+
+
+@pytest.mark.parametrize(
+    ("ids", "kind"), [(None, list), ("station", list), ("station", pd.Categorical)]
+)
+def test_names_that_are_text_in_memory_reach_parquet_and_an_index(ids, kind, tmp_path):
     names = [f"s{at}" for at in range(30)]
-    rows = xr.DataArray(decaying(30), {"station": names}, ["station", "feature"])
+    rows = xr.DataArray(decaying(30), {"station": kind(names)}, ["station", "feature"])
     X = ddr.open_matrix(rows, ids=ids)
     ddr.write_embedding(ddr.PCA(2).fit_transform(X), tmp_path / "out.parquet")
     assert pd.read_parquet(tmp_path / "out.parquet")["station"].tolist() == names

@@ -90,8 +90,10 @@ class Coordinate:
     @classmethod
     def of_variable(cls, name: str, variable: Any) -> "Coordinate":
         """Take an xarray variable, with its times as the numbers that a store would hold."""
-        coders = optional("xarray", "xarray", "A DataArray").coders
-        for coder in (coders.CFDatetimeCoder(), coders.CFTimedeltaCoder()):
+        xr = optional("xarray", "xarray", "A DataArray")
+        if not isinstance(variable.dtype, np.dtype):  # one of pandas' own, such as a categorical
+            variable = xr.Variable(variable.dims, variable.to_index().to_numpy(), variable.attrs)
+        for coder in (xr.coders.CFDatetimeCoder(), xr.coders.CFTimedeltaCoder()):
             variable = coder.encode(variable)
         values = variable.data if variable.chunks else variable.to_numpy()
         if values.dtype.kind in "OSTU":
