@@ -12,7 +12,9 @@ from fnmatch import fnmatchcase
 from functools import cache, wraps
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 from sklearn.utils import all_estimators
 
@@ -29,11 +31,17 @@ NOT_OURS = re.compile("qda|array_api")
 fits = []
 
 
+def _same_seed():
+    """Give all fits without a seed one seed, or rounding would decide tests that compare two."""
+    return mock.patch("numpy.random.randint", np.random.RandomState(0).randint)
+
+
 def _counted(fit):
     @wraps(fit)
     def counting(self, *arguments, **options):
         fits.append(type(self))
-        return fit(self, *arguments, **options)
+        with _same_seed():
+            return fit(self, *arguments, **options)
 
     return counting
 
