@@ -34,6 +34,7 @@ def assert_correlations(store, fields):
         assert found[f"components_{name}"].long_name.startswith("Correlation")
 
 
+@pytest.mark.filterwarnings("ignore:Degrees of freedom::numpy")  # from xarray's corr, over land
 def test_correlation_maps_of_two_variables(run):
     fields, new = two_fields(), two_fields(24, seed=1)
     write_fields(fields, "in", [(12, 6, 8), (9, 2, 5)])
@@ -65,6 +66,7 @@ def test_maps_need_a_reducer(method, run):
     assert (status, "output.maps are stored beside" in err) == (2, True)
 
 
+@pytest.mark.filterwarnings("ignore:Degrees of freedom::numpy")  # from xarray's corr, over land
 def test_another_run_is_prepared_once_for_its_scores_and_maps(run):
     write_fields(two_fields(), "in")
     other = two_fields(seed=1)

@@ -88,7 +88,9 @@ def test_a_model_in_a_wrapped_store_spares_its_neighbour():
     ddr.save_model(ddr.StandardScaler().fit(ROWS), stores[1], overwrite=True)
     assert place.contents("a1") == neighbour
     assert not any("components" in key for key in place.contents("a[1]"))
-    assert_allclose(ddr.load_model(stores[1]).mean_, ROWS.mean(axis=0))
+    # Zarr 3.1.4 cannot make a wrapper read-only.
+    saved = WrapperStore(FsspecStore.from_url(f"{place.url}/a[1]/m", read_only=True))
+    assert_allclose(ddr.load_model(saved).mean_, ROWS.mean(axis=0))
 
 
 def test_writing_in_place_spares_the_neighbour(place, tmp_path):

@@ -29,7 +29,7 @@ def prepared(fields, base):
         means = base[name].groupby("time.month").mean()
         weights = np.sqrt(np.cos(np.radians(base[latitude])))
         own, known = ((at[name].groupby("time.month") - means) * weights for at in (fields, base))
-        columns.append(flat(own) / np.sqrt(float(known.var("time", ddof=1).sum())))
+        columns.append(flat(own) / np.sqrt(float(known.var("time", ddof=1, skipna=False).sum())))
     return np.nan_to_num(np.hstack(columns))
 
 
