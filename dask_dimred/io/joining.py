@@ -244,11 +244,12 @@ def _first_time(times: Coordinate) -> object:
 def _by_member(whole: Domain, spans: Sequence[slice]) -> list[list[slice]]:
     """Group the stores by the one member of an ensemble that each holds, if they say so."""
     along = [own for own in whole.coordinates if own.is_member and [*own.dims] == [whole.dims[0]]]
-    found = [[set(np.asarray(own.values[span])) for span in spans] for own in along]
+    columns = [np.asarray(own.values) for own in along]
+    found = [[frozenset(column[span]) for span in spans] for column in columns]
     steady = [members for members in found if all(len(each) == 1 for each in members)]
     groups = defaultdict(list)
     for span, *members in zip(spans, *steady, strict=True):
-        groups[tuple(map(frozenset, members))].append(span)
+        groups[tuple(members)].append(span)
     return list(groups.values())
 
 

@@ -93,7 +93,9 @@ class _Lanes:
         return total_loss(loss, weights, own, others, ANCHORS_PER_TASK) / len(pool.rows)
 
     def _judge_alone(self, start: tuple[Array, float]) -> float:
-        return sum(self._judge(start[0] * start[1], lane) for lane in range(len(self.anchors)))
+        """Give the whole loss of a map with its factor. The first lane has all held-out rows."""
+        weights, lanes = start[0] * start[1], 1 if self.judged_segment else len(self.anchors)
+        return sum(self._judge(weights, lane) for lane in range(lanes))
 
     def run(self, state: State, steps: range, rate: Array, lane: int) -> tuple[float, State, float]:
         """Judge the map, and step on from it. That spares a round of tasks for judging alone."""

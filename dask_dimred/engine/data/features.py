@@ -258,18 +258,13 @@ def check_features(given: Features, known: Features, who: str, whose: str) -> No
             f"{who} has {given.count} features, but {whose} is expecting {known.count} features "
             "as input. Check that they belong together."
         )
-    scalars = given.domain.scalars if given.domain else {}
-    members = {name for name, own in scalars.items() if own.is_member}
-    unlike = (
-        given.domain
-        and known.domain
-        and scalars_differ(given.domain.without(members), known.domain)
-    )
-    if unlike:
-        warn(
-            f"{who} may not hold the same quantity as {whose}: {'; '.join(unlike.values())}. "
-            "Check that they belong together. If so, drop that coordinate from either."
-        )
+    if given.domain and known.domain:
+        members = {name for name, own in given.domain.scalars.items() if own.is_member}
+        if unlike := scalars_differ(given.domain.without(members), known.domain):
+            warn(
+                f"{who} may not hold the same quantity as {whose}: {'; '.join(unlike.values())}. "
+                "Check that they belong together. If so, drop that coordinate from either."
+            )
     if given.units and known.units and given.units != known.units:
         warn(
             f"The values of {who} are in {given.units!r}, and those of {whose} in {known.units!r}. "
